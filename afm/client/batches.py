@@ -1,0 +1,39 @@
+"""Sends many documents or trajectories in messages of a safe size."""
+
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from typing import TypeVar
+
+from afm.ports.search import Document, IndexCorpusRequest, IndexCorpusResponse, Search
+from afm.ports.store import MAX_BATCH, PutTrajectoriesRequest, Store
+from afm.trajectory import Trajectory
+
+_BATCH_CHARACTERS = 2**20
+
+ItemT = TypeVar("ItemT")
+
+
+async def index_documents(search: Search, project: str, corpus: str, documents: Iterable[Document]) -> IndexCorpusResponse:
+    async def requests() -> AsyncIterator[IndexCorpusRequest]:
+        yield IndexCorpusRequest(project=project, corpus=corpus)
+        for batch in _batches(documents, lambda document: len(document.text)):
+            yield IndexCorpusRequest(project=project, corpus=corpus, documents=batch)
+
+    return await search.index_corpus(requests())
+
+
+async def put_trajectories(store: Store, project: str, trajectories: Iterable[Trajectory]) -> None:
+    for batch in _batches(trajectories, lambda trajectory: sum(len(part.text) for part in trajectory.segments)):
+        await store.put_trajectories(PutTrajectoriesRequest(project=project, trajectories=batch))
+
+
+def _batches(items: Iterable[ItemT], size_of: Callable[[ItemT], int]) -> Iterator[tuple[ItemT, ...]]:
+    batch: list[ItemT] = []
+    size = 0
+    for item in items:
+        batch.append(item)
+        size += size_of(item)
+        if size >= _BATCH_CHARACTERS or len(batch) == MAX_BATCH:
+            yield tuple(batch)
+            batch, size = [], 0
+    if batch:
+        yield tuple(batch)

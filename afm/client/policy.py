@@ -1,0 +1,46 @@
+"""A model behind the model service, as the agent loop's policy."""
+
+from afm.dialects import dialect_named
+from afm.escaping import Escaper
+from afm.habits import Habits
+from afm.ports.model import DescribeModelRequest, GenerateRequest, GenerateResponse, Model
+from afm.ports.policy import TurnRequest
+from afm.tokenizer import Tokenizer
+
+
+class ServedPolicy:
+    """Bound to one checkpoint or policy, so an episode stays on it whatever happens to an alias."""
+
+    def __init__(self, models: Model, project: str, name: str, habits: Habits, tokenizer: Tokenizer) -> None:
+        self.name = name
+        self.habits = habits
+        self.tokenizer_fingerprint = tokenizer.fingerprint
+        self._models = models
+        self._project = project
+        self._tokenizer = tokenizer
+        self._escape = Escaper([*dialect_named(habits.dialect).tags, *tokenizer.control_tokens])
+
+    @classmethod
+    async def load(cls, models: Model, project: str, name: str) -> "ServedPolicy":
+        described = await models.describe_model(DescribeModelRequest(project=project, model=name))
+        habits = Habits.model_validate_json(described.habits_json)
+        return cls(models, project, name, habits, Tokenizer(described.tokenizer_json))
+
+    def escape(self, text: str) -> str:
+        return self._escape(text)
+
+    def encode(self, text: str) -> tuple[int, ...]:
+        return self._tokenizer.encode(text)
+
+    async def write_turn(self, request: TurnRequest) -> GenerateResponse:
+        return await self._models.generate(
+            GenerateRequest(
+                project=self._project,
+                model=self.name,
+                token_ids=tuple(token for segment in request.context for token in segment.token_ids),
+                max_tokens=request.max_tokens,
+                sampling=request.sampling,
+                stop=request.stop,
+                seed=request.seed,
+            )
+        )

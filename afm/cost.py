@@ -1,0 +1,36 @@
+"""What an episode costs."""
+
+from pydantic import Field, NonNegativeFloat
+
+from afm.habits import ToolName
+from afm.records import Record, Spec
+from afm.trajectory import Author, Trajectory
+
+
+class Prices(Spec):
+    """In dollars. The token prices are those of the A²FM paper."""
+
+    input_per_thousand: NonNegativeFloat = 0.00028
+    output_per_thousand: NonNegativeFloat = 0.00084
+    tool_fees: dict[ToolName, NonNegativeFloat] = Field(default_factory=dict)
+    """For each call that ran."""
+
+
+class Usage(Record):
+    input_tokens: int = 0
+    output_tokens: int = 0
+    tool_calls: int = 0
+    cost: float = 0.0
+    full_cost: float = 0.0
+
+
+def usage_of(trajectory: Trajectory, prices: Prices) -> Usage:
+    """Each token counts once: context that a later turn reads again comes from the cache."""
+    output_tokens = sum(len(part.token_ids) for part in trajectory.segments if part.author is Author.MODEL)
+    input_tokens = sum(len(part.token_ids) for part in trajectory.segments) - output_tokens
+    cost = (input_tokens * prices.input_per_thousand + output_tokens * prices.output_per_thousand) / 1000
+    called = [call.name for call in trajectory.tool_calls if not call.error]
+    fees = sum(fee * called.count(tool) for tool, fee in prices.tool_fees.items())
+    return Usage(
+        input_tokens=input_tokens, output_tokens=output_tokens, tool_calls=len(called), cost=cost, full_cost=cost + fees
+    )

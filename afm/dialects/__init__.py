@@ -1,0 +1,13 @@
+"""Dialects: the text formats in which a model plans, calls tools and answers."""
+
+from afm.dialects.a2fm import A2fm
+from afm.dialects.base import Dialect
+from afm.errors import InvalidInput
+
+_DIALECTS: dict[str, Dialect] = {"a2fm": A2fm()}
+
+
+def dialect_named(name: str) -> Dialect:
+    if name not in _DIALECTS:
+        raise InvalidInput(f"Unknown dialect {name!r}; this release has: {', '.join(_DIALECTS)}")
+    return _DIALECTS[name]

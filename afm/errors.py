@@ -1,0 +1,29 @@
+"""The failures that callers tell apart. Each keeps its type across gRPC."""
+
+
+class AfmError(Exception):
+    """A failure whose message is meant for the user."""
+
+
+class InvalidInput(AfmError):
+    """The request, file or recipe is wrong, and trying again will not help."""
+
+
+class NotFound(AfmError):
+    """A named model, corpus or artifact does not exist."""
+
+
+class Conflict(AfmError):
+    """The request does not fit the present state."""
+
+
+class Corrupt(AfmError):
+    """Stored bytes do not match their checksum."""
+
+
+class Outage(AfmError):
+    """A service could not do its work. This is never the model's fault."""
+
+
+class Exhausted(Outage):
+    """A queue or a disk is full, or a message is too large."""

@@ -1,0 +1,1 @@
+"""Metrics, intervals and the gate's decision, as pure functions."""

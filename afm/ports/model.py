@@ -1,0 +1,66 @@
+from collections.abc import AsyncIterator
+from enum import StrEnum
+from typing import Annotated, Protocol
+
+from pydantic import Field
+
+from afm.records import Digest, Label, Record, Request, Seed
+from afm.trajectory import Sampling
+
+
+class FinishReason(StrEnum):
+    STOP_STRING = "stop_string"
+    END_OF_TEXT = "end_of_text"
+    LENGTH = "length"
+
+
+class DescribeModelRequest(Request):
+    model: Label
+
+
+class DescribeModelResponse(Record):
+    habits_json: str
+    tokenizer_json: str
+
+
+class GenerateRequest(Request):
+    model: Label = ""
+    token_ids: tuple[int, ...] = Field(min_length=1, max_length=1_048_576)
+    max_tokens: int = Field(ge=1)
+    sampling: Sampling = Field(default_factory=Sampling)
+    stop: tuple[Annotated[str, Field(min_length=1, max_length=256)], ...] = Field(default=(), max_length=16)
+    seed: Seed | None = None
+
+
+class GenerateResponse(Record):
+    token_ids: tuple[int, ...] = ()
+    logprobs: tuple[float, ...] = ()
+    text: str = ""
+    finish_reason: FinishReason
+    weight_version: int = 0
+
+
+class OpenPolicyRequest(Request):
+    checkpoint: Digest
+
+
+class UpdateWeightsRequest(Request):
+    policy: Label = ""
+    weight_version: int = 0
+    data: bytes = b""
+
+
+class ClosePolicyRequest(Request):
+    policy: Label
+
+
+class Model(Protocol):
+    async def describe_model(self, request: DescribeModelRequest) -> DescribeModelResponse: ...
+
+    async def generate(self, request: GenerateRequest) -> GenerateResponse: ...
+
+    async def open_policy(self, request: OpenPolicyRequest) -> str: ...
+
+    async def update_weights(self, requests: AsyncIterator[UpdateWeightsRequest]) -> None: ...
+
+    async def close_policy(self, request: ClosePolicyRequest) -> None: ...

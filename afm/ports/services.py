@@ -1,0 +1,20 @@
+from dataclasses import dataclass
+
+from afm.ports.agent import Agent
+from afm.ports.crawl import Crawl
+from afm.ports.model import Model
+from afm.ports.reward import Reward
+from afm.ports.sandbox import Sandbox
+from afm.ports.search import Search
+from afm.ports.store import Store
+
+
+@dataclass(frozen=True)
+class Services:
+    model: Model
+    agent: Agent
+    search: Search
+    crawl: Crawl
+    sandbox: Sandbox
+    reward: Reward
+    store: Store

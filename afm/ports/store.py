@@ -1,0 +1,196 @@
+from collections.abc import AsyncIterator
+from datetime import datetime
+from enum import StrEnum
+from typing import Protocol, Self
+
+from pydantic import Field, model_validator
+
+from afm.records import PRODUCTION, Digest, Label, Name, Record, Request, digest_of
+from afm.trajectory import Mode, Trajectory, Verdict
+
+MAX_BATCH = 1000
+MAX_FILE_BYTES = 2**40
+MAX_VERSION = 2**31 - 1
+
+
+class Kind(StrEnum):
+    """The kinds of artifact that the platform itself makes."""
+
+    TASKS = "tasks"
+    CORPUS = "corpus"
+    DATASET = "dataset"
+    CHECKPOINT = "checkpoint"
+    EVALUATION = "evaluation"
+    GATE = "gate"
+    RECIPE = "recipe"
+    STAGE_RESULT = "stage-result"
+
+
+class PutTrajectoriesRequest(Request):
+    trajectories: tuple[Trajectory, ...] = Field(default=(), max_length=MAX_BATCH)
+
+
+class ListTrajectoriesRequest(Request):
+    run: Label = ""
+    stage: Label = ""
+    model: Label = ""
+    mode: Mode | None = None
+    verdict: Verdict | None = None
+    page_size: int = Field(default=100, ge=1, le=MAX_BATCH)
+    page_token: str = Field(default="", pattern=r"^[0-9]{0,18}$")
+
+
+class ListTrajectoriesResponse(Record):
+    trajectories: tuple[Trajectory, ...] = ()
+    next_page_token: str = ""
+
+
+class ArtifactFile(Record):
+    name: str = Field(pattern=r"^\.?[A-Za-z0-9_][A-Za-z0-9._-]*$", max_length=200)
+    size: int = Field(default=0, ge=0, le=MAX_FILE_BYTES)
+    sha256: Digest
+
+
+class Manifest(Record):
+    kind: Name
+    files: tuple[ArtifactFile, ...] = Field(min_length=1, max_length=10_000)
+    parents: tuple[Digest, ...] = Field(default=(), max_length=100)
+    labels: dict[Name, Label] = Field(default_factory=dict, max_length=100)
+
+    @model_validator(mode="after")
+    def _names_differ(self) -> Self:
+        if len({file.name for file in self.files}) < len(self.files):
+            raise ValueError("Two files have the same name")
+        return self
+
+    @property
+    def artifact_id(self) -> str:
+        files = sorted((file.name, file.size, file.sha256) for file in self.files)
+        return digest_of(self.kind, files, sorted(self.parents), self.labels)
+
+
+class Artifact(Record):
+    id: Digest
+    manifest: Manifest
+    created: datetime
+
+
+class FileChunk(Record):
+    name: Label
+    data: bytes = b""
+
+
+class UploadArtifactRequest(Request):
+    manifest: Manifest | None = None
+    name: Label = ""
+    chunk: FileChunk | None = None
+
+
+class DownloadArtifactRequest(Request):
+    id: Digest
+
+
+class GetArtifactRequest(Request):
+    kind: Label = ""
+    reference: Label
+
+
+class GetLineageRequest(Request):
+    id: Digest
+
+
+class ModelVersion(Record):
+    model: str
+    version: int
+    checkpoint: str
+    run: str = ""
+    stage: str = ""
+    aliases: tuple[str, ...] = ()
+    created: datetime
+
+    @property
+    def reference(self) -> str:
+        return f"{self.model}:{self.version}"
+
+
+class RegisterVersionRequest(Request):
+    model: Name
+    checkpoint: Digest
+    run: Label = ""
+    stage: Label = ""
+
+
+class ListVersionsRequest(Request):
+    model: Label = ""
+
+
+class ResolveModelRequest(Request):
+    reference: Label = ""
+
+
+class MoveKind(StrEnum):
+    GATE = "gate"
+    OVERRIDE = "override"
+    ROLLBACK = "rollback"
+
+
+class AliasMove(Record):
+    model: str
+    alias: str
+    from_version: int = 0
+    to_version: int
+    kind: MoveKind
+    evidence: str = ""
+    reason: str = ""
+    created: datetime
+
+
+class MoveAliasRequest(Request):
+    model: Name
+    alias: Name = PRODUCTION
+    version: int = Field(ge=1, le=MAX_VERSION)
+    evidence: Label = ""
+    override_reason: str = Field(default="", max_length=4000)
+
+    @model_validator(mode="after")
+    def _has_one_ground(self) -> Self:
+        if bool(self.evidence) == bool(self.override_reason.strip()):
+            raise ValueError("An alias moves on either a gate's evidence or a reason for an override")
+        return self
+
+
+class RollBackAliasRequest(Request):
+    model: Name
+    alias: Name = PRODUCTION
+    from_version: int = Field(ge=1, le=MAX_VERSION)
+    reason: str = Field(default="", max_length=4000)
+
+
+class ListAliasMovesRequest(Request):
+    model: Name
+
+
+class Store(Protocol):
+    async def put_trajectories(self, request: PutTrajectoriesRequest) -> None: ...
+
+    async def list_trajectories(self, request: ListTrajectoriesRequest) -> ListTrajectoriesResponse: ...
+
+    async def upload_artifact(self, requests: AsyncIterator[UploadArtifactRequest]) -> Artifact: ...
+
+    def download_artifact(self, request: DownloadArtifactRequest) -> AsyncIterator[FileChunk]: ...
+
+    async def get_artifact(self, request: GetArtifactRequest) -> Artifact: ...
+
+    async def get_lineage(self, request: GetLineageRequest) -> list[Artifact]: ...
+
+    async def register_version(self, request: RegisterVersionRequest) -> ModelVersion: ...
+
+    async def list_versions(self, request: ListVersionsRequest) -> list[ModelVersion]: ...
+
+    async def resolve_model(self, request: ResolveModelRequest) -> ModelVersion: ...
+
+    async def move_alias(self, request: MoveAliasRequest) -> AliasMove: ...
+
+    async def roll_back_alias(self, request: RollBackAliasRequest) -> AliasMove: ...
+
+    async def list_alias_moves(self, request: ListAliasMovesRequest) -> list[AliasMove]: ...

@@ -1,0 +1,49 @@
+"""Reads a corpus: JSON or JSONL rows, SQuAD layout, or a folder of text documents."""
+
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import quote
+
+from afm.ports.search import MAX_DOCUMENT_CHARACTERS, Document
+from afm.readers.rows import open_text, read_rows
+from afm.readers.squad import is_squad, squad_documents
+from afm.records import checked
+
+TEXT_SUFFIXES = (".txt", ".md", ".markdown", ".rst")
+
+logger = logging.getLogger(__name__)
+
+
+def read_documents(path: Path) -> Iterator[Document]:
+    if path.is_dir():
+        yield from _folder_documents(path)
+        return
+    for number, row in enumerate(read_rows(path), 1):
+        if is_squad(row):
+            yield from squad_documents(row)
+            continue
+        values = {
+            "url": row.first_of("url") or f"doc:{number}",
+            "title": row.first_of("title") or "",
+            "text": row.required("text", "contents"),
+        }
+        yield checked(Document, values, row.place)
+
+
+def _folder_documents(folder: Path) -> Iterator[Document]:
+    others = []
+    for path in sorted(folder.rglob("*")):
+        relative = path.relative_to(folder)
+        if not path.is_file() or any(part.startswith(".") for part in relative.parts):
+            continue
+        if path.suffix.lower() not in TEXT_SUFFIXES:
+            others.append(relative)
+            continue
+        with open_text(path) as file:
+            text = file.read(MAX_DOCUMENT_CHARACTERS + 1)
+        yield checked(Document, {"url": f"doc:{quote(bytes(relative))}", "title": path.stem, "text": text}, str(path))
+    if others:
+        logger.warning(
+            "%s: left out %d files, such as %s; only %s are read", folder, len(others), others[0], " ".join(TEXT_SUFFIXES)
+        )

@@ -1,0 +1,1 @@
+"""The recipe: a manifest of kind AgentPipeline."""

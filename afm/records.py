@@ -1,0 +1,78 @@
+"""The base classes and constrained types that every record and setting is made of."""
+
+import hashlib
+import json
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
+from pydantic.alias_generators import to_camel
+
+from afm.errors import InvalidInput
+
+DEFAULT_PROJECT = "default"
+DEFAULT_CORPUS = "default"
+PRODUCTION = "production"
+
+# Safe as a folder's name and as a Kubernetes label, and too short to be taken for an artifact's id.
+Name = Annotated[str, StringConstraints(pattern=r"^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$", max_length=63)]
+Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
+Label = Annotated[str, StringConstraints(max_length=512)]
+Text = Annotated[str, StringConstraints(max_length=1_000_000)]
+Question = Annotated[str, StringConstraints(pattern=r"\S", max_length=1_000_000)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**64)]
+
+_PLAIN_MESSAGES = {
+    r"^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$": "Use lower-case letters and digits, with '-', '_' or '.' between them",
+    r"\S": "Must not be blank",
+}
+
+
+class Record(BaseModel):
+    """An immutable value that is checked when it is made."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+class Spec(Record):
+    """A record that users write in a recipe, where its fields are spelled in camelCase."""
+
+    model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True, use_attribute_docstrings=True)
+
+
+class Request(Record):
+    project: Name = DEFAULT_PROJECT
+
+
+RecordT = TypeVar("RecordT", bound=Record)
+
+
+def describe_problems(error: ValidationError, prefix: str = "") -> str:
+    """One line for each problem, led by the field's path. Values are left out: they may be secret or huge."""
+    lines = []
+    for problem in error.errors()[:20]:
+        path = ".".join(str(part) for part in (prefix, *problem["loc"]) if part != "")
+        message = _PLAIN_MESSAGES.get(problem.get("ctx", {}).get("pattern", ""), problem["msg"])
+        if problem["type"] == "extra_forbidden":
+            message = "Unknown field"
+        message = message.removeprefix("Value error, ")
+        lines.append(f"{path}: {message}" if path else message)
+    return "\n".join(lines)
+
+
+def checked(record_type: type[RecordT], values: Any, place: str = "") -> RecordT:
+    """Makes a record from outside values, or says what is wrong with them and where they came from."""
+    try:
+        return record_type.model_validate(values)
+    except ValidationError as error:
+        raise InvalidInput(f"{place}: {describe_problems(error)}".removeprefix(": ")) from None
+
+
+def digest_of(*values: object) -> str:
+    """A digest of JSON values that is the same on every machine."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
+
+
+def seed_of(*values: object) -> int:
+    """An independent seed for each distinct list of values."""
+    return int(digest_of(*values)[:16], 16)

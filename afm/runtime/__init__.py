@@ -1,0 +1,1 @@
+"""Settings, and what every gRPC client and server needs."""

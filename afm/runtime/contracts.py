@@ -1,0 +1,115 @@
+"""Pairs each port with its gRPC service. Clients and servers are both built from these pairs.
+
+The port's method `get_artifact` is the RPC `GetArtifact`. It returns either a record named like the RPC's
+response, which mirrors it, or the value of the response's only field.
+"""
+
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, get_args, get_origin, get_type_hints
+
+import grpc
+from google.protobuf.message import Message
+from google.protobuf.message_factory import GetMessageClass
+from pydantic import TypeAdapter
+from pydantic.alias_generators import to_snake
+
+from afm.errors import AfmError, Conflict, Corrupt, Exhausted, InvalidInput, NotFound, Outage
+from afm.ports.agent import Agent
+from afm.ports.crawl import Crawl
+from afm.ports.model import Model
+from afm.ports.reward import Reward
+from afm.ports.sandbox import Sandbox
+from afm.ports.search import Search
+from afm.ports.store import Store
+from afm.records import Record, checked
+from afm.runtime.wire import from_message, to_fields
+from afm.v1 import agent_pb2, crawl_pb2, model_pb2, reward_pb2, sandbox_pb2, search_pb2, store_pb2
+
+MAX_MESSAGE_BYTES = 64 * 2**20
+MESSAGE_LIMITS = [
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
+]
+LONG_CALL_SECONDS = 3600
+TRANSFER_SECONDS = 6 * 3600
+
+STATUS_CODES: dict[type[AfmError], grpc.StatusCode] = {
+    InvalidInput: grpc.StatusCode.INVALID_ARGUMENT,
+    NotFound: grpc.StatusCode.NOT_FOUND,
+    Conflict: grpc.StatusCode.FAILED_PRECONDITION,
+    Corrupt: grpc.StatusCode.DATA_LOSS,
+    Exhausted: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    Outage: grpc.StatusCode.UNAVAILABLE,
+}
+
+
+class Method:
+    """One RPC, and the conversions for both of its ends."""
+
+    def __init__(self, contract: "Contract", descriptor: Any) -> None:
+        self.descriptor = descriptor
+        self.name = to_snake(descriptor.name)
+        self.path = f"/{contract.full_name}/{descriptor.name}"
+        self.request_class = GetMessageClass(descriptor.input_type)
+        self.response_class = GetMessageClass(descriptor.output_type)
+        self.takes_stream: bool = descriptor.client_streaming
+        self.gives_stream: bool = descriptor.server_streaming
+        self.deadline_seconds = TRANSFER_SECONDS if self.takes_stream or self.gives_stream else contract.deadline_seconds
+
+        hints = get_type_hints(getattr(contract.port, self.name)).values()
+        self.request_type, self.result_type = (
+            get_args(hint)[0] if get_origin(hint) is AsyncIterator else hint for hint in hints
+        )
+        self.mirrors_response = getattr(self.result_type, "__name__", "") == descriptor.output_type.name
+
+    def write_request(self, request: Record) -> Message:
+        return self.request_class(**to_fields(vars(request).items(), self.descriptor.input_type))
+
+    def read_request(self, message: Message) -> Any:
+        return checked(self.request_type, from_message(message))
+
+    def write_result(self, result: Any) -> Message:
+        response = self.descriptor.output_type
+        values = vars(result) if self.mirrors_response else {field.name: result for field in response.fields}
+        return self.response_class(**to_fields(values.items(), response))
+
+    def read_result(self, message: Message) -> Any:
+        values = from_message(message)
+        if self.mirrors_response:
+            return self._result_adapter.validate_python(values)
+        unset: list[Any] | None = [] if get_origin(self.result_type) is list else None
+        return self._result_adapter.validate_python(next(iter(values.values()), unset))
+
+    @cached_property
+    def _result_adapter(self) -> TypeAdapter[Any]:
+        return TypeAdapter(self.result_type)
+
+
+@dataclass(frozen=True)
+class Contract:
+    port: type
+    service: Any
+    deadline_seconds: float
+    """For a unary call. Clients send it, and servers hold callers that sent none to it."""
+
+    @property
+    def full_name(self) -> str:
+        return str(self.service.full_name)
+
+    @cached_property
+    def methods(self) -> list[Method]:
+        return [Method(self, descriptor) for descriptor in self.service.methods]
+
+
+# By the name of the field of Services that each one fills.
+CONTRACTS = {
+    "model": Contract(Model, model_pb2.DESCRIPTOR.services_by_name["ModelService"], LONG_CALL_SECONDS),
+    "agent": Contract(Agent, agent_pb2.DESCRIPTOR.services_by_name["AgentService"], LONG_CALL_SECONDS),
+    "search": Contract(Search, search_pb2.DESCRIPTOR.services_by_name["SearchService"], 60),
+    "crawl": Contract(Crawl, crawl_pb2.DESCRIPTOR.services_by_name["CrawlService"], 60),
+    "sandbox": Contract(Sandbox, sandbox_pb2.DESCRIPTOR.services_by_name["SandboxService"], 120),
+    "reward": Contract(Reward, reward_pb2.DESCRIPTOR.services_by_name["RewardService"], 60),
+    "store": Contract(Store, store_pb2.DESCRIPTOR.services_by_name["StoreService"], 120),
+}

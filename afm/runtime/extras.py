@@ -1,0 +1,17 @@
+"""Says which extra to install when a part of the product is missing its libraries."""
+
+from importlib.util import find_spec
+
+from afm.errors import Conflict
+
+_MODULES = {
+    "services": ("sqlalchemy", "alembic", "tantivy", "grpc_health", "grpc_reflection", "fastapi", "uvicorn", "numpy"),
+    "torch": ("torch", "transformers", "safetensors"),
+}
+
+
+def require_extra(extra: str) -> None:
+    if missing := [module for module in _MODULES[extra] if find_spec(module) is None]:
+        raise Conflict(
+            f"This needs the {extra!r} extra ({missing[0]} is missing). In the checkout, run: pip install '.[{extra}]'"
+        )

@@ -1,0 +1,82 @@
+"""Files in the making. They get their real name by one rename, so nothing half-written looks whole."""
+
+import os
+import shutil
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+
+class Scratch:
+    """A process's own folder under the home. The next process clears away those of processes that were killed."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    @classmethod
+    @contextmanager
+    def under(cls, home: Path) -> Iterator["Scratch"]:
+        root = home / "scratch"
+        root.mkdir(parents=True, exist_ok=True)
+        for abandoned in filter(Path.is_dir, root.iterdir()):
+            with suppress(Timeout), _owning(abandoned):
+                pass
+        with _owning(root / uuid.uuid4().hex) as folder:
+            folder.mkdir()
+            yield cls(folder)
+
+    @contextmanager
+    def folder(self) -> Iterator[Path]:
+        """An empty folder, removed afterwards unless it has been published."""
+        folder = Path(tempfile.mkdtemp(dir=self._folder))
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def _owning(folder: Path) -> Iterator[Path]:
+    lock = folder.with_suffix(".lock")
+    with FileLock(lock, blocking=False):
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+            lock.unlink(missing_ok=True)
+
+
+def publish_folder(folder: Path, destination: Path) -> None:
+    """Flushes a folder to disk and renames it. Destinations are named by content, so one that exists may stay."""
+    for path in (*folder.iterdir(), folder):
+        _flush(path)
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        folder.rename(destination)
+    except OSError:
+        if not destination.is_dir():
+            raise
+    _flush(destination.parent)
+
+
+def publish_text(text: str, destination: Path) -> None:
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    draft = destination.with_name(f".{destination.name}.draft")
+    try:
+        draft.write_text(text, encoding="utf-8")
+        _flush(draft)
+        draft.replace(destination)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,116 @@
+"""A grpc.aio server for any set of ports, with health, reflection, deadlines and a graceful stop."""
+
+import asyncio
+import errno
+import logging
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from typing import Any
+
+import grpc
+from google.protobuf.message import Message
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from afm.errors import AfmError, Conflict
+from afm.runtime.contracts import CONTRACTS, MESSAGE_LIMITS, STATUS_CODES, Method
+
+MAX_CONCURRENT_CALLS = 20_000
+_MAX_DETAIL_CHARACTERS = 1500  # A status travels in a header, and larger ones are refused.
+_NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+logger = logging.getLogger(__name__)
+
+_Context = grpc.aio.ServicerContext[Message, Message]
+
+
+class Server:
+    """Binds at once, so that services can be given its address before they are added."""
+
+    def __init__(self, port: int = 0, host: str = "127.0.0.1") -> None:
+        options = [
+            *MESSAGE_LIMITS,
+            # With port reuse, a second server would silently take half of the first one's calls.
+            ("grpc.so_reuseport", 0),
+            # By default a burst of over 1,000 calls is cancelled at random before any handler sees it.
+            ("grpc.server.max_pending_requests", MAX_CONCURRENT_CALLS),
+            ("grpc.server.max_pending_requests_hard_limit", MAX_CONCURRENT_CALLS),
+        ]
+        self._server = grpc.aio.server(options=options, maximum_concurrent_rpcs=MAX_CONCURRENT_CALLS)
+        self._health: Any = health.aio.HealthServicer()  # type: ignore[attr-defined]
+        self._serving: dict[str, bool] = {}
+        try:
+            self.address = f"{host}:{self._server.add_insecure_port(f'{host}:{port}')}"
+        except RuntimeError:
+            raise Conflict(f"Cannot listen on {host}:{port}: is the port in use?") from None
+
+    def add(self, name: str, implementation: object, *, serving: bool = True) -> None:
+        contract = CONTRACTS[name]
+        handlers = {method.descriptor.name: _Servicer(method, implementation).handler for method in contract.methods}
+        self._server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(contract.full_name, handlers)])
+        self._serving[contract.full_name] = serving
+
+    async def start(self) -> None:
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+        reflection.enable_server_reflection([*self._serving, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server)
+        status = health_pb2.HealthCheckResponse
+        for service, serving in self._serving.items():
+            await self._health.set(service, status.SERVING if serving else status.NOT_SERVING)
+        await self._server.start()
+
+    async def stop(self, grace_seconds: float) -> None:
+        """Refuses new calls, and gives running ones this long to finish."""
+        await self._health.enter_graceful_shutdown()
+        await self._server.stop(grace_seconds)
+
+
+class _Servicer:
+    """Serves one RPC from one method of a port."""
+
+    def __init__(self, method: Method, implementation: object) -> None:
+        self._method = method
+        self._call = getattr(implementation, method.name)
+
+    @property
+    def handler(self) -> "grpc.RpcMethodHandler[Any, Any]":
+        codecs = (self._method.request_class.FromString, self._method.response_class.SerializeToString)
+        if self._method.gives_stream:
+            return grpc.unary_stream_rpc_method_handler(self._stream, *codecs)
+        if self._method.takes_stream:
+            return grpc.stream_unary_rpc_method_handler(self._answer, *codecs)
+        return grpc.unary_unary_rpc_method_handler(self._answer, *codecs)
+
+    async def _answer(self, incoming: Any, context: _Context) -> Message:
+        method = self._method
+        async with self._statuses(context), asyncio.timeout(method.deadline_seconds):
+            request = self._read_stream(incoming) if method.takes_stream else method.read_request(incoming)
+            return method.write_result(await self._call(request))
+
+    async def _stream(self, incoming: Message, context: _Context) -> None:
+        method = self._method
+        async with (
+            self._statuses(context),
+            asyncio.timeout(method.deadline_seconds),
+            aclosing(self._call(method.read_request(incoming))) as results,
+        ):
+            async for result in results:
+                await context.write(method.write_result(result))
+
+    async def _read_stream(self, incoming: AsyncIterator[Message]) -> AsyncIterator[Any]:
+        async for message in incoming:
+            yield self._method.read_request(message)
+
+    @asynccontextmanager
+    async def _statuses(self, context: _Context) -> AsyncIterator[None]:
+        try:
+            yield
+        except AfmError as error:
+            code = STATUS_CODES.get(type(error), grpc.StatusCode.INTERNAL)
+            await context.abort(code, str(error)[:_MAX_DETAIL_CHARACTERS])
+        except TimeoutError:
+            await context.abort(grpc.StatusCode.DEADLINE_EXCEEDED, "The call ran past the server's time limit.")
+        except Exception as error:
+            if isinstance(error, OSError) and error.errno in _NO_SPACE:
+                await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, f"The disk is full: {error.strerror}")
+            logger.exception("%s failed", self._method.path)
+            await context.abort(grpc.StatusCode.INTERNAL, f"{type(error).__name__}: see the server's log.")

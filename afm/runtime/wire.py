@@ -1,0 +1,63 @@
+"""Converts between records and protobuf messages, which have the same field names.
+
+A field that a message leaves unset takes the record's default. Records check their limits as they are
+made, so every message is validated on its way in.
+"""
+
+from collections.abc import Callable, Iterable
+from datetime import UTC
+from functools import cache
+from typing import Any
+
+from google.protobuf.message import Message
+from pydantic.alias_generators import to_snake
+
+_TIMESTAMP = "google.protobuf.Timestamp"
+
+Converter = Callable[[Any], Any]
+
+
+def to_fields(values: Iterable[tuple[str, Any]], descriptor: Any) -> dict[str, Any]:
+    """A message constructor's arguments, from a record or any other pairs of names and values."""
+    fields = descriptor.fields_by_name
+    return {name: _writer(fields[name])(value) for name, value in values if value is not None}
+
+
+def from_message(message: Message) -> dict[str, Any]:
+    """The fields that are set, as plain values for a record to validate."""
+    return {field.name: _reader(field)(value) for field, value in message.ListFields()}
+
+
+@cache
+def _writer(field: Any) -> Converter:
+    if field.enum_type:
+        numbers = {name: number for number, name in _enum_names(field.enum_type).items()}
+        return _for_each(field, numbers.__getitem__)
+    if field.message_type and field.message_type.full_name != _TIMESTAMP and not _is_map(field):
+        return _for_each(field, lambda record: to_fields(vars(record).items(), field.message_type))
+    return lambda value: value
+
+
+@cache
+def _reader(field: Any) -> Converter:
+    if field.enum_type:
+        names = _enum_names(field.enum_type)
+        return _for_each(field, lambda number: names.get(number, number))
+    if not field.message_type:
+        return tuple if field.is_repeated else lambda value: value
+    if field.message_type.full_name == _TIMESTAMP:
+        return lambda timestamp: timestamp.ToDatetime(UTC)
+    return dict if _is_map(field) else _for_each(field, from_message)
+
+
+def _for_each(field: Any, convert: Converter) -> Converter:
+    return (lambda values: [convert(value) for value in values]) if field.is_repeated else convert
+
+
+def _is_map(field: Any) -> bool:
+    return bool(field.message_type.GetOptions().map_entry)
+
+
+def _enum_names(enum: Any) -> dict[int, str]:
+    prefix = f"{to_snake(enum.name)}_"
+    return {value.number: value.name.lower().removeprefix(prefix) for value in enum.values}

@@ -1,0 +1,63 @@
+"""Questions with known answers, and how they are kept apart."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field
+
+from afm.habits import ToolName
+from afm.records import Label, Question, Record, digest_of
+
+
+class Task(Record):
+    id: Annotated[Label, Field(min_length=1)]
+    question: Question
+    answers: tuple[Question, ...] = Field(min_length=1, max_length=1000)
+    tags: tuple[Label, ...] = Field(default=(), max_length=32)
+    """Tasks that share a tag form a slice."""
+    source: Label = ""
+    """Tasks that share a source, such as an article, are split and resampled together."""
+    needs: tuple[ToolName, ...] = ()
+    """The task is left out where one of these tools cannot be had."""
+
+    @property
+    def cluster(self) -> str:
+        return f"source:{self.source}" if self.source else f"task:{self.id}"
+
+
+@dataclass(frozen=True)
+class Splits:
+    train: list[Task]
+    validation: list[Task]
+    test: list[Task]
+
+
+def split_by_source(tasks: Iterable[Task], validation_share: float, test_share: float) -> Splits:
+    """Deals whole sources in an order that no seed changes, so that every run holds out the same tasks."""
+    clusters: dict[str, list[Task]] = defaultdict(list)
+    for task in tasks:
+        clusters[task.cluster].append(task)
+    total = sum(map(len, clusters.values()))
+    splits = Splits([], [], [])
+    for cluster in sorted(clusters, key=digest_of):
+        if len(splits.test) < test_share * total:
+            splits.test.extend(clusters[cluster])
+        elif len(splits.validation) < validation_share * total:
+            splits.validation.extend(clusters[cluster])
+        else:
+            splits.train.extend(clusters[cluster])
+    return splits
+
+
+def without_leaks(splits: Splits) -> Splits:
+    """Drops each task whose question a more held-out split also asks, whatever its case and spacing."""
+
+    def wording(task: Task) -> str:
+        return " ".join(task.question.casefold().split())
+
+    held_out = set(map(wording, splits.test))
+    validation = [task for task in splits.validation if wording(task) not in held_out]
+    held_out.update(map(wording, validation))
+    return Splits([task for task in splits.train if wording(task) not in held_out], validation, splits.test)

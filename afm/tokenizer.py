@@ -1,0 +1,38 @@
+"""A checkpoint's tokenizer, without torch or transformers."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import tokenizers
+
+from afm.records import digest_of
+
+TOKENIZER_FILE = "tokenizer.json"
+
+
+class Tokenizer:
+    def __init__(self, tokenizer_json: str) -> None:
+        self._tokenizer = tokenizers.Tokenizer.from_str(tokenizer_json)
+        self._tokenizer.no_truncation()
+        self._tokenizer.no_padding()
+        definition = json.loads(tokenizer_json)
+        self.fingerprint = digest_of(
+            [definition.get(part) for part in ("model", "added_tokens", "normalizer", "pre_tokenizer")]
+        )
+        self.control_tokens: tuple[str, ...] = tuple(
+            token["content"]
+            for token in definition["added_tokens"]
+            if token["special"] or token["content"].startswith(("<", "["))
+        )
+
+    @classmethod
+    def load(cls, checkpoint: Path) -> "Tokenizer":
+        return cls((checkpoint / TOKENIZER_FILE).read_text(encoding="utf-8"))
+
+    def encode(self, text: str) -> tuple[int, ...]:
+        """Control tokens in the text act as such: escape foreign text first."""
+        return tuple(self._tokenizer.encode(text, add_special_tokens=False).ids)
+
+    def decode(self, token_ids: Sequence[int]) -> str:
+        return str(self._tokenizer.decode(list(token_ids), skip_special_tokens=False))

@@ -1,0 +1,1 @@
+"""The gRPC contracts, generated from protos/afm/v1."""

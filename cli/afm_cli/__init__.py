@@ -1,0 +1,3 @@
+"""The afm command. Its modules are private."""
+
+__all__: list[str] = []

@@ -1,0 +1,18 @@
+"""Installs the programs that the checks need from conda-forge into a folder. Needs neither conda nor root."""
+
+import asyncio
+import sys
+from pathlib import Path
+
+from rattler import VirtualPackage, install, solve
+
+PROGRAMS = ["buf ==1.66.0"]
+
+
+async def main(prefix: Path) -> None:
+    records = await solve(["conda-forge"], PROGRAMS, virtual_packages=VirtualPackage.detect())
+    await install(records, target_prefix=prefix, show_progress=False)
+
+
+if __name__ == "__main__":
+    asyncio.run(main(Path(sys.argv[1]).resolve()))

@@ -1,0 +1,1 @@
+"""Search over local corpora."""

@@ -1,0 +1,1 @@
+"""Trajectories, artifacts and the registry."""

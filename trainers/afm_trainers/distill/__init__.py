@@ -1,0 +1,1 @@
+"""From tasks and a teacher to a data set of trajectories."""

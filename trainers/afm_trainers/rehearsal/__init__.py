@@ -1,0 +1,1 @@
+"""The quickstart's made-up world and its teacher, reached only through entry points."""

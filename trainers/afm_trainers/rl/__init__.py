@@ -1,0 +1,1 @@
+"""Reinforcement learning by Adaptive Policy Optimization (APO)."""

@@ -1,0 +1,1 @@
+"""What SFT and RL share: examples, packing, the optimiser and checkpoints."""
