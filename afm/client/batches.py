@@ -12,7 +12,9 @@ _BATCH_CHARACTERS = 2**20
 ItemT = TypeVar("ItemT")
 
 
-async def index_documents(search: Search, project: str, corpus: str, documents: Iterable[Document]) -> IndexCorpusResponse:
+async def index_documents(
+    search: Search, project: str, corpus: str, documents: Iterable[Document]
+) -> IndexCorpusResponse:
     async def requests() -> AsyncIterator[IndexCorpusRequest]:
         yield IndexCorpusRequest(project=project, corpus=corpus)
         for batch in _batches(documents, lambda document: len(document.text)):

@@ -45,5 +45,9 @@ def _folder_documents(folder: Path) -> Iterator[Document]:
         yield checked(Document, {"url": f"doc:{quote(bytes(relative))}", "title": path.stem, "text": text}, str(path))
     if others:
         logger.warning(
-            "%s: left out %d files, such as %s; only %s are read", folder, len(others), others[0], " ".join(TEXT_SUFFIXES)
+            "%s: left out %d files, such as %s; only %s are read",
+            folder,
+            len(others),
+            others[0],
+            " ".join(TEXT_SUFFIXES),
         )

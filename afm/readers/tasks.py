@@ -59,4 +59,7 @@ def _task(row: Row) -> Task:
 
 
 def _as_list(value: Any) -> list[Any]:
-    return [str(item).lower() if isinstance(item, bool) else item for item in (value if isinstance(value, list) else [value])]
+    return [
+        str(item).lower() if isinstance(item, bool) else item
+        for item in (value if isinstance(value, list) else [value])
+    ]

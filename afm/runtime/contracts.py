@@ -56,7 +56,9 @@ class Method:
         self.response_class = GetMessageClass(descriptor.output_type)
         self.takes_stream: bool = descriptor.client_streaming
         self.gives_stream: bool = descriptor.server_streaming
-        self.deadline_seconds = TRANSFER_SECONDS if self.takes_stream or self.gives_stream else contract.deadline_seconds
+        self.deadline_seconds = (
+            TRANSFER_SECONDS if self.takes_stream or self.gives_stream else contract.deadline_seconds
+        )
 
         hints = get_type_hints(getattr(contract.port, self.name)).values()
         self.request_type, self.result_type = (

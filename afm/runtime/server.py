@@ -52,7 +52,9 @@ class Server:
 
     async def start(self) -> None:
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
-        reflection.enable_server_reflection([*self._serving, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server)
+        reflection.enable_server_reflection(
+            [*self._serving, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server
+        )
         status = health_pb2.HealthCheckResponse
         for service, serving in self._serving.items():
             await self._health.set(service, status.SERVING if serving else status.NOT_SERVING)

@@ -13,7 +13,8 @@ CHUNK_BYTES = 2**20
 
 def describe_files(folder: Path) -> tuple[ArtifactFile, ...]:
     return tuple(
-        ArtifactFile(name=path.name, size=path.stat().st_size, sha256=sha256_of(path)) for path in sorted(folder.iterdir())
+        ArtifactFile(name=path.name, size=path.stat().st_size, sha256=sha256_of(path))
+        for path in sorted(folder.iterdir())
     )
 
 

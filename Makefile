@@ -1,0 +1,47 @@
+# Every target sets up what it needs in .venv, and runs with no argument.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+PROGRAMS := .venv/programs/installed
+
+.PHONY: quickstart install test lint format stubs lock
+
+quickstart: $(INSTALLED)
+	$(BIN)/afm run recipes/quickstart.yaml
+
+install: $(INSTALLED)
+
+test: lint
+	$(BIN)/pytest
+
+lint: $(INSTALLED) $(PROGRAMS)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	.venv/programs/bin/buf lint
+	$(BIN)/python infra/stubs.py --check
+
+format: $(INSTALLED)
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+stubs: $(INSTALLED)
+	$(BIN)/python infra/stubs.py
+
+# Pins what pyproject.toml resolves to today. torch keeps its pin, and loses its build's suffix so that any build fits.
+lock:
+	$(PYTHON) -m venv --clear .venv/lock
+	.venv/lock/bin/pip install --quiet "$$(grep '^torch==' constraints.txt)" '.[dev]'
+	.venv/lock/bin/pip freeze --exclude afm-platform | sed 's/+.*//' > constraints.txt
+	rm -r .venv/lock
+
+$(INSTALLED): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+$(PROGRAMS): infra/programs.py | $(INSTALLED)
+	$(BIN)/python infra/programs.py .venv/programs
+	touch $@

@@ -1,0 +1,83 @@
+"""Two models on the same tasks, compared by a paired bootstrap over the tasks that both had scored."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from afm.errors import InvalidInput
+from afm.evaluation.intervals import CONFIDENCE, Interval, percentile_interval, resampled_totals, totals_by_cluster
+from afm.evaluation.metrics import TaskResult, slices_of
+from afm.records import Record
+
+_HUGE_RATIO = 1e6
+
+
+class Difference(Record):
+    """The candidate's accuracy less the other model's."""
+
+    tasks: int
+    value: float
+    interval: Interval
+
+
+class Comparison(Record):
+    clusters: int
+    accuracy: Difference
+    cost_change: float | None
+    """Of cost of pass, as a fraction: -0.2 is a fifth cheaper. None if either model passed nothing."""
+    cost_change_interval: Interval | None
+    slices: dict[str, Difference]
+    """Their intervals are widened for their number. One too small for even a total loss to count is left out."""
+
+
+def compare(candidate: Sequence[TaskResult], other: Sequence[TaskResult]) -> Comparison | None:
+    """None if no task was scored for both."""
+    others = {result.task_id: result for result in other}
+    if others.keys() != {result.task_id for result in candidate}:
+        raise InvalidInput("The two models were not evaluated on the same tasks")
+    paired = [result for result in candidate if result.scored and others[result.task_id].scored]
+    if not paired:
+        return None
+
+    rows = [
+        (1, ours.correct, theirs.correct, ours.usage.cost, theirs.usage.cost)
+        for ours, theirs in ((result, others[result.task_id]) for result in paired)
+    ]
+    totals = totals_by_cluster([result.cluster for result in paired], rows)
+    # The first estimate is from the tasks as they are, and the rest from their resamples.
+    tasks, our_passes, their_passes, our_cost, their_cost = np.vstack([totals.sum(axis=0), resampled_totals(totals)]).T
+    gains = (our_passes - their_passes) / tasks
+    with np.errstate(divide="ignore", invalid="ignore"):
+        cost_ratios = np.nan_to_num(our_cost * their_passes / (their_cost * our_passes), nan=1, posinf=_HUGE_RATIO)
+    has_costs = our_passes[0] and their_passes[0] and their_cost[0]
+    return Comparison(
+        clusters=len(totals),
+        accuracy=Difference(tasks=len(paired), value=gains[0], interval=percentile_interval(gains[1:])),
+        cost_change=cost_ratios[0] - 1 if has_costs else None,
+        cost_change_interval=percentile_interval(cost_ratios[1:] - 1) if has_costs else None,
+        slices=_compare_slices(paired, others),
+    )
+
+
+def fewest_clusters(confidence: float = CONFIDENCE) -> int:
+    """With fewer, even a loss on every one could be chance, whatever the bootstrap says."""
+    return math.ceil(-math.log2((1 - confidence) / 2))
+
+
+def _compare_slices(paired: Sequence[TaskResult], others: dict[str, TaskResult]) -> dict[str, Difference]:
+    slices = {tag: results for tag, results in slices_of(paired).items() if len(results) >= fewest_clusters()}
+    confidence = 1 - (1 - CONFIDENCE) / max(len(slices), 1)
+    differences = {}
+    for tag, results in slices.items():
+        if len(results) < fewest_clusters(confidence):
+            continue
+        clusters = [result.cluster for result in results]
+        if len(set(clusters)) < fewest_clusters(confidence):
+            # A slice from a few sources can still collapse, so its tasks are resampled instead.
+            clusters = [result.task_id for result in results]
+        gains = [result.correct - others[result.task_id].correct for result in results]
+        gained, tasks = resampled_totals(totals_by_cluster(clusters, [(gain, 1) for gain in gains])).T
+        interval = percentile_interval(gained / tasks, confidence)
+        differences[tag] = Difference(tasks=len(results), value=sum(gains) / len(results), interval=interval)
+    return differences

@@ -1,0 +1,116 @@
+"""Decides whether a candidate may take an alias."""
+
+import math
+from collections.abc import Sequence
+from enum import StrEnum
+
+from afm.evaluation.comparison import Comparison, compare, fewest_clusters
+from afm.evaluation.intervals import Interval
+from afm.evaluation.metrics import MAX_UNSCORED_SHARE, Metrics, TaskResult, measure
+from afm.recipe.stages import GateSpec
+from afm.records import Record
+
+# A 95% interval clears a gap four times in five when the gap is this many times the interval's reach.
+_GAP_TO_REACH = (1.96 + 0.84) / 1.96
+
+
+class Decision(StrEnum):
+    PASS = "pass"
+    FAIL = "fail"
+    INCONCLUSIVE = "inconclusive"
+
+
+class GateResult(Record):
+    decision: Decision
+    reasons: tuple[str, ...]
+    comparison: Comparison | None = None
+    tasks_to_settle: int | None = None
+    """About how many tasks would decide an inconclusive gate, if the differences seen are the true ones."""
+    spoilt_by_outages: bool = False
+
+
+def decide(candidate: Sequence[TaskResult], other: Sequence[TaskResult] | None, gate: GateSpec) -> GateResult:
+    """`other` is the incumbent's or the baseline's results. With neither, the gate's floor decides alone."""
+    metrics = measure(candidate)
+    comparison = None if other is None else compare(candidate, other)
+    scored = metrics.tasks - metrics.unscored if other is None else comparison.accuracy.tasks if comparison else 0
+
+    def result(decision: Decision, *reasons: str, tasks_to_settle: int | None = None) -> GateResult:
+        return GateResult(decision=decision, reasons=reasons, comparison=comparison, tasks_to_settle=tasks_to_settle)
+
+    if metrics.tasks - scored > MAX_UNSCORED_SHARE * metrics.tasks:
+        reason = f"{metrics.tasks - scored} of {metrics.tasks} tasks are unscored, over {MAX_UNSCORED_SHARE:.0%}"
+        return result(Decision.INCONCLUSIVE, reason).model_copy(update={"spoilt_by_outages": True})
+    if scored < gate.min_tasks:
+        reason = f"{scored} tasks are too few: the gate needs {gate.min_tasks}"
+        return result(Decision.INCONCLUSIVE, reason, tasks_to_settle=gate.min_tasks)
+    if (clusters := len({task.cluster for task in candidate})) < fewest_clusters():
+        return result(Decision.INCONCLUSIVE, f"{clusters} sources are too few: the gate needs {fewest_clusters()}")
+    if failures := _broken_limits(metrics, gate) + (_losses(comparison, gate.margin) if comparison else []):
+        return result(Decision.FAIL, *failures)
+
+    if comparison:
+        passed, reason, needed = _weigh_against_other(comparison, gate.margin)
+    else:
+        passed, reason, needed = _weigh_against_floor(metrics, gate.floor)
+    return result(Decision.PASS, reason) if passed else result(Decision.INCONCLUSIVE, reason, tasks_to_settle=needed)
+
+
+def _broken_limits(metrics: Metrics, gate: GateSpec) -> list[str]:
+    broken = []
+    if gate.floor is not None and (metrics.accuracy or 0) < gate.floor:
+        broken.append(f"Accuracy {metrics.accuracy:.1%} is under the floor of {gate.floor:.1%}")
+    if gate.min_format_rate is not None and (metrics.format_rate or 0) < gate.min_format_rate:
+        broken.append(f"The format rate {metrics.format_rate:.1%} is under {gate.min_format_rate:.1%}")
+    cost = math.inf if metrics.cost_of_pass is None else metrics.cost_of_pass
+    if gate.max_cost_of_pass is not None and cost > gate.max_cost_of_pass:
+        broken.append(f"Cost of pass ${cost:.3g} is over ${gate.max_cost_of_pass:.3g}")
+    return broken
+
+
+def _losses(comparison: Comparison, margin: float) -> list[str]:
+    places = {"overall": comparison.accuracy} | {f"on slice {tag!r}": loss for tag, loss in comparison.slices.items()}
+    return [
+        f"Accuracy {place} changes by {in_points(difference.value, difference.interval)}, beyond the margin"
+        for place, difference in places.items()
+        if difference.interval[1] < -margin
+    ]
+
+
+def _weigh_against_other(comparison: Comparison, margin: float) -> tuple[bool, str, int | None]:
+    accuracy, cost, cost_interval = comparison.accuracy, comparison.cost_change, comparison.cost_change_interval
+    finding = f"Accuracy changes by {in_points(accuracy.value, accuracy.interval)}"
+    to_show_gain = _tasks_to_clear(accuracy.tasks, accuracy.value, accuracy.interval)
+    if cost is not None and cost_interval:
+        finding += f" and cost of pass by {cost:+.1%} ({cost_interval[0]:+.1%} to {cost_interval[1]:+.1%})"
+        to_show_gain = min(to_show_gain, _tasks_to_clear(accuracy.tasks, -cost, cost_interval))
+    no_worse = accuracy.interval[0] > -margin
+    better = accuracy.interval[0] > 0 or bool(cost_interval and cost_interval[1] < 0)
+    if no_worse and better:
+        return True, finding, None
+
+    to_clear_margin = _tasks_to_clear(accuracy.tasks, abs(accuracy.value + margin), accuracy.interval)
+    heading_for_pass = accuracy.value > -margin and not better
+    needed = max(accuracy.tasks + 1, to_clear_margin, to_show_gain if heading_for_pass else 0)
+    doubt = "neither is better with its whole interval" if no_worse else "a loss beyond the margin is not ruled out"
+    return False, f"{finding}: {doubt}", math.ceil(needed) if math.isfinite(needed) else None
+
+
+def _weigh_against_floor(metrics: Metrics, floor: float | None) -> tuple[bool, str, int | None]:
+    if floor is None or metrics.accuracy is None or metrics.accuracy_interval is None:
+        return False, "There is no incumbent, and the gate names neither a baseline nor a floor", None
+    finding = f"Accuracy is {metrics.accuracy:.1%}, and at least {metrics.accuracy_interval[0]:.1%}"
+    if metrics.accuracy_interval[0] >= floor:
+        return True, f"{finding}, which clears the floor of {floor:.1%}", None
+    needed = _tasks_to_clear(metrics.tasks, metrics.accuracy - floor, metrics.accuracy_interval)
+    return False, f"{finding}, which may be under the floor", math.ceil(needed) if math.isfinite(needed) else None
+
+
+def _tasks_to_clear(tasks: int, gap: float, interval: Interval) -> float:
+    """An interval narrows with the root of the number of tasks."""
+    reach = (interval[1] - interval[0]) / 2
+    return tasks * (_GAP_TO_REACH * reach / gap) ** 2 if gap > 1e-9 else math.inf
+
+
+def in_points(value: float, interval: Interval) -> str:
+    return f"{100 * value:+.1f} points ({100 * interval[0]:+.1f} to {100 * interval[1]:+.1f})"

@@ -1,0 +1,55 @@
+"""Intervals for results on tasks that may come in clusters, such as the questions on one article."""
+
+import math
+from collections.abc import Sequence
+from statistics import NormalDist
+
+import numpy as np
+from numpy.typing import NDArray
+
+CONFIDENCE = 0.95
+RESAMPLES = 10_000
+_DRAWS_AT_ONCE = 2_000_000
+
+Interval = tuple[float, float]
+Table = NDArray[np.float64]
+
+
+def totals_by_cluster(clusters: Sequence[str], rows: Sequence[Sequence[float]]) -> Table:
+    """Adds up the rows of each cluster."""
+    names, index = np.unique(clusters, return_inverse=True)
+    totals = np.zeros((len(names), len(rows[0])))
+    np.add.at(totals, index, rows)
+    return totals
+
+
+def accuracy_interval(clusters: Sequence[str], correct: Sequence[bool]) -> Interval:
+    """Wilson's interval, on the number of independent tasks that the clustered ones are worth.
+
+    Unlike a bootstrap, it keeps a width when every answer is right or every answer is wrong.
+    """
+    hits, sizes = totals_by_cluster(clusters, [(hit, 1) for hit in correct]).T
+    tasks, accuracy = len(correct), sum(correct) / len(correct)
+    variance = float(((hits - accuracy * sizes) ** 2).sum()) / tasks**2 * len(sizes) / max(len(sizes) - 1, 1)
+    worth = min(tasks, accuracy * (1 - accuracy) / variance) if variance > 1e-18 else tasks
+    z = NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
+    centre = (accuracy + z**2 / (2 * worth)) / (1 + z**2 / worth)
+    reach = z * math.sqrt(accuracy * (1 - accuracy) / worth + z**2 / (4 * worth**2)) / (1 + z**2 / worth)
+    return min(accuracy, max(0.0, centre - reach)), max(accuracy, min(1.0, centre + reach))
+
+
+def resampled_totals(totals: Table) -> Table:
+    """Column sums of each bootstrap resample of the clusters. The seed is fixed: equal results, equal decision."""
+    random = np.random.default_rng(0)
+    clusters = len(totals)
+    at_once = max(1, _DRAWS_AT_ONCE // clusters)
+    sums = []
+    for done in range(0, RESAMPLES, at_once):
+        drawn = random.integers(clusters, size=(min(at_once, RESAMPLES - done), clusters))
+        sums.append(np.stack([column[drawn].sum(axis=1) for column in totals.T], axis=1))
+    return np.concatenate(sums)
+
+
+def percentile_interval(estimates: Table, confidence: float = CONFIDENCE) -> Interval:
+    low, high = np.quantile(estimates, [(1 - confidence) / 2, (1 + confidence) / 2], method="inverted_cdf")
+    return float(low), float(high)

@@ -1,0 +1,92 @@
+"""Reads a recipe's YAML and applies --set to it."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.error import MarkedYAMLError
+
+from afm.errors import InvalidInput
+from afm.recipe.manifest import Recipe
+from afm.records import RecordT, describe_problems
+
+MAX_RECIPE_BYTES = 2**20
+MAX_EXPANDED_CHARACTERS = 8 * 2**20
+
+_TOP_FIELDS = ("apiVersion", "kind", "metadata", "spec")
+_PATH_FIELDS = (("tasks", "file"), ("tasks", "corpus"), ("model", "pretrained"))
+
+
+def load_recipe(path: Path, overrides: Sequence[str] = ()) -> Recipe:
+    """Paths in the file are relative to its folder, and those in overrides to the current one."""
+    try:
+        with path.open("rb") as file:
+            source = file.read(MAX_RECIPE_BYTES + 1)
+    except OSError as error:
+        raise InvalidInput(f"{path}: {error.strerror}") from None
+    if len(source) > MAX_RECIPE_BYTES:
+        raise InvalidInput(f"{path} is over {MAX_RECIPE_BYTES:,} bytes, which is too large for a recipe")
+    document = _parse_yaml(source, str(path))
+    if not isinstance(document, dict):
+        raise InvalidInput(f"{path} is not a recipe: it needs the fields {', '.join(_TOP_FIELDS)}")
+    _anchor_paths(document, path.parent)
+    for override in overrides:
+        _apply(override, document)
+    _anchor_paths(document, Path.cwd())
+    return strictly(Recipe, document)
+
+
+def strictly(spec_type: type[RecordT], values: Any, path: str = "") -> RecordT:
+    """Validates as Kubernetes would: camelCase only, and no `true` or "3" where a number belongs."""
+    try:
+        return spec_type.model_validate_json(json.dumps(values), strict=True, by_alias=True, by_name=False)
+    except ValidationError as error:
+        raise InvalidInput(describe_problems(error, path)) from None
+
+
+def _parse_yaml(source: bytes | str, place: str) -> Any:
+    """Plain JSON values. Aliases are expanded under a limit, so that a few lines cannot fill the memory."""
+    try:
+        pieces, size = [], 0
+        for piece in json.JSONEncoder(default=str).iterencode(YAML(typ="safe", pure=True).load(source)):
+            pieces.append(piece)
+            if (size := size + len(piece)) > MAX_EXPANDED_CHARACTERS:
+                raise InvalidInput(f"{place}: its aliases expand to over {MAX_EXPANDED_CHARACTERS:,} characters")
+        return json.loads("".join(pieces))
+    except MarkedYAMLError as error:
+        raise InvalidInput(f"{place}, line {error.problem_mark.line + 1}: {error.problem}") from None
+    except (YAMLError, ValueError, TypeError) as error:
+        raise InvalidInput(f"{place} is not valid YAML in UTF-8: {error}") from None
+    except RecursionError:
+        raise InvalidInput(f"{place} is nested too deeply") from None
+
+
+def _apply(override: str, document: dict[str, Any]) -> None:
+    path, equals, value = override.partition("=")
+    keys = path.strip().split(".")
+    if not equals or not all(keys) or len(keys) > 16:
+        raise InvalidInput(f"--set {override}: write it as --set rl.steps=20")
+    if keys[0] not in _TOP_FIELDS:
+        keys.insert(0, "spec")
+    section = document
+    for depth, key in enumerate(keys[:-1], 1):
+        if section.get(key) is None:
+            section[key] = {}
+        section = section[key]
+        if not isinstance(section, dict):
+            raise InvalidInput(f"--set {path}: {'.'.join(keys[:depth])} has no fields")
+    section[keys[-1]] = _parse_yaml(value, f"--set {path}")
+
+
+def _anchor_paths(document: dict[str, Any], folder: Path) -> None:
+    for section, field in _PATH_FIELDS:
+        with suppress(KeyError, TypeError):  # A missing or misshapen section is for validation to report.
+            value = document["spec"][section][field]
+            if isinstance(value, str) and (field != "pretrained" or value.startswith((".", "/", "~"))):
+                if "\0" in value:
+                    raise InvalidInput(f"spec.{section}.{field}: a path cannot hold a NUL character")
+                document["spec"][section][field] = str((folder / Path(value).expanduser()).resolve())

@@ -1,0 +1,73 @@
+"""A whole recipe, and the rules that span its stages."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from afm.recipe.stages import (
+    AgentSpec,
+    CheckpointName,
+    DistillSpec,
+    EvaluateSpec,
+    ModelSpec,
+    PromoteSpec,
+    RlSpec,
+    SftSpec,
+    TasksSpec,
+)
+from afm.records import DEFAULT_PROJECT, Label, Name, Spec
+
+_NEEDS = {"sft": ("model", "distill"), "rl": ("model",), "evaluate": ("model",), "promote": ("evaluate",)}
+
+
+class PipelineSpec(Spec):
+    project: Name = DEFAULT_PROJECT
+    seed: int = Field(default=0, ge=0, lt=2**63)
+    tasks: TasksSpec
+    agent: AgentSpec = Field(default_factory=AgentSpec)
+    model: ModelSpec | None = None
+    distill: DistillSpec | None = None
+    sft: SftSpec | None = None
+    rl: RlSpec | None = None
+    evaluate: EvaluateSpec | None = None
+    promote: PromoteSpec | None = None
+
+    @property
+    def checkpoints(self) -> list[CheckpointName]:
+        """Those that the recipe makes, in order. The last is the candidate."""
+        stages: dict[CheckpointName, Spec | None] = {"base": self.model, "sft": self.sft, "rl": self.rl}
+        return [name for name, stage in stages.items() if stage]
+
+    @model_validator(mode="after")
+    def _stages_fit_together(self) -> Self:
+        for stage, needs in _NEEDS.items():
+            for needed in needs:
+                if getattr(self, stage) and not getattr(self, needed):
+                    raise ValueError(f"spec.{stage} needs spec.{needed}")
+        if self.promote and self.promote.baseline and self.promote.baseline not in self.checkpoints[:-1]:
+            raise ValueError(
+                f"spec.promote.baseline is {self.promote.baseline}, which is no stage before the candidate"
+            )
+        return self
+
+
+class Metadata(Spec):
+    name: Name
+    namespace: Label | None = None
+    labels: dict[Label, Label] = Field(default_factory=dict)
+    annotations: dict[Label, str] = Field(default_factory=dict)
+
+
+class Recipe(Spec):
+    api_version: Literal["afm.dev/v1alpha1"]
+    kind: Literal["AgentPipeline"]
+    metadata: Metadata
+    spec: PipelineSpec
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+    @property
+    def model_name(self) -> str:
+        return (self.spec.model and self.spec.model.name) or self.name

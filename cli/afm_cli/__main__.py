@@ -1,0 +1,3 @@
+from afm_cli.main import main
+
+main()

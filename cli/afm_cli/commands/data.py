@@ -1,0 +1,91 @@
+"""Commands for corpora, task files and trajectories."""
+
+import asyncio
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from afm_cli.options import AsJson, Home, Project
+from afm_cli.terminal import show, show_table
+
+app = typer.Typer()
+
+
+@app.command()
+def index(
+    source: Annotated[Path, typer.Argument(metavar="CORPUS", help="JSONL, SQuAD layout, or a folder of documents.")],
+    corpus: Annotated[str, typer.Option(help="The name to search it by. It replaces what had that name.")] = "default",
+    project: Project = "default",
+    home: Home = None,
+) -> None:
+    """Build the search index of a local corpus."""
+    from afm.client.batches import index_documents
+    from afm.ports.search import IndexCorpusRequest
+    from afm.readers.corpus import read_documents
+    from afm.records import checked
+    from afm.runtime.settings import load_settings
+    from afm_cli.connection import open_platform
+
+    async def build() -> int:
+        async with open_platform(load_settings(home), project) as platform:
+            return (await index_documents(platform.services.search, project, corpus, read_documents(source))).documents
+
+    checked(IndexCorpusRequest, {"project": project, "corpus": corpus})
+    show(f"Indexed {asyncio.run(build()):,} documents as the corpus {corpus!r}.")
+
+
+@app.command()
+def tasks(file: Path, home: Home = None) -> None:
+    """Print a file's tasks as they are read, one JSON line each."""
+    from afm.readers.tasks import read_tasks
+
+    for task in read_tasks(file):
+        print(json.dumps(task.model_dump(mode="json", exclude_defaults=True)))
+
+
+@app.command()
+def trajectories(
+    run: Annotated[str, typer.Option(help="A recipe's name.")] = "",
+    stage: Annotated[str, typer.Option(help="distill, rl, evaluate or promote.")] = "",
+    model: Annotated[str, typer.Option(help="NAME:VERSION or NAME@ALIAS.")] = "",
+    mode: Annotated[str | None, typer.Option(help="instant, reasoning or agentic.")] = None,
+    verdict: Annotated[str | None, typer.Option(help="correct, wrong or unscored.")] = None,
+    limit: Annotated[int, typer.Option(min=1, help="How many to print, oldest first.")] = 20,
+    as_json: AsJson = False,
+    project: Project = "default",
+    home: Home = None,
+) -> None:
+    """List stored trajectories. With --json, print each whole, on one line."""
+    from afm.ports.store import MAX_BATCH, ListTrajectoriesRequest, ResolveModelRequest
+    from afm.records import checked
+    from afm.runtime.settings import load_settings
+    from afm_cli.connection import open_platform
+
+    rows: list[tuple[object, ...]] = []
+
+    async def read() -> None:
+        filters = {"project": project, "run": run, "stage": stage, "mode": mode, "verdict": verdict}
+        async with open_platform(load_settings(home), project) as platform:
+            store, left = platform.services.store, limit
+            if model:
+                wanted = checked(ResolveModelRequest, {"project": project, "reference": model})
+                filters["model"] = (await store.resolve_model(wanted)).checkpoint
+            while left and filters.get("page_token") != "":
+                page = await store.list_trajectories(
+                    checked(ListTrajectoriesRequest, {**filters, "page_size": min(left, MAX_BATCH)})
+                )
+                filters["page_token"], left = page.next_page_token, left - len(page.trajectories)
+                for found in page.trajectories:
+                    if as_json:
+                        print(json.dumps(found.model_dump(mode="json")))
+                    else:
+                        outcome = found.answer[:40] or f"({found.stop_reason})"
+                        rows.append(
+                            (found.run, found.stage, found.mode or "-", found.verdict, found.question[:80], outcome)
+                        )
+
+    asyncio.run(read())
+    if not as_json:
+        show_table(["run", "stage", "mode", "verdict", "question", "answer"], rows)

@@ -1,0 +1,28 @@
+"""afm doctor."""
+
+import asyncio
+import json
+
+import typer
+
+from afm_cli.options import AsJson, ExitCode, Home
+from afm_cli.terminal import show
+
+app = typer.Typer()
+
+
+@app.command()
+def doctor(as_json: AsJson = False, home: Home = None) -> None:
+    """Say what works on this machine, and how to mend what does not."""
+    from afm.runtime.settings import load_settings
+    from afm_cli.diagnosis import diagnose
+
+    findings = asyncio.run(diagnose(load_settings(home)))
+    if as_json:
+        print(json.dumps([vars(finding) for finding in findings]))
+    else:
+        for finding in findings:
+            show(f"{'ok    ' if finding.ok else 'FAILED'} {finding.part}: {finding.detail}")
+            if finding.remedy:
+                show(f"       To mend it: {finding.remedy}")
+    raise typer.Exit(ExitCode.DONE if all(finding.ok for finding in findings) else ExitCode.FAILED)

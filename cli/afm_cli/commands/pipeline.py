@@ -1,0 +1,68 @@
+"""afm run, and the commands for one stage."""
+
+import asyncio
+from collections.abc import Collection
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from afm_cli.options import Home
+
+app = typer.Typer()
+
+RecipeFile = Annotated[Path, typer.Argument(metavar="RECIPE", help="A manifest of kind AgentPipeline.")]
+Overrides = Annotated[
+    list[str] | None, typer.Option("--set", metavar="A.B=C", help="Change a field, as in rl.steps=20.")
+]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Check the recipe, and say which stages would run.")]
+
+
+class TrainingStage(StrEnum):
+    SFT = "sft"
+    RL = "rl"
+
+
+@app.command()
+def run(recipe: RecipeFile, overrides: Overrides = None, dry_run: DryRun = False, home: Home = None) -> None:
+    """Run a recipe's stages. Run again, it resumes."""
+    _run_stages(recipe, overrides, dry_run, home, ())
+
+
+@app.command()
+def distill(recipe: RecipeFile, overrides: Overrides = None, dry_run: DryRun = False, home: Home = None) -> None:
+    """Run a recipe's distillation."""
+    _run_stages(recipe, overrides, dry_run, home, ["distill"])
+
+
+@app.command()
+def train(
+    recipe: RecipeFile,
+    stage: Annotated[TrainingStage | None, typer.Option(help="Default: both.")] = None,
+    overrides: Overrides = None,
+    dry_run: DryRun = False,
+    home: Home = None,
+) -> None:
+    """Run a recipe's SFT and RL."""
+    _run_stages(recipe, overrides, dry_run, home, [stage] if stage else list(TrainingStage))
+
+
+@app.command("eval")
+def evaluate(recipe: RecipeFile, overrides: Overrides = None, dry_run: DryRun = False, home: Home = None) -> None:
+    """Evaluate a recipe's checkpoints."""
+    _run_stages(recipe, overrides, dry_run, home, ["evaluate"])
+
+
+def _run_stages(
+    path: Path, overrides: list[str] | None, dry_run: bool, home: Path | None, only: Collection[str]
+) -> None:
+    from afm.recipe.loading import load_recipe
+    from afm.runtime.extras import require_extra
+    from afm.runtime.settings import load_settings
+
+    settings, recipe = load_settings(home), load_recipe(path, overrides or ())
+    require_extra("services")
+    from afm_cli.running import run_recipe
+
+    raise typer.Exit(asyncio.run(run_recipe(recipe, settings, only, dry_run)))

@@ -1,0 +1,75 @@
+"""Finds the services that a command talks to, or starts them."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from afm.client.artifacts import Artifacts
+from afm.client.connection import connect
+from afm.errors import Conflict
+from afm.ports.services import Services
+from afm.records import Request, checked
+from afm.runtime.extras import require_extra
+from afm.runtime.scratch import Scratch, publish_text
+from afm.runtime.settings import Settings
+
+
+@dataclass(frozen=True)
+class Platform:
+    services: Services
+    artifacts: Artifacts
+
+
+@asynccontextmanager
+async def open_platform(settings: Settings, project: str, *, join_running: bool = True) -> AsyncIterator[Platform]:
+    """AFM_ADDRESS if it is set, else this home's `afm up` if it runs and may be joined, else services of our own."""
+    checked(Request, {"project": project})
+    async with AsyncExitStack() as stack:
+        scratch = stack.enter_context(Scratch.under(settings.home))
+        address = settings.address or (join_running and _announced_address(settings.home))
+        if not address:
+            require_extra("services")
+            from afm_cli.embedded import embedded_services
+
+            address = await stack.enter_async_context(embedded_services(settings, scratch))
+        services = await stack.enter_async_context(connect(address))
+        yield Platform(services, Artifacts(services.store, scratch, settings.home / "cache", project))
+
+
+@contextmanager
+def exclusively(lock_file: Path, busy_message: str, wait_seconds: float = 0) -> Iterator[None]:
+    """The lock ends with the process, however that ends."""
+    lock_file.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(lock_file).acquire(timeout=wait_seconds)
+    except Timeout:
+        raise Conflict(busy_message) from None
+    with held:
+        yield
+
+
+@contextmanager
+def announcing(home: Path, address: str) -> Iterator[None]:
+    """Tells this home's other commands where `afm up` listens."""
+    with exclusively(home / "up.lock", f"`afm up` is already running for {home}", wait_seconds=1):
+        publish_text(address, home / "up.address")
+        try:
+            yield
+        finally:
+            (home / "up.address").unlink()
+
+
+def _announced_address(home: Path) -> str:
+    """An address counts only while its lock is held: after a kill, the port may be a stranger's."""
+    try:
+        with FileLock(home / "up.lock", blocking=False):
+            (home / "up.address").unlink(missing_ok=True)
+            return ""
+    except Timeout:
+        try:
+            return (home / "up.address").read_text(encoding="utf-8")
+        except FileNotFoundError:
+            return ""

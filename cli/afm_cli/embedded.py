@@ -1,0 +1,56 @@
+"""Wires every service into this process. They reach one another over gRPC, as they would across pods."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing
+
+from afm.client.artifacts import Artifacts
+from afm.client.connection import connect
+from afm.errors import Outage
+from afm.runtime.scratch import Scratch
+from afm.runtime.server import Server
+from afm.runtime.settings import Settings
+from afm_services.agent.service import AgentService
+from afm_services.crawl.service import CorpusCrawl
+from afm_services.model.service import EmbeddedModels
+from afm_services.reward.service import Verifiers
+from afm_services.sandbox.service import JailSandbox
+from afm_services.search.service import LocalSearch
+from afm_services.store.service import EmbeddedStore
+
+
+@asynccontextmanager
+async def embedded_services(settings: Settings, scratch: Scratch, port: int = 0) -> AsyncIterator[str]:
+    """Yields their address, which is on loopback."""
+    # Callers come in by the outer server. It stops first, while its running calls still reach the inner one.
+    inner, outer = Server(), Server(port)
+    async with connect(inner.address) as services:
+        artifacts = Artifacts(services.store, scratch, settings.home / "cache")
+        sandbox = JailSandbox(settings, scratch)
+        with closing(EmbeddedStore(settings.home, scratch)) as store:
+            implementations = {
+                "store": store,
+                "model": EmbeddedModels(artifacts, settings),
+                "agent": AgentService(services, settings.prices),
+                "search": LocalSearch(artifacts),
+                "crawl": CorpusCrawl(services.search),
+                "sandbox": sandbox,
+                "reward": Verifiers(),
+            }
+            down = () if await _starts(sandbox) else ("sandbox",)
+            for server in (inner, outer):
+                for name, implementation in implementations.items():
+                    server.add(name, implementation, serving=name not in down)
+                await server.start()
+            try:
+                yield outer.address
+            finally:
+                await outer.stop(settings.stop_grace_seconds)
+                await inner.stop(0)
+
+
+async def _starts(sandbox: JailSandbox) -> bool:
+    try:
+        await sandbox.check()
+    except Outage:
+        return False
+    return True

@@ -1,0 +1,37 @@
+"""The afm command, and how its failures become messages and exit codes."""
+
+import logging
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from afm.errors import AfmError, InvalidInput, NotFound
+from afm_cli.commands import data, doctor, pipeline, registry, serving
+from afm_cli.options import ExitCode
+from afm_cli.terminal import complain
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for commands in (pipeline, serving, data, registry, doctor):
+    app.add_typer(commands.app)
+
+
+@app.callback()
+def _before_any_command(home: Annotated[Path | None, typer.Option(hidden=True)] = None) -> None:
+    """Distil, train, evaluate, promote and serve agent foundation models."""
+    if home:
+        os.environ["AFM_HOME"] = str(home)
+
+
+def main() -> None:
+    logging.basicConfig(format="%(message)s", level=logging.WARNING)
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    # Children are only ever started to run another program, so gRPC need not pause itself for each one.
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    try:
+        app()
+    except (AfmError, OSError) as error:
+        complain(f"Error: {error}")
+        sys.exit(ExitCode.BAD_INPUT if isinstance(error, InvalidInput | NotFound) else ExitCode.FAILED)

@@ -1,0 +1,64 @@
+"""A run's results for a person to read."""
+
+from collections.abc import Callable
+
+from afm.evaluation.gate import Decision, in_points
+from afm.evaluation.metrics import Metrics
+from afm.trajectory import Mode
+from afm_cli.terminal import show, show_table
+from afm_trainers.pipeline.report import Report
+from afm_trainers.promote import Promotion
+
+_MAX_SLICES = 12
+
+
+def _figure(value: float | None, pattern: str) -> str:
+    return "-" if value is None else pattern.format(value)
+
+
+def _accuracy(metrics: Metrics) -> str:
+    if metrics.accuracy is None or metrics.accuracy_interval is None:
+        return "-"
+    low, high = metrics.accuracy_interval
+    return f"{metrics.accuracy:.1%} ({100 * low:.1f}-{100 * high:.1f})"
+
+
+_ROWS: dict[str, Callable[[Metrics], str]] = {
+    "cost of 1,000 passes": lambda metrics: _figure(metrics.cost_of_pass and 1000 * metrics.cost_of_pass, "${:.4f}"),
+    "output tokens a task": lambda metrics: _figure(metrics.mean_output_tokens, "{:.1f}"),
+    "tool calls a task": lambda metrics: _figure(metrics.mean_tool_calls, "{:.2f}"),
+    "well formed": lambda metrics: _figure(metrics.format_rate, "{:.1%}"),
+    "unscored": lambda metrics: f"{metrics.unscored:,} of {metrics.tasks:,}",
+}
+
+
+def show_report(report: Report) -> None:
+    if summaries := list(report.evaluations.values()):
+        rows = [["accuracy (95%)", *map(_accuracy, summaries)]]
+        for tag in list(summaries[0].slices)[:_MAX_SLICES]:
+            rows.append([f"  {tag}", *(_figure(summary.slices[tag].accuracy, "{:.1%}") for summary in summaries)])
+        rows += [[f"{mode} mode", *(f"{summary.mode_share[mode]:.1%}" for summary in summaries)] for mode in Mode]
+        rows += [[name, *map(cell, summaries)] for name, cell in _ROWS.items()]
+        show("")
+        show_table(["", *report.evaluations], rows)
+        show("")
+    for name, comparison in report.comparisons.items():
+        cost = "" if comparison.cost_change is None else f", cost of pass {comparison.cost_change:+.1%}"
+        show(
+            f"{name.replace('_', ' ')}: accuracy {in_points(comparison.accuracy.value, comparison.accuracy.interval)}{cost}"
+        )
+    if report.promotion:
+        show_promotion(report.promotion)
+
+
+def show_promotion(promotion: Promotion) -> None:
+    against = f" against {promotion.against}" if promotion.against else ""
+    show(f"Gate: {promotion.decision} for {promotion.candidate}{against}.")
+    for reason in promotion.reasons:
+        show(f"  {reason}.")
+    if promotion.tasks_to_settle:
+        show(f"  About {promotion.tasks_to_settle:,} tasks would settle it.")
+    if promotion.decision is Decision.PASS:
+        show(f"The gate gave {promotion.candidate} the alias {promotion.alias}.")
+    else:
+        show(f"The alias {promotion.alias} has not moved.")

@@ -1,0 +1,74 @@
+"""Runs recipes and gates in this process."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from afm.errors import InvalidInput, NotFound
+from afm.ports.store import ModelVersion
+from afm.recipe.manifest import Recipe
+from afm.records import DEFAULT_PROJECT
+from afm.runtime.scratch import publish_text
+from afm.runtime.settings import Settings
+from afm_cli.connection import Platform, exclusively, open_platform
+from afm_cli.options import GATE_EXIT_CODES, ExitCode
+from afm_cli.progress import terminal_progress
+from afm_cli.results import show_report
+from afm_cli.terminal import complain, show
+from afm_trainers.pipeline import runner
+from afm_trainers.pipeline.preflight import check_recipe
+from afm_trainers.pipeline.report import Report
+from afm_trainers.promote import Promotion, gate_and_promote
+from afm_trainers.run import Run
+
+
+async def run_recipe(recipe: Recipe, settings: Settings, only: Collection[str], dry_run: bool) -> ExitCode:
+    """Training gets services of its own, so that it neither slows nor depends on a running `afm up`."""
+    brings_corpus = check_recipe(recipe.spec)
+    report_file = _run_folder(recipe, settings) / "report.json"
+    with exclusively(report_file.with_name("run.lock"), f"The run {recipe.name!r} is going on in another process"):
+        async with open_platform(settings, recipe.spec.project, join_running=False) as platform:
+            with terminal_progress() as progress:
+                run = Run(recipe, platform.services, platform.artifacts, progress, settings.device)
+                stages = await runner.plan(run, brings_corpus)
+                stages = runner.narrow(run, stages, only) if only else stages
+                if not dry_run:
+                    if stages:  # If this run dies, the last one's report must not pass for its own.
+                        report_file.unlink(missing_ok=True)
+                    await runner.execute(run, stages)
+        if dry_run:
+            show(f"The recipe is valid. Already done: {', '.join(run.results) or 'nothing'}.")
+            show(f"Would run: {', '.join(stage.name for stage in stages) or 'nothing'}.")
+            return ExitCode.DONE
+        report = Report.of(run)
+        publish_text(report.model_dump_json(indent=2), report_file)
+    show_report(report)
+    show(f"Report: {report_file}")
+    if report.promotion and not only:
+        return GATE_EXIT_CODES[report.promotion.decision]
+    if not all(result.finished for result in run.results.values()):
+        complain("Outages left too many episodes unscored. Run this again when the services are back.")
+        return ExitCode.FAILED
+    return ExitCode.DONE
+
+
+async def gate_version(platform: Platform, candidate: ModelVersion, alias: str, run_name: str) -> Promotion:
+    """Judges a version by the test tasks, verifier and gate that a run last had."""
+    try:
+        recipe = await runner.stored_recipe(run_name, platform.artifacts)
+    except NotFound:
+        raise InvalidInput(f"There is no run {run_name!r} to take the gate's tasks from: name one with --run") from None
+    gate = recipe.spec.promote
+    if gate is None:
+        raise InvalidInput(f"The run {run_name!r} has no spec.promote: name another with --run, or use --override")
+    with terminal_progress() as progress:
+        run = Run(recipe, platform.services, platform.artifacts, progress)
+        await runner.reopen(run)
+        progress.start("promote")
+        return await gate_and_promote(run, candidate, gate.model_copy(update={"alias": alias}))
+
+
+def _run_folder(recipe: Recipe, settings: Settings) -> Path:
+    project = recipe.spec.project
+    return (
+        (settings.home if project == DEFAULT_PROJECT else settings.home / "projects" / project) / "runs" / recipe.name
+    )

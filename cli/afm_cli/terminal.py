@@ -1,0 +1,31 @@
+"""Printing. Results go to stdout and the rest to stderr. Text is shown as text: no markup, no control codes."""
+
+import re
+import sys
+from collections.abc import Iterable, Sequence
+
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def plain(text: str) -> str:
+    return _CONTROL_CHARACTER.sub("\N{REPLACEMENT CHARACTER}", text)
+
+
+def show(text: str, end: str = "\n") -> None:
+    print(plain(text), end=end, flush=True)
+
+
+def complain(text: str) -> None:
+    print(plain(text), file=sys.stderr, flush=True)
+
+
+def show_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    table = Table(*(Column(header, overflow="fold") for header in headers), box=box.SIMPLE_HEAD, show_edge=False)
+    for row in rows:
+        table.add_row(*(Text(plain(str(cell))) for cell in row))
+    Console(width=None if sys.stdout.isatty() else 200).print(table)

@@ -1,0 +1,123 @@
+"""Continuous batching: each step advances whatever is running, and admits what there is room for.
+
+Older requests come first. When the cache runs out, the newest gives up its blocks and later computes them
+again, so every request that fits the cache alone does finish.
+"""
+
+from collections import deque
+from typing import Any
+
+import torch
+
+from afm_services.model.attention import KvCache, Span, StepLayout
+from afm_services.model.blocks import BLOCK_TOKENS, BlockPool
+from afm_services.model.generation import Generation
+from afm_services.model.sampler import sample_tokens
+
+STEP_TOKENS = 2048
+
+
+def blocks_for(tokens: int) -> int:
+    return -(-tokens // BLOCK_TOKENS)
+
+
+class Batcher:
+    def __init__(self, model: Any, cache_blocks: int, batch_size: int) -> None:
+        self._model = model
+        self._device: torch.device = model.device
+        self._batch_size = batch_size
+        self._pool = BlockPool(cache_blocks)
+        self._cache = KvCache(cache_blocks)
+        self._waiting: deque[Generation] = deque()
+        self._running: list[Generation] = []
+        self.computed_tokens = 0
+
+    def add(self, generation: Generation) -> None:
+        self._waiting.append(generation)
+
+    def remove(self, generations: set[Generation]) -> None:
+        for generation in generations:
+            self._release(generation)
+        self._waiting = deque(generation for generation in self._waiting if generation not in generations)
+        self._running = [generation for generation in self._running if generation not in generations]
+
+    def reset(self, *, wipe: bool = False) -> None:
+        """Drops every request and forgets what is cached. Wiping also removes any NaN that a failure left."""
+        self._waiting.clear()
+        self._running.clear()
+        self._pool = BlockPool(self._pool.capacity)
+        if wipe:
+            self._cache.clear()
+
+    @torch.inference_mode()
+    def step(self) -> list[Generation]:
+        """Runs the model once, and returns the requests that finished."""
+        scheduled = self._schedule()
+        layout = StepLayout([span for _, span in scheduled], self._cache, self._device)
+        tokens: list[int] = []
+        ready, last_rows = [], []
+        for generation, span in scheduled:
+            generation.computed = span.start + span.count
+            tokens += generation.tokens[span.start : generation.computed]
+            if generation.computed == len(generation.tokens):
+                ready.append(generation)
+                last_rows.append(len(tokens) - 1)
+        self.computed_tokens += len(tokens)
+        logits = self._model(
+            input_ids=torch.tensor([tokens], device=self._device),
+            position_ids=layout.positions_T[None],
+            logits_to_keep=torch.tensor(last_rows, dtype=torch.long, device=self._device),
+            use_cache=False,
+            step_layout=layout,
+        ).logits[0]
+        if not ready:
+            return []
+
+        settings = [generation.request.sampling for generation in ready]
+        drawn = sample_tokens(logits, settings, [generation.random.random() for generation in ready])
+        for generation, token, logprob in zip(ready, *drawn, strict=True):
+            generation.append(token, logprob)
+        finished = [generation for generation in ready if generation.finish_reason]
+        for generation in finished:
+            self._release(generation)
+        self._running = [generation for generation in self._running if not generation.finish_reason]
+        return finished
+
+    def _schedule(self) -> list[tuple[Generation, Span]]:
+        scheduled: list[tuple[Generation, Span]] = []
+        budget = STEP_TOKENS
+        while budget and (len(scheduled) < len(self._running) or self._admit()):
+            generation = self._running[len(scheduled)]
+            count = min(len(generation.tokens) - generation.computed, budget)
+            if blocks_for(generation.computed + count) - len(generation.blocks) > self._pool.free_blocks:
+                self._release(self._running[-1])
+                self._waiting.appendleft(self._running.pop())
+            else:
+                scheduled.append((generation, self._extend(generation, count)))
+                budget -= count
+        return scheduled
+
+    def _admit(self) -> bool:
+        if not self._waiting or len(self._running) == self._batch_size:
+            return False
+        generation = self._waiting[0]
+        generation.blocks = self._pool.take_shared_prefix(generation.tokens)
+        generation.computed = len(generation.blocks) * BLOCK_TOKENS
+        # A spare block for each running request keeps the newcomer from being pushed out at once.
+        if blocks_for(len(generation.tokens)) - len(generation.blocks) + len(self._running) > self._pool.free_blocks:
+            self._release(generation)
+            return False
+        self._running.append(self._waiting.popleft())
+        return True
+
+    def _extend(self, generation: Generation, count: int) -> Span:
+        end = generation.computed + count
+        while len(generation.blocks) * BLOCK_TOKENS < end:
+            generation.blocks.append(self._pool.take_empty())
+        for index in range(generation.computed // BLOCK_TOKENS, end // BLOCK_TOKENS):
+            self._pool.offer(generation.tokens, generation.blocks, index)
+        return Span(generation.blocks, generation.computed, count)
+
+    def _release(self, generation: Generation) -> None:
+        self._pool.release(generation.blocks)
+        generation.blocks, generation.computed = [], 0

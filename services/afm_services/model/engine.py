@@ -1,0 +1,166 @@
+"""The embedded engine: token ids in, ids and log-probs out, for Hugging Face causal models.
+
+The model runs on one worker thread, a step at a time. Requests join and leave on the event loop between
+steps, so nothing is shared while a step runs. A weight update waits for running requests and holds back new
+ones, so every sample comes from exactly one version.
+"""
+
+import asyncio
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+
+from afm.errors import Conflict, Exhausted, InvalidInput
+from afm.ports.model import GenerateRequest, GenerateResponse
+from afm.tokenizer import Tokenizer
+from afm_services.model.attention import PAGED_ATTENTION
+from afm_services.model.batcher import Batcher, blocks_for
+from afm_services.model.blocks import BLOCK_TOKENS
+from afm_services.model.generation import Generation, Vocabulary
+
+MAX_REQUESTS = 8192
+
+# One thread for all engines: each step already uses every core.
+_COMPUTE = ThreadPoolExecutor(max_workers=1, thread_name_prefix="engine")
+
+transformers.logging.disable_progress_bar()
+
+
+@dataclass(frozen=True)
+class EngineOptions:
+    context_length: int
+    cache_mib: int = 512
+    batch_size: int = 256
+    device: str = ""
+
+
+class Engine:
+    def __init__(self, checkpoint: Path, options: EngineOptions) -> None:
+        self._model = _load_model(checkpoint, options.device)
+        end_tokens = self._model.generation_config.eos_token_id
+        end_tokens = [end_tokens] if isinstance(end_tokens, int) else end_tokens or []
+        self._vocabulary = Vocabulary(Tokenizer.load(checkpoint).decode, end_tokens)
+        self._vocabulary_size: int = self._model.get_input_embeddings().num_embeddings
+        self._context_length = options.context_length
+        self._batcher = Batcher(self._model, _cache_blocks(self._model, options), options.batch_size)
+        self._replies: dict[Generation, asyncio.Future[GenerateResponse]] = {}
+        self._arrived: list[Generation] = []
+        self._stepping: asyncio.Task[None] | None = None
+        self._entrance = asyncio.Lock()
+        self.weight_version = 0
+
+    @property
+    def computed_tokens(self) -> int:
+        """How many tokens have been through the model. Those found in the cache have not."""
+        return self._batcher.computed_tokens
+
+    async def generate(self, request: GenerateRequest) -> GenerateResponse:
+        self._check(request)
+        generation = Generation(request, self._vocabulary)
+        async with self._entrance:
+            reply = self._replies[generation] = asyncio.get_running_loop().create_future()
+            self._arrived.append(generation)
+            if self._stepping is None or self._stepping.done():
+                self._stepping = asyncio.create_task(self._step_while_busy())
+        return await reply
+
+    async def update_weights(self, safetensors_file: Path, weight_version: int) -> None:
+        """Replaces every parameter, or none if the file does not fit the model."""
+        async with self._entrance:
+            if weight_version <= self.weight_version:
+                raise Conflict(f"Weight version {weight_version} is not above the present {self.weight_version}")
+            if self._stepping:
+                await asyncio.shield(self._stepping)
+            # If this call is cancelled, the copy still ends before the next step: they share the one thread.
+            await asyncio.get_running_loop().run_in_executor(_COMPUTE, self._replace, safetensors_file, weight_version)
+
+    def _check(self, request: GenerateRequest) -> None:
+        if len(self._replies) >= MAX_REQUESTS:
+            raise Exhausted(f"The engine already has {MAX_REQUESTS} requests")
+        if len(request.token_ids) + request.max_tokens > self._context_length:
+            raise InvalidInput(
+                f"{len(request.token_ids)} prompt tokens and {request.max_tokens} more "
+                f"do not fit the context of {self._context_length}"
+            )
+        if not 0 <= min(request.token_ids) <= max(request.token_ids) < self._vocabulary_size:
+            raise InvalidInput(f"token_ids: the model's vocabulary has {self._vocabulary_size} tokens")
+
+    async def _step_while_busy(self) -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            arrived, self._arrived = self._arrived, []
+            cancelled = {generation for generation, reply in self._replies.items() if reply.cancelled()}
+            for generation in cancelled:
+                del self._replies[generation]
+            if not (self._replies or cancelled):
+                return
+            stepped = list(self._replies)
+            try:
+                finished = await loop.run_in_executor(_COMPUTE, self._step, arrived, cancelled, bool(stepped))
+            except Exception as error:  # noqa: BLE001 (it goes to every caller, and the engine goes on)
+                for generation in stepped:
+                    if not (reply := self._replies.pop(generation)).done():
+                        reply.set_exception(error)
+                continue
+            for generation, response in finished:
+                if not (reply := self._replies.pop(generation)).done():
+                    reply.set_result(response)
+
+    def _step(
+        self, arrived: list[Generation], cancelled: set[Generation], any_left: bool
+    ) -> list[tuple[Generation, GenerateResponse]]:
+        try:
+            for generation in arrived:
+                self._batcher.add(generation)
+            if cancelled:
+                self._batcher.remove(cancelled)
+            finished = self._batcher.step() if any_left else []
+            return [(generation, generation.response(self.weight_version)) for generation in finished]
+        except Exception:
+            self._batcher.reset(wipe=True)
+            raise
+
+    @torch.no_grad()
+    def _replace(self, safetensors_file: Path, weight_version: int) -> None:
+        try:
+            weights = load_file(safetensors_file)
+        except SafetensorError as error:
+            raise InvalidInput(f"The weights are not a whole safetensors file: {error}") from None
+        parameters = dict(self._model.named_parameters())
+        if misfits := _shapes(weights) ^ _shapes(parameters):
+            raise InvalidInput(f"The weights do not fit the model: {min(misfits)[0]} is missing, unknown or misshapen")
+        for name, parameter in parameters.items():
+            parameter.copy_(weights[name])
+        self._batcher.reset()
+        self.weight_version = weight_version
+
+
+def _shapes(tensors: Mapping[str, torch.Tensor]) -> set[tuple[str, torch.Size]]:
+    return {(name, tensor.shape) for name, tensor in tensors.items()}
+
+
+def _load_model(checkpoint: Path, device: str) -> Any:
+    model: Any = transformers.AutoModelForCausalLM.from_pretrained(
+        checkpoint, dtype="auto", attn_implementation=PAGED_ATTENTION, use_safetensors=True, trust_remote_code=False
+    )
+    layer_types = set(getattr(model.config, "layer_types", None) or ())
+    if not model.is_backend_compatible() or layer_types - {"full_attention", "sliding_attention"}:
+        raise InvalidInput(f"The embedded engine does not run {model.config.model_type} models")
+    return model.to(device or ("cuda" if torch.cuda.is_available() else "cpu")).eval()
+
+
+def _cache_blocks(model: Any, options: EngineOptions) -> int:
+    """What the budget pays for, but no more than a full batch can use and no less than one context."""
+    config = model.config
+    heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
+    head_size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    block_bytes: int = 2 * config.num_hidden_layers * heads * head_size * model.dtype.itemsize * BLOCK_TOKENS
+    one_context = blocks_for(options.context_length)
+    return max(one_context, min(options.cache_mib * 2**20 // block_bytes, options.batch_size * one_context))

@@ -1,0 +1,60 @@
+"""One request in the engine, and when it ends."""
+
+import random
+from collections.abc import Callable, Collection, Sequence
+from functools import cache
+
+from afm.ports.model import FinishReason, GenerateRequest, GenerateResponse
+
+
+class Vocabulary:
+    def __init__(self, decode: Callable[[Sequence[int]], str], end_tokens: Collection[int]) -> None:
+        self.decode = decode
+        self.end_tokens = frozenset(end_tokens)
+        self.piece = cache(lambda token: decode([token]))
+
+
+class Generation:
+    def __init__(self, request: GenerateRequest, vocabulary: Vocabulary) -> None:
+        self.request = request
+        self.tokens = list(request.token_ids)
+        self.logprobs: list[float] = []
+        self.random = random.Random(request.seed)
+        self.blocks: list[int] = []
+        self.computed = 0
+        """How many of the tokens are in the cache."""
+        self.finish_reason: FinishReason | None = None
+        self._vocabulary = vocabulary
+        # Only a token with a stop string's last character, or with part of a character, can complete one.
+        # Decoders may drop a lone token's space, so a stop string that ends in one is looked for every time.
+        self._last_characters = {stop[-1].strip(" ") for stop in request.stop} | {"\ufffd"}
+        self._longest_stop_bytes = max((len(stop.encode()) for stop in request.stop), default=0)
+
+    def append(self, token: int, logprob: float) -> None:
+        self.tokens.append(token)
+        self.logprobs.append(logprob)
+        if token in self._vocabulary.end_tokens:
+            self.finish_reason = FinishReason.END_OF_TEXT
+        elif self._completes_stop_string(token):
+            self.finish_reason = FinishReason.STOP_STRING
+        elif len(self.logprobs) == self.request.max_tokens:
+            self.finish_reason = FinishReason.LENGTH
+
+    def response(self, weight_version: int) -> GenerateResponse:
+        assert self.finish_reason is not None
+        sampled = self.tokens[len(self.request.token_ids) :]
+        shown = sampled[:-1] if self.finish_reason is FinishReason.END_OF_TEXT else sampled
+        return GenerateResponse(
+            token_ids=tuple(sampled),
+            logprobs=tuple(self.logprobs),
+            text=self._vocabulary.decode(shown),
+            finish_reason=self.finish_reason,
+            weight_version=weight_version,
+        )
+
+    def _completes_stop_string(self, token: int) -> bool:
+        piece = self._vocabulary.piece(token)
+        if not any(character in piece for character in self._last_characters):
+            return False
+        tail = self._vocabulary.decode(self.tokens[-min(len(self.logprobs), self._longest_stop_bytes + 1) :])
+        return any(stop in tail for stop in self.request.stop)

@@ -1,0 +1,80 @@
+"""The only ways in which an alias moves. Each move is recorded in the transaction that makes it."""
+
+import sqlalchemy as sa
+
+from afm.errors import Conflict
+from afm.ports.store import AliasMove, Kind, MoveAliasRequest, MoveKind, RollBackAliasRequest
+from afm_services.store import catalogue, registry
+from afm_services.store.database import in_utc, now
+from afm_services.store.schema import alias_moves, aliases
+
+
+def move(db: sa.Connection, request: MoveAliasRequest) -> AliasMove:
+    """Moving an alias to where it is changes nothing, and returns the move that put it there."""
+    registry.get_version(db, request.project, request.model, request.version)
+    holder = registry.holder_of(db, request.project, request.model, request.alias)
+    if holder == request.version:
+        return list_moves(db, request.project, request.model, alias=request.alias)[-1]
+    made = AliasMove(
+        model=request.model,
+        alias=request.alias,
+        from_version=holder,
+        to_version=request.version,
+        kind=MoveKind.GATE if request.evidence else MoveKind.OVERRIDE,
+        evidence=_accepted_evidence(db, request, holder) if request.evidence else "",
+        reason=request.override_reason,
+        created=now(),
+    )
+    return _apply(db, request.project, made)
+
+
+def roll_back(db: sa.Connection, request: RollBackAliasRequest) -> AliasMove:
+    holders: list[int] = []
+    for earlier in list_moves(db, request.project, request.model, alias=request.alias):
+        if earlier.kind is MoveKind.ROLLBACK:
+            holders.pop()
+        else:
+            holders.append(earlier.to_version)
+    if holders[-1:] != [request.from_version]:
+        raise Conflict(f"{request.model}@{request.alias} is not at version {request.from_version}")
+    if len(holders) == 1:
+        raise Conflict(f"{request.model}@{request.alias} has no earlier version to go back to")
+    made = AliasMove(
+        model=request.model,
+        alias=request.alias,
+        from_version=holders[-1],
+        to_version=holders[-2],
+        kind=MoveKind.ROLLBACK,
+        reason=request.reason,
+        created=now(),
+    )
+    return _apply(db, request.project, made)
+
+
+def list_moves(db: sa.Connection, project: str, model: str, **filters: str) -> list[AliasMove]:
+    columns = [alias_moves.c[name] for name in AliasMove.model_fields]
+    query = sa.select(*columns).filter_by(project=project, model=model, **filters).order_by(alias_moves.c.serial)
+    return [AliasMove(**{**row._asdict(), "created": in_utc(row.created)}) for row in db.execute(query)]
+
+
+def _accepted_evidence(db: sa.Connection, request: MoveAliasRequest, holder: int) -> str:
+    def checkpoint_of(version: int) -> str:
+        return registry.get_version(db, request.project, request.model, version).checkpoint if version else ""
+
+    evidence = catalogue.find(db, request.project, request.evidence, Kind.GATE)
+    labels = evidence.manifest.labels
+    if labels.get("decision") != "pass":
+        raise Conflict(f"The gate's decision was {labels.get('decision')!r}, so the alias stays")
+    if labels.get("candidate") != checkpoint_of(request.version):
+        raise Conflict(f"The gate judged another checkpoint than {request.model}:{request.version}")
+    if labels.get("incumbent", "") != checkpoint_of(holder):
+        raise Conflict(f"{request.model}@{request.alias} has moved since the gate ran: run the gate again")
+    return evidence.id
+
+
+def _apply(db: sa.Connection, project: str, made: AliasMove) -> AliasMove:
+    key = {"project": project, "model": made.model, "alias": made.alias}
+    db.execute(sa.delete(aliases).filter_by(**key))
+    db.execute(sa.insert(aliases).values(**key, version=made.to_version))
+    db.execute(sa.insert(alias_moves).values(project=project, **made.model_dump()))
+    return made

@@ -1,0 +1,65 @@
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from afm.errors import InvalidInput
+from afm.ports import store as port
+from afm.runtime.scratch import Scratch
+from afm_services.store import catalogue, promotions, registry, trajectories
+from afm_services.store.database import Database
+from afm_services.store.folders import ArtifactFolders
+
+
+class EmbeddedStore:
+    """SQLite and a folder, under one home."""
+
+    def __init__(self, home: Path, scratch: Scratch) -> None:
+        self._database = Database(home / "store.sqlite")
+        self._folders = ArtifactFolders(home / "artifacts", scratch)
+
+    def close(self) -> None:
+        self._database.engine.dispose()
+
+    async def put_trajectories(self, request: port.PutTrajectoriesRequest) -> None:
+        await self._database.write(trajectories.put, request)
+
+    async def list_trajectories(self, request: port.ListTrajectoriesRequest) -> port.ListTrajectoriesResponse:
+        return await self._database.read(trajectories.list_page, request)
+
+    async def upload_artifact(self, requests: AsyncIterator[port.UploadArtifactRequest]) -> port.Artifact:
+        """The files are whole and on disk before the row that makes them visible is written."""
+        header = await anext(requests, None)
+        if header is None or header.manifest is None:
+            raise InvalidInput("The first message of an upload needs the manifest")
+        await self._database.read(catalogue.require_parents, header.project, header.manifest)
+        chunks = (request.chunk async for request in requests if request.chunk)
+        await self._folders.write(header.project, header.manifest, chunks)
+        return await self._database.write(catalogue.add, header.project, header.manifest, header.name)
+
+    async def download_artifact(self, request: port.DownloadArtifactRequest) -> AsyncIterator[port.FileChunk]:
+        artifact = await self._database.read(catalogue.find, request.project, request.id)
+        async for chunk in self._folders.read(request.project, artifact.manifest):
+            yield chunk
+
+    async def get_artifact(self, request: port.GetArtifactRequest) -> port.Artifact:
+        return await self._database.read(catalogue.find, request.project, request.reference, request.kind)
+
+    async def get_lineage(self, request: port.GetLineageRequest) -> list[port.Artifact]:
+        return await self._database.read(catalogue.lineage, request.project, request.id)
+
+    async def register_version(self, request: port.RegisterVersionRequest) -> port.ModelVersion:
+        return await self._database.write(registry.register, request)
+
+    async def list_versions(self, request: port.ListVersionsRequest) -> list[port.ModelVersion]:
+        return await self._database.read(registry.list_versions, request.project, request.model)
+
+    async def resolve_model(self, request: port.ResolveModelRequest) -> port.ModelVersion:
+        return await self._database.read(registry.resolve, request.project, request.reference)
+
+    async def move_alias(self, request: port.MoveAliasRequest) -> port.AliasMove:
+        return await self._database.write(promotions.move, request)
+
+    async def roll_back_alias(self, request: port.RollBackAliasRequest) -> port.AliasMove:
+        return await self._database.write(promotions.roll_back, request)
+
+    async def list_alias_moves(self, request: port.ListAliasMovesRequest) -> list[port.AliasMove]:
+        return await self._database.read(promotions.list_moves, request.project, request.model)

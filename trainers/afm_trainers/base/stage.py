@@ -1,0 +1,74 @@
+"""Makes the starting checkpoint, and gives it the recipe's habits."""
+
+from pathlib import Path
+
+import torch
+
+from afm.habits import HABITS_FILE, Habits
+from afm.ports.store import Kind, ResolveModelRequest
+from afm.recipe.stages import ModelSpec
+from afm.trajectory import Trajectory
+from afm_trainers.base.pretrained import check_pretrained, write_pretrained_model
+from afm_trainers.base.scratch import write_scratch_model
+from afm_trainers.jsonl_artifacts import get_collection
+from afm_trainers.prepare import load_split
+from afm_trainers.run import Run, StageOutput
+from afm_trainers.training_run import compute
+
+
+async def check_base(run: Run) -> None:
+    """Refuses a model that cannot be had, before the stages that come earlier have cost anything."""
+    spec = run.spec.model
+    assert spec is not None
+    if spec.pretrained:
+        await compute(lambda: check_pretrained(spec.pretrained or "", run.spec.agent.limits.context_length))
+    elif spec.registered:
+        await _resolve(run, spec.registered)
+
+
+async def make_base(run: Run) -> StageOutput:
+    spec = run.spec.model
+    assert spec is not None
+    with run.artifacts.scratch.folder() as folder:
+        parent = await (_from_scratch if spec.scratch else _from_existing)(run, spec, folder)
+        origin = (
+            "scratch" if spec.scratch else spec.folder.name if spec.folder else spec.pretrained or spec.registered or ""
+        )
+        checkpoint = await run.artifacts.put(folder, Kind.CHECKPOINT, parents=[parent], labels={"origin": origin})
+    return StageOutput(headline=f"from {origin}", artifacts={"checkpoint": checkpoint})
+
+
+async def _from_scratch(run: Run, spec: ModelSpec, folder: Path) -> str:
+    """The tokenizer sees training text only. Returns the artifact that it was learned from."""
+    habits, scratch = run.habits(), spec.scratch
+    assert scratch is not None
+    if source := run.artifact("distill", "dataset"):
+        trajectories = await get_collection(run.artifacts, Kind.DATASET, source, "trajectories", Trajectory)
+        texts = [segment.text for trajectory in trajectories for segment in trajectory.segments]
+    else:
+        source = run.artifact("tasks", "tasks")
+        texts = [habits.prompt(task.question) for task in await load_split(run, "train")]
+    precision = getattr(torch, spec.precision)
+    await compute(lambda: write_scratch_model(folder, scratch, habits, texts, precision, run.seed_for("base")))
+    habits.save(folder)
+    return source
+
+
+async def _from_existing(run: Run, spec: ModelSpec, folder: Path) -> str:
+    """A checkpoint of ours keeps its framing, and its other habits unless the recipe has an `agent` section."""
+    parent = await _resolve(run, spec.registered) if spec.registered else ""
+    local = await run.artifacts.fetch(Kind.CHECKPOINT, parent) if parent else spec.folder
+    source = str(local or spec.pretrained)
+    framing = await compute(lambda: write_pretrained_model(folder, source, getattr(torch, spec.precision)))
+    carried = Habits.load(local) if local and (local / HABITS_FILE).exists() else None
+    if carried and not run.spec.agent.model_fields_set:
+        carried.save(folder)
+    else:
+        run.habits().model_copy(update={"framing": carried.framing if carried else framing}).save(folder)
+    return parent
+
+
+async def _resolve(run: Run, reference: str) -> str:
+    return (
+        await run.services.store.resolve_model(ResolveModelRequest(project=run.project, reference=reference))
+    ).checkpoint

@@ -1,0 +1,35 @@
+"""Task sets and data sets: artifacts that hold records as JSON lines."""
+
+import asyncio
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from afm.client.artifacts import Artifacts
+from afm.errors import Conflict
+from afm.ports.store import Kind
+from afm.records import Record, RecordT
+
+FORMAT_VERSION = "1"
+
+
+async def put_collection(
+    artifacts: Artifacts, kind: Kind, parts: Mapping[str, Iterable[Record]], parents: Iterable[str] = ()
+) -> str:
+    with artifacts.scratch.folder() as folder:
+        for part, records in parts.items():
+            await asyncio.to_thread(_write, records, folder / f"{part}.jsonl")
+        return await artifacts.put(folder, kind, parents=parents, labels={"format": FORMAT_VERSION})
+
+
+async def get_collection(
+    artifacts: Artifacts, kind: Kind, artifact_id: str, part: str, record_type: type[RecordT]
+) -> list[RecordT]:
+    if (await artifacts.describe(kind, artifact_id)).manifest.labels.get("format") != FORMAT_VERSION:
+        raise Conflict(f"The {kind} artifact {artifact_id} has a format that this release does not read")
+    with (await artifacts.fetch(kind, artifact_id) / f"{part}.jsonl").open("rb") as file:
+        return [record_type.model_validate_json(line) for line in file]
+
+
+def _write(records: Iterable[Record], path: Path) -> None:
+    with path.open("w", encoding="utf-8") as file:
+        file.writelines(f"{record.model_dump_json()}\n" for record in records)

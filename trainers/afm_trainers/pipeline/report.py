@@ -1,0 +1,37 @@
+"""report.json: what a run found. Its field names are a contract."""
+
+from typing import Any, Literal
+
+from afm.evaluation.comparison import Comparison
+from afm.evaluation.metrics import Summary
+from afm.records import Record
+from afm_trainers.promote import Promotion
+from afm_trainers.run import Run
+
+
+class Report(Record):
+    version: Literal[1] = 1
+    run: str
+    project: str
+    seed: int
+    evaluations: dict[str, Summary]
+    comparisons: dict[str, Comparison]
+    promotion: Promotion | None
+    stages: dict[str, dict[str, Any]]
+
+    @classmethod
+    def of(cls, run: Run) -> "Report":
+        details = {name: result.details for name, result in run.results.items()}
+        evaluated, promotion = details.pop("evaluate", {}), details.pop("promote", None)
+        return cls(
+            run=run.recipe.name,
+            project=run.project,
+            seed=run.spec.seed,
+            evaluations=evaluated.get("evaluations", {}),
+            comparisons=evaluated.get("comparisons", {}),
+            promotion=promotion and Promotion.model_validate(promotion),
+            stages={
+                name: {"seconds": result.seconds, "artifacts": result.artifacts, **details.get(name, {})}
+                for name, result in run.results.items()
+            },
+        )

@@ -1,0 +1,99 @@
+"""Runs stages in order, and reuses those that are finished.
+
+A stage's result is one artifact, named RUN/STAGE, which is written last. So a stage is either finished or
+has left nothing that counts. Its fingerprint covers the result before it, so a change reaches all that follow.
+"""
+
+import asyncio
+import time
+import uuid
+from collections.abc import Collection
+
+from afm.client.artifacts import Artifacts
+from afm.errors import InvalidInput, NotFound
+from afm.ports.store import Kind
+from afm.recipe.manifest import Recipe
+from afm.records import digest_of
+from afm_trainers.pipeline.preflight import check_corpus, check_model, find_missing_tools
+from afm_trainers.pipeline.stages import Stage, settings_digest, stages_of
+from afm_trainers.run import Run, StageResult
+
+# These only gather inputs, so a command for a later stage runs them when it needs them.
+_PREPARATORY = ("tasks", "base")
+
+
+async def plan(run: Run, brings_corpus: bool) -> list[Stage]:
+    """Fills in the results that can be reused, makes the last checks, and returns the stages still to run."""
+    run.missing_tools = await find_missing_tools(run)
+    stages = stages_of(run.spec)
+    for stage in stages:
+        stored = await _stored_result(run, stage.name)
+        if not (stored and stored.finished and stored.fingerprint == await _fingerprint(run, stage)):
+            break
+        run.results[stage.name] = stored
+    pending = stages[len(run.results) :]
+    if not brings_corpus:
+        await check_corpus(run)
+    if any(stage.name == "base" for stage in pending):
+        await check_model(run)
+    return pending
+
+
+def narrow(run: Run, pending: list[Stage], wanted: Collection[str]) -> list[Stage]:
+    """The pending stages that a command for the wanted ones runs. It never starts another costly stage."""
+    order = [stage.name for stage in stages_of(run.spec)]
+    if not (present := [name for name in order if name in wanted]):
+        raise InvalidInput(f"spec.{' or spec.'.join(wanted)}: the recipe has no such stage")
+    chosen = [stage for stage in pending if order.index(stage.name) <= order.index(present[-1])]
+    for stage in chosen:
+        if stage.name not in (*wanted, *_PREPARATORY):
+            raise InvalidInput(f"The stage {stage.name} comes first and is not finished: run it, or use `afm run`")
+    return chosen
+
+
+async def execute(run: Run, stages: list[Stage]) -> None:
+    for name, result in run.results.items():
+        run.progress.finish(name, result, reused=True)
+    for stage in stages:
+        run.progress.start(stage.name)
+        run.fingerprint = await _fingerprint(run, stage)
+        started = time.monotonic()
+        output = await stage.load()(run)
+        seconds = round(time.monotonic() - started, 3)
+        result = StageResult(
+            **dict(output), id=uuid.uuid4().hex, after=_last_result(run), fingerprint=run.fingerprint, seconds=seconds
+        )
+        name = f"{run.recipe.name}/{stage.name}"
+        await run.artifacts.put_record(run.recipe, Kind.RECIPE, name=run.recipe.name)
+        await run.artifacts.put_record(result, Kind.STAGE_RESULT, name=name, parents=result.artifacts.values())
+        run.results[stage.name] = result
+        run.progress.finish(stage.name, result, reused=False)
+
+
+async def reopen(run: Run) -> None:
+    """Fills in the stored results that still follow from one another, without the files that the recipe names."""
+    for stage in stages_of(run.spec):
+        stored = await _stored_result(run, stage.name)
+        if stored is None or (run.results and stored.after != _last_result(run)):
+            break
+        run.results[stage.name] = stored
+
+
+async def stored_recipe(run_name: str, artifacts: Artifacts) -> Recipe:
+    """The recipe as it was when the run last finished a stage."""
+    return await artifacts.get_record(Recipe, Kind.RECIPE, run_name)
+
+
+async def _fingerprint(run: Run, stage: Stage) -> str:
+    return digest_of(stage.name, await asyncio.to_thread(settings_digest, stage, run), _last_result(run))
+
+
+def _last_result(run: Run) -> str:
+    return next((result.id for result in reversed(run.results.values())), "")
+
+
+async def _stored_result(run: Run, stage: str) -> StageResult | None:
+    try:
+        return await run.artifacts.get_record(StageResult, Kind.STAGE_RESULT, f"{run.recipe.name}/{stage}")
+    except NotFound:
+        return None

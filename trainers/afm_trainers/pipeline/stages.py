@@ -1,0 +1,67 @@
+"""The stages in their order, and the settings that each one's result depends on."""
+
+import pkgutil
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from afm.recipe.manifest import PipelineSpec
+from afm.records import digest_of
+from afm.runtime.transfer import sha256_of
+from afm_trainers.run import Run, StageOutput
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    section: str
+    """The recipe's section that turns it on."""
+    function: str
+    """Imported only when it runs, so that a recipe that trains nothing needs no torch."""
+
+    def load(self) -> Callable[[Run], Awaitable[StageOutput]]:
+        function: Callable[[Run], Awaitable[StageOutput]] = pkgutil.resolve_name(self.function)
+        return function
+
+
+# The base model comes after distillation, so that trying another student does not pay the teacher again.
+STAGES = (
+    Stage("tasks", "tasks", "afm_trainers.prepare:prepare"),
+    Stage("distill", "distill", "afm_trainers.distill.stage:distill"),
+    Stage("base", "model", "afm_trainers.base.stage:make_base"),
+    Stage("sft", "sft", "afm_trainers.sft.stage:train_sft"),
+    Stage("rl", "rl", "afm_trainers.rl.stage:train_rl"),
+    Stage("evaluate", "evaluate", "afm_trainers.evaluate:evaluate"),
+    Stage("promote", "promote", "afm_trainers.promote:promote"),
+)
+
+
+def stages_of(spec: PipelineSpec) -> list[Stage]:
+    return [stage for stage in STAGES if getattr(spec, stage.section)]
+
+
+def settings_digest(stage: Stage, run: Run) -> str:
+    """Covers what the stage reads and no earlier stage has. Files count by their contents, wherever they lie.
+
+    Defaults are left out, so that a release which adds a setting does not make finished stages look changed.
+    """
+    spec = run.spec
+    settings = getattr(spec, stage.section).model_dump(mode="json", exclude_defaults=True, exclude={"concurrency"})
+    if stage.name == "tasks":
+        tools = run.habits().tools
+        settings |= {"file": _contents(spec.tasks.file), "corpus": _contents(spec.tasks.corpus)}
+        return digest_of(settings, spec.seed, tools.offered, tools.corpus)
+    if stage.name == "base" and spec.model and spec.model.folder:
+        settings["pretrained"] = _contents(spec.model.folder)
+    if stage.name in ("distill", "base"):
+        return digest_of(settings, spec.agent.model_dump(mode="json", exclude_defaults=True))
+    return digest_of(settings)
+
+
+def _contents(path: Path | None) -> object:
+    if path is None or not path.is_dir():
+        return path and sha256_of(path)
+    files = (file.relative_to(path) for file in sorted(path.rglob("*")) if file.is_file())
+    return [
+        (str(file), sha256_of(path / file)) for file in files if not any(part.startswith(".") for part in file.parts)
+    ]

@@ -1,0 +1,48 @@
+"""Task generators and teachers, which recipes name and entry points supply."""
+
+import random
+from collections.abc import Iterable, Sequence
+from importlib.metadata import entry_points
+from typing import Any, Protocol
+
+from afm.errors import InvalidInput
+from afm.habits import Habits
+from afm.ports.search import Document
+from afm.recipe.loading import strictly
+from afm.recipe.stages import DistillSpec, TasksSpec
+from afm.tasks import Splits, Task
+from afm.trajectory import Segment
+
+
+class TaskGenerator(Protocol):
+    """Made with its `Options` and the run's seed."""
+
+    def splits(self) -> Splits: ...
+
+    def documents(self) -> Iterable[Document]: ...
+
+
+class Teacher(Protocol):
+    """Made with its `Options` and the student's habits."""
+
+    def write_turn(self, task: Task, context: Sequence[Segment], chance: random.Random) -> str:
+        """The next turn, in the student's dialect. The agent loop runs its tool calls."""
+
+
+def load_generator(spec: TasksSpec, seed: int) -> TaskGenerator:
+    plugin = _find("afm.task_generators", spec.generator or "", "spec.tasks.generator")
+    generator: TaskGenerator = plugin(strictly(plugin.Options, spec.options, "spec.tasks.options"), seed)
+    return generator
+
+
+def load_teacher(spec: DistillSpec, habits: Habits) -> Teacher:
+    plugin = _find("afm.teachers", spec.teacher, "spec.distill.teacher")
+    teacher: Teacher = plugin(strictly(plugin.Options, spec.options, "spec.distill.options"), habits)
+    return teacher
+
+
+def _find(group: str, name: str, field: str) -> Any:
+    installed = entry_points(group=group)
+    if name not in installed.names:
+        raise InvalidInput(f"{field}: {name!r} is not installed; there are: {', '.join(sorted(installed.names))}")
+    return installed[name].load()

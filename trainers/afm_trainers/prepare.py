@@ -1,0 +1,72 @@
+"""The first stage: tasks, split and stored, and the corpus that they are searched in."""
+
+import random
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from afm.client.batches import index_documents
+from afm.errors import InvalidInput
+from afm.ports.search import Document
+from afm.ports.store import Kind
+from afm.readers.corpus import read_documents
+from afm.readers.rows import read_rows
+from afm.readers.squad import is_squad
+from afm.readers.tasks import read_tasks
+from afm.recipe.manifest import PipelineSpec
+from afm.tasks import Splits, Task, split_by_source, without_leaks
+from afm_trainers.jsonl_artifacts import get_collection, put_collection
+from afm_trainers.plugins import load_generator
+from afm_trainers.run import Run, StageOutput
+
+
+@dataclass(frozen=True)
+class Material:
+    splits: Splits
+    documents: Iterable[Document] | None
+
+
+def read_material(spec: PipelineSpec) -> Material:
+    documents: Iterable[Document] | None
+    if spec.tasks.file:
+        try:
+            tasks = read_tasks(spec.tasks.file)
+        except InvalidInput as error:
+            raise InvalidInput(f"spec.tasks.file: {error}") from None
+        splits = split_by_source(tasks, spec.tasks.validation_share, spec.tasks.test_share)
+        documents = read_documents(spec.tasks.file) if is_squad(next(read_rows(spec.tasks.file))) else None
+    else:
+        generator = load_generator(spec.tasks, spec.seed)
+        splits, documents = generator.splits(), generator.documents()
+    return Material(splits, read_documents(spec.tasks.corpus) if spec.tasks.corpus else documents)
+
+
+async def prepare(run: Run) -> StageOutput:
+    material = read_material(run.spec)
+    offered = set(run.habits().tools.offered)
+    unleaked = vars(without_leaks(material.splits))
+    splits = {name: [task for task in tasks if offered.issuperset(task.needs)] for name, tasks in unleaked.items()}
+    read, kept, usable = (sum(map(len, parts.values())) for parts in (vars(material.splits), unleaked, splits))
+    if kept > usable:
+        run.progress.say(f"Left out {kept - usable:,} tasks that need a tool which is not offered or cannot run here.")
+
+    artifacts = {"tasks": await put_collection(run.artifacts, Kind.TASKS, splits)}
+    counts = {name: len(tasks) for name, tasks in splits.items()}
+    headline = "{train:,} training, {validation:,} validation and {test:,} test tasks".format(**counts)
+    if material.documents is not None:
+        indexed = await index_documents(
+            run.services.search, run.project, run.spec.agent.tools.corpus, material.documents
+        )
+        artifacts["corpus"] = indexed.artifact
+        headline += f"; {indexed.documents:,} documents"
+    left_out = {"asked_again_in_held_out": read - kept, "need_a_missing_tool": kept - usable}
+    details = {**counts, "left_out": left_out, "missing_tools": sorted(run.missing_tools)}
+    return StageOutput(headline=headline, artifacts=artifacts, details=details)
+
+
+async def load_split(run: Run, split: Literal["train", "validation", "test"], at_most: int | None = None) -> list[Task]:
+    """All of a split, or the same sample of it each time."""
+    tasks = await get_collection(run.artifacts, Kind.TASKS, run.artifact("tasks", "tasks"), split, Task)
+    if not tasks:
+        raise InvalidInput(f"spec.tasks: no {split} task is left")
+    return random.Random(split).sample(tasks, at_most) if at_most and at_most < len(tasks) else tasks

@@ -1,0 +1,21 @@
+"""Chooses among a run's checkpoints by how they did on the validation split."""
+
+import math
+from collections.abc import Sequence
+
+from afm.evaluation.metrics import Metrics
+from afm.records import Record
+
+
+class Validation(Record):
+    step: int
+    checkpoint: str
+    metrics: Metrics
+
+
+def choose(validations: Sequence[Validation], tolerance: float) -> Validation:
+    """The cheapest of those about as accurate as the best, and the latest among equals."""
+    trusted = [entry for entry in validations if not entry.metrics.spoilt_by_outages] or validations
+    best = max(entry.metrics.accuracy or 0 for entry in trusted)
+    accurate = [entry for entry in trusted if (entry.metrics.accuracy or 0) >= best - tolerance - 1e-9]
+    return min(accurate, key=lambda entry: (entry.metrics.cost_of_pass or math.inf, -entry.step))

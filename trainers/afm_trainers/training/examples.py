@@ -1,0 +1,58 @@
+"""Trajectories as token ids with a mask. The mask marks tokens; the one shift is made where log-probs are taken."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from afm.errors import InvalidInput
+from afm.escaping import Escaper
+from afm.habits import Habits
+from afm.tokenizer import Tokenizer
+from afm.trajectory import Author, Trajectory
+
+
+@dataclass(frozen=True)
+class Example:
+    token_ids: tuple[int, ...]
+    trained: tuple[bool, ...]
+
+    @classmethod
+    def of(cls, parts: Iterable[tuple[Author, Sequence[int]]]) -> "Example":
+        """Only the model's tokens are trained. Whatever follows the last of them cannot matter, and is dropped."""
+        token_ids: list[int] = []
+        trained: list[bool] = []
+        end = 0
+        for author, ids in parts:
+            token_ids += ids
+            trained += [author is Author.MODEL] * len(ids)
+            end = len(token_ids) if author is Author.MODEL else end
+        return cls(tuple(token_ids[:end]), tuple(trained[:end]))
+
+    @property
+    def trained_tokens(self) -> int:
+        return sum(self.trained)
+
+
+def sampled_example(trajectory: Trajectory) -> Example:
+    """From the ids that were sampled, as they are."""
+    return Example.of((segment.author, segment.token_ids) for segment in trajectory.segments)
+
+
+class ExampleWriter:
+    """Tokenises a teacher's text segment by segment, which is how the agent loop will show it to the student."""
+
+    def __init__(self, habits: Habits, tokenizer: Tokenizer, tags: Iterable[str], end_token: int | None) -> None:
+        self._habits = habits
+        self._tokenizer = tokenizer
+        self._end = () if end_token is None else (end_token,)
+        self._escape_all = Escaper([*tags, *tokenizer.control_tokens])
+        self._escape_all_but_tags = Escaper(set(tokenizer.control_tokens) - set(tags))
+
+    def __call__(self, trajectory: Trajectory) -> Example:
+        if trajectory.tokenizer_fingerprint == self._tokenizer.fingerprint:
+            return sampled_example(trajectory)
+        if trajectory.tokenizer_fingerprint:
+            raise InvalidInput(f"Trajectory {trajectory.id} was sampled with another tokenizer than this model's")
+        encode = self._tokenizer.encode
+        parts = [(Author.PROMPT, encode(self._habits.prompt(self._escape_all(trajectory.question))))]
+        parts += [(part.author, encode(self._escape_all_but_tags(part.text))) for part in trajectory.segments[1:]]
+        return Example.of([*parts, (Author.MODEL, self._end)])
