@@ -4,7 +4,7 @@ import math
 import re
 from collections import Counter
 
-_SENTENCE_END = re.compile(r"(?<=[a-z0-9)\"”][.!?])\s+|(?<=[。！？])|\n+")
+_SENTENCE_END = re.compile(r"(?<=[^A-Z\s][.!?])\s+|(?<=[。！？])|\n+")
 _WORD = re.compile(r"\w+")
 _GAP = " … "
 

@@ -51,7 +51,7 @@ def _owning(folder: Path) -> Iterator[Path]:
 
 
 def publish_folder(folder: Path, destination: Path) -> None:
-    """Flushes a folder to disk and renames it. Destinations are named by content, so one that exists may stay."""
+    """Flushes a folder to disk and renames it. Destinations are named by content, so one that exists is only mended."""
     for path in (*folder.iterdir(), folder):
         _flush(path)
     destination.parent.mkdir(parents=True, exist_ok=True)
@@ -60,6 +60,8 @@ def publish_folder(folder: Path, destination: Path) -> None:
     except OSError:
         if not destination.is_dir():
             raise
+        for path in folder.iterdir():
+            path.replace(destination / path.name)
     _flush(destination.parent)
 
 

@@ -37,7 +37,7 @@ class Server:
             ("grpc.server.max_pending_requests_hard_limit", MAX_CONCURRENT_CALLS),
         ]
         self._server = grpc.aio.server(options=options, maximum_concurrent_rpcs=MAX_CONCURRENT_CALLS)
-        self._health: Any = health.aio.HealthServicer()  # type: ignore[attr-defined]
+        self._health: Any = health.aio.HealthServicer()
         self._serving: dict[str, bool] = {}
         try:
             self.address = f"{host}:{self._server.add_insecure_port(f'{host}:{port}')}"

@@ -88,6 +88,6 @@ def _jail_remedy(settings: Settings) -> str:
         if switch.exists() and switch.read_text().strip() == forbidding:
             return f"This kernel forbids user namespaces. An administrator can allow them: sysctl {name}={allowing}"
     return (
-        "nsjail must be allowed to make user namespaces and mounts. In a container, that takes a seccomp and an AppArmor "
-        "profile which allow them, but no privilege. The user that runs afm must be able to read its Python."
+        "nsjail must be allowed to make user namespaces and mounts. In a container, that takes seccomp and "
+        "AppArmor profiles which allow them, but no privilege. The user that runs afm must be able to read its Python."
     )

@@ -44,9 +44,8 @@ def show_report(report: Report) -> None:
         show("")
     for name, comparison in report.comparisons.items():
         cost = "" if comparison.cost_change is None else f", cost of pass {comparison.cost_change:+.1%}"
-        show(
-            f"{name.replace('_', ' ')}: accuracy {in_points(comparison.accuracy.value, comparison.accuracy.interval)}{cost}"
-        )
+        accuracy = in_points(comparison.accuracy.value, comparison.accuracy.interval)
+        show(f"{name.replace('_', ' ')}: accuracy {accuracy}{cost}")
     if report.promotion:
         show_promotion(report.promotion)
 

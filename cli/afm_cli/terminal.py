@@ -15,6 +15,12 @@ def show(text: str, end: str = "\n") -> None:
     print(plain(text), end=end, flush=True)
 
 
+def show_json(value: object) -> None:
+    from pydantic_core import to_json
+
+    print(to_json(value, ensure_ascii=True).decode())
+
+
 def complain(text: str) -> None:
     print(plain(text), file=sys.stderr, flush=True)
 

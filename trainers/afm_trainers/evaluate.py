@@ -11,7 +11,8 @@ from afm_trainers.run import Run, StageOutput
 
 
 async def evaluate(run: Run) -> StageOutput:
-    artifacts, summaries, results = {}, {}, {}
+    artifacts: dict[str, str] = {}
+    summaries, results = {}, {}
     for name in run.spec.checkpoints:
         artifacts[name], evaluation = await evaluate_checkpoint(run, "evaluate", name, run.artifact(name, "checkpoint"))
         results[name], summaries[name] = evaluation.results, summarise(evaluation.results)

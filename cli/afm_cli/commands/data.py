@@ -1,14 +1,13 @@
 """Commands for corpora, task files and trajectories."""
 
 import asyncio
-import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from afm_cli.options import AsJson, Home, Project
-from afm_cli.terminal import show, show_table
+from afm_cli.terminal import show, show_json, show_table
 
 app = typer.Typer()
 
@@ -42,7 +41,7 @@ def tasks(file: Path, home: Home = None) -> None:
     from afm.readers.tasks import read_tasks
 
     for task in read_tasks(file):
-        print(json.dumps(task.model_dump(mode="json", exclude_defaults=True)))
+        show_json(task.model_dump(exclude_defaults=True))
 
 
 @app.command()
@@ -79,7 +78,7 @@ def trajectories(
                 filters["page_token"], left = page.next_page_token, left - len(page.trajectories)
                 for found in page.trajectories:
                     if as_json:
-                        print(json.dumps(found.model_dump(mode="json")))
+                        show_json(found)
                     else:
                         outcome = found.answer[:40] or f"({found.stop_reason})"
                         rows.append(

@@ -1,12 +1,11 @@
 """afm doctor."""
 
 import asyncio
-import json
 
 import typer
 
 from afm_cli.options import AsJson, ExitCode, Home
-from afm_cli.terminal import show
+from afm_cli.terminal import show, show_json
 
 app = typer.Typer()
 
@@ -19,7 +18,7 @@ def doctor(as_json: AsJson = False, home: Home = None) -> None:
 
     findings = asyncio.run(diagnose(load_settings(home)))
     if as_json:
-        print(json.dumps([vars(finding) for finding in findings]))
+        show_json(findings)
     else:
         for finding in findings:
             show(f"{'ok    ' if finding.ok else 'FAILED'} {finding.part}: {finding.detail}")

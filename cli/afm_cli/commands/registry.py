@@ -1,13 +1,12 @@
 """afm models, afm promote and afm rollback."""
 
 import asyncio
-import json
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from afm_cli.options import GATE_EXIT_CODES, AsJson, ExitCode, Home, Project
-from afm_cli.terminal import show, show_table
+from afm_cli.terminal import show, show_json, show_table
 
 if TYPE_CHECKING:
     from afm.ports.store import AliasMove, ModelVersion, Store
@@ -70,7 +69,7 @@ def promote(
 
             promotion = await gate_version(platform, candidate, alias, run or candidate.run)
         if as_json:
-            print(json.dumps(promotion.model_dump(mode="json")))
+            show_json(promotion)
         else:
             show_promotion(promotion)
         return GATE_EXIT_CODES[promotion.decision]
@@ -120,7 +119,7 @@ async def _list_versions(store: "Store", project: str, as_json: bool) -> None:
 
     versions = await store.list_versions(ListVersionsRequest(project=project))
     if as_json:
-        print(json.dumps([version.model_dump(mode="json") for version in versions]))
+        show_json(versions)
         return
     rows = [
         (found.reference, ", ".join(found.aliases), found.run, found.stage, f"{found.created:%F %H:%M}")
@@ -136,9 +135,7 @@ async def _show_version(store: "Store", project: str, reference: str, as_json: b
     lineage = await store.get_lineage(GetLineageRequest(project=project, id=version.checkpoint))
     moves = await store.list_alias_moves(ListAliasMovesRequest(project=project, model=version.model))
     if as_json:
-        parts = {"lineage": lineage, "moves": moves}
-        dumped = {name: [record.model_dump(mode="json") for record in records] for name, records in parts.items()}
-        print(json.dumps({**version.model_dump(mode="json"), **dumped}))
+        show_json({**dict(version), "lineage": lineage, "moves": moves})
         return
     show(f"{version.reference} is checkpoint {version.checkpoint}\n")
     made = [
@@ -168,6 +165,6 @@ async def _show_version(store: "Store", project: str, reference: str, as_json: b
 
 def _show_move(move: "AliasMove", as_json: bool) -> None:
     if as_json:
-        print(json.dumps(move.model_dump(mode="json")))
+        show_json(move)
     else:
         show(f"{move.model}@{move.alias} is now {move.model}:{move.to_version} ({move.kind}).")

@@ -1,7 +1,6 @@
 """afm up and afm ask."""
 
 import asyncio
-import json
 import signal
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from afm_cli.options import AsJson, ExitCode, Home, Project
-from afm_cli.terminal import complain, show
+from afm_cli.terminal import complain, show, show_json
 
 if TYPE_CHECKING:
     from afm.ports.agent import AskRequest, AskResponse
@@ -79,7 +78,7 @@ def ask(
     )
     result = asyncio.run(_ask(load_settings(home), request, quietly=as_json))
     if as_json:
-        print(json.dumps(result.model_dump(mode="json")))
+        show_json(result)
     else:
         usage = result.usage
         show(f"\n\nAnswer: {result.answer}" if result.answer else f"\n\nNo answer: {result.trajectory.stop_detail}")

@@ -1,6 +1,7 @@
 """The HTTP routes."""
 
 from datetime import UTC, datetime
+from typing import Any
 
 import grpc
 from fastapi import FastAPI, Response, status
@@ -13,7 +14,7 @@ _HEALTH_DEADLINE_SECONDS = 2
 
 def build_app(channel: grpc.aio.Channel) -> FastAPI:
     app = FastAPI(title="afm-platform", docs_url=None, redoc_url=None, openapi_url=None)
-    health_service = health_pb2_grpc.HealthStub(channel)  # type: ignore[no-untyped-call]
+    health_service: Any = health_pb2_grpc.HealthStub(channel)
 
     async def is_serving(service: str) -> bool:
         try:

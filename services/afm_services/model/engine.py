@@ -64,8 +64,9 @@ class Engine:
     async def generate(self, request: GenerateRequest) -> GenerateResponse:
         self._check(request)
         generation = Generation(request, self._vocabulary)
+        reply: asyncio.Future[GenerateResponse] = asyncio.get_running_loop().create_future()
         async with self._entrance:
-            reply = self._replies[generation] = asyncio.get_running_loop().create_future()
+            self._replies[generation] = reply
             self._arrived.append(generation)
             if self._stepping is None or self._stepping.done():
                 self._stepping = asyncio.create_task(self._step_while_busy())

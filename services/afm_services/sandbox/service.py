@@ -1,7 +1,6 @@
 """Runs each snippet in a fresh nsjail. There is no path on which code runs outside one."""
 
 import asyncio
-import signal
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,7 +12,6 @@ from afm_services.sandbox.jail import SCRIPT, find_nsjail, interpreter_command, 
 
 MAX_QUEUED = 1024
 _NSJAIL_FAILED = 255
-_KILLED_FOR_CPU = (128 + signal.SIGXCPU, 128 + signal.SIGKILL)
 
 
 class JailSandbox:
@@ -93,7 +91,7 @@ class JailSandbox:
         with (folder / "stdin").open("rb") as stdin:
             try:
                 return await asyncio.create_subprocess_exec(
-                    *(Path(self._nsjail).absolute(), *files, *self._options, "--", *interpreter_command()),
+                    *(str(Path(self._nsjail).absolute()), *files, *self._options, "--", *interpreter_command()),
                     stdin=stdin,
                     stdout=asyncio.subprocess.PIPE,
                     stderr=asyncio.subprocess.PIPE,
@@ -115,7 +113,5 @@ def _complaints(log: Path) -> str:
 def _status_of(exit_code: int, stderr: str) -> ExecutionStatus:
     if exit_code == 0:
         return ExecutionStatus.OK
-    if exit_code in _KILLED_FOR_CPU:
-        return ExecutionStatus.TIME_LIMIT
     out_of_memory = "MemoryError" in stderr.rstrip().rpartition("\n")[2].partition(":")[0]
     return ExecutionStatus.MEMORY_LIMIT if out_of_memory else ExecutionStatus.FAILED

@@ -51,7 +51,7 @@ def roll_back(db: sa.Connection, request: RollBackAliasRequest) -> AliasMove:
     return _apply(db, request.project, made)
 
 
-def list_moves(db: sa.Connection, project: str, model: str, **filters: str) -> list[AliasMove]:
+def list_moves(db: sa.Connection, /, project: str, model: str, **filters: str) -> list[AliasMove]:
     columns = [alias_moves.c[name] for name in AliasMove.model_fields]
     query = sa.select(*columns).filter_by(project=project, model=model, **filters).order_by(alias_moves.c.serial)
     return [AliasMove(**{**row._asdict(), "created": in_utc(row.created)}) for row in db.execute(query)]

@@ -25,7 +25,7 @@ def register(db: sa.Connection, request: RegisterVersionRequest) -> ModelVersion
     return list_versions(db, request.project, request.model, checkpoint=request.checkpoint)[0]
 
 
-def list_versions(db: sa.Connection, project: str, model: str, **filters: object) -> list[ModelVersion]:
+def list_versions(db: sa.Connection, /, project: str, model: str, **filters: object) -> list[ModelVersion]:
     scope = {"project": project, **({"model": model} if model else {})}
     names: dict[tuple[str, int], list[str]] = defaultdict(list)
     for alias in db.execute(sa.select(aliases).filter_by(**scope).order_by(aliases.c.alias)):

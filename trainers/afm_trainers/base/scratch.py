@@ -11,7 +11,7 @@ from afm.habits import Habits
 from afm.recipe.stages import ScratchSpec
 
 _END = "<|end|>"
-# A tag with its line breaks, a word, one digit, or a run of marks. Digits stay apart so that they can be copied and added.
+# A tag with its line breaks, a word, one digit, or a run of marks. Digits stay apart, to be copied and added.
 _PIECES = r"\n*</?[a-z_]+>\n*| ?[\p{L}\p{M}_]+|\p{N}|[^\p{L}\p{M}\p{N}_<\n]+?(?= ?[\p{L}_]|[\p{N}<\n]|$)|[\s\S]"
 
 
@@ -35,7 +35,7 @@ def write_scratch_model(
         initializer_range=0.6 * spec.width**-0.5,
     )
     torch.manual_seed(seed)
-    transformers.LlamaForCausalLM(config).to(precision).save_pretrained(folder)  # type: ignore[arg-type]
+    transformers.LlamaForCausalLM(config).to(precision).save_pretrained(folder)
 
 
 def _learn_tokenizer(texts: Iterable[str], vocabulary: int) -> Tokenizer:

@@ -29,7 +29,7 @@ class Report(Record):
             seed=run.spec.seed,
             evaluations=evaluated.get("evaluations", {}),
             comparisons=evaluated.get("comparisons", {}),
-            promotion=promotion and Promotion.model_validate(promotion),
+            promotion=Promotion.model_validate(promotion) if promotion else None,
             stages={
                 name: {"seconds": result.seconds, "artifacts": result.artifacts, **details.get(name, {})}
                 for name, result in run.results.items()

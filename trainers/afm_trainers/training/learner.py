@@ -37,7 +37,7 @@ class Learner:
     def __init__(self, checkpoint: Path, spec: OptimiserSpec, device: str = "") -> None:
         self._checkpoint = checkpoint
         self._spec = spec
-        self._precision: torch.dtype = transformers.AutoConfig.from_pretrained(checkpoint).dtype  # type: ignore[assignment]
+        self._precision: torch.dtype = transformers.AutoConfig.from_pretrained(checkpoint).dtype
         model: Any = transformers.AutoModelForCausalLM.from_pretrained(
             checkpoint, dtype=torch.float32, attn_implementation=PACKED_ATTENTION, use_safetensors=True
         )

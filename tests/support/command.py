@@ -1,0 +1,67 @@
+"""Runs the real afm command."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+AFM = [sys.executable, "-m", "afm_cli"]
+
+
+def overrides(*settings):
+    return [part for setting in settings for part in ("--set", setting)]
+
+
+QUICKSTART = ["run", ROOT / "recipes/quickstart.yaml"]
+# Long enough to learn the format and the facts.
+SMALL_RUN = QUICKSTART + overrides(
+    "tasks.options={trainTasks: 1500, validationTasks: 40, testTasks: 200}",
+    "sft.epochs=8",
+    "rl.steps=4",
+    "rl.validateEvery=2",
+    "promote={baseline: base}",
+)
+# Learns nothing, and passes a gate that asks for nothing.
+TINY_RUN = QUICKSTART + overrides(
+    "tasks.options={trainTasks: 40, validationTasks: 10, testTasks: 20}",
+    "model.scratch={layers: 1, width: 32, heads: 2}",
+    "sft.epochs=4",
+    "rl.steps=3",
+    "rl.queriesPerStep=2",
+    "promote={floor: 0, minTasks: 10}",
+)
+
+
+def afm(*arguments, home, code=0, env=None, launcher=AFM):
+    command = [*launcher, *map(str, arguments), "--home", str(home)]
+    result = subprocess.run(command, capture_output=True, text=True, env=os.environ | (env or {}), check=False)
+    assert result.returncode == code, result.stdout + result.stderr
+    assert "Traceback" not in result.stderr, result.stderr
+    return result
+
+
+def afm_json(*arguments, home, code=0):
+    return json.loads(afm(*arguments, "--json", home=home, code=code).stdout)
+
+
+def report_of(home, run="quickstart"):
+    return json.loads((home / "runs" / run / "report.json").read_text())
+
+
+def stages_started(result):
+    return re.findall(r"^(\w+): started$", result.stderr, re.MULTILINE)
+
+
+@contextmanager
+def afm_up(home):
+    """Yields the process, its gRPC address and its HTTP URL."""
+    command = [*AFM, "up", "--grpc-port", "0", "--http-port", "0", "--home", str(home)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process, *re.search(r"gRPC on (\S+), HTTP on (\S+)", process.stdout.readline()).groups()
+        finally:
+            process.terminate()

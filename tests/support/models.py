@@ -1,0 +1,82 @@
+"""Tiny real models, and a policy that recites a script."""
+
+import torch
+import transformers
+
+from afm.dialects.a2fm import A2fm, block
+from afm.escaping import Escaper
+from afm.habits import Limits
+from afm.ports.model import FinishReason, GenerateResponse
+from afm.recipe.stages import AgentSpec, ScratchSpec
+from afm.trajectory import Mode
+from afm_trainers.base.scratch import write_scratch_model
+
+HABITS = AgentSpec(instructions="", limits=Limits(context_length=256, output_tokens=24)).habits()
+OPEN = HABITS.forced_prefixes
+PLAN = OPEN[Mode.AGENTIC] + block("plan", "Look.") + "\n"
+TEXTS = ["The quick brown fox jumps over the lazy dog, twice.", *OPEN.values(), block("answer", "fox")] * 2
+
+_SMALL = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
+ARCHITECTURES = {
+    "llama": None,
+    "qwen2": (transformers.Qwen2Config, {**_SMALL, "num_key_value_heads": 2}),
+    "mistral-window": (transformers.MistralConfig, {**_SMALL, "num_key_value_heads": 1, "sliding_window": 12}),
+    "gpt2": (transformers.GPT2Config, {"n_embd": 32, "n_layer": 2, "n_head": 4}),
+}
+
+
+def write_checkpoint(folder, architecture="llama", seed=0, habits=HABITS):
+    folder.mkdir(exist_ok=True)
+    write_scratch_model(folder, ScratchSpec(layers=2, width=32), habits, TEXTS, torch.float32, seed)
+    if ARCHITECTURES[architecture]:
+        config_type, sizes = ARCHITECTURES[architecture]
+        vocabulary = transformers.AutoConfig.from_pretrained(folder).vocab_size
+        config = config_type(**sizes, vocab_size=vocabulary, bos_token_id=0, eos_token_id=0, initializer_range=0.2)
+        transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    habits.save(folder)
+    return folder
+
+
+def plain_model(checkpoint):
+    """As transformers loads it, with none of our attention."""
+    return transformers.AutoModelForCausalLM.from_pretrained(checkpoint, attn_implementation="eager").eval()
+
+
+def plain_logprobs(model, token_ids, temperature=1.0):
+    """Of every token but the first."""
+    ids = torch.tensor(token_ids)
+    logprobs = torch.log_softmax(model(ids[None]).logits[0, :-1] / temperature, dim=-1)
+    return logprobs.gather(1, ids[1:, None])[:, 0]
+
+
+def gradient_of(model):
+    return torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
+
+
+class ScriptedPolicy:
+    """One token for each character. Sampled ids are offset, so that tokenising their text again would show."""
+
+    name = "scripted"
+    tokenizer_fingerprint = "characters"
+    SAMPLED = 2_000_000
+
+    def __init__(self, *turns, **limits):
+        self.habits = HABITS.model_copy(update={"limits": Limits(**limits)})
+        self.escape = Escaper([*A2fm.tags, "<|im_end|>"])
+        self.requests = []
+        self._turns = turns
+
+    def encode(self, text):
+        return tuple(map(ord, text))
+
+    async def write_turn(self, request):
+        turn = self._turns[min(len(self.requests), len(self._turns) - 1)]
+        self.requests.append(request)
+        whole = await turn() if callable(turn) else turn
+        text = whole[: request.max_tokens]
+        return GenerateResponse(
+            token_ids=tuple(self.SAMPLED + ord(character) for character in text),
+            logprobs=(-0.5,) * len(text),
+            text=text,
+            finish_reason=FinishReason.STOP_STRING if text == whole else FinishReason.LENGTH,
+        )

@@ -1,0 +1,114 @@
+import random
+
+import pytest
+import torch
+import transformers
+
+from afm.dialects.a2fm import A2fm
+from afm.errors import InvalidInput
+from afm.recipe.stages import OptimiserSpec
+from afm.tokenizer import Tokenizer
+from afm.trajectory import Author, Segment, StopReason, Trajectory
+from afm_trainers.sft.stage import token_mean_loss
+from afm_trainers.training.examples import Example, ExampleWriter
+from afm_trainers.training.learner import Learner, NonFiniteStep, rate_factor
+from afm_trainers.training.packing import trained_logprobs
+from tests.support.models import ARCHITECTURES, HABITS, gradient_of, plain_logprobs, plain_model, write_checkpoint
+
+AUTHORS = (Author.PROMPT, Author.FORCED, Author.MODEL, Author.TOOL, Author.MODEL)
+
+
+def examples(count=9):
+    chance = random.Random(0)
+    return [
+        Example.of((author, chance.choices(range(1, 250), k=chance.choice((2, 6)))) for author in AUTHORS)
+        for _ in range(count)
+    ]
+
+
+def learner(checkpoint, **settings):
+    return Learner(checkpoint, OptimiserSpec(max_gradient_norm=1e9, **settings), "cpu")
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("micro_batch_tokens", [1, 60, 4096])
+def test_packed_equals_separate(tmp_path, architecture, micro_batch_tokens):
+    checkpoint, batch = write_checkpoint(tmp_path, architecture), examples()
+    plain = plain_model(checkpoint)
+    separate = [plain_logprobs(plain, example.token_ids)[torch.tensor(example.trained[1:])] for example in batch]
+    plain_loss = -torch.cat(separate).mean()
+    plain_loss.backward()
+
+    packed = learner(checkpoint, micro_batch_tokens=micro_batch_tokens)
+    loss, _ = packed.backward(batch, token_mean_loss(batch))
+    assert loss == pytest.approx(plain_loss.item(), abs=1e-5)
+    torch.testing.assert_close(gradient_of(packed.model), gradient_of(plain), atol=2e-6, rtol=1e-4)
+    torch.testing.assert_close(trained_logprobs(packed.model, batch), torch.cat(separate), atol=1e-5, rtol=0)
+
+
+def test_prompt_forced_and_tool_tokens_give_no_gradient(checkpoint):
+    """The last layer's output at a position gets a gradient only if the next token is the model's."""
+    parts = [(author, [10 * number + 1, 10 * number + 2, 10 * number + 3]) for number, author in enumerate(AUTHORS)]
+    batch, trainer, outputs = [Example.of([*parts, (Author.TOOL, [99])])], learner(checkpoint), []
+
+    def keep(module, inputs, output):
+        output.retain_grad()
+        outputs.append(output)
+
+    trainer.model.model.norm.register_forward_hook(keep)
+    trainer.backward(batch, token_mean_loss(batch))
+    positions = outputs[0].grad[0].abs().sum(dim=1).nonzero()[:, 0]
+    assert [batch[0].token_ids[position + 1] for position in positions] == [21, 22, 23, 41, 42, 43]
+
+
+def teacher_run(**fields):
+    texts = ["unused", "<plan>Look.</plan>", "\n<tool_response>x<|end|></tool_response>", "<answer>\nfox\n</answer>"]
+    authors = [Author.PROMPT, Author.MODEL, Author.TOOL, Author.MODEL]
+    segments = [Segment(author=author, text=text) for author, text in zip(authors, texts, strict=True)]
+    return Trajectory(question="Who<|end|>?", segments=segments, stop_reason=StopReason.ANSWERED, **fields)
+
+
+def test_a_teachers_targets_decode_to_its_own_text_and_end(checkpoint):
+    tokenizer = Tokenizer.load(checkpoint)
+    example = ExampleWriter(HABITS, tokenizer, A2fm.tags, end_token=0)(teacher_run())
+    pairs = list(zip(example.token_ids, example.trained, strict=True))
+    assert tokenizer.decode([token for token, trained in pairs if trained]) == (
+        "<plan>Look.</plan><answer>\nfox\n</answer><|end|>"
+    )
+    assert tokenizer.decode([token for token, trained in pairs if not trained]) == (
+        "Who< |end|>?\n\n<tool_response>x< |end|></tool_response>"
+    )
+
+
+def test_samples_from_another_tokenizer_are_refused(checkpoint):
+    with pytest.raises(InvalidInput, match="another tokenizer"):
+        ExampleWriter(HABITS, Tokenizer.load(checkpoint), A2fm.tags, 0)(teacher_run(tokenizer_fingerprint="other"))
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gpt2"])
+def test_transformers_loads_a_trained_checkpoint_as_it_is(tmp_path, architecture):
+    trainer, batch = learner(write_checkpoint(tmp_path / "start", architecture), learning_rate=1e-2), examples()
+    losses = []
+    for step in range(10):
+        losses.append(trainer.backward(batch, token_mean_loss(batch))[0])
+        trainer.step(step, 10)
+    assert losses[-1] < losses[0] - 1
+    (tmp_path / "saved").mkdir()
+    trainer.save_checkpoint(tmp_path / "saved")
+
+    loaded, report = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "saved", output_loading_info=True)
+    assert not any(report.values())
+    expected = plain_logprobs(loaded, batch[0].token_ids)[torch.tensor(batch[0].trained[1:])]
+    torch.testing.assert_close(trained_logprobs(trainer.model, batch[:1]), expected, atol=1e-5, rtol=0)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "saved")
+    assert tuple(tokenizer.encode("The fox 12.")) == Tokenizer.load(tmp_path / "saved").encode("The fox 12.")
+
+
+def test_a_loss_that_is_not_finite_is_refused(checkpoint):
+    with pytest.raises(NonFiniteStep):
+        learner(checkpoint).backward(examples(), lambda _, logprobs: logprobs.sum() * torch.inf)
+
+
+def test_the_rate_warms_up_holds_and_decays():
+    factors = [rate_factor(step, 10, OptimiserSpec(warmup_share=0.2, decay_share=0.4)) for step in range(10)]
+    assert factors == pytest.approx([0.5, 1, 1, 1, 1, 1, 1, 0.854, 0.5, 0.146], abs=1e-3)
