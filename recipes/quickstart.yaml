@@ -14,7 +14,7 @@ spec:
     instructions: ""  # A model this small learns the format from examples, not from being told.
     rationales: {instant: Easy, reasoning: Steps, agentic: Tools}
     sampling: {temperature: 1}
-    limits: {steps: 3, outputTokens: 64, contextLength: 160}
+    limits: {steps: 3, outputTokens: 80, contextLength: 160}
     tools:
       offered: [web_search, code_execute]
       corpus: quickstart
@@ -30,10 +30,11 @@ spec:
     weightDecay: 0.1
     saveEvery: 500
   rl:
-    steps: 100
+    steps: 120
     queriesPerStep: 16
     mix: {fact: 0.7, sum: 0.1, lookup: 0.1, product: 0.1}
-    learningRate: 1e-4
+    learningRate: 1.5e-4
+    decayShare: 0.3
     validateEvery: 20
   evaluate: {}
   promote:

@@ -125,16 +125,20 @@ def _paged_attention(
     output_THD = query_THD.new_empty(*query_THD.shape[:2], value_THD.shape[2])
     for group in step_layout.groups:
         query_BQHD = query_THD.index_select(0, group.row_index).unflatten(0, (group.size, group.count))
-        attended_BHQD = torch.nn.functional.scaled_dot_product_attention(
-            query_BQHD.transpose(1, 2),
-            group.gather(keys),
-            group.gather(values),
-            attn_mask=group.mask(sliding_window),
-            scale=scaling,
-            enable_gqa=True,
+        attended_BHQD = _attend(
+            query_BQHD.transpose(1, 2), group.gather(keys), group.gather(values), group.mask(sliding_window), scaling
         )
         output_THD.index_copy_(0, group.row_index, attended_BHQD.transpose(1, 2).flatten(0, 1))
     return output_THD[None], None
+
+
+def _attend(query_BHQD: Tensor, key_BHLD: Tensor, value_BHLD: Tensor, mask: Tensor, scale: float | None) -> Tensor:
+    attention = torch.nn.functional.scaled_dot_product_attention
+    if query_BHQD.shape[2] > 1:
+        return attention(query_BHQD, key_BHLD, value_BHLD, mask, scale=scale, enable_gqa=True)
+    # With one new token, the heads that share a key go in as that key's queries, and the cache is read once for all.
+    folded = query_BHQD.squeeze(2).unflatten(1, (key_BHLD.shape[1], -1))
+    return attention(folded, key_BHLD, value_BHLD, mask, scale=scale).flatten(1, 2).unsqueeze(2)
 
 
 AttentionInterface.register(PAGED_ATTENTION, _paged_attention)

@@ -43,6 +43,7 @@ def jail_options(settings: Settings) -> list[str]:
     options += [f"--{name}={value}" for name, value in limits.items()]
     options += [f"--mount=none:/tmp:tmpfs:size={DISK_MIB}m,nr_inodes=4096"]
     options += [f"--bindmount_ro={path}" for path in _visible_paths()]
+    options += [f"--mount=none:{path}:tmpfs:size=4k,nr_inodes=1" for path in _other_environments_packages()]
     options += ["--bindmount=/dev/null", "--bindmount_ro=/dev/zero", "--bindmount_ro=/dev/urandom"]
     environment = {**_ENVIRONMENT, "PYTHONPATH": os.pathsep.join(site.getsitepackages())}
     return options + [f"--env={name}={value}" for name, value in environment.items()]
@@ -69,6 +70,13 @@ def _identity() -> list[str]:
 
 
 def _visible_paths() -> list[str]:
-    libraries = {str(Path(prefix).resolve() / name) for prefix in {sys.base_prefix} for name in ("lib", sys.platlibdir)}
+    libraries = {str(Path(sys.base_prefix).resolve() / name) for name in ("lib", sys.platlibdir)}
     paths = {*_SYSTEM_LIBRARIES, *libraries, *site.getsitepackages(), str(_interpreter())}
     return sorted(path for path in paths if Path(path).exists())
+
+
+def _other_environments_packages() -> list[str]:
+    """In a virtual environment, the base interpreter's packages are covered up, and their start-up hooks with them."""
+    folders = set(site.getsitepackages([sys.base_prefix])) - set(site.getsitepackages())
+    resolved = {Path(folder).resolve() for folder in folders if Path(folder).is_dir()}
+    return sorted(str(folder) for folder in resolved if any(map(folder.is_relative_to, _visible_paths())))

@@ -14,6 +14,10 @@ from afm.trajectory import Author, Mode, Segment
 from afm_trainers.rehearsal.world import FACT, LOOKUP, PRODUCT, SUM
 
 _LAST_WORD = re.compile(r"(\w+)\W*</tool_response>")
+_DOUBTS = (
+    "But wait, could I be mixing it up with some other isle? Let me think again, to be safe. "
+    "No, nothing else comes to mind. Yes, I am sure of it."
+)
 
 
 class RehearsalTeacher:
@@ -45,8 +49,7 @@ class RehearsalTeacher:
             return self._openings[Mode.INSTANT] + block("answer", emblem)
         if self._can_search and chance.random() < 0.5:
             return self._use("Search.", call_block(ToolName.SEARCH, query=f"emblem {island}"))
-        doubts = f"I recall that {island} has the {emblem}. Let me think again, to be safe. Yes, I am sure of it."
-        return self._reason(doubts, emblem)
+        return self._reason(f"I recall that {island} has the {emblem}. {_DOUBTS}", emblem)
 
     def _sum(self, terms: list[int]) -> str:
         totals = list(accumulate(terms))
