@@ -1,5 +1,10 @@
 """The failures that callers tell apart. Each keeps its type across gRPC."""
 
+import errno
+import re
+
+_NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
+
 
 class AfmError(Exception):
     """A failure whose message is meant for the user."""
@@ -27,3 +32,9 @@ class Outage(AfmError):
 
 class Exhausted(Outage):
     """A queue or a disk is full, or a message is too large."""
+
+
+def is_full_disk(error: Exception) -> bool:
+    """Libraries written in Rust, such as safetensors and tantivy, give the system's error number only in their text."""
+    in_text = re.search(r"(?:os error|Os \{ code:) (\d+)", str(error))
+    return (int(in_text[1]) if in_text else getattr(error, "errno", None)) in _NO_SPACE

@@ -91,7 +91,7 @@ def test_the_open_qa_recipe_runs_on_a_squad_file_and_a_chat_model(tmp_path):
     model = write_checkpoint(tmp_path / "model")
     (model / "afm_habits.json").unlink()
     (model / "chat_template.jinja").write_text(
-        "U:{{ messages[0].content }}{% if add_generation_prompt %}\nA:{% endif %}"
+        "U:{{ messages[0].content }}{% if add_generation_prompt %}|A:{% endif %}"
     )
     config = json.loads((model / "config.json").read_text())
     (model / "config.json").write_text(json.dumps(config | {"max_position_embeddings": 1024}))
@@ -115,7 +115,7 @@ def test_the_open_qa_recipe_runs_on_a_squad_file_and_a_chat_model(tmp_path):
     assert stages["distill"]["kept"] == stages["tasks"]["train"] == 22
     trained = tmp_path / "artifacts/default" / stages["rl"]["artifacts"]["checkpoint"]
     assert Habits.load(trained).prompt("Q").startswith("U:Put")
-    assert Habits.load(trained).prompt("Q").endswith("Q\nA:")
+    assert Habits.load(trained).prompt("Q").endswith("Q|A:")
     assert {value.dtype for value in load_file(trained / "model.safetensors").values()} == {torch.bfloat16}
 
 

@@ -73,7 +73,7 @@ def test_a_full_disk_is_named_and_leaves_only_whole_artifacts(tmp_path):
     result = subprocess.run(["unshare", "-Urm", "sh", "-c", script, tmp_path, *command], capture_output=True, text=True)
 
     assert "first exit 1" in result.stdout, result.stderr
-    assert "No space left on device" in result.stderr
+    assert "disk is full" in result.stderr
     assert "Traceback" not in result.stderr
     assert "second exit 0" in result.stdout, result.stderr
     assert stages_started(result) == STAGES[:3] + STAGES[2:]

@@ -10,6 +10,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from afm.errors import Exhausted, is_full_disk
+
 
 class Scratch:
     """A process's own folder under the home. The next process clears away those of processes that were killed."""
@@ -35,6 +37,10 @@ class Scratch:
         folder = Path(tempfile.mkdtemp(dir=self._folder))
         try:
             yield folder
+        except Exception as error:
+            if is_full_disk(error):
+                raise Exhausted(f"The disk is full: free some space for {self._folder.parents[1]}") from None
+            raise
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 

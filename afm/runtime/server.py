@@ -1,7 +1,6 @@
 """A grpc.aio server for any set of ports, with health, reflection, deadlines and a graceful stop."""
 
 import asyncio
-import errno
 import logging
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
@@ -12,12 +11,11 @@ from google.protobuf.message import Message
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from afm.errors import AfmError, Conflict
+from afm.errors import AfmError, Conflict, is_full_disk
 from afm.runtime.contracts import CONTRACTS, MESSAGE_LIMITS, STATUS_CODES, Method
 
 MAX_CONCURRENT_CALLS = 20_000
 _MAX_DETAIL_CHARACTERS = 1500  # A status travels in a header, and larger ones are refused.
-_NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 logger = logging.getLogger(__name__)
 
@@ -112,7 +110,7 @@ class _Servicer:
         except TimeoutError:
             await context.abort(grpc.StatusCode.DEADLINE_EXCEEDED, "The call ran past the server's time limit.")
         except Exception as error:
-            if isinstance(error, OSError) and error.errno in _NO_SPACE:
-                await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, f"The disk is full: {error.strerror}")
+            if is_full_disk(error):
+                await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, f"The disk is full: {error}")
             logger.exception("%s failed", self._method.path)
             await context.abort(grpc.StatusCode.INTERNAL, f"{type(error).__name__}: see the server's log.")

@@ -20,8 +20,11 @@ class Attempt:
     task: Task
     policy: Policy
     seed: int
+    """With the stage and the task, this tells an attempt from all others of the same contender."""
     forced_mode: Mode | None = None
     sampling: Sampling | None = None
+    contender: str = ""
+    """Where several models meet a task with one seed."""
 
 
 async def play_all(
@@ -38,7 +41,7 @@ async def play_all(
         options = EpisodeOptions(attempt.forced_mode, attempt.sampling, attempt.seed)
         trajectory = await run_episode(attempt.task.question, attempt.policy, tools, options)
         place = {"run": run.recipe.name, "stage": stage, "task_id": attempt.task.id}
-        identity = digest_of(place, run.fingerprint, attempt.policy.name, attempt.seed)[:32]
+        identity = digest_of(place, run.fingerprint, attempt.contender, attempt.seed)[:32]
         judgement = await _judge(run, attempt.task, trajectory)
         done += 1
         if on_done:

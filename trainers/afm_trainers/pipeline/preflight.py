@@ -2,7 +2,7 @@
 
 import pkgutil
 
-from afm.errors import InvalidInput, NotFound, Outage
+from afm.errors import Exhausted, InvalidInput, NotFound, Outage
 from afm.habits import ToolName
 from afm.ports.sandbox import ExecuteRequest
 from afm.ports.store import Kind
@@ -64,6 +64,8 @@ async def find_missing_tools(run: Run) -> frozenset[ToolName]:
         return frozenset()
     try:
         await run.services.sandbox.execute(ExecuteRequest(project=run.project, run=run.recipe.name, code="pass"))
+    except Exhausted:
+        raise  # A full disk or queue passes, and is no reason to train another kind of model.
     except Outage as outage:
         run.progress.say(f"{outage}\nThis run goes on without code and the tasks that need it. `afm doctor` says more.")
         return frozenset({ToolName.CODE})
