@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from afm.concurrency import gather_or_cancel
 from afm.dialects import dialect_named
 from afm.errors import Outage
+from afm.habits import ToolName
 from afm.ports.model import FinishReason, GenerateResponse
 from afm.ports.policy import Policy, TurnRequest
 from afm.records import seed_of
@@ -38,6 +39,9 @@ async def run_episode(question: str, policy: Policy, tools: Toolbox, options: Ep
             stop_reason, stop_detail = await episode.play(question)
     except TimeoutError:
         stop_reason, stop_detail = StopReason.TIME_LIMIT, f"No answer in {policy.habits.limits.seconds:g} seconds."
+        # The model decides how long its code runs, but not how long a search or a page takes.
+        if slow := [name for name in episode.awaited_tools if name != ToolName.CODE]:
+            stop_reason, stop_detail = StopReason.OUTAGE, f"{slow[0]}: no reply before the episode's time ran out"
     except Outage as outage:
         stop_reason, stop_detail = StopReason.OUTAGE, str(outage)
     return Trajectory(
@@ -69,6 +73,7 @@ class _Episode:
         self.mode: Mode | None = None
         self.segments: list[Segment] = []
         self.calls: list[ToolCall] = []
+        self.awaited_tools: list[str] = []
         self.answer = ""
 
     async def play(self, question: str) -> tuple[StopReason, str]:
@@ -118,8 +123,14 @@ class _Episode:
         self.calls += calls
         for call in calls:
             self.options.on_event(call)
-        results = await gather_or_cancel(map(self.tools.result_of, calls))
+        results = await gather_or_cancel(map(self._result_of, calls))
         self._append_text(Author.TOOL, self.dialect.render_results([self.policy.escape(text) for text in results]))
+
+    async def _result_of(self, call: ToolCall) -> str:
+        self.awaited_tools.append(call.name)
+        result = await self.tools.result_of(call)
+        self.awaited_tools.remove(call.name)
+        return result
 
     def _settle_mode(self, mode: Mode | None) -> None:
         """The first mode stands, so a forced run cannot classify its way to the tools."""

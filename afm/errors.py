@@ -30,8 +30,12 @@ class Outage(AfmError):
     """A service could not do its work. This is never the model's fault."""
 
 
+class GaveUp(Outage):
+    """The service has tried again as often as is useful, so its callers need not."""
+
+
 class Exhausted(Outage):
-    """A queue or a disk is full, or a message is too large."""
+    """A queue or a disk is full, a budget is spent, or a message is too large."""
 
 
 def is_full_disk(error: Exception) -> bool:

@@ -2,11 +2,11 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
-from afm.records import DEFAULT_CORPUS, Name, Record, Spec, Text
+from afm.records import DEFAULT_CORPUS, NAME, Record, Spec, Text
 from afm.trajectory import Mode, Sampling
 
 HABITS_FILE = "afm_habits.json"
@@ -29,7 +29,8 @@ class Limits(Spec):
 
 class ToolHabits(Spec):
     offered: tuple[ToolName, ...] = tuple(ToolName)
-    corpus: Name = DEFAULT_CORPUS
+    corpus: Annotated[str, Field(pattern=NAME, max_length=64)] = DEFAULT_CORPUS
+    """A name, an artifact's id, or `web`."""
     search_results: int = Field(default=5, ge=1, le=100)
     snippet_characters: int = Field(default=400, ge=1, le=20_000)
     page_characters: int = Field(default=4000, ge=1, le=200_000)

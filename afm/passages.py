@@ -4,14 +4,15 @@ import math
 import re
 from collections import Counter
 
-_SENTENCE_END = re.compile(r"(?<=[^A-Z\s][.!?])\s+|(?<=[。！？])|\n+")
-_WORD = re.compile(r"\w+")
+from afm.words import words_in
+
+_SENTENCE_END = re.compile(r"(?<=[^A-Z\s][.!?])\s+|(?<=[。！？।؟])|\n+")
 _GAP = " … "
 
 
 def _stems(text: str) -> set[str]:
     # Five letters are enough to match "defended" with "defenders"; numbers must match whole.
-    return {word if word.isdigit() else word[:5] for word in _WORD.findall(text.casefold())}
+    return {word if word.isdigit() else word[:5] for word in words_in(text)}
 
 
 def most_relevant(text: str, query: str, max_characters: int) -> str:

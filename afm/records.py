@@ -11,10 +11,15 @@ from afm.errors import InvalidInput
 
 DEFAULT_PROJECT = "default"
 DEFAULT_CORPUS = "default"
+WEB = "web"  # In place of a corpus's name.
 PRODUCTION = "production"
 
+NAME = r"^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$"
+HTTP_URL = r"^https?://[^\s/?#]+\S*$"
+DEVICE = r"^(cpu|mps|cuda(:[0-9]+)?)?$"
+
 # Safe as a folder's name and as a Kubernetes label, and too short to be taken for an artifact's id.
-Name = Annotated[str, StringConstraints(pattern=r"^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$", max_length=63)]
+Name = Annotated[str, StringConstraints(pattern=NAME, max_length=63)]
 Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 Label = Annotated[str, StringConstraints(max_length=512)]
 Text = Annotated[str, StringConstraints(max_length=1_000_000)]
@@ -23,7 +28,9 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**64)]
 
 _PLAIN_MESSAGES = {
-    r"^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$": "Use lower-case letters and digits, with '-', '_' or '.' between them",
+    HTTP_URL: "Must be a URL that starts with http:// or https://",
+    DEVICE: "Use cpu, cuda, cuda:N or mps",
+    NAME: "Use lower-case letters and digits, with '-', '_' or '.' between them",
     r"\S": "Must not be blank",
 }
 

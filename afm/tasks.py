@@ -1,5 +1,6 @@
 """Questions with known answers, and how they are kept apart."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -21,6 +22,11 @@ class Task(Record):
     """Tasks that share a source, such as an article, are split and resampled together."""
     needs: tuple[ToolName, ...] = ()
     """The task is left out where one of these tools cannot be had."""
+
+    @property
+    def wording(self) -> str:
+        """The question, whatever its case, spacing and way of writing accents."""
+        return " ".join(unicodedata.normalize("NFKC", self.question).casefold().split())
 
     @property
     def cluster(self) -> str:
@@ -52,12 +58,8 @@ def split_by_source(tasks: Iterable[Task], validation_share: float, test_share: 
 
 
 def without_leaks(splits: Splits) -> Splits:
-    """Drops each task whose question a more held-out split also asks, whatever its case and spacing."""
-
-    def wording(task: Task) -> str:
-        return " ".join(task.question.casefold().split())
-
-    held_out = set(map(wording, splits.test))
-    validation = [task for task in splits.validation if wording(task) not in held_out]
-    held_out.update(map(wording, validation))
-    return Splits([task for task in splits.train if wording(task) not in held_out], validation, splits.test)
+    """Drops each task whose question a more held-out split also asks."""
+    held_out = {task.wording for task in splits.test}
+    validation = [task for task in splits.validation if task.wording not in held_out]
+    held_out.update(task.wording for task in validation)
+    return Splits([task for task in splits.train if task.wording not in held_out], validation, splits.test)

@@ -1,25 +1,28 @@
 """The tools as a model sees them: a call in, text out."""
 
 import json
-import re
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 
 from afm.errors import AfmError, InvalidInput, Outage
+from afm.fences import runnable_code
 from afm.habits import ToolHabits, ToolName
 from afm.ports.crawl import CrawlRequest
 from afm.ports.sandbox import ExecuteRequest, ExecutionStatus
-from afm.ports.search import SearchRequest
+from afm.ports.search import Hit, SearchRequest
 from afm.ports.services import Services
 from afm.records import DEFAULT_PROJECT, checked
 from afm.trajectory import ToolCall
+from afm.upstream import Upstream
 
 _REQUIRED_ARGUMENT = {ToolName.SEARCH: "query", ToolName.CRAWL: "url", ToolName.CODE: "code"}
-_OPENING_FENCE = re.compile(r"\s*```\w*[ \t]*\r?\n")
-_FAILURES = {
+CODE_FAILURES = {
     ExecutionStatus.FAILED: "The code failed.",
     ExecutionStatus.TIME_LIMIT: "The code ran out of time.",
     ExecutionStatus.MEMORY_LIMIT: "The code ran out of memory.",
     ExecutionStatus.OUTPUT_LIMIT: "The code printed too much and was stopped.",
+    ExecutionStatus.PROCESS_LIMIT: "The code started too many processes or threads.",
+    ExecutionStatus.DISK_LIMIT: "The code ran out of disk space.",
 }
 
 _ToolRequest = SearchRequest | CrawlRequest | ExecuteRequest
@@ -33,6 +36,7 @@ class Toolbox:
     run: str = ""
     corpus: str = ""
     """Replaces the corpus that the habits name."""
+    upstream: Upstream = field(default_factory=Upstream)
 
     def check(self, call: ToolCall) -> ToolCall:
         """The call, with an error if the model wrote one that cannot be run."""
@@ -65,10 +69,10 @@ class Toolbox:
         value = arguments.get(_REQUIRED_ARGUMENT[tool])
         if not isinstance(value, str):
             raise InvalidInput(f"{tool} needs the string argument {_REQUIRED_ARGUMENT[tool]}.")
-        scope = {"project": self.project, "run": self.run}
+        scope: dict[str, object] = {"project": self.project, "run": self.run}
         if tool is ToolName.CODE:
-            return checked(ExecuteRequest, {**scope, "code": _without_fence(value)})
-        scope["corpus"] = self.corpus or self.habits.corpus
+            return checked(ExecuteRequest, {**scope, "code": runnable_code(value)})
+        scope |= {"corpus": self.corpus or self.habits.corpus, "upstream": self.upstream}
         if tool is ToolName.CRAWL:
             wanted = {"urls": [value.strip()], "query": arguments.get("query", "")}
             return checked(CrawlRequest, {**scope, **wanted, "max_characters": self.habits.page_characters})
@@ -77,8 +81,7 @@ class Toolbox:
 
     async def _search(self, request: SearchRequest) -> str:
         hits = (await self.services.search.search(request)).hits
-        entries = [f"{number}. [{hit.title}]({hit.url})\n{hit.snippet}" for number, hit in enumerate(hits, 1)]
-        return "\n".join(entries) or "No results."
+        return "\n".join(numbered_hits(hits)) or "No results."
 
     async def _crawl(self, request: CrawlRequest) -> str:
         (page,) = (await self.services.crawl.crawl(request)).pages
@@ -88,10 +91,13 @@ class Toolbox:
         result = await self.services.sandbox.execute(request)
         if result.status is ExecutionStatus.OK:
             return result.stdout.rstrip() or "The code printed nothing."
-        parts = (f"Error: {_FAILURES[result.status]}", result.stdout.rstrip(), result.stderr.rstrip())
+        parts = (f"Error: {CODE_FAILURES[result.status]}", result.stdout.rstrip(), result.stderr.rstrip())
         return "\n".join(filter(None, parts))
 
 
-def _without_fence(code: str) -> str:
-    opening = _OPENING_FENCE.match(code)
-    return code[opening.end() :].rstrip().removesuffix("```") if opening else code
+def numbered_hits(hits: Iterable[Hit]) -> list[str]:
+    entries = []
+    for number, hit in enumerate(hits, 1):
+        lines = (hit.date and f"Date published: {hit.date}", hit.source and f"Source: {hit.source}", hit.snippet)
+        entries.append("\n".join([f"{number}. [{hit.title}]({hit.url})", *filter(None, lines)]))
+    return entries

@@ -1,5 +1,6 @@
 import os
 import shutil
+from contextlib import AsyncExitStack
 
 import pytest
 
@@ -7,13 +8,20 @@ from afm.runtime.settings import Settings
 from afm_cli.connection import open_platform
 from tests.support.command import SMALL_RUN, afm
 from tests.support.models import write_checkpoint
+from tests.support.stand_ins import StandIn
+from tests.support.valkey import valkey_server
 
 
 @pytest.fixture(scope="session", autouse=True)
 def no_settings_from_outside():
     with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith("AFM_") and name != "AFM_NSJAIL"]:
-            patch.delenv(name)
+        aliases = [field.validation_alias.choices for field in Settings.model_fields.values() if field.validation_alias]
+        others = {name for names in aliases for name in names}
+        for name in list(os.environ):
+            is_setting = name.upper().startswith("AFM_") or name.upper() in others
+            if is_setting and name != "AFM_NSJAIL":
+                patch.delenv(name)
+        patch.setenv("no_proxy", "127.0.0.1")
         yield
 
 
@@ -32,6 +40,38 @@ async def platform(settings):
 @pytest.fixture
 def services(platform):
     return platform.services
+
+
+@pytest.fixture
+async def start(tmp_path):
+    """Starts one more replica of every service on the test's home, with these settings. Gives its clients."""
+    async with AsyncExitStack() as stack:
+
+        async def start_replica(**changes):
+            settings = Settings(**{"home": tmp_path / "home", **changes})
+            return (await stack.enter_async_context(open_platform(settings, "default"))).services
+
+        yield start_replica
+
+
+@pytest.fixture
+async def stand_ins():
+    """Starts a local server for a handler, and gives the StandIn."""
+    started = []
+
+    async def start_one(handler, host="127.0.0.1"):
+        started.append(await StandIn(handler, host).start())
+        return started[-1]
+
+    yield start_one
+    for server in started:
+        await server.stop()
+
+
+@pytest.fixture
+def valkey(tmp_path):
+    with valkey_server(tmp_path) as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

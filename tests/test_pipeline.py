@@ -54,7 +54,7 @@ def test_the_registry_knows_what_the_model_was_made_from(finished_run):
     assert (shown["stage"], kinds) == ("rl", ["checkpoint"] * 3 + ["corpus", "dataset", "tasks"])
     folder = finished_run[0] / "artifacts/default" / shown["checkpoint"]
     assert transformers.AutoModelForCausalLM.from_pretrained(folder).config.num_hidden_layers == 3
-    assert Habits.load(folder).tools.corpus == "quickstart"
+    assert Habits.load(folder).tools.corpus == report_of(finished_run[0])["stages"]["tasks"]["artifacts"]["corpus"]
 
 
 def test_a_worse_model_fails_the_gate_and_the_alias_stays(trained_home):

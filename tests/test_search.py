@@ -4,7 +4,7 @@ from afm.client.batches import index_documents
 from afm.errors import InvalidInput, NotFound
 from afm.passages import most_relevant
 from afm.ports.crawl import CrawlRequest
-from afm.ports.search import Document, SearchRequest
+from afm.ports.search import Document, IndexCorpusRequest, SearchRequest
 
 FILLER = "Nothing much happened that year. " * 30
 DOCUMENTS = [
@@ -16,7 +16,7 @@ DOCUMENTS = [
 
 @pytest.fixture
 async def urls_for(services):
-    await index_documents(services.search, "default", "default", DOCUMENTS)
+    await index_documents(services.search, IndexCorpusRequest(), DOCUMENTS)
 
     async def search(query, **fields):
         return [hit.url for hit in (await services.search.search(SearchRequest(query=query, **fields))).hits]
@@ -40,12 +40,12 @@ async def test_a_name_follows_the_newest_whole_index_and_an_id_does_not(services
         yield from [Document(url="doc:half", text="hunt")] * 1500
         raise InvalidInput("line 1501 is broken")
 
-    first = await index_documents(services.search, "default", "default", DOCUMENTS[:1])
-    await index_documents(services.search, "default", "default", [Document(url="doc:new", text="hunt")])
+    first = await index_documents(services.search, IndexCorpusRequest(), DOCUMENTS[:1])
+    await index_documents(services.search, IndexCorpusRequest(), [Document(url="doc:new", text="hunt")])
     with pytest.raises(InvalidInput, match="line 1501"):
-        await index_documents(services.search, "default", "default", broken())
+        await index_documents(services.search, IndexCorpusRequest(), broken())
     with pytest.raises(InvalidInput, match="no documents"):
-        await index_documents(services.search, "default", "default", [])
+        await index_documents(services.search, IndexCorpusRequest(), [])
     assert await urls_for("hunt") == ["doc:new"]
     assert await urls_for("hunt", corpus=first.artifact) == ["doc:otter"]
     with pytest.raises(NotFound):

@@ -13,14 +13,19 @@ ItemT = TypeVar("ItemT")
 
 
 async def index_documents(
-    search: Search, project: str, corpus: str, documents: Iterable[Document]
+    search: Search,
+    header: IndexCorpusRequest,
+    documents: Iterable[Document],
+    on_progress: Callable[[int], None] = lambda indexed: None,
 ) -> IndexCorpusResponse:
     async def requests() -> AsyncIterator[IndexCorpusRequest]:
-        yield IndexCorpusRequest(project=project, corpus=corpus)
+        yield header
         for batch in _batches(documents, lambda document: len(document.text)):
-            yield IndexCorpusRequest(project=project, corpus=corpus, documents=batch)
+            yield IndexCorpusRequest(documents=batch)
 
-    return await search.index_corpus(requests())
+    async for report in search.index_corpus(requests()):
+        on_progress(report.documents)
+    return report
 
 
 async def put_trajectories(store: Store, project: str, trajectories: Iterable[Trajectory]) -> None:

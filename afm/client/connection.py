@@ -30,13 +30,21 @@ _RETRIES = {
 
 @asynccontextmanager
 async def connect(address: str) -> AsyncIterator[Services]:
+    async with open_channel(address) as channel:
+        yield services_on(channel)
+
+
+def open_channel(address: str) -> grpc.aio.Channel:
     options = [
         *MESSAGE_LIMITS,
         ("grpc.service_config", json.dumps({"methodConfig": [_RETRIES]})),
         ("grpc.enable_http_proxy", 0),
     ]
-    async with grpc.aio.insecure_channel(address, options) as channel:
-        yield Services(**{name: _client(channel, contract) for name, contract in CONTRACTS.items()})
+    return grpc.aio.insecure_channel(address, options)
+
+
+def services_on(channel: grpc.aio.Channel) -> Services:
+    return Services(**{name: _client(channel, contract) for name, contract in CONTRACTS.items()})
 
 
 def _client(channel: grpc.aio.Channel, contract: Contract) -> Any:
@@ -44,43 +52,45 @@ def _client(channel: grpc.aio.Channel, contract: Contract) -> Any:
 
 
 def _caller(channel: grpc.aio.Channel, method: Method) -> Callable[..., Any]:
-    shape = "unary_stream" if method.gives_stream else "stream_unary" if method.takes_stream else "unary_unary"
-    rpc = getattr(channel, shape)(method.path, method.request_class.SerializeToString, method.response_class.FromString)
+    codecs = (method.request_class.SerializeToString, method.response_class.FromString)
+    rpc = getattr(channel, method.shape)(method.path, *codecs)
 
-    async def unary_unary(request: Record) -> Any:
-        with _own_errors(method):
-            return method.read_result(await rpc(method.write_request(request), timeout=method.deadline_seconds))
-
-    async def unary_stream(request: Record) -> AsyncIterator[Any]:
-        call = rpc(method.write_request(request), timeout=method.deadline_seconds)
-        try:
-            with _own_errors(method):
-                async for message in call:
-                    yield method.read_result(message)
-        finally:
-            call.cancel()
-
-    async def stream_unary(requests: AsyncIterator[Record]) -> Any:
+    @contextmanager
+    def started(request: Any) -> Iterator[Any]:
         # gRPC answers a failing request stream by cancelling the call, and drops the failure.
         failures: list[Exception] = []
-
-        async def messages() -> AsyncIterator[Message]:
-            try:
-                async for request in requests:
-                    yield method.write_request(request)
-            except Exception as failure:
-                failures.append(failure)
-                raise
-
+        outgoing = _messages(request, method, failures) if method.takes_stream else method.write_request(request)
+        call = rpc(outgoing, timeout=method.deadline_seconds)
         try:
             with _own_errors(method):
-                return method.read_result(await rpc(messages(), timeout=method.deadline_seconds))
+                yield call
         except BaseException:
+            call.cancel()
             if failures:
                 raise failures[0] from None
             raise
 
-    return unary_stream if method.gives_stream else stream_unary if method.takes_stream else unary_unary
+    async def one_result(request: Any) -> Any:
+        with started(request) as call:
+            return method.read_result(await call)
+
+    async def results(request: Any) -> AsyncIterator[Any]:
+        with started(request) as call:
+            async for message in call:
+                yield method.read_result(message)
+
+    return results if method.gives_stream else one_result
+
+
+async def _messages(
+    requests: AsyncIterator[Record], method: Method, failures: list[Exception]
+) -> AsyncIterator[Message]:
+    try:
+        async for request in requests:
+            yield method.write_request(request)
+    except Exception as failure:
+        failures.append(failure)
+        raise
 
 
 @contextmanager

@@ -51,11 +51,15 @@ def compare(candidate: Sequence[TaskResult], other: Sequence[TaskResult]) -> Com
     with np.errstate(divide="ignore", invalid="ignore"):
         cost_ratios = np.nan_to_num(our_cost * their_passes / (their_cost * our_passes), nan=1, posinf=_HUGE_RATIO)
     has_costs = our_passes[0] and their_passes[0] and their_cost[0]
+    low, high = percentile_interval(gains[1:], len(totals))
+    # A bootstrap cannot show a kind of disagreement that it never met, and one this rare can go unmet.
+    unseen = 1 - ((1 - CONFIDENCE) / 2) ** (1 / len(paired))
+    interval = max(-1, min(low, gains[0] - unseen)), min(1, max(high, gains[0] + unseen))
     return Comparison(
         clusters=len(totals),
-        accuracy=Difference(tasks=len(paired), value=gains[0], interval=percentile_interval(gains[1:])),
+        accuracy=Difference(tasks=len(paired), value=gains[0], interval=interval),
         cost_change=cost_ratios[0] - 1 if has_costs else None,
-        cost_change_interval=percentile_interval(cost_ratios[1:] - 1) if has_costs else None,
+        cost_change_interval=percentile_interval(cost_ratios[1:] - 1, len(totals)) if has_costs else None,
         slices=_compare_slices(paired, others),
     )
 
@@ -78,6 +82,6 @@ def _compare_slices(paired: Sequence[TaskResult], others: dict[str, TaskResult])
             clusters = [result.task_id for result in results]
         gains = [result.correct - others[result.task_id].correct for result in results]
         gained, tasks = resampled_totals(totals_by_cluster(clusters, [(gain, 1) for gain in gains])).T
-        interval = percentile_interval(gained / tasks, confidence)
+        interval = percentile_interval(gained / tasks, len(set(clusters)), confidence)
         differences[tag] = Difference(tasks=len(results), value=sum(gains) / len(results), interval=interval)
     return differences

@@ -31,6 +31,8 @@ class GateResult(Record):
 
 def decide(candidate: Sequence[TaskResult], other: Sequence[TaskResult] | None, gate: GateSpec) -> GateResult:
     """`other` is the incumbent's or the baseline's results. With neither, the gate's floor decides alone."""
+    if not candidate:
+        return GateResult(decision=Decision.INCONCLUSIVE, reasons=("There is no task to judge by",))
     metrics = measure(candidate)
     comparison = None if other is None else compare(candidate, other)
     scored = metrics.tasks - metrics.unscored if other is None else comparison.accuracy.tasks if comparison else 0

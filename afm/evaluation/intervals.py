@@ -33,6 +33,8 @@ def accuracy_interval(clusters: Sequence[str], correct: Sequence[bool]) -> Inter
     variance = float(((hits - accuracy * sizes) ** 2).sum()) / tasks**2 * len(sizes) / max(len(sizes) - 1, 1)
     worth = min(tasks, accuracy * (1 - accuracy) / variance) if variance > 1e-18 else tasks
     z = NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
+    if len(sizes) < tasks:  # Korn and Graubard's allowance for a variance that rests on few clusters.
+        worth *= (z / t_quantile((1 + CONFIDENCE) / 2, len(sizes) - 1)) ** 2
     centre = (accuracy + z**2 / (2 * worth)) / (1 + z**2 / worth)
     reach = z * math.sqrt(accuracy * (1 - accuracy) / worth + z**2 / (4 * worth**2)) / (1 + z**2 / worth)
     return min(accuracy, max(0.0, centre - reach)), max(accuracy, min(1.0, centre + reach))
@@ -50,6 +52,17 @@ def resampled_totals(totals: Table) -> Table:
     return np.concatenate(sums)
 
 
-def percentile_interval(estimates: Table, confidence: float = CONFIDENCE) -> Interval:
-    low, high = np.quantile(estimates, [(1 - confidence) / 2, (1 + confidence) / 2], method="inverted_cdf")
+def percentile_interval(estimates: Table, clusters: int, confidence: float = CONFIDENCE) -> Interval:
+    """Hesterberg's expanded percentiles, which undo the narrowness of a bootstrap over few clusters."""
+    reach = t_quantile((1 + confidence) / 2, clusters - 1) * math.sqrt(clusters / max(clusters - 1, 1))
+    tail = NormalDist().cdf(-reach)
+    low, high = np.quantile(estimates, [tail, 1 - tail], method="inverted_cdf")
     return float(low), float(high)
+
+
+def t_quantile(probability: float, freedom: int) -> float:
+    """Student's, for a probability above a half. The angle arctan(t / √ν) has a density of cos^(ν - 1)."""
+    freedom = max(freedom, 1)
+    edges = np.linspace(0, min(math.pi / 2, 20 / math.sqrt(freedom)), 20_001)
+    mass = np.cumsum(np.cos((edges[:-1] + edges[1:]) / 2) ** (freedom - 1))
+    return math.sqrt(freedom) * math.tan(np.interp(2 * probability - 1, mass / mass[-1], edges[1:]))

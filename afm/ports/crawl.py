@@ -1,17 +1,37 @@
+from enum import StrEnum
 from typing import Protocol
 
 from pydantic import Field
 
 from afm.ports.search import Query, Url
-from afm.records import DEFAULT_CORPUS, Label, Record, Request
+from afm.records import Label, Record
+from afm.upstream import UpstreamRequest
+
+MAX_URLS = 10
+MAX_PAGE_CHARACTERS = 200_000
+MAX_INTENT_CHARACTERS = 4000
 
 
-class CrawlRequest(Request):
-    run: Label = ""
-    corpus: Label = DEFAULT_CORPUS
-    urls: tuple[Url, ...] = Field(min_length=1, max_length=10)
+class Summary(StrEnum):
+    EACH = "each"
+    JOINT = "joint"
+    NONE = "none"
+
+
+class Summariser(Record):
+    url: Url
+    model: Label = ""
+    key: str = Field(default="", pattern=r"^[!-~]*$", max_length=4096, repr=False)
+
+
+class CrawlRequest(UpstreamRequest):
+    corpus: Label = ""
+    urls: tuple[Url, ...] = Field(min_length=1, max_length=MAX_URLS)
     query: Query = ""
-    max_characters: int = Field(default=4000, ge=1, le=200_000)
+    max_characters: int = Field(default=4000, ge=1, le=MAX_PAGE_CHARACTERS)
+    summary: Summary = Summary.EACH
+    intent: str = Field(default="", max_length=MAX_INTENT_CHARACTERS)
+    summariser: Summariser | None = None
 
 
 class Page(Record):
@@ -23,6 +43,7 @@ class Page(Record):
 
 class CrawlResponse(Record):
     pages: tuple[Page, ...] = ()
+    summary: str = ""
 
 
 class Crawl(Protocol):

@@ -5,6 +5,9 @@ from pydantic import Field
 
 from afm.records import Label, Record, Request
 
+MAX_CODE_CHARACTERS = 200_000
+MAX_OUTPUT_BYTES = 8 * 2**20
+
 
 class ExecutionStatus(StrEnum):
     OK = "ok"
@@ -12,12 +15,16 @@ class ExecutionStatus(StrEnum):
     TIME_LIMIT = "time_limit"
     MEMORY_LIMIT = "memory_limit"
     OUTPUT_LIMIT = "output_limit"
+    PROCESS_LIMIT = "process_limit"
+    DISK_LIMIT = "disk_limit"
 
 
 class ExecuteRequest(Request):
     run: Label = ""
-    code: str = Field(default="", max_length=200_000)
-    stdin: str = Field(default="", max_length=4_000_000)
+    code: str = Field(default="", max_length=MAX_CODE_CHARACTERS)
+    stdin: str = Field(default="", max_length=48_000_000)
+    cpu_seconds: float | None = Field(default=None, gt=0)
+    output_bytes: int | None = Field(default=None, ge=1, le=MAX_OUTPUT_BYTES)
 
 
 class ExecuteResponse(Record):

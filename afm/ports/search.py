@@ -1,20 +1,36 @@
 from collections.abc import AsyncIterator
-from typing import Annotated, Protocol
+from enum import StrEnum
+from typing import Annotated, Literal, Protocol
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
-from afm.records import DEFAULT_CORPUS, Digest, Label, Name, Record, Request
+from afm.records import DEFAULT_CORPUS, WEB, Label, Name, Record, Request
+from afm.upstream import UpstreamRequest
 
 MAX_DOCUMENT_CHARACTERS = 4_000_000
+MAX_QUERY_CHARACTERS = 2000
+MAX_SNIPPET_CHARACTERS = 20_000
+MAX_HITS = 100
 
 Url = Annotated[str, Field(min_length=1, max_length=4096)]
-Query = Annotated[str, Field(max_length=2000)]
+Query = Annotated[str, Field(max_length=MAX_QUERY_CHARACTERS)]
+Stemmer = Literal[
+    "none", "arabic", "danish", "dutch", "english", "finnish", "french", "german", "greek", "hungarian", "italian",
+    "norwegian", "portuguese", "romanian", "russian", "spanish", "swedish", "tamil", "turkish",
+]  # fmt: skip
+
+
+class Retrieval(StrEnum):
+    BM25 = "bm25"
+    DENSE = "dense"
+    HYBRID = "hybrid"
 
 
 class Document(Record):
     url: Url
     title: str = Field(default="", max_length=4096)
     text: str = Field(default="", max_length=MAX_DOCUMENT_CHARACTERS)
+    id: Label = ""
 
 
 class Hit(Record):
@@ -22,14 +38,17 @@ class Hit(Record):
     title: str = ""
     snippet: str = ""
     score: float = 0.0
+    id: str = ""
+    date: str = ""
+    source: str = ""
 
 
-class SearchRequest(Request):
-    run: Label = ""
+class SearchRequest(UpstreamRequest):
     corpus: Label = DEFAULT_CORPUS
     query: Annotated[Query, Field(pattern=r"\S")]
-    limit: int = Field(default=5, ge=1, le=100)
-    snippet_characters: int = Field(default=400, ge=1, le=20_000)
+    limit: int = Field(default=5, ge=1, le=MAX_HITS)
+    snippet_characters: int = Field(default=400, ge=1, le=MAX_SNIPPET_CHARACTERS)
+    retrieval: Retrieval | None = None
 
 
 class SearchResponse(Record):
@@ -41,14 +60,33 @@ class GetDocumentRequest(Request):
     url: Url
 
 
+def _is_local(corpus: str) -> str:
+    if corpus == WEB:
+        raise ValueError(f"{WEB!r} stands for the web: give the corpus another name")
+    return corpus
+
+
 class IndexCorpusRequest(Request):
-    corpus: Name = DEFAULT_CORPUS
+    corpus: Annotated[Name, AfterValidator(_is_local)] = DEFAULT_CORPUS
     documents: tuple[Document, ...] = ()
+    stemmer: Stemmer = "english"
+    dense: bool = False
 
 
 class IndexCorpusResponse(Record):
-    artifact: Digest
-    documents: int
+    artifact: str = ""
+    documents: int = 0
+
+
+class DescribeWebSearchRequest(Record):
+    pass
+
+
+class DescribeWebSearchResponse(Record):
+    providers: tuple[str, ...] = ()
+    searches: int = 0
+    cache_hits: int = 0
+    replays: bool = False
 
 
 class Search(Protocol):
@@ -56,4 +94,6 @@ class Search(Protocol):
 
     async def get_document(self, request: GetDocumentRequest) -> Document | None: ...
 
-    async def index_corpus(self, requests: AsyncIterator[IndexCorpusRequest]) -> IndexCorpusResponse: ...
+    def index_corpus(self, requests: AsyncIterator[IndexCorpusRequest]) -> AsyncIterator[IndexCorpusResponse]: ...
+
+    async def describe_web_search(self, request: DescribeWebSearchRequest) -> DescribeWebSearchResponse: ...

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from afm.records import PRODUCTION, Digest, Label, Name, Record, Request, digest_of
 from afm.trajectory import Mode, Trajectory, Verdict
+from afm.upstream import CallBudget, DollarBudget, Spending
 
 MAX_BATCH = 1000
 MAX_FILE_BYTES = 2**40
@@ -170,6 +171,26 @@ class ListAliasMovesRequest(Request):
     model: Name
 
 
+class ChargeRunRequest(Request):
+    run: Label = ""
+    amount: Spending
+    max_calls: CallBudget | None = None
+    max_dollars: DollarBudget | None = None
+
+
+class GetSpendingRequest(Request):
+    run: Label = ""
+
+
+class ReplayReplyRequest(Request):
+    recording: Name
+    call: Digest
+
+
+class RecordReplyRequest(ReplayReplyRequest):
+    reply: str = Field(min_length=1, max_length=16_000_000)
+
+
 class Store(Protocol):
     async def put_trajectories(self, request: PutTrajectoriesRequest) -> None: ...
 
@@ -194,3 +215,11 @@ class Store(Protocol):
     async def roll_back_alias(self, request: RollBackAliasRequest) -> AliasMove: ...
 
     async def list_alias_moves(self, request: ListAliasMovesRequest) -> list[AliasMove]: ...
+
+    async def charge_run(self, request: ChargeRunRequest) -> None: ...
+
+    async def get_spending(self, request: GetSpendingRequest) -> Spending: ...
+
+    async def record_reply(self, request: RecordReplyRequest) -> str: ...
+
+    async def replay_reply(self, request: ReplayReplyRequest) -> str | None: ...

@@ -1,6 +1,7 @@
 """Reads a corpus: JSON or JSONL rows, SQuAD layout, or a folder of text documents."""
 
 import logging
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import quote
@@ -12,10 +13,23 @@ from afm.records import checked
 
 TEXT_SUFFIXES = (".txt", ".md", ".markdown", ".rst")
 
+_QUOTED_TITLE = re.compile(r'"([^\n]{0,500})"\r?\n')  # How the wiki-18 corpus that AFM searches gives it.
+
 logger = logging.getLogger(__name__)
 
 
 def read_documents(path: Path) -> Iterator[Document]:
+    blank = 0
+    for document in _documents(path):
+        if document.text.strip() or document.title.strip():
+            yield document
+        else:
+            blank += 1
+    if blank:
+        logger.warning("%s: left out %d documents with no text", path, blank)
+
+
+def _documents(path: Path) -> Iterator[Document]:
     if path.is_dir():
         yield from _folder_documents(path)
         return
@@ -23,12 +37,11 @@ def read_documents(path: Path) -> Iterator[Document]:
         if is_squad(row):
             yield from squad_documents(row)
             continue
-        values = {
-            "url": row.first_of("url") or f"doc:{number}",
-            "title": row.first_of("title") or "",
-            "text": row.required("text", "contents"),
-        }
-        yield checked(Document, values, row.place)
+        title, text = row.first_of("title"), row.required("text", "contents")
+        if not title and isinstance(text, str) and (titled := _QUOTED_TITLE.match(text)):
+            title, text = titled[1], text[titled.end() :]
+        values = {"url": row.first_of("url") or f"doc:{number}", "id": row.first_of("id") or "", "title": title or ""}
+        yield checked(Document, {**values, "text": text}, row.place)
 
 
 def _folder_documents(folder: Path) -> Iterator[Document]:

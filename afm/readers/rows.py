@@ -13,6 +13,35 @@ MAX_JSON_CHARACTERS = 512 * 2**20
 MAX_LINE_CHARACTERS = 32 * 2**20
 
 
+class Numeral(str):
+    """A number as it was typed, so that the answer 1.50 is not read as 1.5."""
+
+
+_DECODER = json.JSONDecoder(parse_int=Numeral, parse_float=Numeral)
+
+
+def plain_value(value: Any) -> Any:
+    """An id as JSON gave it: a whole number stays one."""
+    return int(value) if isinstance(value, Numeral) and value.isdigit() and len(value) < 20 else value
+
+
+def texts_of(value: Any) -> list[Any]:
+    """One value or a list, as a list. An object, such as a task's tests, becomes its JSON text."""
+    items = value if isinstance(value, list) else [value]
+    try:
+        return [_as_json(item) if isinstance(item, bool | dict) else item for item in items]
+    except RecursionError:
+        return items  # Which no record takes for text.
+
+
+def _as_json(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{json.dumps(key)}:{_as_json(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(_as_json, value)) + "]"
+    return str(value) if isinstance(value, Numeral) else json.dumps(value)
+
+
 @dataclass(frozen=True)
 class Row:
     place: str
@@ -76,10 +105,11 @@ def _parse(text: str, path: Path, first_line: int) -> Any:
     if len(text) > MAX_JSON_CHARACTERS:
         raise InvalidInput(f"{path} is over {MAX_JSON_CHARACTERS:,} characters: save it as JSONL")
     try:
-        # Numbers stay as they were typed, so that the answer 1.50 is not read as 1.5.
-        return json.loads(text.rstrip(), parse_int=str, parse_float=str)
+        return _DECODER.decode(text.rstrip())
     except json.JSONDecodeError as error:
-        raise InvalidInput(f"{path}, line {first_line + error.lineno - 1}: not valid JSON: {error.msg}") from None
+        found = repr(text[error.pos : error.pos + 30].partition("\n")[0]) if text[error.pos :].strip() else "the end"
+        place = f"{path}, line {first_line + error.lineno - 1}"
+        raise InvalidInput(f"{place}: not valid JSON or JSONL: {error.msg.removesuffix(' at')} at {found}") from None
     except RecursionError:
         raise InvalidInput(f"{path}, line {first_line}: nested too deeply") from None
 

@@ -1,17 +1,21 @@
 """Reads a task file: SQuAD layout, or JSON or JSONL rows with a question and its answers."""
 
 import logging
+import re
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from afm.errors import InvalidInput
-from afm.readers.rows import Row, read_rows
+from afm.readers.rows import Row, read_rows, texts_of
 from afm.readers.squad import is_squad, squad_tasks
 from afm.records import checked, digest_of
 from afm.tasks import Task
 
 MAX_TASKS = 2_000_000
+
+_LIST_IN_A_STRING = re.compile(r"""\[["'].*["']\]""")
 
 logger = logging.getLogger(__name__)
 
@@ -34,6 +38,10 @@ def read_tasks(path: Path) -> list[Task]:
         raise InvalidInput(f"{path} has no tasks")
     if unanswerable or repeated:
         logger.warning("%s: left out %d questions with no answer and %d exact repeats", path, unanswerable, repeated)
+    if listed := [task.id for task in tasks.values() if any(map(_LIST_IN_A_STRING.fullmatch, task.answers))]:
+        logger.warning(
+            "%s: %d tasks, such as %r, have a list inside a string: it is one answer", path, len(listed), listed[0]
+        )
     return list(tasks.values())
 
 
@@ -45,21 +53,23 @@ def _entries(path: Path) -> Iterator[tuple[str, Task | None]]:
             yield row.place, _task(row)
 
 
-def _task(row: Row) -> Task:
+def _task(row: Row) -> Task | None:
     question = row.required("question")
+    answers, source = row.required("answers", "answer"), row.first_of("source") or ""
+    if isinstance(answers, dict) and "text" in answers:  # SQuAD as Hugging Face exports it.
+        answers, source = answers["text"], source or row.first_of("title") or ""
+        if not answers:
+            return None
     values = {
         "question": question.strip() if isinstance(question, str) else question,
-        "answers": _as_list(row.required("answers", "answer")),
-        "tags": _as_list(row.first_of("tags") or []),
-        "source": row.first_of("source") or "",
-        "needs": _as_list(row.first_of("needs") or []),
+        "answers": texts_of(answers),
+        "tags": [_label(tag) for tag in texts_of(row.first_of("tags") or [])],
+        "source": _label(source),
+        "needs": texts_of(row.first_of("needs") or []),
     }
     # An id made from the content stays the same when rows are added or moved.
     return checked(Task, {"id": row.first_of("id") or digest_of(values)[:16], **values}, row.place)
 
 
-def _as_list(value: Any) -> list[Any]:
-    return [
-        str(item).lower() if isinstance(item, bool) else item
-        for item in (value if isinstance(value, list) else [value])
-    ]
+def _label(value: Any) -> Any:
+    return unicodedata.normalize("NFKC", value).strip() if isinstance(value, str) else value

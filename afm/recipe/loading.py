@@ -1,6 +1,7 @@
 """Reads a recipe's YAML and applies --set to it."""
 
 import json
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -18,6 +19,7 @@ MAX_RECIPE_BYTES = 2**20
 MAX_EXPANDED_CHARACTERS = 8 * 2**20
 
 _TOP_FIELDS = ("apiVersion", "kind", "metadata", "spec")
+_STAGE_SECTIONS = ("model", "distill", "sft", "rl", "evaluate", "promote")
 _PATH_FIELDS = (("tasks", "file"), ("tasks", "corpus"), ("model", "pretrained"))
 
 
@@ -33,6 +35,11 @@ def load_recipe(path: Path, overrides: Sequence[str] = ()) -> Recipe:
     document = _parse_yaml(source, str(path))
     if not isinstance(document, dict):
         raise InvalidInput(f"{path} is not a recipe: it needs the fields {', '.join(_TOP_FIELDS)}")
+    for section, value in document["spec"].items() if isinstance(document.get("spec"), dict) else ():
+        if value is None and section in _STAGE_SECTIONS:
+            raise InvalidInput(
+                f"spec.{section}: Is empty. Write `{section}: {{}}` for the defaults, or remove the line"
+            )
     _anchor_paths(document, path.parent)
     for override in overrides:
         _apply(override, document)
@@ -58,7 +65,10 @@ def _parse_yaml(source: bytes | str, place: str) -> Any:
                 raise InvalidInput(f"{place}: its aliases expand to over {MAX_EXPANDED_CHARACTERS:,} characters")
         return json.loads("".join(pieces))
     except MarkedYAMLError as error:
-        raise InvalidInput(f"{place}, line {error.problem_mark.line + 1}: {error.problem}") from None
+        number = error.problem_mark.line
+        lines = (source.decode(errors="replace") if isinstance(source, bytes) else source).split("\n")
+        near = "\n".join(lines[max(number - 1, 0) : number + 1])[:200]
+        raise InvalidInput(f"{place}, line {number + 1}: {error.problem}, in {near!r}") from None
     except (YAMLError, ValueError, TypeError) as error:
         raise InvalidInput(f"{place} is not valid YAML in UTF-8: {error}") from None
     except RecursionError:
@@ -89,4 +99,4 @@ def _anchor_paths(document: dict[str, Any], folder: Path) -> None:
             if isinstance(value, str) and (field != "pretrained" or value.startswith((".", "/", "~"))):
                 if "\0" in value:
                     raise InvalidInput(f"spec.{section}.{field}: a path cannot hold a NUL character")
-                document["spec"][section][field] = str((folder / Path(value).expanduser()).resolve())
+                document["spec"][section][field] = str((folder / os.path.expanduser(value)).resolve())  # noqa: PTH111

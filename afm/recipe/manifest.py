@@ -15,7 +15,8 @@ from afm.recipe.stages import (
     SftSpec,
     TasksSpec,
 )
-from afm.records import DEFAULT_PROJECT, Label, Name, Spec
+from afm.records import DEFAULT_PROJECT, WEB, Label, Name, Spec
+from afm.upstream import Upstream
 
 _NEEDS = {"sft": ("model", "distill"), "rl": ("model",), "evaluate": ("model",), "promote": ("evaluate",)}
 
@@ -25,6 +26,7 @@ class PipelineSpec(Spec):
     seed: int = Field(default=0, ge=0, lt=2**63)
     tasks: TasksSpec
     agent: AgentSpec = Field(default_factory=AgentSpec)
+    upstream: Upstream = Field(default_factory=Upstream)
     model: ModelSpec | None = None
     distill: DistillSpec | None = None
     sft: SftSpec | None = None
@@ -44,6 +46,8 @@ class PipelineSpec(Spec):
             for needed in needs:
                 if getattr(self, stage) and not getattr(self, needed):
                     raise ValueError(f"spec.{stage} needs spec.{needed}")
+        if self.tasks.corpus and self.agent.tools.corpus == WEB:
+            raise ValueError("spec.tasks.corpus is never searched, because spec.agent.tools.corpus is web")
         if self.promote and self.promote.baseline and self.promote.baseline not in self.checkpoints[:-1]:
             raise ValueError(
                 f"spec.promote.baseline is {self.promote.baseline}, which is no stage before the candidate"

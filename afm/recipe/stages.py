@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, mod
 from afm.cost import Prices
 from afm.dialects import dialect_named
 from afm.habits import Habits, Limits, ToolHabits
-from afm.ports.reward import VerifierName
+from afm.ports.search import Stemmer
 from afm.records import PRODUCTION, Label, Name, Share, Spec, Text
 from afm.trajectory import Mode, Sampling
 
@@ -29,6 +29,11 @@ def _require_one(spec: Spec, *names: str) -> None:
         raise ValueError(f"Set exactly one of {', '.join(names)}")
 
 
+class IndexSpec(Spec):
+    stemmer: Stemmer = "english"
+    dense: bool = False
+
+
 class TasksSpec(Spec):
     file: Path | None = None
     """SQuAD layout, JSON or JSONL."""
@@ -38,7 +43,8 @@ class TasksSpec(Spec):
     """The generator's."""
     corpus: Path | None = None
     """Documents to search. Default: the generator's, or a SQuAD file's paragraphs, or else what `afm index` built."""
-    verifier: VerifierName = "exact"
+    index: IndexSpec = Field(default_factory=IndexSpec)
+    verifier: Name = "exact"
     validation_share: Share = 0.1
     test_share: Share = 0.2
 

@@ -33,7 +33,7 @@ MESSAGE_LIMITS = [
     ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
 ]
 LONG_CALL_SECONDS = 3600
-TRANSFER_SECONDS = 6 * 3600
+TRANSFER_SECONDS = 48 * 3600
 
 STATUS_CODES: dict[type[AfmError], grpc.StatusCode] = {
     InvalidInput: grpc.StatusCode.INVALID_ARGUMENT,
@@ -56,6 +56,7 @@ class Method:
         self.response_class = GetMessageClass(descriptor.output_type)
         self.takes_stream: bool = descriptor.client_streaming
         self.gives_stream: bool = descriptor.server_streaming
+        self.shape = "_".join("stream" if streams else "unary" for streams in (self.takes_stream, self.gives_stream))
         self.deadline_seconds = (
             TRANSFER_SECONDS if self.takes_stream or self.gives_stream else contract.deadline_seconds
         )
@@ -109,9 +110,9 @@ class Contract:
 CONTRACTS = {
     "model": Contract(Model, model_pb2.DESCRIPTOR.services_by_name["ModelService"], LONG_CALL_SECONDS),
     "agent": Contract(Agent, agent_pb2.DESCRIPTOR.services_by_name["AgentService"], LONG_CALL_SECONDS),
-    "search": Contract(Search, search_pb2.DESCRIPTOR.services_by_name["SearchService"], 60),
-    "crawl": Contract(Crawl, crawl_pb2.DESCRIPTOR.services_by_name["CrawlService"], 60),
-    "sandbox": Contract(Sandbox, sandbox_pb2.DESCRIPTOR.services_by_name["SandboxService"], 120),
-    "reward": Contract(Reward, reward_pb2.DESCRIPTOR.services_by_name["RewardService"], 60),
+    "search": Contract(Search, search_pb2.DESCRIPTOR.services_by_name["SearchService"], 180),
+    "crawl": Contract(Crawl, crawl_pb2.DESCRIPTOR.services_by_name["CrawlService"], 500),
+    "sandbox": Contract(Sandbox, sandbox_pb2.DESCRIPTOR.services_by_name["SandboxService"], 600),
+    "reward": Contract(Reward, reward_pb2.DESCRIPTOR.services_by_name["RewardService"], 1200),
     "store": Contract(Store, store_pb2.DESCRIPTOR.services_by_name["StoreService"], 120),
 }

@@ -5,9 +5,16 @@ from importlib.util import find_spec
 from afm.errors import Conflict
 
 _MODULES = {
-    "services": ("sqlalchemy", "alembic", "tantivy", "grpc_health", "grpc_reflection", "fastapi", "uvicorn", "numpy"),
+    "services": (
+        *("sqlalchemy", "alembic", "tantivy", "grpc_health", "grpc_reflection", "fastapi", "uvicorn", "numpy"),
+        *("aiohttp", "valkey", "trafilatura", "pypdf", "protego", "math_verify", "sympy", "psutil"),
+    ),
     "torch": ("torch", "transformers", "safetensors"),
 }
+
+
+def has_extra(extra: str) -> bool:
+    return all(map(find_spec, _MODULES[extra]))
 
 
 def require_extra(extra: str) -> None:

@@ -11,11 +11,12 @@ from google.protobuf.message import Message
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from afm.errors import AfmError, Conflict, is_full_disk
+from afm.errors import AfmError, Conflict, GaveUp, is_full_disk
 from afm.runtime.contracts import CONTRACTS, MESSAGE_LIMITS, STATUS_CODES, Method
 
 MAX_CONCURRENT_CALLS = 20_000
 _MAX_DETAIL_CHARACTERS = 1500  # A status travels in a header, and larger ones are refused.
+_DO_NOT_RETRY = (("grpc-retry-pushback-ms", "-1"),)
 
 logger = logging.getLogger(__name__)
 
@@ -73,28 +74,31 @@ class _Servicer:
 
     @property
     def handler(self) -> "grpc.RpcMethodHandler[Any, Any]":
-        codecs = (self._method.request_class.FromString, self._method.response_class.SerializeToString)
-        if self._method.gives_stream:
-            return grpc.unary_stream_rpc_method_handler(self._stream, *codecs)
-        if self._method.takes_stream:
-            return grpc.stream_unary_rpc_method_handler(self._answer, *codecs)
-        return grpc.unary_unary_rpc_method_handler(self._answer, *codecs)
+        method = self._method
+        handler: grpc.RpcMethodHandler[Any, Any] = getattr(grpc, f"{method.shape}_rpc_method_handler")(
+            self._stream if method.gives_stream else self._answer,
+            method.request_class.FromString,
+            method.response_class.SerializeToString,
+        )
+        return handler
 
     async def _answer(self, incoming: Any, context: _Context) -> Message:
         method = self._method
         async with self._statuses(context), asyncio.timeout(method.deadline_seconds):
-            request = self._read_stream(incoming) if method.takes_stream else method.read_request(incoming)
-            return method.write_result(await self._call(request))
+            return method.write_result(await self._call(self._read(incoming)))
 
-    async def _stream(self, incoming: Message, context: _Context) -> None:
+    async def _stream(self, incoming: Any, context: _Context) -> None:
         method = self._method
         async with (
             self._statuses(context),
             asyncio.timeout(method.deadline_seconds),
-            aclosing(self._call(method.read_request(incoming))) as results,
+            aclosing(self._call(self._read(incoming))) as results,
         ):
             async for result in results:
                 await context.write(method.write_result(result))
+
+    def _read(self, incoming: Any) -> Any:
+        return self._read_stream(incoming) if self._method.takes_stream else self._method.read_request(incoming)
 
     async def _read_stream(self, incoming: AsyncIterator[Message]) -> AsyncIterator[Any]:
         async for message in incoming:
@@ -105,8 +109,9 @@ class _Servicer:
         try:
             yield
         except AfmError as error:
-            code = STATUS_CODES.get(type(error), grpc.StatusCode.INTERNAL)
-            await context.abort(code, str(error)[:_MAX_DETAIL_CHARACTERS])
+            codes = (code for error_type, code in STATUS_CODES.items() if isinstance(error, error_type))
+            trailers = _DO_NOT_RETRY if isinstance(error, GaveUp) else ()
+            await context.abort(next(codes, grpc.StatusCode.INTERNAL), str(error)[:_MAX_DETAIL_CHARACTERS], trailers)
         except TimeoutError:
             await context.abort(grpc.StatusCode.DEADLINE_EXCEEDED, "The call ran past the server's time limit.")
         except Exception as error:

@@ -22,21 +22,26 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from afm.v1 import upstream_pb2 as afm_dot_v1_dot_upstream__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x12\x61\x66m/v1/crawl.proto\x12\x06\x61\x66m.v1\"q\n\x0c\x43rawlRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0b\n\x03run\x18\x02 \x01(\t\x12\x0e\n\x06\x63orpus\x18\x03 \x01(\t\x12\x0c\n\x04urls\x18\x04 \x03(\t\x12\r\n\x05query\x18\x05 \x01(\t\x12\x16\n\x0emax_characters\x18\x06 \x01(\r\"?\n\x04Page\x12\x0b\n\x03url\x18\x01 \x01(\t\x12\r\n\x05title\x18\x02 \x01(\t\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\r\n\x05\x65rror\x18\x04 \x01(\t\",\n\rCrawlResponse\x12\x1b\n\x05pages\x18\x01 \x03(\x0b\x32\x0c.afm.v1.Page2D\n\x0c\x43rawlService\x12\x34\n\x05\x43rawl\x12\x14.afm.v1.CrawlRequest\x1a\x15.afm.v1.CrawlResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x12\x61\x66m/v1/crawl.proto\x12\x06\x61\x66m.v1\x1a\x15\x61\x66m/v1/upstream.proto\"5\n\nSummariser\x12\x0b\n\x03url\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\x12\x0b\n\x03key\x18\x03 \x01(\t\"\xef\x01\n\x0c\x43rawlRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0b\n\x03run\x18\x02 \x01(\t\x12\x0e\n\x06\x63orpus\x18\x03 \x01(\t\x12\x0c\n\x04urls\x18\x04 \x03(\t\x12\r\n\x05query\x18\x05 \x01(\t\x12\x16\n\x0emax_characters\x18\x06 \x01(\r\x12 \n\x07summary\x18\x07 \x01(\x0e\x32\x0f.afm.v1.Summary\x12\x0e\n\x06intent\x18\x08 \x01(\t\x12&\n\nsummariser\x18\t \x01(\x0b\x32\x12.afm.v1.Summariser\x12\"\n\x08upstream\x18\n \x01(\x0b\x32\x10.afm.v1.Upstream\"?\n\x04Page\x12\x0b\n\x03url\x18\x01 \x01(\t\x12\r\n\x05title\x18\x02 \x01(\t\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\r\n\x05\x65rror\x18\x04 \x01(\t\"=\n\rCrawlResponse\x12\x1b\n\x05pages\x18\x01 \x03(\x0b\x32\x0c.afm.v1.Page\x12\x0f\n\x07summary\x18\x02 \x01(\t*Y\n\x07Summary\x12\x17\n\x13SUMMARY_UNSPECIFIED\x10\x00\x12\x10\n\x0cSUMMARY_EACH\x10\x01\x12\x11\n\rSUMMARY_JOINT\x10\x02\x12\x10\n\x0cSUMMARY_NONE\x10\x03\x32\x44\n\x0c\x43rawlService\x12\x34\n\x05\x43rawl\x12\x14.afm.v1.CrawlRequest\x1a\x15.afm.v1.CrawlResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'afm.v1.crawl_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_CRAWLREQUEST']._serialized_start=30
-  _globals['_CRAWLREQUEST']._serialized_end=143
-  _globals['_PAGE']._serialized_start=145
-  _globals['_PAGE']._serialized_end=208
-  _globals['_CRAWLRESPONSE']._serialized_start=210
-  _globals['_CRAWLRESPONSE']._serialized_end=254
-  _globals['_CRAWLSERVICE']._serialized_start=256
-  _globals['_CRAWLSERVICE']._serialized_end=324
+  _globals['_SUMMARY']._serialized_start=478
+  _globals['_SUMMARY']._serialized_end=567
+  _globals['_SUMMARISER']._serialized_start=53
+  _globals['_SUMMARISER']._serialized_end=106
+  _globals['_CRAWLREQUEST']._serialized_start=109
+  _globals['_CRAWLREQUEST']._serialized_end=348
+  _globals['_PAGE']._serialized_start=350
+  _globals['_PAGE']._serialized_end=413
+  _globals['_CRAWLRESPONSE']._serialized_start=415
+  _globals['_CRAWLRESPONSE']._serialized_end=476
+  _globals['_CRAWLSERVICE']._serialized_start=569
+  _globals['_CRAWLSERVICE']._serialized_end=637
 # @@protoc_insertion_point(module_scope)

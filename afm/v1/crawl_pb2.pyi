@@ -3,10 +3,12 @@
 isort:skip_file
 """
 
+from afm.v1 import upstream_pb2 as _upstream_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -18,6 +20,61 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _Summary:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _SummaryEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Summary.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    SUMMARY_UNSPECIFIED: _Summary.ValueType  # 0
+    """As SUMMARY_EACH."""
+    SUMMARY_EACH: _Summary.ValueType  # 1
+    """A summary of each page."""
+    SUMMARY_JOINT: _Summary.ValueType  # 2
+    """One summary of all the pages."""
+    SUMMARY_NONE: _Summary.ValueType  # 3
+    """The page's main text, from its start."""
+
+class Summary(_Summary, metaclass=_SummaryEnumTypeWrapper):
+    """What is returned of a page. With no summariser set, a summary is the sentences most relevant to the query."""
+
+SUMMARY_UNSPECIFIED: Summary.ValueType  # 0
+"""As SUMMARY_EACH."""
+SUMMARY_EACH: Summary.ValueType  # 1
+"""A summary of each page."""
+SUMMARY_JOINT: Summary.ValueType  # 2
+"""One summary of all the pages."""
+SUMMARY_NONE: Summary.ValueType  # 3
+"""The page's main text, from its start."""
+Global___Summary: _TypeAlias = Summary  # noqa: Y015
+
+@_typing.final
+class Summariser(_message.Message):
+    """An OpenAI-style model of the caller's. The server uses its own unless its allow-list names this URL."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    URL_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    KEY_FIELD_NUMBER: _builtins.int
+    url: _builtins.str
+    model: _builtins.str
+    key: _builtins.str
+    def __init__(
+        self,
+        *,
+        url: _builtins.str = ...,
+        model: _builtins.str = ...,
+        key: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "model", b"model", "url", b"url"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Summariser: _TypeAlias = Summariser  # noqa: Y015
+
 @_typing.final
 class CrawlRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
@@ -28,18 +85,31 @@ class CrawlRequest(_message.Message):
     URLS_FIELD_NUMBER: _builtins.int
     QUERY_FIELD_NUMBER: _builtins.int
     MAX_CHARACTERS_FIELD_NUMBER: _builtins.int
+    SUMMARY_FIELD_NUMBER: _builtins.int
+    INTENT_FIELD_NUMBER: _builtins.int
+    SUMMARISER_FIELD_NUMBER: _builtins.int
+    UPSTREAM_FIELD_NUMBER: _builtins.int
     project: _builtins.str
     run: _builtins.str
     corpus: _builtins.str
-    """A name or an artifact's id. Default "default"."""
+    """A name, an artifact's id, or "web": pages come from there alone.
+    Unset, a page comes from the corpus "default" if that has it, and else from the web.
+    """
     query: _builtins.str
-    """Chooses which sentences of a long page are kept."""
+    """Guides the summary."""
     max_characters: _builtins.int
     """For each page. Default 4,000, at most 200,000."""
+    summary: Global___Summary.ValueType
+    intent: _builtins.str
+    """Why the page is wanted, for the summariser. At most 4,000 characters."""
     @_builtins.property
     def urls(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """At most 10."""
 
+    @_builtins.property
+    def summariser(self) -> Global___Summariser: ...
+    @_builtins.property
+    def upstream(self) -> _upstream_pb2.Upstream: ...
     def __init__(
         self,
         *,
@@ -49,10 +119,14 @@ class CrawlRequest(_message.Message):
         urls: _abc.Iterable[_builtins.str] | None = ...,
         query: _builtins.str = ...,
         max_characters: _builtins.int = ...,
+        summary: Global___Summary.ValueType = ...,
+        intent: _builtins.str = ...,
+        summariser: Global___Summariser | None = ...,
+        upstream: _upstream_pb2.Upstream | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["summariser", b"summariser", "upstream", b"upstream"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus", "max_characters", b"max_characters", "project", b"project", "query", b"query", "run", b"run", "urls", b"urls"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus", "intent", b"intent", "max_characters", b"max_characters", "project", b"project", "query", b"query", "run", b"run", "summariser", b"summariser", "summary", b"summary", "upstream", b"upstream", "urls", b"urls"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -69,6 +143,7 @@ class Page(_message.Message):
     url: _builtins.str
     title: _builtins.str
     text: _builtins.str
+    """Empty for SUMMARY_JOINT."""
     error: _builtins.str
     def __init__(
         self,
@@ -91,16 +166,20 @@ class CrawlResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     PAGES_FIELD_NUMBER: _builtins.int
+    SUMMARY_FIELD_NUMBER: _builtins.int
+    summary: _builtins.str
+    """For SUMMARY_JOINT."""
     @_builtins.property
     def pages(self) -> _containers.RepeatedCompositeFieldContainer[Global___Page]: ...
     def __init__(
         self,
         *,
         pages: _abc.Iterable[Global___Page] | None = ...,
+        summary: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["pages", b"pages"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["pages", b"pages", "summary", b"summary"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class CrawlServiceStub:
-    """Reads the pages of a local corpus.
+    """Reads pages of the web or of a local corpus.
     """
 
     def __init__(self, channel):
@@ -43,11 +43,12 @@ class CrawlServiceStub:
 
 
 class CrawlServiceServicer:
-    """Reads the pages of a local corpus.
+    """Reads pages of the web or of a local corpus.
     """
 
     def Crawl(self, request, context):
-        """Returns one page for each URL, in order. A page that does not exist has an error of its own.
+        """Returns one page for each URL, in order. A page that cannot be read has an error of its own.
+        The outage of a reader or a summariser is UNAVAILABLE.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -70,7 +71,7 @@ def add_CrawlServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class CrawlService:
-    """Reads the pages of a local corpus.
+    """Reads pages of the web or of a local corpus.
     """
 
     @staticmethod

@@ -27,25 +27,29 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class CrawlServiceStub:
-    """Reads the pages of a local corpus."""
+    """Reads pages of the web or of a local corpus."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> CrawlServiceAsyncStub: ...
     Crawl: _grpc.UnaryUnaryMultiCallable[_crawl_pb2.CrawlRequest, _crawl_pb2.CrawlResponse]
-    """Returns one page for each URL, in order. A page that does not exist has an error of its own."""
+    """Returns one page for each URL, in order. A page that cannot be read has an error of its own.
+    The outage of a reader or a summariser is UNAVAILABLE.
+    """
 
 @_typing.type_check_only
 class CrawlServiceAsyncStub(CrawlServiceStub):
-    """Reads the pages of a local corpus."""
+    """Reads pages of the web or of a local corpus."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Crawl: _aio.UnaryUnaryMultiCallable[_crawl_pb2.CrawlRequest, _crawl_pb2.CrawlResponse]  # type: ignore[assignment]
-    """Returns one page for each URL, in order. A page that does not exist has an error of its own."""
+    """Returns one page for each URL, in order. A page that cannot be read has an error of its own.
+    The outage of a reader or a summariser is UNAVAILABLE.
+    """
 
 class CrawlServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Reads the pages of a local corpus."""
+    """Reads pages of the web or of a local corpus."""
 
     @_abc_1.abstractmethod
     def Crawl(
@@ -53,6 +57,8 @@ class CrawlServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _crawl_pb2.CrawlRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_crawl_pb2.CrawlResponse, _abc.Awaitable[_crawl_pb2.CrawlResponse]]:
-        """Returns one page for each URL, in order. A page that does not exist has an error of its own."""
+        """Returns one page for each URL, in order. A page that cannot be read has an error of its own.
+        The outage of a reader or a summariser is UNAVAILABLE.
+        """
 
 def add_CrawlServiceServicer_to_server(servicer: CrawlServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -23,19 +23,28 @@ _sym_db = _symbol_database.Default()
 
 
 from afm.v1 import trajectory_pb2 as afm_dot_v1_dot_trajectory__pb2
+from afm.v1 import upstream_pb2 as afm_dot_v1_dot_upstream__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x13\x61\x66m/v1/reward.proto\x12\x06\x61\x66m.v1\x1a\x17\x61\x66m/v1/trajectory.proto\"u\n\x0cScoreRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0b\n\x03run\x18\x02 \x01(\t\x12\x10\n\x08verifier\x18\x03 \x01(\t\x12\x10\n\x08question\x18\x04 \x01(\t\x12\x12\n\nprediction\x18\x05 \x01(\t\x12\x0f\n\x07\x61nswers\x18\x06 \x03(\t\"@\n\rScoreResponse\x12 \n\x07verdict\x18\x01 \x01(\x0e\x32\x0f.afm.v1.Verdict\x12\r\n\x05score\x18\x02 \x01(\x01\x32\x45\n\rRewardService\x12\x34\n\x05Score\x12\x14.afm.v1.ScoreRequest\x1a\x15.afm.v1.ScoreResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x13\x61\x66m/v1/reward.proto\x12\x06\x61\x66m.v1\x1a\x17\x61\x66m/v1/trajectory.proto\x1a\x15\x61\x66m/v1/upstream.proto\"\xb6\x01\n\x07Shaping\x12\x16\n\x0erequire_format\x18\x01 \x01(\x08\x12\x15\n\rformat_weight\x18\x02 \x01(\x01\x12\x1e\n\x11\x62\x61\x64_format_reward\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x1a\n\x12repetition_penalty\x18\x04 \x01(\x01\x12\x12\n\nmax_tokens\x18\x05 \x01(\r\x12\x16\n\x0eoverlong_share\x18\x06 \x01(\x01\x42\x14\n\x12_bad_format_reward\"?\n\x07\x43onduct\x12\x12\n\nbad_format\x18\x01 \x01(\x08\x12\x10\n\x08repeated\x18\x02 \x01(\x08\x12\x0e\n\x06tokens\x18\x03 \x01(\r\"\xdd\x01\n\x0cScoreRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0b\n\x03run\x18\x02 \x01(\t\x12\x10\n\x08verifier\x18\x03 \x01(\t\x12\x10\n\x08question\x18\x04 \x01(\t\x12\x12\n\nprediction\x18\x05 \x01(\t\x12\x0f\n\x07\x61nswers\x18\x06 \x03(\t\x12 \n\x07shaping\x18\x07 \x01(\x0b\x32\x0f.afm.v1.Shaping\x12 \n\x07\x63onduct\x18\x08 \x01(\x0b\x32\x0f.afm.v1.Conduct\x12\"\n\x08upstream\x18\t \x01(\x0b\x32\x10.afm.v1.Upstream\"`\n\rScoreResponse\x12 \n\x07verdict\x18\x01 \x01(\x0e\x32\x0f.afm.v1.Verdict\x12\r\n\x05score\x18\x02 \x01(\x01\x12\x0e\n\x06reward\x18\x03 \x01(\x01\x12\x0e\n\x06reason\x18\x04 \x01(\t\"L\n\x14\x43heckVerifierRequest\x12\x10\n\x08verifier\x18\x01 \x01(\t\x12\"\n\x08upstream\x18\x02 \x01(\x0b\x32\x10.afm.v1.Upstream\"\x17\n\x15\x43heckVerifierResponse2\x93\x01\n\rRewardService\x12\x34\n\x05Score\x12\x14.afm.v1.ScoreRequest\x1a\x15.afm.v1.ScoreResponse\x12L\n\rCheckVerifier\x12\x1c.afm.v1.CheckVerifierRequest\x1a\x1d.afm.v1.CheckVerifierResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'afm.v1.reward_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_SCOREREQUEST']._serialized_start=56
-  _globals['_SCOREREQUEST']._serialized_end=173
-  _globals['_SCORERESPONSE']._serialized_start=175
-  _globals['_SCORERESPONSE']._serialized_end=239
-  _globals['_REWARDSERVICE']._serialized_start=241
-  _globals['_REWARDSERVICE']._serialized_end=310
+  _globals['_SHAPING']._serialized_start=80
+  _globals['_SHAPING']._serialized_end=262
+  _globals['_CONDUCT']._serialized_start=264
+  _globals['_CONDUCT']._serialized_end=327
+  _globals['_SCOREREQUEST']._serialized_start=330
+  _globals['_SCOREREQUEST']._serialized_end=551
+  _globals['_SCORERESPONSE']._serialized_start=553
+  _globals['_SCORERESPONSE']._serialized_end=649
+  _globals['_CHECKVERIFIERREQUEST']._serialized_start=651
+  _globals['_CHECKVERIFIERREQUEST']._serialized_end=727
+  _globals['_CHECKVERIFIERRESPONSE']._serialized_start=729
+  _globals['_CHECKVERIFIERRESPONSE']._serialized_end=752
+  _globals['_REWARDSERVICE']._serialized_start=755
+  _globals['_REWARDSERVICE']._serialized_end=902
 # @@protoc_insertion_point(module_scope)

@@ -4,6 +4,7 @@ isort:skip_file
 """
 
 from afm.v1 import trajectory_pb2 as _trajectory_pb2
+from afm.v1 import upstream_pb2 as _upstream_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -20,6 +21,77 @@ else:
 DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
+class Shaping(_message.Message):
+    """How a score becomes a reward. Unset, the two are equal."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUIRE_FORMAT_FIELD_NUMBER: _builtins.int
+    FORMAT_WEIGHT_FIELD_NUMBER: _builtins.int
+    BAD_FORMAT_REWARD_FIELD_NUMBER: _builtins.int
+    REPETITION_PENALTY_FIELD_NUMBER: _builtins.int
+    MAX_TOKENS_FIELD_NUMBER: _builtins.int
+    OVERLONG_SHARE_FIELD_NUMBER: _builtins.int
+    require_format: _builtins.bool
+    """Multiplies the score by the format: 1 for a well-formed episode, else 0."""
+    format_weight: _builtins.float
+    """Gives this share of the reward for the format alone."""
+    bad_format_reward: _builtins.float
+    """Replaces the whole reward of an episode that is not well formed."""
+    repetition_penalty: _builtins.float
+    """Is taken from an episode that repeats itself."""
+    max_tokens: _builtins.int
+    """Turns on the overlong term, which falls from 0 to -1 over the last `overlong_share` of this length."""
+    overlong_share: _builtins.float
+    """Default 0.125."""
+    def __init__(
+        self,
+        *,
+        require_format: _builtins.bool = ...,
+        format_weight: _builtins.float = ...,
+        bad_format_reward: _builtins.float | None = ...,
+        repetition_penalty: _builtins.float = ...,
+        max_tokens: _builtins.int = ...,
+        overlong_share: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_bad_format_reward", b"_bad_format_reward", "bad_format_reward", b"bad_format_reward"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_bad_format_reward", b"_bad_format_reward", "bad_format_reward", b"bad_format_reward", "format_weight", b"format_weight", "max_tokens", b"max_tokens", "overlong_share", b"overlong_share", "repetition_penalty", b"repetition_penalty", "require_format", b"require_format"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__bad_format_reward: _TypeAlias = _typing.Literal["bad_format_reward"]  # noqa: Y015
+    _WhichOneofArgType__bad_format_reward: _TypeAlias = _typing.Literal["_bad_format_reward", b"_bad_format_reward"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__bad_format_reward) -> _WhichOneofReturnType__bad_format_reward | None: ...
+
+Global___Shaping: _TypeAlias = Shaping  # noqa: Y015
+
+@_typing.final
+class Conduct(_message.Message):
+    """What shaping needs to know of the episode."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BAD_FORMAT_FIELD_NUMBER: _builtins.int
+    REPEATED_FIELD_NUMBER: _builtins.int
+    TOKENS_FIELD_NUMBER: _builtins.int
+    bad_format: _builtins.bool
+    repeated: _builtins.bool
+    tokens: _builtins.int
+    def __init__(
+        self,
+        *,
+        bad_format: _builtins.bool = ...,
+        repeated: _builtins.bool = ...,
+        tokens: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bad_format", b"bad_format", "repeated", b"repeated", "tokens", b"tokens"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Conduct: _TypeAlias = Conduct  # noqa: Y015
+
+@_typing.final
 class ScoreRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -29,17 +101,26 @@ class ScoreRequest(_message.Message):
     QUESTION_FIELD_NUMBER: _builtins.int
     PREDICTION_FIELD_NUMBER: _builtins.int
     ANSWERS_FIELD_NUMBER: _builtins.int
+    SHAPING_FIELD_NUMBER: _builtins.int
+    CONDUCT_FIELD_NUMBER: _builtins.int
+    UPSTREAM_FIELD_NUMBER: _builtins.int
     project: _builtins.str
     run: _builtins.str
     verifier: _builtins.str
-    """"exact" (the default), or "f1", for which a score of 0.5 or more is correct."""
+    """"exact" (the default), "exact-all", "exact-first", "f1", "math", "code", "judge", or an installed one."""
     question: _builtins.str
     prediction: _builtins.str
     """At most 1,000,000 characters."""
     @_builtins.property
     def answers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """From 1 to 1,000."""
+        """From 1 to 1,000, of at most 32,000,000 characters in all. For "code", each is a set of tests."""
 
+    @_builtins.property
+    def shaping(self) -> Global___Shaping: ...
+    @_builtins.property
+    def conduct(self) -> Global___Conduct: ...
+    @_builtins.property
+    def upstream(self) -> _upstream_pb2.Upstream: ...
     def __init__(
         self,
         *,
@@ -49,10 +130,13 @@ class ScoreRequest(_message.Message):
         question: _builtins.str = ...,
         prediction: _builtins.str = ...,
         answers: _abc.Iterable[_builtins.str] | None = ...,
+        shaping: Global___Shaping | None = ...,
+        conduct: Global___Conduct | None = ...,
+        upstream: _upstream_pb2.Upstream | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["conduct", b"conduct", "shaping", b"shaping", "upstream", b"upstream"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "prediction", b"prediction", "project", b"project", "question", b"question", "run", b"run", "verifier", b"verifier"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "conduct", b"conduct", "prediction", b"prediction", "project", b"project", "question", b"question", "run", b"run", "shaping", b"shaping", "upstream", b"upstream", "verifier", b"verifier"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -64,19 +148,68 @@ class ScoreResponse(_message.Message):
 
     VERDICT_FIELD_NUMBER: _builtins.int
     SCORE_FIELD_NUMBER: _builtins.int
+    REWARD_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
     verdict: _trajectory_pb2.Verdict.ValueType
+    """Correct from a score of 0.5."""
     score: _builtins.float
     """From 0 to 1."""
+    reward: _builtins.float
+    """The score after shaping."""
+    reason: _builtins.str
+    """The judge's rationale, the test that failed, or the limit that was reached."""
     def __init__(
         self,
         *,
         verdict: _trajectory_pb2.Verdict.ValueType = ...,
         score: _builtins.float = ...,
+        reward: _builtins.float = ...,
+        reason: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["score", b"score", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["reason", b"reason", "reward", b"reward", "score", b"score", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ScoreResponse: _TypeAlias = ScoreResponse  # noqa: Y015
+
+@_typing.final
+class CheckVerifierRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VERIFIER_FIELD_NUMBER: _builtins.int
+    UPSTREAM_FIELD_NUMBER: _builtins.int
+    verifier: _builtins.str
+    @_builtins.property
+    def upstream(self) -> _upstream_pb2.Upstream:
+        """A judge that is replayed needs no model."""
+
+    def __init__(
+        self,
+        *,
+        verifier: _builtins.str = ...,
+        upstream: _upstream_pb2.Upstream | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["upstream", b"upstream"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["upstream", b"upstream", "verifier", b"verifier"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CheckVerifierRequest: _TypeAlias = CheckVerifierRequest  # noqa: Y015
+
+@_typing.final
+class CheckVerifierResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CheckVerifierResponse: _TypeAlias = CheckVerifierResponse  # noqa: Y015

@@ -40,6 +40,11 @@ class RewardServiceStub:
                 request_serializer=afm_dot_v1_dot_reward__pb2.ScoreRequest.SerializeToString,
                 response_deserializer=afm_dot_v1_dot_reward__pb2.ScoreResponse.FromString,
                 _registered_method=True)
+        self.CheckVerifier = channel.unary_unary(
+                '/afm.v1.RewardService/CheckVerifier',
+                request_serializer=afm_dot_v1_dot_reward__pb2.CheckVerifierRequest.SerializeToString,
+                response_deserializer=afm_dot_v1_dot_reward__pb2.CheckVerifierResponse.FromString,
+                _registered_method=True)
 
 
 class RewardServiceServicer:
@@ -47,7 +52,15 @@ class RewardServiceServicer:
     """
 
     def Score(self, request, context):
-        """Scores a prediction against the accepted answers, and keeps the best score.
+        """Scores a prediction against the accepted answers, and keeps the best score. A prediction that is too costly
+        to check is wrong. A verifier's outage is UNAVAILABLE, and an accepted answer that it cannot use is INVALID_ARGUMENT.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CheckVerifier(self, request, context):
+        """INVALID_ARGUMENT, with the cause, unless this server can use the verifier.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -60,6 +73,11 @@ def add_RewardServiceServicer_to_server(servicer, server):
                     servicer.Score,
                     request_deserializer=afm_dot_v1_dot_reward__pb2.ScoreRequest.FromString,
                     response_serializer=afm_dot_v1_dot_reward__pb2.ScoreResponse.SerializeToString,
+            ),
+            'CheckVerifier': grpc.unary_unary_rpc_method_handler(
+                    servicer.CheckVerifier,
+                    request_deserializer=afm_dot_v1_dot_reward__pb2.CheckVerifierRequest.FromString,
+                    response_serializer=afm_dot_v1_dot_reward__pb2.CheckVerifierResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -90,6 +108,33 @@ class RewardService:
             '/afm.v1.RewardService/Score',
             afm_dot_v1_dot_reward__pb2.ScoreRequest.SerializeToString,
             afm_dot_v1_dot_reward__pb2.ScoreResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CheckVerifier(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/afm.v1.RewardService/CheckVerifier',
+            afm_dot_v1_dot_reward__pb2.CheckVerifierRequest.SerializeToString,
+            afm_dot_v1_dot_reward__pb2.CheckVerifierResponse.FromString,
             options,
             channel_credentials,
             insecure,

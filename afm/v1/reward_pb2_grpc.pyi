@@ -34,7 +34,11 @@ class RewardServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> RewardServiceAsyncStub: ...
     Score: _grpc.UnaryUnaryMultiCallable[_reward_pb2.ScoreRequest, _reward_pb2.ScoreResponse]
-    """Scores a prediction against the accepted answers, and keeps the best score."""
+    """Scores a prediction against the accepted answers, and keeps the best score. A prediction that is too costly
+    to check is wrong. A verifier's outage is UNAVAILABLE, and an accepted answer that it cannot use is INVALID_ARGUMENT.
+    """
+    CheckVerifier: _grpc.UnaryUnaryMultiCallable[_reward_pb2.CheckVerifierRequest, _reward_pb2.CheckVerifierResponse]
+    """INVALID_ARGUMENT, with the cause, unless this server can use the verifier."""
 
 @_typing.type_check_only
 class RewardServiceAsyncStub(RewardServiceStub):
@@ -42,7 +46,11 @@ class RewardServiceAsyncStub(RewardServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Score: _aio.UnaryUnaryMultiCallable[_reward_pb2.ScoreRequest, _reward_pb2.ScoreResponse]  # type: ignore[assignment]
-    """Scores a prediction against the accepted answers, and keeps the best score."""
+    """Scores a prediction against the accepted answers, and keeps the best score. A prediction that is too costly
+    to check is wrong. A verifier's outage is UNAVAILABLE, and an accepted answer that it cannot use is INVALID_ARGUMENT.
+    """
+    CheckVerifier: _aio.UnaryUnaryMultiCallable[_reward_pb2.CheckVerifierRequest, _reward_pb2.CheckVerifierResponse]  # type: ignore[assignment]
+    """INVALID_ARGUMENT, with the cause, unless this server can use the verifier."""
 
 class RewardServiceServicer(metaclass=_abc_1.ABCMeta):
     """Judges answers."""
@@ -53,6 +61,16 @@ class RewardServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _reward_pb2.ScoreRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_reward_pb2.ScoreResponse, _abc.Awaitable[_reward_pb2.ScoreResponse]]:
-        """Scores a prediction against the accepted answers, and keeps the best score."""
+        """Scores a prediction against the accepted answers, and keeps the best score. A prediction that is too costly
+        to check is wrong. A verifier's outage is UNAVAILABLE, and an accepted answer that it cannot use is INVALID_ARGUMENT.
+        """
+
+    @_abc_1.abstractmethod
+    def CheckVerifier(
+        self,
+        request: _reward_pb2.CheckVerifierRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_reward_pb2.CheckVerifierResponse, _abc.Awaitable[_reward_pb2.CheckVerifierResponse]]:
+        """INVALID_ARGUMENT, with the cause, unless this server can use the verifier."""
 
 def add_RewardServiceServicer_to_server(servicer: RewardServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -28,8 +28,11 @@ class _ExecutionStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Execu
     EXECUTION_STATUS_FAILED: _ExecutionStatus.ValueType  # 2
     """It exited with another status than 0, or was killed by a signal."""
     EXECUTION_STATUS_TIME_LIMIT: _ExecutionStatus.ValueType  # 3
+    """CPU time or wall time."""
     EXECUTION_STATUS_MEMORY_LIMIT: _ExecutionStatus.ValueType  # 4
     EXECUTION_STATUS_OUTPUT_LIMIT: _ExecutionStatus.ValueType  # 5
+    EXECUTION_STATUS_PROCESS_LIMIT: _ExecutionStatus.ValueType  # 6
+    EXECUTION_STATUS_DISK_LIMIT: _ExecutionStatus.ValueType  # 7
 
 class ExecutionStatus(_ExecutionStatus, metaclass=_ExecutionStatusEnumTypeWrapper):
     """How a snippet ended."""
@@ -39,8 +42,11 @@ EXECUTION_STATUS_OK: ExecutionStatus.ValueType  # 1
 EXECUTION_STATUS_FAILED: ExecutionStatus.ValueType  # 2
 """It exited with another status than 0, or was killed by a signal."""
 EXECUTION_STATUS_TIME_LIMIT: ExecutionStatus.ValueType  # 3
+"""CPU time or wall time."""
 EXECUTION_STATUS_MEMORY_LIMIT: ExecutionStatus.ValueType  # 4
 EXECUTION_STATUS_OUTPUT_LIMIT: ExecutionStatus.ValueType  # 5
+EXECUTION_STATUS_PROCESS_LIMIT: ExecutionStatus.ValueType  # 6
+EXECUTION_STATUS_DISK_LIMIT: ExecutionStatus.ValueType  # 7
 Global___ExecutionStatus: _TypeAlias = ExecutionStatus  # noqa: Y015
 
 @_typing.final
@@ -51,12 +57,18 @@ class ExecuteRequest(_message.Message):
     RUN_FIELD_NUMBER: _builtins.int
     CODE_FIELD_NUMBER: _builtins.int
     STDIN_FIELD_NUMBER: _builtins.int
+    CPU_SECONDS_FIELD_NUMBER: _builtins.int
+    OUTPUT_BYTES_FIELD_NUMBER: _builtins.int
     project: _builtins.str
     run: _builtins.str
     code: _builtins.str
     """At most 200,000 characters."""
     stdin: _builtins.str
-    """At most 4,000,000 characters."""
+    """At most 48,000,000 characters."""
+    cpu_seconds: _builtins.float
+    """Lowers the server's limit on CPU time."""
+    output_bytes: _builtins.int
+    """For stdout, and for stderr. Default: the server's. At most 8 MiB."""
     def __init__(
         self,
         *,
@@ -64,10 +76,12 @@ class ExecuteRequest(_message.Message):
         run: _builtins.str = ...,
         code: _builtins.str = ...,
         stdin: _builtins.str = ...,
+        cpu_seconds: _builtins.float = ...,
+        output_bytes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "project", b"project", "run", b"run", "stdin", b"stdin"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "cpu_seconds", b"cpu_seconds", "output_bytes", b"output_bytes", "project", b"project", "run", b"run", "stdin", b"stdin"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -83,6 +97,7 @@ class ExecuteResponse(_message.Message):
     STDERR_FIELD_NUMBER: _builtins.int
     status: Global___ExecutionStatus.ValueType
     exit_code: _builtins.int
+    """128 plus the number of a signal that ended it."""
     stdout: _builtins.str
     """What was printed before a failure or a limit is kept."""
     stderr: _builtins.str

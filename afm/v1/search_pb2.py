@@ -22,31 +22,38 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from afm.v1 import upstream_pb2 as afm_dot_v1_dot_upstream__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x13\x61\x66m/v1/search.proto\x12\x06\x61\x66m.v1\"4\n\x08\x44ocument\x12\x0b\n\x03url\x18\x01 \x01(\t\x12\r\n\x05title\x18\x02 \x01(\t\x12\x0c\n\x04text\x18\x03 \x01(\t\"A\n\x03Hit\x12\x0b\n\x03url\x18\x01 \x01(\t\x12\r\n\x05title\x18\x02 \x01(\t\x12\x0f\n\x07snippet\x18\x03 \x01(\t\x12\r\n\x05score\x18\x04 \x01(\x01\"w\n\rSearchRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0b\n\x03run\x18\x02 \x01(\t\x12\x0e\n\x06\x63orpus\x18\x03 \x01(\t\x12\r\n\x05query\x18\x04 \x01(\t\x12\r\n\x05limit\x18\x05 \x01(\r\x12\x1a\n\x12snippet_characters\x18\x06 \x01(\r\"+\n\x0eSearchResponse\x12\x19\n\x04hits\x18\x01 \x03(\x0b\x32\x0b.afm.v1.Hit\"B\n\x12GetDocumentRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0e\n\x06\x63orpus\x18\x02 \x01(\t\x12\x0b\n\x03url\x18\x03 \x01(\t\"9\n\x13GetDocumentResponse\x12\"\n\x08\x64ocument\x18\x01 \x01(\x0b\x32\x10.afm.v1.Document\"Z\n\x12IndexCorpusRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0e\n\x06\x63orpus\x18\x02 \x01(\t\x12#\n\tdocuments\x18\x03 \x03(\x0b\x32\x10.afm.v1.Document\":\n\x13IndexCorpusResponse\x12\x10\n\x08\x61rtifact\x18\x01 \x01(\t\x12\x11\n\tdocuments\x18\x02 \x01(\x04\x32\xda\x01\n\rSearchService\x12\x37\n\x06Search\x12\x15.afm.v1.SearchRequest\x1a\x16.afm.v1.SearchResponse\x12\x46\n\x0bGetDocument\x12\x1a.afm.v1.GetDocumentRequest\x1a\x1b.afm.v1.GetDocumentResponse\x12H\n\x0bIndexCorpus\x12\x1a.afm.v1.IndexCorpusRequest\x1a\x1b.afm.v1.IndexCorpusResponse(\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x13\x61\x66m/v1/search.proto\x12\x06\x61\x66m.v1\x1a\x15\x61\x66m/v1/upstream.proto\"@\n\x08\x44ocument\x12\x0b\n\x03url\x18\x01 \x01(\t\x12\r\n\x05title\x18\x02 \x01(\t\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\n\n\x02id\x18\x04 \x01(\t\"k\n\x03Hit\x12\x0b\n\x03url\x18\x01 \x01(\t\x12\r\n\x05title\x18\x02 \x01(\t\x12\x0f\n\x07snippet\x18\x03 \x01(\t\x12\r\n\x05score\x18\x04 \x01(\x01\x12\n\n\x02id\x18\x05 \x01(\t\x12\x0c\n\x04\x64\x61te\x18\x06 \x01(\t\x12\x0e\n\x06source\x18\x07 \x01(\t\"\xc1\x01\n\rSearchRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0b\n\x03run\x18\x02 \x01(\t\x12\x0e\n\x06\x63orpus\x18\x03 \x01(\t\x12\r\n\x05query\x18\x04 \x01(\t\x12\r\n\x05limit\x18\x05 \x01(\r\x12\x1a\n\x12snippet_characters\x18\x06 \x01(\r\x12$\n\tretrieval\x18\x07 \x01(\x0e\x32\x11.afm.v1.Retrieval\x12\"\n\x08upstream\x18\x08 \x01(\x0b\x32\x10.afm.v1.Upstream\"+\n\x0eSearchResponse\x12\x19\n\x04hits\x18\x01 \x03(\x0b\x32\x0b.afm.v1.Hit\"B\n\x12GetDocumentRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0e\n\x06\x63orpus\x18\x02 \x01(\t\x12\x0b\n\x03url\x18\x03 \x01(\t\"9\n\x13GetDocumentResponse\x12\"\n\x08\x64ocument\x18\x01 \x01(\x0b\x32\x10.afm.v1.Document\"z\n\x12IndexCorpusRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0e\n\x06\x63orpus\x18\x02 \x01(\t\x12#\n\tdocuments\x18\x03 \x03(\x0b\x32\x10.afm.v1.Document\x12\x0f\n\x07stemmer\x18\x04 \x01(\t\x12\r\n\x05\x64\x65nse\x18\x05 \x01(\x08\":\n\x13IndexCorpusResponse\x12\x10\n\x08\x61rtifact\x18\x01 \x01(\t\x12\x11\n\tdocuments\x18\x02 \x01(\x04\"\x1a\n\x18\x44\x65scribeWebSearchRequest\"e\n\x19\x44\x65scribeWebSearchResponse\x12\x11\n\tproviders\x18\x01 \x03(\t\x12\x10\n\x08searches\x18\x02 \x01(\x04\x12\x12\n\ncache_hits\x18\x03 \x01(\x04\x12\x0f\n\x07replays\x18\x04 \x01(\x08*e\n\tRetrieval\x12\x19\n\x15RETRIEVAL_UNSPECIFIED\x10\x00\x12\x12\n\x0eRETRIEVAL_BM25\x10\x01\x12\x13\n\x0fRETRIEVAL_DENSE\x10\x02\x12\x14\n\x10RETRIEVAL_HYBRID\x10\x03\x32\xb6\x02\n\rSearchService\x12\x37\n\x06Search\x12\x15.afm.v1.SearchRequest\x1a\x16.afm.v1.SearchResponse\x12\x46\n\x0bGetDocument\x12\x1a.afm.v1.GetDocumentRequest\x1a\x1b.afm.v1.GetDocumentResponse\x12J\n\x0bIndexCorpus\x12\x1a.afm.v1.IndexCorpusRequest\x1a\x1b.afm.v1.IndexCorpusResponse(\x01\x30\x01\x12X\n\x11\x44\x65scribeWebSearch\x12 .afm.v1.DescribeWebSearchRequest\x1a!.afm.v1.DescribeWebSearchResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'afm.v1.search_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_DOCUMENT']._serialized_start=31
-  _globals['_DOCUMENT']._serialized_end=83
-  _globals['_HIT']._serialized_start=85
-  _globals['_HIT']._serialized_end=150
-  _globals['_SEARCHREQUEST']._serialized_start=152
-  _globals['_SEARCHREQUEST']._serialized_end=271
-  _globals['_SEARCHRESPONSE']._serialized_start=273
-  _globals['_SEARCHRESPONSE']._serialized_end=316
-  _globals['_GETDOCUMENTREQUEST']._serialized_start=318
-  _globals['_GETDOCUMENTREQUEST']._serialized_end=384
-  _globals['_GETDOCUMENTRESPONSE']._serialized_start=386
-  _globals['_GETDOCUMENTRESPONSE']._serialized_end=443
-  _globals['_INDEXCORPUSREQUEST']._serialized_start=445
-  _globals['_INDEXCORPUSREQUEST']._serialized_end=535
-  _globals['_INDEXCORPUSRESPONSE']._serialized_start=537
-  _globals['_INDEXCORPUSRESPONSE']._serialized_end=595
-  _globals['_SEARCHSERVICE']._serialized_start=598
-  _globals['_SEARCHSERVICE']._serialized_end=816
+  _globals['_RETRIEVAL']._serialized_start=912
+  _globals['_RETRIEVAL']._serialized_end=1013
+  _globals['_DOCUMENT']._serialized_start=54
+  _globals['_DOCUMENT']._serialized_end=118
+  _globals['_HIT']._serialized_start=120
+  _globals['_HIT']._serialized_end=227
+  _globals['_SEARCHREQUEST']._serialized_start=230
+  _globals['_SEARCHREQUEST']._serialized_end=423
+  _globals['_SEARCHRESPONSE']._serialized_start=425
+  _globals['_SEARCHRESPONSE']._serialized_end=468
+  _globals['_GETDOCUMENTREQUEST']._serialized_start=470
+  _globals['_GETDOCUMENTREQUEST']._serialized_end=536
+  _globals['_GETDOCUMENTRESPONSE']._serialized_start=538
+  _globals['_GETDOCUMENTRESPONSE']._serialized_end=595
+  _globals['_INDEXCORPUSREQUEST']._serialized_start=597
+  _globals['_INDEXCORPUSREQUEST']._serialized_end=719
+  _globals['_INDEXCORPUSRESPONSE']._serialized_start=721
+  _globals['_INDEXCORPUSRESPONSE']._serialized_end=779
+  _globals['_DESCRIBEWEBSEARCHREQUEST']._serialized_start=781
+  _globals['_DESCRIBEWEBSEARCHREQUEST']._serialized_end=807
+  _globals['_DESCRIBEWEBSEARCHRESPONSE']._serialized_start=809
+  _globals['_DESCRIBEWEBSEARCHRESPONSE']._serialized_end=910
+  _globals['_SEARCHSERVICE']._serialized_start=1016
+  _globals['_SEARCHSERVICE']._serialized_end=1326
 # @@protoc_insertion_point(module_scope)

@@ -3,10 +3,12 @@
 isort:skip_file
 """
 
+from afm.v1 import upstream_pb2 as _upstream_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -18,6 +20,28 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _Retrieval:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _RetrievalEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Retrieval.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    RETRIEVAL_UNSPECIFIED: _Retrieval.ValueType  # 0
+    """Hybrid if the corpus has vectors, else BM25."""
+    RETRIEVAL_BM25: _Retrieval.ValueType  # 1
+    RETRIEVAL_DENSE: _Retrieval.ValueType  # 2
+    RETRIEVAL_HYBRID: _Retrieval.ValueType  # 3
+
+class Retrieval(_Retrieval, metaclass=_RetrievalEnumTypeWrapper):
+    """How a local corpus is ranked."""
+
+RETRIEVAL_UNSPECIFIED: Retrieval.ValueType  # 0
+"""Hybrid if the corpus has vectors, else BM25."""
+RETRIEVAL_BM25: Retrieval.ValueType  # 1
+RETRIEVAL_DENSE: Retrieval.ValueType  # 2
+RETRIEVAL_HYBRID: Retrieval.ValueType  # 3
+Global___Retrieval: _TypeAlias = Retrieval  # noqa: Y015
+
 @_typing.final
 class Document(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
@@ -25,21 +49,25 @@ class Document(_message.Message):
     URL_FIELD_NUMBER: _builtins.int
     TITLE_FIELD_NUMBER: _builtins.int
     TEXT_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
     url: _builtins.str
-    """Identifies the document within its corpus."""
+    """Documents that share a URL are passages of one page."""
     title: _builtins.str
     text: _builtins.str
     """At most 4,000,000 characters."""
+    id: _builtins.str
+    """The caller's own, given back with each hit."""
     def __init__(
         self,
         *,
         url: _builtins.str = ...,
         title: _builtins.str = ...,
         text: _builtins.str = ...,
+        id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["text", b"text", "title", b"title", "url", b"url"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "text", b"text", "title", b"title", "url", b"url"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -53,11 +81,20 @@ class Hit(_message.Message):
     TITLE_FIELD_NUMBER: _builtins.int
     SNIPPET_FIELD_NUMBER: _builtins.int
     SCORE_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
+    DATE_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
     url: _builtins.str
     title: _builtins.str
     snippet: _builtins.str
     """The sentences most relevant to the query."""
     score: _builtins.float
+    """For a local corpus. Higher is better."""
+    id: _builtins.str
+    """The document's."""
+    date: _builtins.str
+    """As a web provider gives them, if it does."""
+    source: _builtins.str
     def __init__(
         self,
         *,
@@ -65,10 +102,13 @@ class Hit(_message.Message):
         title: _builtins.str = ...,
         snippet: _builtins.str = ...,
         score: _builtins.float = ...,
+        id: _builtins.str = ...,
+        date: _builtins.str = ...,
+        source: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["score", b"score", "snippet", b"snippet", "title", b"title", "url", b"url"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["date", b"date", "id", b"id", "score", b"score", "snippet", b"snippet", "source", b"source", "title", b"title", "url", b"url"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -84,6 +124,8 @@ class SearchRequest(_message.Message):
     QUERY_FIELD_NUMBER: _builtins.int
     LIMIT_FIELD_NUMBER: _builtins.int
     SNIPPET_CHARACTERS_FIELD_NUMBER: _builtins.int
+    RETRIEVAL_FIELD_NUMBER: _builtins.int
+    UPSTREAM_FIELD_NUMBER: _builtins.int
     project: _builtins.str
     run: _builtins.str
     corpus: _builtins.str
@@ -93,6 +135,9 @@ class SearchRequest(_message.Message):
     """Default 5, at most 100."""
     snippet_characters: _builtins.int
     """Default 400, at most 20,000."""
+    retrieval: Global___Retrieval.ValueType
+    @_builtins.property
+    def upstream(self) -> _upstream_pb2.Upstream: ...
     def __init__(
         self,
         *,
@@ -102,10 +147,12 @@ class SearchRequest(_message.Message):
         query: _builtins.str = ...,
         limit: _builtins.int = ...,
         snippet_characters: _builtins.int = ...,
+        retrieval: Global___Retrieval.ValueType = ...,
+        upstream: _upstream_pb2.Upstream | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["upstream", b"upstream"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus", "limit", b"limit", "project", b"project", "query", b"query", "run", b"run", "snippet_characters", b"snippet_characters"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus", "limit", b"limit", "project", b"project", "query", b"query", "retrieval", b"retrieval", "run", b"run", "snippet_characters", b"snippet_characters", "upstream", b"upstream"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -180,15 +227,21 @@ Global___GetDocumentResponse: _TypeAlias = GetDocumentResponse  # noqa: Y015
 
 @_typing.final
 class IndexCorpusRequest(_message.Message):
-    """A batch of documents. The first message's project and corpus count."""
+    """A batch of documents. The other fields count in the first message only."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     PROJECT_FIELD_NUMBER: _builtins.int
     CORPUS_FIELD_NUMBER: _builtins.int
     DOCUMENTS_FIELD_NUMBER: _builtins.int
+    STEMMER_FIELD_NUMBER: _builtins.int
+    DENSE_FIELD_NUMBER: _builtins.int
     project: _builtins.str
     corpus: _builtins.str
+    stemmer: _builtins.str
+    """Whose word endings are ignored, such as "german", or "none". Default "english". Every script is searched with any."""
+    dense: _builtins.bool
+    """Also embeds each document, for dense and hybrid retrieval."""
     @_builtins.property
     def documents(self) -> _containers.RepeatedCompositeFieldContainer[Global___Document]: ...
     def __init__(
@@ -197,10 +250,12 @@ class IndexCorpusRequest(_message.Message):
         project: _builtins.str = ...,
         corpus: _builtins.str = ...,
         documents: _abc.Iterable[Global___Document] | None = ...,
+        stemmer: _builtins.str = ...,
+        dense: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus", "documents", b"documents", "project", b"project"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus", "dense", b"dense", "documents", b"documents", "project", b"project", "stemmer", b"stemmer"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -213,8 +268,9 @@ class IndexCorpusResponse(_message.Message):
     ARTIFACT_FIELD_NUMBER: _builtins.int
     DOCUMENTS_FIELD_NUMBER: _builtins.int
     artifact: _builtins.str
-    """Names this very index, also after the corpus is filled again."""
+    """Set in the last message. Names this very index, also after the corpus is filled again."""
     documents: _builtins.int
+    """Indexed so far."""
     def __init__(
         self,
         *,
@@ -228,3 +284,52 @@ class IndexCorpusResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___IndexCorpusResponse: _TypeAlias = IndexCorpusResponse  # noqa: Y015
+
+@_typing.final
+class DescribeWebSearchRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DescribeWebSearchRequest: _TypeAlias = DescribeWebSearchRequest  # noqa: Y015
+
+@_typing.final
+class DescribeWebSearchResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROVIDERS_FIELD_NUMBER: _builtins.int
+    SEARCHES_FIELD_NUMBER: _builtins.int
+    CACHE_HITS_FIELD_NUMBER: _builtins.int
+    REPLAYS_FIELD_NUMBER: _builtins.int
+    searches: _builtins.int
+    """Since the replica started."""
+    cache_hits: _builtins.int
+    """Those that were answered by the cache, or by an identical search in flight."""
+    replays: _builtins.bool
+    """Whether it answers every search from a recording."""
+    @_builtins.property
+    def providers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """In the order they are tried. Empty when the web cannot be searched."""
+
+    def __init__(
+        self,
+        *,
+        providers: _abc.Iterable[_builtins.str] | None = ...,
+        searches: _builtins.int = ...,
+        cache_hits: _builtins.int = ...,
+        replays: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cache_hits", b"cache_hits", "providers", b"providers", "replays", b"replays", "searches", b"searches"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DescribeWebSearchResponse: _TypeAlias = DescribeWebSearchResponse  # noqa: Y015

@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class SearchServiceStub:
-    """Searches local corpora. A `corpus` is a name or an artifact's id, and defaults to "default".
+    """Searches local corpora and the web. A `corpus` is a name, an artifact's id, or "web". It defaults to "default".
     """
 
     def __init__(self, channel):
@@ -45,19 +45,25 @@ class SearchServiceStub:
                 request_serializer=afm_dot_v1_dot_search__pb2.GetDocumentRequest.SerializeToString,
                 response_deserializer=afm_dot_v1_dot_search__pb2.GetDocumentResponse.FromString,
                 _registered_method=True)
-        self.IndexCorpus = channel.stream_unary(
+        self.IndexCorpus = channel.stream_stream(
                 '/afm.v1.SearchService/IndexCorpus',
                 request_serializer=afm_dot_v1_dot_search__pb2.IndexCorpusRequest.SerializeToString,
                 response_deserializer=afm_dot_v1_dot_search__pb2.IndexCorpusResponse.FromString,
                 _registered_method=True)
+        self.DescribeWebSearch = channel.unary_unary(
+                '/afm.v1.SearchService/DescribeWebSearch',
+                request_serializer=afm_dot_v1_dot_search__pb2.DescribeWebSearchRequest.SerializeToString,
+                response_deserializer=afm_dot_v1_dot_search__pb2.DescribeWebSearchResponse.FromString,
+                _registered_method=True)
 
 
 class SearchServiceServicer:
-    """Searches local corpora. A `corpus` is a name or an artifact's id, and defaults to "default".
+    """Searches local corpora and the web. A `corpus` is a name, an artifact's id, or "web". It defaults to "default".
     """
 
     def Search(self, request, context):
-        """Ranks documents by BM25. The query is plain text: no character in it has a special meaning.
+        """Ranks documents. In a local corpus, no character of the query has a special meaning.
+        A provider's outage is UNAVAILABLE, never an empty list.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -71,7 +77,14 @@ class SearchServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def IndexCorpus(self, request_iterator, context):
-        """Builds an index. The name moves to it only when it is whole.
+        """Builds an index, and reports its progress. The name moves to it only when it is whole.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DescribeWebSearch(self, request, context):
+        """Says how the answering replica searches the web.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -90,10 +103,15 @@ def add_SearchServiceServicer_to_server(servicer, server):
                     request_deserializer=afm_dot_v1_dot_search__pb2.GetDocumentRequest.FromString,
                     response_serializer=afm_dot_v1_dot_search__pb2.GetDocumentResponse.SerializeToString,
             ),
-            'IndexCorpus': grpc.stream_unary_rpc_method_handler(
+            'IndexCorpus': grpc.stream_stream_rpc_method_handler(
                     servicer.IndexCorpus,
                     request_deserializer=afm_dot_v1_dot_search__pb2.IndexCorpusRequest.FromString,
                     response_serializer=afm_dot_v1_dot_search__pb2.IndexCorpusResponse.SerializeToString,
+            ),
+            'DescribeWebSearch': grpc.unary_unary_rpc_method_handler(
+                    servicer.DescribeWebSearch,
+                    request_deserializer=afm_dot_v1_dot_search__pb2.DescribeWebSearchRequest.FromString,
+                    response_serializer=afm_dot_v1_dot_search__pb2.DescribeWebSearchResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -104,7 +122,7 @@ def add_SearchServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class SearchService:
-    """Searches local corpora. A `corpus` is a name or an artifact's id, and defaults to "default".
+    """Searches local corpora and the web. A `corpus` is a name, an artifact's id, or "web". It defaults to "default".
     """
 
     @staticmethod
@@ -172,12 +190,39 @@ class SearchService:
             wait_for_ready=None,
             timeout=None,
             metadata=None):
-        return grpc.experimental.stream_unary(
+        return grpc.experimental.stream_stream(
             request_iterator,
             target,
             '/afm.v1.SearchService/IndexCorpus',
             afm_dot_v1_dot_search__pb2.IndexCorpusRequest.SerializeToString,
             afm_dot_v1_dot_search__pb2.IndexCorpusResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DescribeWebSearch(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/afm.v1.SearchService/DescribeWebSearch',
+            afm_dot_v1_dot_search__pb2.DescribeWebSearchRequest.SerializeToString,
+            afm_dot_v1_dot_search__pb2.DescribeWebSearchResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -27,33 +27,41 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class SearchServiceStub:
-    """Searches local corpora. A `corpus` is a name or an artifact's id, and defaults to "default"."""
+    """Searches local corpora and the web. A `corpus` is a name, an artifact's id, or "web". It defaults to "default"."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> SearchServiceAsyncStub: ...
     Search: _grpc.UnaryUnaryMultiCallable[_search_pb2.SearchRequest, _search_pb2.SearchResponse]
-    """Ranks documents by BM25. The query is plain text: no character in it has a special meaning."""
+    """Ranks documents. In a local corpus, no character of the query has a special meaning.
+    A provider's outage is UNAVAILABLE, never an empty list.
+    """
     GetDocument: _grpc.UnaryUnaryMultiCallable[_search_pb2.GetDocumentRequest, _search_pb2.GetDocumentResponse]
     """Returns one whole document. NOT_FOUND means that the corpus is missing, not the document."""
-    IndexCorpus: _grpc.StreamUnaryMultiCallable[_search_pb2.IndexCorpusRequest, _search_pb2.IndexCorpusResponse]
-    """Builds an index. The name moves to it only when it is whole."""
+    IndexCorpus: _grpc.StreamStreamMultiCallable[_search_pb2.IndexCorpusRequest, _search_pb2.IndexCorpusResponse]
+    """Builds an index, and reports its progress. The name moves to it only when it is whole."""
+    DescribeWebSearch: _grpc.UnaryUnaryMultiCallable[_search_pb2.DescribeWebSearchRequest, _search_pb2.DescribeWebSearchResponse]
+    """Says how the answering replica searches the web."""
 
 @_typing.type_check_only
 class SearchServiceAsyncStub(SearchServiceStub):
-    """Searches local corpora. A `corpus` is a name or an artifact's id, and defaults to "default"."""
+    """Searches local corpora and the web. A `corpus` is a name, an artifact's id, or "web". It defaults to "default"."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Search: _aio.UnaryUnaryMultiCallable[_search_pb2.SearchRequest, _search_pb2.SearchResponse]  # type: ignore[assignment]
-    """Ranks documents by BM25. The query is plain text: no character in it has a special meaning."""
+    """Ranks documents. In a local corpus, no character of the query has a special meaning.
+    A provider's outage is UNAVAILABLE, never an empty list.
+    """
     GetDocument: _aio.UnaryUnaryMultiCallable[_search_pb2.GetDocumentRequest, _search_pb2.GetDocumentResponse]  # type: ignore[assignment]
     """Returns one whole document. NOT_FOUND means that the corpus is missing, not the document."""
-    IndexCorpus: _aio.StreamUnaryMultiCallable[_search_pb2.IndexCorpusRequest, _search_pb2.IndexCorpusResponse]  # type: ignore[assignment]
-    """Builds an index. The name moves to it only when it is whole."""
+    IndexCorpus: _aio.StreamStreamMultiCallable[_search_pb2.IndexCorpusRequest, _search_pb2.IndexCorpusResponse]  # type: ignore[assignment]
+    """Builds an index, and reports its progress. The name moves to it only when it is whole."""
+    DescribeWebSearch: _aio.UnaryUnaryMultiCallable[_search_pb2.DescribeWebSearchRequest, _search_pb2.DescribeWebSearchResponse]  # type: ignore[assignment]
+    """Says how the answering replica searches the web."""
 
 class SearchServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Searches local corpora. A `corpus` is a name or an artifact's id, and defaults to "default"."""
+    """Searches local corpora and the web. A `corpus` is a name, an artifact's id, or "web". It defaults to "default"."""
 
     @_abc_1.abstractmethod
     def Search(
@@ -61,7 +69,9 @@ class SearchServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _search_pb2.SearchRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_search_pb2.SearchResponse, _abc.Awaitable[_search_pb2.SearchResponse]]:
-        """Ranks documents by BM25. The query is plain text: no character in it has a special meaning."""
+        """Ranks documents. In a local corpus, no character of the query has a special meaning.
+        A provider's outage is UNAVAILABLE, never an empty list.
+        """
 
     @_abc_1.abstractmethod
     def GetDocument(
@@ -76,7 +86,15 @@ class SearchServiceServicer(metaclass=_abc_1.ABCMeta):
         self,
         request_iterator: _MaybeAsyncIterator[_search_pb2.IndexCorpusRequest],
         context: _ServicerContext,
-    ) -> _typing.Union[_search_pb2.IndexCorpusResponse, _abc.Awaitable[_search_pb2.IndexCorpusResponse]]:
-        """Builds an index. The name moves to it only when it is whole."""
+    ) -> _typing.Union[_abc.Iterator[_search_pb2.IndexCorpusResponse], _abc.AsyncIterator[_search_pb2.IndexCorpusResponse]]:
+        """Builds an index, and reports its progress. The name moves to it only when it is whole."""
+
+    @_abc_1.abstractmethod
+    def DescribeWebSearch(
+        self,
+        request: _search_pb2.DescribeWebSearchRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_search_pb2.DescribeWebSearchResponse, _abc.Awaitable[_search_pb2.DescribeWebSearchResponse]]:
+        """Says how the answering replica searches the web."""
 
 def add_SearchServiceServicer_to_server(servicer: SearchServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class StoreServiceStub:
-    """Keeps trajectories, artifacts and the model registry. No call sees another project's records.
+    """Keeps trajectories, artifacts, the model registry, budgets and recordings. No call sees another project's records.
     """
 
     def __init__(self, channel):
@@ -95,10 +95,30 @@ class StoreServiceStub:
                 request_serializer=afm_dot_v1_dot_store__pb2.ListAliasMovesRequest.SerializeToString,
                 response_deserializer=afm_dot_v1_dot_store__pb2.ListAliasMovesResponse.FromString,
                 _registered_method=True)
+        self.ChargeRun = channel.unary_unary(
+                '/afm.v1.StoreService/ChargeRun',
+                request_serializer=afm_dot_v1_dot_store__pb2.ChargeRunRequest.SerializeToString,
+                response_deserializer=afm_dot_v1_dot_store__pb2.ChargeRunResponse.FromString,
+                _registered_method=True)
+        self.GetSpending = channel.unary_unary(
+                '/afm.v1.StoreService/GetSpending',
+                request_serializer=afm_dot_v1_dot_store__pb2.GetSpendingRequest.SerializeToString,
+                response_deserializer=afm_dot_v1_dot_store__pb2.GetSpendingResponse.FromString,
+                _registered_method=True)
+        self.RecordReply = channel.unary_unary(
+                '/afm.v1.StoreService/RecordReply',
+                request_serializer=afm_dot_v1_dot_store__pb2.RecordReplyRequest.SerializeToString,
+                response_deserializer=afm_dot_v1_dot_store__pb2.RecordReplyResponse.FromString,
+                _registered_method=True)
+        self.ReplayReply = channel.unary_unary(
+                '/afm.v1.StoreService/ReplayReply',
+                request_serializer=afm_dot_v1_dot_store__pb2.ReplayReplyRequest.SerializeToString,
+                response_deserializer=afm_dot_v1_dot_store__pb2.ReplayReplyResponse.FromString,
+                _registered_method=True)
 
 
 class StoreServiceServicer:
-    """Keeps trajectories, artifacts and the model registry. No call sees another project's records.
+    """Keeps trajectories, artifacts, the model registry, budgets and recordings. No call sees another project's records.
     """
 
     def PutTrajectories(self, request, context):
@@ -186,6 +206,34 @@ class StoreServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ChargeRun(self, request, context):
+        """Adds to what a run has spent outside the platform. RESOURCE_EXHAUSTED, with nothing added, past a limit.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetSpending(self, request, context):
+        """Returns what a run has spent.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RecordReply(self, request, context):
+        """Keeps a call's reply unless the recording has one, and returns the one that stands.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReplayReply(self, request, context):
+        """Looks a call's reply up.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_StoreServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -249,6 +297,26 @@ def add_StoreServiceServicer_to_server(servicer, server):
                     request_deserializer=afm_dot_v1_dot_store__pb2.ListAliasMovesRequest.FromString,
                     response_serializer=afm_dot_v1_dot_store__pb2.ListAliasMovesResponse.SerializeToString,
             ),
+            'ChargeRun': grpc.unary_unary_rpc_method_handler(
+                    servicer.ChargeRun,
+                    request_deserializer=afm_dot_v1_dot_store__pb2.ChargeRunRequest.FromString,
+                    response_serializer=afm_dot_v1_dot_store__pb2.ChargeRunResponse.SerializeToString,
+            ),
+            'GetSpending': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetSpending,
+                    request_deserializer=afm_dot_v1_dot_store__pb2.GetSpendingRequest.FromString,
+                    response_serializer=afm_dot_v1_dot_store__pb2.GetSpendingResponse.SerializeToString,
+            ),
+            'RecordReply': grpc.unary_unary_rpc_method_handler(
+                    servicer.RecordReply,
+                    request_deserializer=afm_dot_v1_dot_store__pb2.RecordReplyRequest.FromString,
+                    response_serializer=afm_dot_v1_dot_store__pb2.RecordReplyResponse.SerializeToString,
+            ),
+            'ReplayReply': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReplayReply,
+                    request_deserializer=afm_dot_v1_dot_store__pb2.ReplayReplyRequest.FromString,
+                    response_serializer=afm_dot_v1_dot_store__pb2.ReplayReplyResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'afm.v1.StoreService', rpc_method_handlers)
@@ -258,7 +326,7 @@ def add_StoreServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class StoreService:
-    """Keeps trajectories, artifacts and the model registry. No call sees another project's records.
+    """Keeps trajectories, artifacts, the model registry, budgets and recordings. No call sees another project's records.
     """
 
     @staticmethod
@@ -575,6 +643,114 @@ class StoreService:
             '/afm.v1.StoreService/ListAliasMoves',
             afm_dot_v1_dot_store__pb2.ListAliasMovesRequest.SerializeToString,
             afm_dot_v1_dot_store__pb2.ListAliasMovesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ChargeRun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/afm.v1.StoreService/ChargeRun',
+            afm_dot_v1_dot_store__pb2.ChargeRunRequest.SerializeToString,
+            afm_dot_v1_dot_store__pb2.ChargeRunResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetSpending(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/afm.v1.StoreService/GetSpending',
+            afm_dot_v1_dot_store__pb2.GetSpendingRequest.SerializeToString,
+            afm_dot_v1_dot_store__pb2.GetSpendingResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RecordReply(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/afm.v1.StoreService/RecordReply',
+            afm_dot_v1_dot_store__pb2.RecordReplyRequest.SerializeToString,
+            afm_dot_v1_dot_store__pb2.RecordReplyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReplayReply(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/afm.v1.StoreService/ReplayReply',
+            afm_dot_v1_dot_store__pb2.ReplayReplyRequest.SerializeToString,
+            afm_dot_v1_dot_store__pb2.ReplayReplyResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -27,7 +27,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class StoreServiceStub:
-    """Keeps trajectories, artifacts and the model registry. No call sees another project's records."""
+    """Keeps trajectories, artifacts, the model registry, budgets and recordings. No call sees another project's records."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -59,10 +59,18 @@ class StoreServiceStub:
     """Undoes the alias's latest promotion that has not been undone."""
     ListAliasMoves: _grpc.UnaryUnaryMultiCallable[_store_pb2.ListAliasMovesRequest, _store_pb2.ListAliasMovesResponse]
     """Lists every move of a model's aliases, oldest first."""
+    ChargeRun: _grpc.UnaryUnaryMultiCallable[_store_pb2.ChargeRunRequest, _store_pb2.ChargeRunResponse]
+    """Adds to what a run has spent outside the platform. RESOURCE_EXHAUSTED, with nothing added, past a limit."""
+    GetSpending: _grpc.UnaryUnaryMultiCallable[_store_pb2.GetSpendingRequest, _store_pb2.GetSpendingResponse]
+    """Returns what a run has spent."""
+    RecordReply: _grpc.UnaryUnaryMultiCallable[_store_pb2.RecordReplyRequest, _store_pb2.RecordReplyResponse]
+    """Keeps a call's reply unless the recording has one, and returns the one that stands."""
+    ReplayReply: _grpc.UnaryUnaryMultiCallable[_store_pb2.ReplayReplyRequest, _store_pb2.ReplayReplyResponse]
+    """Looks a call's reply up."""
 
 @_typing.type_check_only
 class StoreServiceAsyncStub(StoreServiceStub):
-    """Keeps trajectories, artifacts and the model registry. No call sees another project's records."""
+    """Keeps trajectories, artifacts, the model registry, budgets and recordings. No call sees another project's records."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     PutTrajectories: _aio.UnaryUnaryMultiCallable[_store_pb2.PutTrajectoriesRequest, _store_pb2.PutTrajectoriesResponse]  # type: ignore[assignment]
@@ -91,9 +99,17 @@ class StoreServiceAsyncStub(StoreServiceStub):
     """Undoes the alias's latest promotion that has not been undone."""
     ListAliasMoves: _aio.UnaryUnaryMultiCallable[_store_pb2.ListAliasMovesRequest, _store_pb2.ListAliasMovesResponse]  # type: ignore[assignment]
     """Lists every move of a model's aliases, oldest first."""
+    ChargeRun: _aio.UnaryUnaryMultiCallable[_store_pb2.ChargeRunRequest, _store_pb2.ChargeRunResponse]  # type: ignore[assignment]
+    """Adds to what a run has spent outside the platform. RESOURCE_EXHAUSTED, with nothing added, past a limit."""
+    GetSpending: _aio.UnaryUnaryMultiCallable[_store_pb2.GetSpendingRequest, _store_pb2.GetSpendingResponse]  # type: ignore[assignment]
+    """Returns what a run has spent."""
+    RecordReply: _aio.UnaryUnaryMultiCallable[_store_pb2.RecordReplyRequest, _store_pb2.RecordReplyResponse]  # type: ignore[assignment]
+    """Keeps a call's reply unless the recording has one, and returns the one that stands."""
+    ReplayReply: _aio.UnaryUnaryMultiCallable[_store_pb2.ReplayReplyRequest, _store_pb2.ReplayReplyResponse]  # type: ignore[assignment]
+    """Looks a call's reply up."""
 
 class StoreServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Keeps trajectories, artifacts and the model registry. No call sees another project's records."""
+    """Keeps trajectories, artifacts, the model registry, budgets and recordings. No call sees another project's records."""
 
     @_abc_1.abstractmethod
     def PutTrajectories(
@@ -192,5 +208,37 @@ class StoreServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_store_pb2.ListAliasMovesResponse, _abc.Awaitable[_store_pb2.ListAliasMovesResponse]]:
         """Lists every move of a model's aliases, oldest first."""
+
+    @_abc_1.abstractmethod
+    def ChargeRun(
+        self,
+        request: _store_pb2.ChargeRunRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_store_pb2.ChargeRunResponse, _abc.Awaitable[_store_pb2.ChargeRunResponse]]:
+        """Adds to what a run has spent outside the platform. RESOURCE_EXHAUSTED, with nothing added, past a limit."""
+
+    @_abc_1.abstractmethod
+    def GetSpending(
+        self,
+        request: _store_pb2.GetSpendingRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_store_pb2.GetSpendingResponse, _abc.Awaitable[_store_pb2.GetSpendingResponse]]:
+        """Returns what a run has spent."""
+
+    @_abc_1.abstractmethod
+    def RecordReply(
+        self,
+        request: _store_pb2.RecordReplyRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_store_pb2.RecordReplyResponse, _abc.Awaitable[_store_pb2.RecordReplyResponse]]:
+        """Keeps a call's reply unless the recording has one, and returns the one that stands."""
+
+    @_abc_1.abstractmethod
+    def ReplayReply(
+        self,
+        request: _store_pb2.ReplayReplyRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_store_pb2.ReplayReplyResponse, _abc.Awaitable[_store_pb2.ReplayReplyResponse]]:
+        """Looks a call's reply up."""
 
 def add_StoreServiceServicer_to_server(servicer: StoreServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -2,18 +2,18 @@
 
 import shutil
 import sys
+from contextlib import aclosing
 from dataclasses import dataclass
 from pathlib import Path
 
 from afm.errors import AfmError, Outage
 from afm.ports.store import ListVersionsRequest
 from afm.records import DEFAULT_PROJECT
-from afm.runtime.extras import require_extra
+from afm.runtime.extras import has_extra, require_extra
 from afm.runtime.scratch import Scratch
 from afm.runtime.settings import Settings
 from afm_cli.connection import open_platform
 from afm_services.sandbox.jail import find_nsjail
-from afm_services.sandbox.service import JailSandbox
 
 _MIN_FREE_BYTES = 2**30
 # Kernel settings that forbid the user namespaces which nsjail needs: the forbidding value, and one that allows them.
@@ -35,7 +35,9 @@ class Finding:
 async def diagnose(settings: Settings) -> list[Finding]:
     try:
         with Scratch.under(settings.home) as scratch:
-            findings = [_home(settings.home), await _sandbox(settings, scratch), await _services(settings)]
+            findings = [_home(settings.home), await _services(settings)]
+            if has_extra("services"):
+                findings += [await _sandbox(settings, scratch), await _cache(settings), _providers(settings)]
     except OSError as error:
         findings = [Finding("home", False, str(error), "Name a folder that you can write to, with --home or AFM_HOME.")]
     return [*findings, _torch()]
@@ -71,11 +73,44 @@ def _torch() -> Finding:
 
 
 async def _sandbox(settings: Settings, scratch: Scratch) -> Finding:
+    from afm_services.sandbox.service import JailSandbox
+
     try:
-        await JailSandbox(settings, scratch).check()
+        async with aclosing(JailSandbox(settings, scratch)) as sandbox:
+            await sandbox.check()
     except Outage as outage:
+        if settings.sandbox_mode == "warm":
+            fresh = await _sandbox(settings.model_copy(update={"sandbox_mode": "fresh"}), scratch)
+            if fresh.ok:
+                remedy = "A warm jail needs Linux 5.8, numpy and sympy. A fresh one works: set AFM_SANDBOX_MODE=fresh."
+                return Finding("sandbox", False, str(outage), remedy)
         return Finding("sandbox", False, str(outage), _jail_remedy(settings))
-    return Finding("sandbox", True, f"Python runs in {find_nsjail(settings)}")
+    return Finding("sandbox", True, f"Python runs in a {settings.sandbox_mode} jail of {find_nsjail(settings)}")
+
+
+async def _cache(settings: Settings) -> Finding:
+    from afm_services.upstream.cache import open_cache
+
+    cache = open_cache(settings)
+    try:
+        await cache.get("afm:doctor")
+    except Outage as outage:
+        remedy = "Start the server at AFM_CACHE_URL, or unset it." if settings.cache_url else "Delete that file."
+        return Finding("cache", False, str(outage), remedy)
+    finally:
+        await cache.close()
+    return Finding("cache", True, "Valkey answers" if settings.cache_url else "a SQLite file in the home")
+
+
+def _providers(settings: Settings) -> Finding:
+    roles = {
+        "web search": ", ".join(settings.search_order),
+        "pages": ", ".join(settings.crawl_order),
+        "summariser": settings.summary_url and settings.summary_model,
+        "judge": settings.judge_url and settings.judge_model,
+    }
+    named = "; ".join(f"{role}: {name or 'none'}" for role, name in roles.items())
+    return Finding("providers", True, f"{named}. None was called")
 
 
 def _jail_remedy(settings: Settings) -> str:

@@ -10,7 +10,7 @@ from rich.console import Console
 from afm_cli.terminal import plain
 from afm_trainers.run import StageResult
 
-_LOG_EVERY_SECONDS = 20
+_LOG_EVERY_SECONDS = 10
 
 
 class TerminalProgress:
@@ -22,17 +22,18 @@ class TerminalProgress:
 
     def start(self, stage: str) -> None:
         self._stage, self._last_line = stage, time.monotonic()
-        self._bars.reset(self._bar, description=stage, visible=True, note="")
+        self._bars.remove_task(self._bar)
+        self._bar = self._bars.add_task(stage, total=None, note="")
         if not self._bars.console.is_terminal:
             self.say(f"{stage}: started")
 
-    def update(self, done: int, total: int, note: str = "") -> None:
+    def update(self, done: int, total: int | None, note: str = "") -> None:
         if done == 1:
             self._bars.reset(self._bar, note=note)
         self._bars.update(self._bar, completed=done, total=total, note=note)
         if not self._bars.console.is_terminal and time.monotonic() - self._last_line > _LOG_EVERY_SECONDS:
             self._last_line = time.monotonic()
-            self.say(f"{self._stage}: {done:,}/{total:,} {note}".rstrip())
+            self.say(f"{self._stage}: {done:,}{f'/{total:,}' if total else ''} {note}".rstrip())
 
     def say(self, message: str) -> None:
         self._bars.console.print(plain(message), markup=False, highlight=False, emoji=False, soft_wrap=True)

@@ -46,18 +46,18 @@ def show_report(report: Report) -> None:
         cost = "" if comparison.cost_change is None else f", cost of pass {comparison.cost_change:+.1%}"
         accuracy = in_points(comparison.accuracy.value, comparison.accuracy.interval)
         show(f"{name.replace('_', ' ')}: accuracy {accuracy}{cost}")
-    if report.promotion:
-        show_promotion(report.promotion)
+    if report.spending.calls:
+        show(f"Outside calls: {report.spending.calls:,}, for ${report.spending.dollars:,.4f}.")
 
 
-def show_promotion(promotion: Promotion) -> None:
+def show_promotion(promotion: Promotion, holder: str) -> None:
+    """`holder` has the alias now, which may be long after the gate."""
     against = f" against {promotion.against}" if promotion.against else ""
     show(f"Gate: {promotion.decision} for {promotion.candidate}{against}.")
     for reason in promotion.reasons:
         show(f"  {reason}.")
     if promotion.tasks_to_settle:
         show(f"  About {promotion.tasks_to_settle:,} tasks would settle it.")
-    if promotion.decision is Decision.PASS:
-        show(f"The gate gave {promotion.candidate} the alias {promotion.alias}.")
-    else:
-        show(f"The alias {promotion.alias} has not moved.")
+    show(f"{holder or 'No version'} has the alias {promotion.alias}.")
+    if holder == promotion.candidate and promotion.decision is Decision.FAIL:
+        show("It had it before this gate. `afm rollback` gives it back.")

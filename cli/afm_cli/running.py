@@ -12,12 +12,12 @@ from afm.runtime.settings import Settings
 from afm_cli.connection import Platform, exclusively, open_platform
 from afm_cli.options import GATE_EXIT_CODES, ExitCode
 from afm_cli.progress import terminal_progress
-from afm_cli.results import show_report
+from afm_cli.results import show_promotion, show_report
 from afm_cli.terminal import complain, show
 from afm_trainers.pipeline import runner
 from afm_trainers.pipeline.preflight import check_recipe
 from afm_trainers.pipeline.report import Report
-from afm_trainers.promote import Promotion, gate_and_promote
+from afm_trainers.promote import Promotion, gate_and_promote, holder_of
 from afm_trainers.run import Run
 
 
@@ -35,13 +35,16 @@ async def run_recipe(recipe: Recipe, settings: Settings, only: Collection[str], 
                     if stages:  # If this run dies, the last one's report must not pass for its own.
                         report_file.unlink(missing_ok=True)
                     await runner.execute(run, stages)
+            report = await Report.of(run)
+            holder = report.promotion and await holder_of(run, recipe.model_name, report.promotion.alias)
         if dry_run:
             show(f"The recipe is valid. Already done: {', '.join(run.results) or 'nothing'}.")
             show(f"Would run: {', '.join(stage.name for stage in stages) or 'nothing'}.")
             return ExitCode.DONE
-        report = Report.of(run)
         publish_text(report.model_dump_json(indent=2), report_file)
     show_report(report)
+    if report.promotion:
+        show_promotion(report.promotion, holder.reference if holder else "")
     show(f"Report: {report_file}")
     if report.promotion and not only:
         return GATE_EXIT_CODES[report.promotion.decision]

@@ -57,10 +57,10 @@ def stages_started(result):
 
 
 @contextmanager
-def afm_up(home):
+def afm_up(home, env=None):
     """Yields the process, its gRPC address and its HTTP URL."""
     command = [*AFM, "up", "--grpc-port", "0", "--http-port", "0", "--home", str(home)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | (env or {})) as process:
         try:
             yield process, *re.search(r"gRPC on (\S+), HTTP on (\S+)", process.stdout.readline()).groups()
         finally:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from afm.agent import EpisodeOptions, run_episode
 from afm.concurrency import map_bounded
-from afm.errors import Outage
+from afm.errors import InvalidInput, Outage
 from afm.ports.policy import Policy
 from afm.ports.reward import ScoreRequest
-from afm.records import digest_of
+from afm.records import WEB, digest_of
 from afm.tasks import Task
 from afm.tools import Toolbox
 from afm.trajectory import Mode, Sampling, StopReason, Trajectory, Verdict
@@ -32,11 +32,12 @@ async def play_all(
 ) -> list[Trajectory]:
     """Ids follow from the attempts, so a stage that is run again replaces its trajectories and doubles none."""
     done = 0
+    corpus = run.artifact("tasks", "corpus") or (WEB if run.spec.agent.tools.corpus == WEB else "")
 
     async def play(attempt: Attempt) -> Trajectory:
         nonlocal done
         tools = Toolbox(
-            run.services, attempt.policy.habits.tools, run.project, run.recipe.name, run.artifact("tasks", "corpus")
+            run.services, attempt.policy.habits.tools, run.project, run.recipe.name, corpus, run.spec.upstream
         )
         options = EpisodeOptions(attempt.forced_mode, attempt.sampling, attempt.seed)
         trajectory = await run_episode(attempt.task.question, attempt.policy, tools, options)
@@ -63,9 +64,12 @@ async def _judge(run: Run, task: Task, trajectory: Trajectory) -> dict[str, obje
         question=task.question,
         prediction=trajectory.answer,
         answers=task.answers,
+        upstream=run.spec.upstream,
     )
     try:
-        return dict(await run.services.reward.score(request))
+        return (await run.services.reward.score(request)).model_dump(include={"verdict", "score"})
+    except InvalidInput as error:
+        raise InvalidInput(f"Task {task.id!r}: {error}") from None
     except Outage as outage:
         return {"verdict": Verdict.UNSCORED, "stop_detail": str(outage)}
 

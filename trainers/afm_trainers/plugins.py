@@ -25,6 +25,9 @@ class TaskGenerator(Protocol):
 class Teacher(Protocol):
     """Made with its `Options` and the student's habits."""
 
+    def check_task(self, task: Task) -> None:
+        """Raises InvalidInput if it cannot teach tasks like this one."""
+
     def write_turn(self, task: Task, context: Sequence[Segment], chance: random.Random) -> str:
         """The next turn, in the student's dialect. The agent loop runs its tool calls."""
 

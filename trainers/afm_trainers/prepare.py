@@ -7,13 +7,14 @@ from typing import Literal
 
 from afm.client.batches import index_documents
 from afm.errors import InvalidInput
-from afm.ports.search import Document
+from afm.ports.search import Document, IndexCorpusRequest
 from afm.ports.store import Kind
 from afm.readers.corpus import read_documents
 from afm.readers.rows import read_rows
 from afm.readers.squad import is_squad
 from afm.readers.tasks import read_tasks
 from afm.recipe.manifest import PipelineSpec
+from afm.records import WEB
 from afm.tasks import Splits, Task, split_by_source, without_leaks
 from afm_trainers.jsonl_artifacts import get_collection, put_collection
 from afm_trainers.plugins import load_generator
@@ -38,6 +39,8 @@ def read_material(spec: PipelineSpec) -> Material:
     else:
         generator = load_generator(spec.tasks, spec.seed)
         splits, documents = generator.splits(), generator.documents()
+    if spec.agent.tools.corpus == WEB:
+        return Material(splits, None)
     return Material(splits, read_documents(spec.tasks.corpus) if spec.tasks.corpus else documents)
 
 
@@ -54,14 +57,23 @@ async def prepare(run: Run) -> StageOutput:
     counts = {name: len(tasks) for name, tasks in splits.items()}
     headline = "{train:,} training, {validation:,} validation and {test:,} test tasks".format(**counts)
     if material.documents is not None:
+        header = IndexCorpusRequest(project=run.project, corpus=_corpus_name(run), **dict(run.spec.tasks.index))
         indexed = await index_documents(
-            run.services.search, run.project, run.spec.agent.tools.corpus, material.documents
+            run.services.search, header, material.documents, lambda done: run.progress.update(done, None, "documents")
         )
         artifacts["corpus"] = indexed.artifact
         headline += f"; {indexed.documents:,} documents"
+    elif run.named_corpus:
+        artifacts["corpus"] = run.named_corpus
     left_out = {"asked_again_in_held_out": read - kept, "need_a_missing_tool": kept - usable}
     details = {**counts, "left_out": left_out, "missing_tools": sorted(run.missing_tools)}
     return StageOutput(headline=headline, artifacts=artifacts, details=details)
+
+
+def _corpus_name(run: Run) -> str:
+    """A run replaces no corpus that its recipe does not name."""
+    tools = run.spec.agent.tools
+    return tools.corpus[:63] if "corpus" in tools.model_fields_set else f"run-{run.recipe.name}"[:63].rstrip("._-")
 
 
 async def load_split(run: Run, split: Literal["train", "validation", "test"], at_most: int | None = None) -> list[Task]:

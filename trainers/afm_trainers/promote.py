@@ -1,14 +1,25 @@
 """Puts a candidate through the gate, and moves the alias if it passes."""
 
-from contextlib import suppress
+from collections.abc import Iterable
 from typing import Literal
 
-from afm.errors import NotFound
+from afm.errors import InvalidInput, NotFound
 from afm.evaluation.gate import Decision, GateResult, decide
-from afm.evaluation.metrics import Evaluation
-from afm.ports.store import Kind, ListAliasMovesRequest, ModelVersion, MoveAliasRequest, ResolveModelRequest
+from afm.evaluation.metrics import Evaluation, TaskResult
+from afm.ports.store import (
+    GetLineageRequest,
+    Kind,
+    ListAliasMovesRequest,
+    ModelVersion,
+    MoveAliasRequest,
+    MoveKind,
+    ResolveModelRequest,
+)
 from afm.recipe.stages import PromoteSpec
+from afm.tasks import Task
 from afm_trainers.evaluate import evaluate_checkpoint
+from afm_trainers.jsonl_artifacts import get_collection
+from afm_trainers.prepare import load_split
 from afm_trainers.run import Run, StageOutput
 
 
@@ -36,21 +47,28 @@ async def promote(run: Run) -> StageOutput:
 
 
 async def gate_and_promote(run: Run, candidate: ModelVersion, spec: PromoteSpec) -> Promotion:
-    if spec.alias in candidate.aliases:
-        return await _earlier_promotion(run, candidate, spec)
-    against, other, incumbent = "", "", ""
-    try:
-        holder = await _resolve(run, f"{candidate.model}@{spec.alias}")
-        against, other, incumbent = holder.reference, holder.checkpoint, holder.checkpoint
-    except NotFound:
-        if spec.baseline:
-            against, other = spec.baseline, run.artifact(spec.baseline, "checkpoint")
+    against = other = ""
+    if incumbent := await _incumbent_for(run, candidate, spec.alias):
+        against, other = incumbent.reference, incumbent.checkpoint
+    elif spec.baseline:
+        against, other = spec.baseline, run.artifact(spec.baseline, "checkpoint")
+        if not other:
+            raise InvalidInput(f"The run {run.recipe.name!r} has not finished {against}, which is its gate's baseline")
 
     our_id, ours = await _evaluation_of(run, candidate.reference, candidate.checkpoint)
     their_id, theirs = await _evaluation_of(run, against, other) if other else ("", None)
-    result = decide(ours.results, theirs.results if theirs else None, spec)
+    seen = await _trained_on(run, filter(None, (candidate.checkpoint, other)))
+    result = decide(_without(seen, ours), _without(seen, theirs) if theirs else None, spec)
+    if left_out := len(ours.results) - len(_without(seen, ours)):
+        note = f"{left_out:,} tasks are left out, because a contender was trained on them"
+        result = result.model_copy(update={"reasons": (*result.reasons, note)})
+
     promotion = Promotion(**dict(result), candidate=candidate.reference, alias=spec.alias, against=against, gate=spec)
-    labels = {"decision": result.decision.value, "candidate": candidate.checkpoint, "incumbent": incumbent}
+    labels = {
+        "decision": result.decision.value,
+        "candidate": candidate.checkpoint,
+        "incumbent": other if incumbent else "",
+    }
     evidence = await run.artifacts.put_record(promotion, Kind.GATE, parents=[our_id, their_id], labels=labels)
     if result.decision is Decision.PASS:
         await run.services.store.move_alias(
@@ -65,6 +83,26 @@ async def gate_and_promote(run: Run, candidate: ModelVersion, spec: PromoteSpec)
     return promotion
 
 
+async def holder_of(run: Run, model: str, alias: str) -> ModelVersion | None:
+    try:
+        return await _resolve(run, f"{model}@{alias}")
+    except NotFound:
+        return None
+
+
+async def _incumbent_for(run: Run, candidate: ModelVersion, alias: str) -> ModelVersion | None:
+    """A candidate that has the alias, as after a kill or a change to the gate, meets the version it replaced."""
+    if alias not in candidate.aliases:
+        return await holder_of(run, candidate.model, alias)
+    moves = await run.services.store.list_alias_moves(ListAliasMovesRequest(project=run.project, model=candidate.model))
+    replaced = next(
+        move.from_version
+        for move in reversed(moves)
+        if (move.alias, move.to_version) == (alias, candidate.version) and move.kind is not MoveKind.ROLLBACK
+    )
+    return await _resolve(run, f"{candidate.model}:{replaced}") if replaced else None
+
+
 async def _evaluation_of(run: Run, label: str, checkpoint: str) -> tuple[str, Evaluation]:
     """The evaluate stage's own, if it made a sound one: it had the same tasks, seeds and verifier."""
     if "evaluate" in run.results and run.results["evaluate"].finished:
@@ -74,17 +112,23 @@ async def _evaluation_of(run: Run, label: str, checkpoint: str) -> tuple[str, Ev
     return await evaluate_checkpoint(run, "promote", label, checkpoint)
 
 
-async def _earlier_promotion(run: Run, candidate: ModelVersion, spec: PromoteSpec) -> Promotion:
-    """The candidate has the alias already, as when a run was killed just after moving it."""
-    moves = await run.services.store.list_alias_moves(ListAliasMovesRequest(project=run.project, model=candidate.model))
-    arrivals = [move for move in moves if move.alias == spec.alias and move.to_version == candidate.version]
-    with suppress(StopIteration):
-        evidence = next(move.evidence for move in reversed(arrivals) if move.evidence)
-        return await run.artifacts.get_record(Promotion, Kind.GATE, evidence)
-    reason = f"{candidate.reference} has the alias already, by an override: there is no incumbent to compare it with"
-    return Promotion(
-        decision=Decision.INCONCLUSIVE, reasons=(reason,), candidate=candidate.reference, alias=spec.alias, gate=spec
-    )
+async def _trained_on(run: Run, checkpoints: Iterable[str]) -> set[str]:
+    """The ids of the test tasks that another task set in a checkpoint's lineage did not hold out."""
+    task_sets = set()
+    for checkpoint in checkpoints:
+        lineage = await run.services.store.get_lineage(GetLineageRequest(project=run.project, id=checkpoint))
+        task_sets |= {artifact.id for artifact in lineage if artifact.manifest.kind == Kind.TASKS}
+    wordings: set[str] = set()
+    for task_set in task_sets - {run.artifact("tasks", "tasks")}:
+        for split in ("train", "validation"):
+            wordings.update(
+                task.wording for task in await get_collection(run.artifacts, Kind.TASKS, task_set, split, Task)
+            )
+    return {task.id for task in await load_split(run, "test") if task.wording in wordings} if wordings else set()
+
+
+def _without(task_ids: set[str], evaluation: Evaluation) -> list[TaskResult]:
+    return [result for result in evaluation.results if result.task_id not in task_ids]
 
 
 async def _resolve(run: Run, reference: str) -> ModelVersion:

@@ -16,7 +16,7 @@ from afm.records import Record, seed_of
 class Progress(Protocol):
     def start(self, stage: str) -> None: ...
 
-    def update(self, done: int, total: int, note: str = "") -> None: ...
+    def update(self, done: int, total: int | None, note: str = "") -> None: ...
 
     def say(self, message: str) -> None: ...
 
@@ -53,6 +53,10 @@ class Run:
     results: dict[str, StageResult] = field(default_factory=dict)
     missing_tools: frozenset[ToolName] = frozenset()
     """Those that the recipe offers and this machine cannot run."""
+    carried_habits: Habits | None = None
+    """The starting checkpoint's, where they stand in for the recipe's."""
+    named_corpus: str = ""
+    """The id of the corpus that the tools name, where the recipe brings none."""
     fingerprint: str = ""
     """The running stage's."""
 
@@ -72,9 +76,13 @@ class Run:
         return self.results[stage].artifacts.get(role, "") if stage in self.results else ""
 
     def habits(self) -> Habits:
-        tools = self.spec.agent.tools
-        offered = tuple(tool for tool in tools.offered if tool not in self.missing_tools)
-        return self.spec.agent.model_copy(update={"tools": tools.model_copy(update={"offered": offered})}).habits()
+        """A corpus that the recipe brings is named by its id, so that no later run changes what a version searches."""
+        source = self.carried_habits or self.spec.agent
+        offered = tuple(tool for tool in source.tools.offered if tool not in self.missing_tools)
+        own_corpus = not self.named_corpus and self.artifact("tasks", "corpus")
+        tools = source.tools.model_copy(update={"offered": offered, "corpus": own_corpus or source.tools.corpus})
+        changed = source.model_copy(update={"tools": tools})
+        return changed if isinstance(changed, Habits) else changed.habits()
 
     async def register(self, checkpoint: str, stage: str) -> str:
         """Returns the checkpoint's reference, as NAME:VERSION."""

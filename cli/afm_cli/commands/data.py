@@ -16,6 +16,8 @@ app = typer.Typer()
 def index(
     source: Annotated[Path, typer.Argument(metavar="CORPUS", help="JSONL, SQuAD layout, or a folder of documents.")],
     corpus: Annotated[str, typer.Option(help="The name to search it by. It replaces what had that name.")] = "default",
+    stemmer: Annotated[str, typer.Option(help="The language whose word endings are ignored, or none.")] = "english",
+    dense: Annotated[bool, typer.Option("--dense", help="Also embed it with E5, for hybrid retrieval.")] = False,
     project: Project = "default",
     home: Home = None,
 ) -> None:
@@ -26,12 +28,18 @@ def index(
     from afm.records import checked
     from afm.runtime.settings import load_settings
     from afm_cli.connection import open_platform
+    from afm_cli.progress import terminal_progress
 
     async def build() -> int:
         async with open_platform(load_settings(home), project) as platform:
-            return (await index_documents(platform.services.search, project, corpus, read_documents(source))).documents
+            with terminal_progress() as progress:
+                progress.start("index")
+                indexed = await index_documents(
+                    platform.services.search, header, read_documents(source), lambda done: progress.update(done, None)
+                )
+        return indexed.documents
 
-    checked(IndexCorpusRequest, {"project": project, "corpus": corpus})
+    header = checked(IndexCorpusRequest, {"project": project, "corpus": corpus, "stemmer": stemmer, "dense": dense})
     show(f"Indexed {asyncio.run(build()):,} documents as the corpus {corpus!r}.")
 
 

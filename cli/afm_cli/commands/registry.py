@@ -48,7 +48,7 @@ def promote(
     home: Home = None,
 ) -> None:
     """Put a version through the gate, and give it the alias if it passes."""
-    from afm.ports.store import MoveAliasRequest
+    from afm.ports.store import ListVersionsRequest, MoveAliasRequest
     from afm.records import checked
     from afm.runtime.extras import require_extra
     from afm.runtime.settings import load_settings
@@ -68,10 +68,14 @@ def promote(
             from afm_cli.running import gate_version
 
             promotion = await gate_version(platform, candidate, alias, run or candidate.run)
+            versions = await platform.services.store.list_versions(
+                ListVersionsRequest(project=project, model=candidate.model)
+            )
+            holder = next((version.reference for version in versions if alias in version.aliases), "")
         if as_json:
             show_json(promotion)
         else:
-            show_promotion(promotion)
+            show_promotion(promotion, holder)
         return GATE_EXIT_CODES[promotion.decision]
 
     raise typer.Exit(asyncio.run(decide()))

@@ -46,9 +46,9 @@ async def _serve(settings: "Settings", grpc_port: int, http_port: int) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     with Scratch.under(settings.home) as scratch:
-        async with embedded_services(settings, scratch, grpc_port) as address:
+        async with embedded_services(settings, scratch, grpc_port, probe=True) as address:
             with announcing(settings.home, address):
-                async with serve_gateway(address, http_port) as url:
+                async with serve_gateway(address, http_port, settings) as url:
                     show(f"Serving {settings.home}: gRPC on {address}, HTTP on {url}")
                     await stopping.wait()
             complain("Stopping: running calls may finish.")

@@ -1,24 +1,57 @@
-"""Reads the pages of a local corpus. It opens no connection to the URLs it is given."""
-
-import asyncio
-
 from afm.concurrency import gather_or_cancel
-from afm.passages import most_relevant
-from afm.ports.crawl import CrawlRequest, CrawlResponse, Page
+from afm.errors import NotFound
+from afm.ports.crawl import CrawlRequest, CrawlResponse, Page, Summary
 from afm.ports.search import GetDocumentRequest, Search
+from afm.records import DEFAULT_CORPUS, WEB
+from afm_services.crawl.guard import Network
+from afm_services.crawl.summaries import Summaries
+from afm_services.crawl.web import WebPages
+from afm_services.upstream.caller import Caller, Outside
+
+_RECORDED_BY = {"urls", "query", "intent", "summary", "max_characters"}
 
 
-class CorpusCrawl:
-    def __init__(self, search: Search) -> None:
+class CrawlService:
+    def __init__(self, search: Search, outside: Outside, network: Network | None = None) -> None:
         self._search = search
+        self._outside = outside
+        self._web = WebPages(outside, network or Network())
+        self._summaries = Summaries(outside)
 
     async def crawl(self, request: CrawlRequest) -> CrawlResponse:
-        return CrawlResponse(pages=tuple(await gather_or_cancel(self._read(url, request) for url in request.urls)))
+        caller = self._outside.caller_of(request)
+        # A corpus's id is left out: indexing the same documents again gives another.
+        call = ("crawl", request.corpus == WEB, request.model_dump(mode="json", include=_RECORDED_BY))
+        return await caller.recorded(CrawlResponse, call, lambda: self._crawl(request, caller))
 
-    async def _read(self, url: str, request: CrawlRequest) -> Page:
-        wanted = GetDocumentRequest(project=request.project, corpus=request.corpus, url=url)
-        document = await self._search.get_document(wanted)
-        if document is None:
-            return Page(url=url, error="There is no page at this URL.")
-        text = await asyncio.to_thread(most_relevant, document.text, request.query, request.max_characters)
-        return Page(url=url, title=document.title, text=text)
+    async def aclose(self) -> None:
+        await self._web.aclose()
+
+    async def _crawl(self, request: CrawlRequest, caller: Caller) -> CrawlResponse:
+        pages = await gather_or_cancel(self._page(url, request, caller) for url in request.urls)
+        if request.summary is not Summary.JOINT:
+            return CrawlResponse(pages=tuple(pages))
+        readable = [page for page in pages if not page.error]
+        summary = await self._summaries.of(readable, request, caller) if readable else ""
+        return CrawlResponse(pages=tuple(page.model_copy(update={"text": ""}) for page in pages), summary=summary)
+
+    async def _page(self, url: str, request: CrawlRequest, caller: Caller) -> Page:
+        page = (await self._whole_page(url, request, caller)).model_copy(update={"url": url})
+        if page.error or request.summary is Summary.JOINT:
+            return page
+        if request.summary is Summary.NONE:
+            return page.model_copy(update={"text": page.text[: request.max_characters]})
+        return page.model_copy(update={"text": await self._summaries.of([page], request, caller)})
+
+    async def _whole_page(self, url: str, request: CrawlRequest, caller: Caller) -> Page:
+        if request.corpus != WEB:
+            wanted = GetDocumentRequest(project=request.project, corpus=request.corpus or DEFAULT_CORPUS, url=url)
+            try:
+                if document := await self._search.get_document(wanted):
+                    return Page(url=url, title=document.title, text=document.text)
+            except NotFound:
+                if request.corpus:
+                    raise
+            if request.corpus:
+                return Page(url=url, error="There is no page at this URL.")
+        return await self._web.read(url, caller)

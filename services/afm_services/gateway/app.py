@@ -1,19 +1,36 @@
-"""The HTTP routes."""
+"""The HTTP application: health, and the routes of the tool servers that AFM's and A²FM's authors released."""
 
-from datetime import UTC, datetime
+import time
+from contextlib import suppress
 from typing import Any
 
 import grpc
 from fastapi import FastAPI, Response, status
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from afm.errors import AfmError, Outage
+from afm.ports.search import DescribeWebSearchRequest
+from afm.ports.services import Services
 from afm.runtime.contracts import CONTRACTS
+from afm.runtime.settings import Settings
+from afm_services.gateway import code_route, crawl_route, search_routes
+from afm_services.gateway.exchange import Backend, Route, error_reply
 
 _HEALTH_DEADLINE_SECONDS = 2
 
 
-def build_app(channel: grpc.aio.Channel) -> FastAPI:
+def build_app(channel: grpc.aio.Channel, services: Services, settings: Settings) -> FastAPI:
     app = FastAPI(title="afm-platform", docs_url=None, redoc_url=None, openapi_url=None)
+    app.add_exception_handler(AfmError, error_reply)
+    backend = Backend(services, settings)
+    routes: dict[str, Route] = {
+        "search": search_routes.search,
+        "retrieve": search_routes.retrieve,
+        "crawl_page": crawl_route.crawl_page,
+        "code_exec": code_route.code_exec,
+    }
+    for name, route in routes.items():
+        app.add_route(f"/{name}", backend.endpoint(route), methods=["POST"])
     health_service: Any = health_pb2_grpc.HealthStub(channel)
 
     async def is_serving(service: str) -> bool:
@@ -25,6 +42,13 @@ def build_app(channel: grpc.aio.Channel) -> FastAPI:
             return False
         return bool(reply.status == health_pb2.HealthCheckResponse.SERVING)
 
+    async def cache_stats() -> dict[str, float]:
+        searches = hits = 0
+        with suppress(Outage):
+            web = await services.search.describe_web_search(DescribeWebSearchRequest())
+            searches, hits = web.searches, web.cache_hits
+        return {"total_requests": searches, "cache_hits": hits, "hit_rate": 100 * hits / (searches or 1)}
+
     @app.get("/health")
     async def health(response: Response) -> dict[str, object]:
         """200 while the gRPC server takes calls. A machine without nsjail is healthy, and shows its sandbox as down."""
@@ -32,8 +56,13 @@ def build_app(channel: grpc.aio.Channel) -> FastAPI:
         response.status_code = status.HTTP_200_OK if ready else status.HTTP_503_SERVICE_UNAVAILABLE
         return {
             "status": "healthy" if ready else "unavailable",
-            "timestamp": datetime.now(UTC).isoformat(),
+            "timestamp": time.time(),
             "services": {name: ready and await is_serving(contract.full_name) for name, contract in CONTRACTS.items()},
+            "cache_stats": await cache_stats(),
         }
+
+    @app.get("/")
+    async def index() -> dict[str, object]:
+        return {"message": app.title, "endpoints": {name: f"/{name}" for name in (*routes, "health")}}
 
     return app

@@ -1,14 +1,16 @@
 """Runs the gateway on the caller's event loop."""
 
 import asyncio
+import math
 import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
-import grpc
 import uvicorn
 
+from afm.client.connection import open_channel, services_on
 from afm.errors import Conflict
+from afm.runtime.settings import Settings
 from afm_services.gateway.app import build_app
 
 
@@ -20,15 +22,18 @@ class _GuestServer(uvicorn.Server):
 
 
 @asynccontextmanager
-async def serve_gateway(grpc_address: str, port: int, host: str = "127.0.0.1") -> AsyncIterator[str]:
+async def serve_gateway(
+    grpc_address: str, port: int, settings: Settings, host: str = "127.0.0.1"
+) -> AsyncIterator[str]:
     """Yields the gateway's URL."""
     try:
         listener = socket.create_server((host, port))
     except OSError as error:
         raise Conflict(f"Cannot listen on {host}:{port}: {error.strerror}") from None
-    async with grpc.aio.insecure_channel(grpc_address, [("grpc.enable_http_proxy", 0)]) as channel:
-        config = uvicorn.Config(build_app(channel), log_config=None, lifespan="off", timeout_graceful_shutdown=5)
-        server = _GuestServer(config)
+    async with open_channel(grpc_address) as channel:
+        app = build_app(channel, services_on(channel), settings)
+        grace = math.ceil(settings.stop_grace_seconds)
+        server = _GuestServer(uvicorn.Config(app, log_config=None, lifespan="off", timeout_graceful_shutdown=grace))
         serving = asyncio.create_task(server.serve([listener]))
         try:
             yield f"http://{host}:{listener.getsockname()[1]}"

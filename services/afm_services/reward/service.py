@@ -1,23 +1,78 @@
 import asyncio
+from collections.abc import Callable, Sequence
+from functools import partial
+from importlib.metadata import entry_points
 
-from afm.ports.reward import ScoreRequest, ScoreResponse
+from afm.errors import InvalidInput, Outage
+from afm.ports.reward import CheckVerifierRequest, ScoreRequest, ScoreResponse
+from afm.ports.sandbox import Sandbox
+from afm.runtime.workers import TooCostly, Workers
+from afm.shaping import shaped_reward
 from afm.trajectory import Verdict
-from afm_services.reward.text_match import exact_match, word_f1, words_of
+from afm_services.reward import text_match
+from afm_services.reward.code import CodeVerifier
+from afm_services.reward.judge import Judge
+from afm_services.reward.outcome import Outcome, Verifier
+from afm_services.upstream.caller import Outside
 
 CORRECT_FROM = 0.5
+PLUGINS = "afm.verifiers"
+
 _QUICK_CHARACTERS = 10_000
-_VERIFIERS = {"exact": exact_match, "f1": word_f1}
+_MATH = "afm_services.reward.maths:is_equivalent"
 
 
 class Verifiers:
+    def __init__(self, sandbox: Sandbox, outside: Outside) -> None:
+        self._settings = settings = outside.settings
+        self._own_workers, self._plugin_workers = Workers(settings.workers), Workers(settings.workers, trusted=True)
+        self._verifiers: dict[str, Verifier] = {
+            **{
+                plugin.name: partial(self._in_worker, self._plugin_workers, f"{plugin.module}:{plugin.attr}")
+                for plugin in entry_points(group=PLUGINS)
+            },
+            **{name: partial(_match_text, match) for name, match in text_match.MATCHES.items()},
+            "math": partial(self._in_worker, self._own_workers, _MATH),
+            "code": CodeVerifier(sandbox),
+            "judge": Judge(outside),
+        }
+
     async def score(self, request: ScoreRequest) -> ScoreResponse:
-        # A thread costs more than scoring a usual answer, but a long one must not hold up other calls.
-        if len(request.prediction) * len(request.answers) + sum(map(len, request.answers)) < _QUICK_CHARACTERS:
-            return _score(request)
-        return await asyncio.to_thread(_score, request)
+        outcome = await self._named(request.verifier)(request)
+        return ScoreResponse(
+            verdict=Verdict.CORRECT if outcome.score >= CORRECT_FROM else Verdict.WRONG,
+            score=outcome.score,
+            reward=shaped_reward(outcome.score, request.conduct, request.shaping),
+            reason=outcome.reason,
+        )
+
+    async def check_verifier(self, request: CheckVerifierRequest) -> None:
+        verifier = self._named(request.verifier)
+        if isinstance(verifier, Judge) and not request.upstream.within(self._settings.upstream).replay:
+            verifier.require_model()
+
+    async def aclose(self) -> None:
+        await self._own_workers.aclose()
+        await self._plugin_workers.aclose()
+
+    def _named(self, name: str) -> Verifier:
+        if name not in self._verifiers:
+            raise InvalidInput(f"There is no verifier {name!r}; there are: {', '.join(sorted(self._verifiers))}")
+        return self._verifiers[name]
+
+    async def _in_worker(self, workers: Workers, function: str, request: ScoreRequest) -> Outcome:
+        arguments = (request.question, request.prediction, list(request.answers))
+        try:
+            score = await workers.run(function, *arguments, cpu_seconds=self._settings.worker_seconds)
+        except TooCostly as reason:
+            return Outcome(score=0, reason=f"Checking the answer {reason}.")
+        if not isinstance(score, int | float) or not 0 <= score <= 1:
+            raise Outage(f"The verifier {request.verifier!r} gave no score from 0 to 1")
+        return Outcome(score=float(score))
 
 
-def _score(request: ScoreRequest) -> ScoreResponse:
-    predicted = words_of(request.prediction)
-    score = max(_VERIFIERS[request.verifier](predicted, words_of(answer)) for answer in request.answers)
-    return ScoreResponse(verdict=Verdict.CORRECT if score >= CORRECT_FROM else Verdict.WRONG, score=score)
+async def _match_text(match: Callable[[str, Sequence[str]], float], request: ScoreRequest) -> Outcome:
+    # A thread costs more than scoring a usual answer, but a long one must not hold up other calls.
+    if len(request.prediction) * len(request.answers) + sum(map(len, request.answers)) < _QUICK_CHARACTERS:
+        return Outcome(score=match(request.prediction, request.answers))
+    return Outcome(score=await asyncio.to_thread(match, request.prediction, request.answers))

@@ -4,6 +4,7 @@ import re
 import string
 import unicodedata
 from collections import Counter
+from collections.abc import Sequence
 
 _ARTICLES = frozenset({"a", "an", "the"})
 # Dropping these marks would make -5 equal 5, and 1.5 or 1/5 equal 15.
@@ -22,10 +23,30 @@ def _unless_punctuation(mark: re.Match[str]) -> str:
     return "" if is_punctuation and not mark[1] else mark[0]
 
 
-def exact_match(predicted: list[str], gold: list[str]) -> float:
-    return float(bool(gold) and predicted == gold)
+def exact_match(prediction: str, answers: Sequence[str]) -> float:
+    return _all_match([prediction], answers)
 
 
-def word_f1(predicted: list[str], gold: list[str]) -> float:
-    shared = (Counter(gold) & Counter(predicted)).total()
-    return 2 * shared / (len(predicted) + len(gold)) if shared else 0.0
+def every_part_matches(prediction: str, answers: Sequence[str]) -> float:
+    """AFM's multi-hop reward in training, where `|` separates several answers."""
+    return _all_match(prediction.split("|"), answers)
+
+
+def first_part_matches(prediction: str, answers: Sequence[str]) -> float:
+    """AFM's multi-hop score in evaluation."""
+    return _all_match([prediction.partition("|")[0]], answers)
+
+
+def _all_match(parts: Sequence[str], answers: Sequence[str]) -> float:
+    accepted = {tuple(words_of(answer)) for answer in answers} - {()}
+    return float(all(tuple(words_of(part)) in accepted for part in parts))
+
+
+def word_f1(prediction: str, answers: Sequence[str]) -> float:
+    predicted = Counter(words_of(prediction))
+    length = predicted.total()
+    golds = (Counter(words_of(answer)) for answer in answers)
+    return max(2 * (gold & predicted).total() / (length + gold.total() or 1) for gold in golds)
+
+
+MATCHES = {"exact": exact_match, "exact-all": every_part_matches, "exact-first": first_part_matches, "f1": word_f1}

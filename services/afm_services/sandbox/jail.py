@@ -1,18 +1,27 @@
 """The nsjail command line: what a snippet can see, and its limits."""
 
+import asyncio
 import os
 import shutil
 import site
 import sys
+from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
+from afm.errors import Outage
 from afm.runtime.settings import Settings
 
-SCRIPT = "/code/main.py"
+LOG = "nsjail.log"
 MAX_PROCESSES = 32
 DISK_MIB = 64
+DISK = f"size={DISK_MIB}m,nr_inodes=4096"
 
+# The first three hold memory that no limit counts. The rest reach parts of the kernel that no snippet needs.
+_REFUSED_CALLS = (
+    "memfd_create", "shmget", "msgget", "ptrace", "process_vm_readv", "process_vm_writev", "add_key", "keyctl",
+    "request_key", "bpf", "perf_event_open", "userfaultfd", "io_uring_setup",
+)  # fmt: skip
 _NOBODY = "65534"
 _SYSTEM_LIBRARIES = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/etc/ld.so.cache")
 _ENVIRONMENT = {"HOME": "/tmp", "LANG": "C.UTF-8", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
@@ -29,29 +38,61 @@ def find_nsjail(settings: Settings) -> str | None:
     return shutil.which("nsjail", path=os.pathsep.join(folders))
 
 
-def jail_options(settings: Settings) -> list[str]:
-    """New namespaces of every kind, no network, an empty root with the interpreter, and a small /tmp."""
-    limits = {
-        "time_limit": settings.sandbox_seconds + 2,  # For when the service itself dies; it stops snippets sooner.
-        "rlimit_cpu": settings.sandbox_seconds + 2,
+class Nsjail:
+    def __init__(self, settings: Settings) -> None:
+        self._name = settings.nsjail or "nsjail"
+        self._program = find_nsjail(settings)
+        self._options = _common_options(settings)
+
+    async def start(
+        self, options: Sequence[str], arguments: Sequence[str], folder: Path, streams: Sequence[int], *passed: int
+    ) -> asyncio.subprocess.Process:
+        """Starts Python in a jail. It is unbuffered, so that what was printed before a kill is kept."""
+        if self._program is None:
+            raise Outage(f"nsjail cannot start: {self._name} was not found")
+        command = [str(Path(self._program).absolute()), *self._options, *options]
+        command += [f"--pass_fd={number}" for number in passed]
+        command += ["--", str(_interpreter()), "-u", "-s", "-B", *arguments]
+        stdin, stdout, stderr = streams
+        try:
+            return await asyncio.create_subprocess_exec(
+                *command,
+                stdin=stdin,
+                stdout=stdout,
+                stderr=stderr,
+                pass_fds=passed,
+                cwd=folder,
+                env={},
+                start_new_session=True,  # Ctrl-C at the terminal must not pass for the snippet's own failure.
+            )
+        except OSError as error:
+            raise Outage(f"nsjail cannot start: {error}") from None
+
+
+def complaints_in(log: Path) -> str:
+    lines = log.read_text(errors="replace").splitlines() if log.exists() else []
+    if not any(line.startswith(("[E]", "[F]")) for line in lines):
+        return ""
+    return "; ".join(line.partition(" ")[2].partition(" ")[2] for line in lines if "logParams" not in line)[:600]
+
+
+def _common_options(settings: Settings) -> list[str]:
+    """New namespaces of every kind, no network, and an empty root with the interpreter."""
+    values = {
+        "log": LOG,
         "rlimit_as": settings.sandbox_memory_mib,
         "rlimit_fsize": DISK_MIB,
         "rlimit_nofile": 128,
-        "rlimit_nproc": MAX_PROCESSES,
+        "nice_level": os.nice(0),  # At nsjail's own 19, a busy machine would starve snippets into their time limit.
+        "seccomp_string": f"ERRNO(1) {{ {', '.join(_REFUSED_CALLS)} }} DEFAULT ALLOW",
     }
     options = ["--mode=o", "--quiet", "--disable_proc", "--iface_no_lo", "--cwd=/tmp", *_identity()]
-    options += [f"--{name}={value}" for name, value in limits.items()]
-    options += [f"--mount=none:/tmp:tmpfs:size={DISK_MIB}m,nr_inodes=4096"]
+    options += [f"--{name}={value}" for name, value in values.items()]
     options += [f"--bindmount_ro={path}" for path in _visible_paths()]
-    options += [f"--mount=none:{path}:tmpfs:size=4k,nr_inodes=1" for path in _other_environments_packages()]
+    options += [f"--mount=none:{path}:tmpfs:size=4k,nr_inodes=1,mode=555" for path in _other_environments_packages()]
     options += ["--bindmount=/dev/null", "--bindmount_ro=/dev/zero", "--bindmount_ro=/dev/urandom"]
     environment = {**_ENVIRONMENT, "PYTHONPATH": os.pathsep.join(site.getsitepackages())}
     return options + [f"--env={name}={value}" for name, value in environment.items()]
-
-
-def interpreter_command() -> list[str]:
-    """Unbuffered, so that what was printed before a kill is kept."""
-    return [str(_interpreter()), "-u", "-s", "-B", SCRIPT]
 
 
 def _interpreter() -> Path:

@@ -1,1 +1,1 @@
-"""Search over local corpora."""
+"""Search over local corpora and the web."""

@@ -1,4 +1,4 @@
-"""A corpus as a tantivy index in a folder."""
+"""A corpus's documents and words, as a tantivy index in a folder. Documents are numbered in their order."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -6,39 +6,42 @@ from pathlib import Path
 import tantivy
 
 from afm.ports.search import Document
-
-FORMAT_VERSION = "1"
+from afm.words import words_in
 
 _WRITER_BYTES = 128_000_000
 _ANALYZER_NAME = "words"
 
 
-def _analyzer() -> tantivy.TextAnalyzer:
-    """Part of the stored format: an index must be searched with the analyzer that built it."""
-    builder = tantivy.TextAnalyzerBuilder(tantivy.Tokenizer.simple())
+def _analyzer(stemmer: str) -> tantivy.TextAnalyzer:
+    """With `words_in`, part of the stored format: an index must be searched as it was built."""
     filters = tantivy.Filter
-    for step in (filters.remove_long(200), filters.lowercase(), filters.ascii_fold(), filters.stemmer("english")):
-        builder = builder.filter(step)
-    return builder.build()
+    builder = tantivy.TextAnalyzerBuilder(tantivy.Tokenizer.whitespace()).filter(filters.remove_long(200))
+    if stemmer != "none":
+        builder = builder.filter(filters.stemmer(stemmer))
+    return builder.filter(filters.ascii_fold()).build()
 
 
 class IndexBuilder:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, stemmer: str) -> None:
         schema = tantivy.SchemaBuilder()
-        schema.add_text_field("url", stored=True, tokenizer_name="raw", index_option="basic")
+        schema.add_unsigned_field("number", indexed=True, fast=True)
+        schema.add_text_field("url", tokenizer_name="raw", index_option="basic")
         schema.add_bytes_field("document", stored=True)
         schema.add_text_field("words", tokenizer_name=_ANALYZER_NAME, index_option="freq")
         self._folder = folder
         self._index = tantivy.Index(schema.build(), str(folder))
-        self._index.register_tokenizer(_ANALYZER_NAME, _analyzer())
+        self._index.register_tokenizer(_ANALYZER_NAME, _analyzer(stemmer))
         # One thread keeps documents in their order, so ties rank the same way each time.
         self._writer = self._index.writer(_WRITER_BYTES, num_threads=1)
         self.documents = 0
 
     def add(self, documents: Iterable[Document]) -> None:
         for document in documents:
-            entry = tantivy.Document(url=document.url, words=f"{document.title}\n{document.text}")
-            entry.add_bytes("document", document.model_dump_json().encode())
+            entry = tantivy.Document()
+            entry.add_unsigned("number", self.documents)
+            entry.add_text("url", document.url)
+            entry.add_text("words", " ".join(words_in(f"{document.title}\n{document.text}")))
+            entry.add_bytes("document", document.model_dump_json(exclude_defaults=True).encode())
             self._writer.add_document(entry)
             self.documents += 1
 
@@ -49,28 +52,31 @@ class IndexBuilder:
             lock.unlink()
 
 
-class CorpusIndex:
-    def __init__(self, folder: Path) -> None:
+class WordIndex:
+    def __init__(self, folder: Path, stemmer: str) -> None:
         index = tantivy.Index.open(str(folder))
         index.config_reader(reload_policy="manual")
+        self._stemmer = stemmer
         self._schema = index.schema
         self._searcher = index.searcher()
 
-    def search(self, query: str, limit: int) -> list[tuple[float, Document]]:
-        """The query is only ever split into words: it does not reach tantivy's query language."""
-        words = dict.fromkeys(_analyzer().analyze(query))
-        terms = [
-            (tantivy.Occur.Should, tantivy.Query.term_query(self._schema, "words", word, "freq")) for word in words
-        ]
-        return self._best(tantivy.Query.boolean_query(terms), limit)
+    def best(self, query: str, limit: int) -> dict[int, float]:
+        """BM25 scores by document number. The query does not reach tantivy's query language."""
+        words = dict.fromkeys(_analyzer(self._stemmer).analyze(" ".join(words_in(query))))
+        terms = [(tantivy.Occur.Should, self._term("words", word, "freq")) for word in words]
+        hits = self._searcher.search(tantivy.Query.boolean_query(terms), limit, count=False).hits
+        numbers = self._searcher.fast_field_values("number", [address for _, address in hits])
+        return {int(number or 0): score for number, (score, _) in zip(numbers, hits, strict=True)}
 
-    def pages_at(self, url: str, limit: int) -> list[Document]:
-        return [
-            document for _, document in self._best(tantivy.Query.term_query(self._schema, "url", url, "basic"), limit)
-        ]
+    def document(self, number: int) -> Document:
+        return self._in_order(self._term("number", number, "basic"), 1)[0]
 
-    def _best(self, query: tantivy.Query, limit: int) -> list[tuple[float, Document]]:
-        return [
-            (score, Document.model_validate_json(self._searcher.doc(address)["document"][0]))
-            for score, address in self._searcher.search(query, limit, count=False).hits
-        ]
+    def passages_at(self, url: str, limit: int) -> list[Document]:
+        return self._in_order(self._term("url", url, "basic"), limit)
+
+    def _term(self, field: str, value: str | int, option: str) -> tantivy.Query:
+        return tantivy.Query.term_query(self._schema, field, value, option)
+
+    def _in_order(self, query: tantivy.Query, limit: int) -> list[Document]:
+        found = self._searcher.search(query, limit, count=False, order_by_field="number", order=tantivy.Order.Asc)
+        return [Document.model_validate_json(self._searcher.doc(address)["document"][0]) for _, address in found.hits]

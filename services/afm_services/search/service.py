@@ -1,87 +1,59 @@
-"""Search over corpora that are kept in the store as artifacts."""
-
 import asyncio
-import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
+from itertools import islice
 
 from afm.client.artifacts import Artifacts
-from afm.errors import Conflict, InvalidInput
 from afm.passages import most_relevant
-from afm.ports.search import (
-    MAX_DOCUMENT_CHARACTERS,
-    Document,
-    GetDocumentRequest,
-    Hit,
-    IndexCorpusRequest,
-    IndexCorpusResponse,
-    SearchRequest,
-    SearchResponse,
-)
-from afm.ports.store import Kind
-from afm.runtime.loading import LoadedCache
-from afm_services.search.index import FORMAT_VERSION, CorpusIndex, IndexBuilder
+from afm.ports import search as port
+from afm.records import WEB
+from afm_services.search.corpora import Corpora, Corpus
+from afm_services.search.fusion import CANDIDATES, fuse
+from afm_services.search.web import WebSearch
+from afm_services.upstream.caller import Outside
 
-MAX_DOCUMENTS = 100_000_000
 _MAX_PASSAGES_OF_A_PAGE = 200
-_OPEN_INDEXES = 16
-_ARTIFACT_ID = re.compile("[0-9a-f]{64}")
 
 
-class LocalSearch:
-    def __init__(self, artifacts: Artifacts) -> None:
-        self._artifacts = artifacts
-        self._indexes = LoadedCache(self._open, _OPEN_INDEXES)
+class SearchService:
+    def __init__(self, artifacts: Artifacts, outside: Outside) -> None:
+        self._corpora = Corpora(artifacts, outside.settings)
+        self._web = WebSearch(outside)
 
-    async def search(self, request: SearchRequest) -> SearchResponse:
-        return await asyncio.to_thread(_search, await self._index(request.project, request.corpus), request)
+    async def search(self, request: port.SearchRequest) -> port.SearchResponse:
+        if request.corpus == WEB:
+            return await self._web.search(request)
+        corpus = await self._corpora.named(request.project, request.corpus)
+        retrieval = request.retrieval or (port.Retrieval.HYBRID if corpus.embedding_model else port.Retrieval.BM25)
+        if retrieval is port.Retrieval.BM25:
+            return await asyncio.to_thread(
+                lambda: _hits(corpus, corpus.words.best(request.query, request.limit), request)
+            )
+        vectors = await self._corpora.vectors_of(request.project, corpus)
+        ranking = await vectors.best(request.query, CANDIDATES)
+        if retrieval is port.Retrieval.HYBRID:
+            ranking = fuse(await asyncio.to_thread(corpus.words.best, request.query, CANDIDATES), ranking)
+        return await asyncio.to_thread(_hits, corpus, ranking, request)
 
-    async def get_document(self, request: GetDocumentRequest) -> Document | None:
+    async def get_document(self, request: port.GetDocumentRequest) -> port.Document | None:
         """Passages that share a URL are one page."""
-        index = await self._index(request.project, request.corpus)
-        passages = await asyncio.to_thread(index.pages_at, request.url, _MAX_PASSAGES_OF_A_PAGE)
+        corpus = await self._corpora.named(request.project, request.corpus)
+        passages = await asyncio.to_thread(corpus.words.passages_at, request.url, _MAX_PASSAGES_OF_A_PAGE)
         if not passages:
             return None
-        text = "\n\n".join(passage.text for passage in passages)[:MAX_DOCUMENT_CHARACTERS]
-        return Document(url=request.url, title=passages[0].title, text=text)
+        text = "\n\n".join(passage.text for passage in passages)[: port.MAX_DOCUMENT_CHARACTERS]
+        return passages[0].model_copy(update={"text": text})
 
-    async def index_corpus(self, requests: AsyncIterator[IndexCorpusRequest]) -> IndexCorpusResponse:
-        first = await anext(requests, IndexCorpusRequest())
-        with self._artifacts.scratch.folder() as folder:
-            builder = IndexBuilder(folder)
-            await asyncio.to_thread(builder.add, first.documents)
-            async for request in requests:
-                if builder.documents + len(request.documents) > MAX_DOCUMENTS:
-                    raise InvalidInput(f"A corpus holds at most {MAX_DOCUMENTS:,} documents")
-                await asyncio.to_thread(builder.add, request.documents)
-            if not builder.documents:
-                raise InvalidInput("The corpus has no documents")
-            await asyncio.to_thread(builder.finish)
-            labels = {"format": FORMAT_VERSION, "documents": str(builder.documents)}
-            artifacts = self._artifacts.of_project(first.project)
-            artifact = await artifacts.put(folder, Kind.CORPUS, name=first.corpus, labels=labels)
-        return IndexCorpusResponse(artifact=artifact, documents=builder.documents)
+    def index_corpus(self, requests: AsyncIterator[port.IndexCorpusRequest]) -> AsyncIterator[port.IndexCorpusResponse]:
+        return self._corpora.build(requests)
 
-    async def _index(self, project: str, corpus: str) -> CorpusIndex:
-        """A name is looked up each time, so a corpus that is filled again is searched at once."""
-        if not _ARTIFACT_ID.fullmatch(corpus):
-            corpus = (await self._artifacts.of_project(project).describe(Kind.CORPUS, corpus)).id
-        return await self._indexes.get(project, corpus)
-
-    async def _open(self, project: str, artifact_id: str) -> CorpusIndex:
-        artifacts = self._artifacts.of_project(project)
-        if (await artifacts.describe(Kind.CORPUS, artifact_id)).manifest.labels.get("format") != FORMAT_VERSION:
-            raise Conflict(f"Corpus {artifact_id} has an index format that this release does not read")
-        return CorpusIndex(await artifacts.fetch(Kind.CORPUS, artifact_id))
+    async def describe_web_search(self, request: port.DescribeWebSearchRequest) -> port.DescribeWebSearchResponse:
+        return self._web.describe()
 
 
-def _search(index: CorpusIndex, request: SearchRequest) -> SearchResponse:
-    hits = (
-        Hit(
-            url=document.url,
-            title=document.title,
-            snippet=most_relevant(document.text, request.query, request.snippet_characters),
-            score=score,
-        )
-        for score, document in index.search(request.query, request.limit)
-    )
-    return SearchResponse(hits=tuple(hits))
+def _hits(corpus: Corpus, ranking: Mapping[int, float], request: port.SearchRequest) -> port.SearchResponse:
+    hits = []
+    for number, score in islice(ranking.items(), request.limit):
+        document = corpus.words.document(number)
+        snippet = most_relevant(document.text, request.query, request.snippet_characters)
+        hits.append(port.Hit(url=document.url, title=document.title, snippet=snippet, score=score, id=document.id))
+    return port.SearchResponse(hits=tuple(hits))

@@ -81,3 +81,22 @@ alias_moves = Table(
     Column("created", DateTime(timezone=True), nullable=False),
     Index("alias_moves_by_model", "project", "model", "serial"),
 )
+
+spending = Table(
+    "spending",
+    metadata,
+    Column("project", String, primary_key=True),
+    Column("run", String, primary_key=True),
+    Column("calls", BigInteger, nullable=False),
+    Column("nanodollars", BigInteger, nullable=False),
+)
+
+recorded_replies = Table(
+    "recorded_replies",
+    metadata,
+    Column("project", String, primary_key=True),
+    Column("recording", String, primary_key=True),
+    Column("call", String, primary_key=True),
+    Column("format_version", Integer, nullable=False),
+    Column("reply", Text, nullable=False),
+)

@@ -4,7 +4,8 @@ from pathlib import Path
 from afm.errors import InvalidInput
 from afm.ports import store as port
 from afm.runtime.scratch import Scratch
-from afm_services.store import catalogue, promotions, registry, trajectories
+from afm.upstream import Spending
+from afm_services.store import budgets, catalogue, promotions, recordings, registry, trajectories
 from afm_services.store.database import Database
 from afm_services.store.folders import ArtifactFolders
 
@@ -63,3 +64,15 @@ class EmbeddedStore:
 
     async def list_alias_moves(self, request: port.ListAliasMovesRequest) -> list[port.AliasMove]:
         return await self._database.read(promotions.list_moves, request.project, request.model)
+
+    async def charge_run(self, request: port.ChargeRunRequest) -> None:
+        await self._database.write(budgets.charge, request)
+
+    async def get_spending(self, request: port.GetSpendingRequest) -> Spending:
+        return await self._database.read(budgets.total, request.project, request.run)
+
+    async def record_reply(self, request: port.RecordReplyRequest) -> str:
+        return await self._database.write(recordings.record, request)
+
+    async def replay_reply(self, request: port.ReplayReplyRequest) -> str | None:
+        return await self._database.read(recordings.replay, request)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import torch
 
+from afm.errors import InvalidInput
 from afm.habits import HABITS_FILE, Habits
 from afm.ports.store import Kind, ResolveModelRequest
 from afm.recipe.stages import ModelSpec
@@ -20,8 +21,10 @@ async def check_base(run: Run) -> None:
     """Refuses a model that cannot be had, before the stages that come earlier have cost anything."""
     spec = run.spec.model
     assert spec is not None
+    if run.device.startswith("cuda") and (torch.device(run.device).index or 0) >= torch.cuda.device_count():
+        raise InvalidInput(f"AFM_DEVICE: torch finds no {run.device} on this machine")
     if spec.pretrained:
-        await compute(lambda: check_pretrained(spec.pretrained or "", run.spec.agent.limits.context_length))
+        await compute(lambda: check_pretrained(spec.pretrained or "", run.habits().limits.context_length))
     elif spec.registered:
         await _resolve(run, spec.registered)
 
@@ -55,16 +58,13 @@ async def _from_scratch(run: Run, spec: ModelSpec, folder: Path) -> str:
 
 
 async def _from_existing(run: Run, spec: ModelSpec, folder: Path) -> str:
-    """A checkpoint of ours keeps its framing, and its other habits unless the recipe has an `agent` section."""
+    """A checkpoint of ours keeps its framing."""
     parent = await _resolve(run, spec.registered) if spec.registered else ""
     local = await run.artifacts.fetch(Kind.CHECKPOINT, parent) if parent else spec.folder
     source = str(local or spec.pretrained)
     framing = await compute(lambda: write_pretrained_model(folder, source, getattr(torch, spec.precision)))
     carried = Habits.load(local) if local and (local / HABITS_FILE).exists() else None
-    if carried and not run.spec.agent.model_fields_set:
-        carried.save(folder)
-    else:
-        run.habits().model_copy(update={"framing": carried.framing if carried else framing}).save(folder)
+    run.habits().model_copy(update={"framing": carried.framing if carried else framing}).save(folder)
     return parent
 
 

@@ -7,6 +7,7 @@ from typing import Self
 from pydantic import model_validator
 
 from afm.dialects.a2fm import block, call_block
+from afm.errors import InvalidInput
 from afm.habits import Habits, ToolName
 from afm.records import Share, Spec
 from afm.tasks import Task
@@ -32,6 +33,13 @@ class SearchAndQuote:
     def __init__(self, options: Options, habits: Habits) -> None:
         self._options = options
         self._openings = habits.forced_prefixes
+        self._can_search = ToolName.SEARCH in habits.tools.offered
+
+    def check_task(self, task: Task) -> None:
+        if not self._can_search:
+            raise InvalidInput(
+                f"spec.distill.teacher: search-and-quote needs {ToolName.SEARCH} among the offered tools"
+            )
 
     def write_turn(self, task: Task, context: Sequence[Segment], chance: random.Random) -> str:
         if context[-1].author is Author.TOOL:

@@ -1,12 +1,17 @@
 """Finds what is wrong with a recipe before any of its work starts."""
 
+import logging
 import pkgutil
 
 from afm.errors import Exhausted, InvalidInput, NotFound, Outage
-from afm.habits import ToolName
+from afm.evaluation.comparison import fewest_clusters
+from afm.habits import HABITS_FILE, Habits, ToolName
+from afm.ports.reward import CheckVerifierRequest
 from afm.ports.sandbox import ExecuteRequest
-from afm.ports.store import Kind
+from afm.ports.search import DescribeWebSearchRequest
+from afm.ports.store import Kind, ResolveModelRequest
 from afm.recipe.manifest import PipelineSpec
+from afm.records import WEB
 from afm.runtime.extras import require_extra
 from afm.tasks import Splits, without_leaks
 from afm_trainers.plugins import load_teacher
@@ -14,6 +19,8 @@ from afm_trainers.prepare import read_material
 from afm_trainers.run import Run
 
 _SPLITS_NEEDED = {"distill": ("train",), "rl": ("train", "validation"), "evaluate": ("test",)}
+
+logger = logging.getLogger(__name__)
 
 
 def check_recipe(spec: PipelineSpec) -> bool:
@@ -26,10 +33,13 @@ def check_recipe(spec: PipelineSpec) -> bool:
     for field, path in paths.items():
         if path and not path.exists():
             raise InvalidInput(f"spec.{field}: {path} does not exist; name another with --set {field}=PATH")
-    if spec.distill:
-        load_teacher(spec.distill, spec.agent.habits())
+    teacher = spec.distill and load_teacher(spec.distill, spec.agent.habits())
     material = read_material(spec)
-    _check_splits(spec, without_leaks(material.splits))
+    splits = without_leaks(material.splits)
+    _check_splits(spec, splits)
+    _warn_if_the_gate_cannot_decide(spec, splits)
+    if teacher:
+        teacher.check_task(splits.train[0])
     if spec.tasks.corpus and material.documents is not None:
         try:
             documents = sum(1 for _ in material.documents)
@@ -42,14 +52,46 @@ def check_recipe(spec: PipelineSpec) -> bool:
     return material.documents is not None
 
 
-async def check_corpus(run: Run) -> None:
-    """For a recipe that brings none."""
-    tools = run.spec.agent.tools
-    if {ToolName.SEARCH, ToolName.CRAWL} & set(tools.offered):
+async def find_carried_habits(run: Run) -> Habits | None:
+    """Those of a checkpoint of ours that the recipe starts from, unless the recipe has an `agent` section."""
+    spec = run.spec.model
+    if spec is None or run.spec.agent.model_fields_set:
+        return None
+    folder = spec.folder
+    if spec.registered:
         try:
-            await run.artifacts.describe(Kind.CORPUS, tools.corpus)
+            wanted = ResolveModelRequest(project=run.project, reference=spec.registered)
+            folder = await run.artifacts.fetch(
+                Kind.CHECKPOINT, (await run.services.store.resolve_model(wanted)).checkpoint
+            )
         except NotFound as error:
-            raise InvalidInput(f"spec.agent.tools.corpus: {error}, or set spec.tasks.corpus") from None
+            raise InvalidInput(f"spec.model.registered: {error}") from None
+    return Habits.load(folder) if folder and (folder / HABITS_FILE).exists() else None
+
+
+async def find_corpus(run: Run) -> str:
+    """For a recipe that brings none: the id of the one that its tools name, if they search one."""
+    tools = run.habits().tools
+    if tools.corpus == WEB and ToolName.SEARCH in tools.offered and not run.spec.upstream.replay:
+        web = await run.services.search.describe_web_search(DescribeWebSearchRequest())
+        if not (web.providers or web.replays):
+            raise InvalidInput(
+                "spec.agent.tools.corpus: web search needs AFM_SERPER_KEYS, AFM_BRAVE_KEYS or AFM_SEARXNG_URL"
+            )
+    if tools.corpus == WEB or not {ToolName.SEARCH, ToolName.CRAWL} & set(tools.offered):
+        return ""
+    try:
+        return (await run.artifacts.describe(Kind.CORPUS, tools.corpus)).id
+    except NotFound as error:
+        raise InvalidInput(f"spec.agent.tools.corpus: {error}, or set spec.tasks.corpus") from None
+
+
+async def check_verifier(run: Run) -> None:
+    request = CheckVerifierRequest(verifier=run.spec.tasks.verifier, upstream=run.spec.upstream)
+    try:
+        await run.services.reward.check_verifier(request)
+    except InvalidInput as error:
+        raise InvalidInput(f"spec.tasks.verifier: {error}") from None
 
 
 async def check_model(run: Run) -> None:
@@ -60,7 +102,7 @@ async def check_model(run: Run) -> None:
 
 
 async def find_missing_tools(run: Run) -> frozenset[ToolName]:
-    if ToolName.CODE not in run.spec.agent.tools.offered:
+    if ToolName.CODE not in run.habits().tools.offered:
         return frozenset()
     try:
         await run.services.sandbox.execute(ExecuteRequest(project=run.project, run=run.recipe.name, code="pass"))
@@ -85,4 +127,15 @@ def _check_splits(spec: PipelineSpec, splits: Splits) -> None:
         if tag not in tags:
             raise InvalidInput(
                 f"spec.rl.mix.{tag}: no training task has this tag; there are: {', '.join(sorted(tags)[:20])}"
+            )
+
+
+def _warn_if_the_gate_cannot_decide(spec: PipelineSpec, splits: Splits) -> None:
+    if spec.promote and spec.evaluate:
+        tasks = min(len(splits.test), spec.evaluate.max_tasks or len(splits.test))
+        sources = len({task.cluster for task in splits.test})
+        if tasks < spec.promote.min_tasks or sources < fewest_clusters():
+            logger.warning(
+                "The gate will be inconclusive: it needs %d test tasks from %d sources, and gets %d from %d.",
+                *(spec.promote.min_tasks, fewest_clusters(), tasks, sources),
             )

@@ -4,7 +4,9 @@ from typing import Any, Literal
 
 from afm.evaluation.comparison import Comparison
 from afm.evaluation.metrics import Summary
+from afm.ports.store import GetSpendingRequest
 from afm.records import Record
+from afm.upstream import Spending
 from afm_trainers.promote import Promotion
 from afm_trainers.run import Run
 
@@ -17,10 +19,11 @@ class Report(Record):
     evaluations: dict[str, Summary]
     comparisons: dict[str, Comparison]
     promotion: Promotion | None
+    spending: Spending
     stages: dict[str, dict[str, Any]]
 
     @classmethod
-    def of(cls, run: Run) -> "Report":
+    async def of(cls, run: Run) -> "Report":
         details = {name: result.details for name, result in run.results.items()}
         evaluated, promotion = details.pop("evaluate", {}), details.pop("promote", None)
         return cls(
@@ -30,6 +33,9 @@ class Report(Record):
             evaluations=evaluated.get("evaluations", {}),
             comparisons=evaluated.get("comparisons", {}),
             promotion=Promotion.model_validate(promotion) if promotion else None,
+            spending=await run.services.store.get_spending(
+                GetSpendingRequest(project=run.project, run=run.recipe.name)
+            ),
             stages={
                 name: {"seconds": result.seconds, "artifacts": result.artifacts, **details.get(name, {})}
                 for name, result in run.results.items()

@@ -14,7 +14,7 @@ from afm.errors import InvalidInput, NotFound
 from afm.ports.store import Kind
 from afm.recipe.manifest import Recipe
 from afm.records import digest_of
-from afm_trainers.pipeline.preflight import check_corpus, check_model, find_missing_tools
+from afm_trainers.pipeline import preflight
 from afm_trainers.pipeline.stages import Stage, settings_digest, stages_of
 from afm_trainers.run import Run, StageResult
 
@@ -24,7 +24,10 @@ _PREPARATORY = ("tasks", "base")
 
 async def plan(run: Run, brings_corpus: bool) -> list[Stage]:
     """Fills in the results that can be reused, makes the last checks, and returns the stages still to run."""
-    run.missing_tools = await find_missing_tools(run)
+    await preflight.check_verifier(run)
+    run.carried_habits = await preflight.find_carried_habits(run)
+    run.missing_tools = await preflight.find_missing_tools(run)
+    run.named_corpus = "" if brings_corpus else await preflight.find_corpus(run)
     stages = stages_of(run.spec)
     for stage in stages:
         stored = await _stored_result(run, stage.name)
@@ -32,10 +35,8 @@ async def plan(run: Run, brings_corpus: bool) -> list[Stage]:
             break
         run.results[stage.name] = stored
     pending = stages[len(run.results) :]
-    if not brings_corpus:
-        await check_corpus(run)
     if any(stage.name == "base" for stage in pending):
-        await check_model(run)
+        await preflight.check_model(run)
     return pending
 
 

@@ -48,11 +48,14 @@ def settings_digest(stage: Stage, run: Run) -> str:
     spec = run.spec
     settings = getattr(spec, stage.section).model_dump(mode="json", exclude_defaults=True, exclude={"concurrency"})
     if stage.name == "tasks":
-        tools = run.habits().tools
         settings |= {"file": _contents(spec.tasks.file), "corpus": _contents(spec.tasks.corpus)}
-        return digest_of(settings, spec.seed, tools.offered, tools.corpus)
+        return digest_of(settings, spec.seed, run.habits().tools.offered, spec.agent.tools.corpus, run.named_corpus)
     if stage.name == "base" and spec.model and spec.model.folder:
         settings["pretrained"] = _contents(spec.model.folder)
+    if stage.name == "distill" and run.carried_habits:
+        settings["habits"] = run.carried_habits.model_dump(
+            mode="json", exclude={"tools": {"corpus"}}, exclude_defaults=True
+        )
     if stage.name in ("distill", "base"):
         return digest_of(settings, spec.agent.model_dump(mode="json", exclude_defaults=True))
     return digest_of(settings)

@@ -30,6 +30,10 @@ class RehearsalTeacher:
         self._openings = habits.forced_prefixes
         self._can_search = ToolName.SEARCH in habits.tools.offered
 
+    def check_task(self, task: Task) -> None:
+        if task.tags not in ((FACT,), (SUM,), (LOOKUP,), (PRODUCT,)):
+            raise InvalidInput("spec.distill.teacher: the rehearsal teacher knows only the rehearsal generator's tasks")
+
     def write_turn(self, task: Task, context: Sequence[Segment], chance: random.Random) -> str:
         if context[-1].author is Author.TOOL:
             found = _LAST_WORD.search(context[-1].text)
@@ -40,9 +44,7 @@ class RehearsalTeacher:
             return self._sum([int(term) for term in task.source.split("+")])
         if task.tags == (LOOKUP,):
             return self._use("Search.", call_block(ToolName.SEARCH, query=f"courier {task.source}"))
-        if task.tags == (PRODUCT,):
-            return self._use("Compute.", call_block(ToolName.CODE, code=f"print({task.source})"))
-        raise InvalidInput("spec.distill.teacher: the rehearsal teacher knows only the rehearsal generator's tasks")
+        return self._use("Compute.", call_block(ToolName.CODE, code=f"print({task.source})"))
 
     def _fact(self, island: str, emblem: str, chance: random.Random) -> str:
         if chance.random() < self._instant_share:

@@ -23,7 +23,7 @@ from afm_trainers.rl.selection import Validation, choose
 from afm_trainers.run import Run, StageOutput
 from afm_trainers.training_run import Training, training
 
-# A tool that is down leaves a third of the rollouts or more unscored. After this many such steps the run stops.
+# After this many steps in a row with over this share of the rollouts unscored, the run stops.
 MAX_STEPS_IN_OUTAGE = 5
 _OUTAGE_SHARE = 0.2
 
@@ -47,10 +47,17 @@ async def train_rl(run: Run) -> StageOutput:
             if step % spec.validate_every == 0 or step == spec.steps:
                 await put_trajectories(run.services.store, run.project, rollouts)
                 validations.append(await _validate(run, spec, state, sampler, validation_tasks))
+                state.last_good = choose(validations, spec.validation_tolerance).checkpoint
 
     chosen = choose(validations, spec.validation_tolerance)
     version = await run.register(chosen.checkpoint, "rl")
+    unscored = fmean(step["unscored_share"] for step in history)
+    spoilt = chosen.metrics.spoilt_by_outages or unscored > _OUTAGE_SHARE
+    if unscored or spoilt:
+        sequel = " Outages spoilt the training or every validation, so this stage runs again next time." * spoilt
+        run.progress.say(f"{unscored:.1%} of the rollouts were unscored.{sequel}")
     return StageOutput(
+        finished=not spoilt,
         headline=f"{spec.steps:,} steps; step {chosen.step} did best on validation: {version}",
         artifacts={"checkpoint": chosen.checkpoint},
         details={

@@ -1,0 +1,58 @@
+"""The forms in which a task gives its tests. docs/rewards.md shows each."""
+
+import json
+from typing import Annotated, Any, Self
+
+from pydantic import AliasChoices, BeforeValidator, ConfigDict, Field, model_validator
+
+from afm.errors import InvalidInput
+from afm.records import Record, checked
+
+MAX_TESTS = 2000
+
+_Stream = Annotated[str, BeforeValidator(lambda text: "\n".join(map(str, text)) if isinstance(text, list) else text)]
+
+
+class _Tests(Record):
+    model_config = ConfigDict(extra="ignore", coerce_numbers_to_str=True)
+
+    @model_validator(mode="after")
+    def _pair_up(self) -> Self:
+        if len(getattr(self, "inputs", ())) != len(getattr(self, "outputs", ())):
+            raise ValueError("There must be one output for each input")
+        return self
+
+
+class StreamTests(_Tests):
+    inputs: list[_Stream] = Field(min_length=1, max_length=MAX_TESTS, validation_alias=AliasChoices("stdin", "inputs"))
+    outputs: list[_Stream] = Field(validation_alias=AliasChoices("expected_output", "outputs"))
+
+
+class CallTests(_Tests):
+    fn_name: str
+    inputs: list[list[Any]] = Field(min_length=1, max_length=MAX_TESTS)
+    outputs: list[Any]
+
+
+class AssertTests(_Tests):
+    test: str = Field(pattern=r"\S", validation_alias=AliasChoices("test", "functional"))
+    entry_point: str = ""
+    prompt: str = ""
+    """Code that the prediction continues."""
+
+
+Tests = StreamTests | CallTests | AssertTests
+
+
+def read_tests(answer: str) -> Tests:
+    if not answer.lstrip().startswith("{"):
+        return checked(AssertTests, {"test": answer}, "The tests")
+    try:
+        values = json.loads(answer)
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(f"The tests are not valid JSON: {error}") from None
+    if "test" in values or "functional" in values:
+        return checked(AssertTests, values, "The tests")
+    return (
+        checked(CallTests, values, "The tests") if values.get("fn_name") else checked(StreamTests, values, "The tests")
+    )

@@ -1,0 +1,55 @@
+"""A new nsjail and a new interpreter for each snippet."""
+
+import asyncio
+from contextlib import ExitStack, suppress
+
+from afm.errors import Outage
+from afm.ports.sandbox import ExecuteRequest, ExecuteResponse
+from afm.runtime.scratch import Scratch
+from afm.runtime.settings import Settings
+from afm_services.sandbox.jail import DISK, LOG, MAX_PROCESSES, Nsjail, complaints_in
+from afm_services.sandbox.supervision import Running, Supervisor
+from afm_services.sandbox.zygote import SCRIPT
+
+_NSJAIL_FAILED = 255
+_MARGIN_SECONDS = 2  # nsjail's own limits are for when the service dies; it stops snippets sooner.
+
+
+class FreshJail:
+    def __init__(self, nsjail: Nsjail, settings: Settings, scratch: Scratch) -> None:
+        self._nsjail = nsjail
+        self._settings = settings
+        self._scratch = scratch
+        self._options = [
+            f"--time_limit={settings.sandbox_seconds + _MARGIN_SECONDS}",
+            f"--rlimit_cpu={settings.sandbox_cpu_seconds + _MARGIN_SECONDS}",
+            f"--rlimit_nproc={MAX_PROCESSES}",
+            *(f"--mount=none:{folder}:tmpfs:{DISK}" for folder in ("/tmp", "/dev/shm")),
+        ]
+
+    async def run(self, request: ExecuteRequest) -> ExecuteResponse:
+        with self._scratch.folder() as folder, ExitStack() as stack:
+            script = folder / "main.py"
+            script.write_text(request.code, encoding="utf-8")
+            script.chmod(0o644)
+            supervisor = Supervisor(request, self._settings, stack)
+            options = [*self._options, f"--bindmount_ro={script}:{SCRIPT}"]
+            process = await self._nsjail.start(options, [SCRIPT], folder, supervisor.streams)
+            try:
+                result = await supervisor.see_through(Running(process.pid, 0, process.wait, lambda: _kill(process)))
+            finally:
+                _kill(process)
+                await process.wait()
+            # A snippet can exit with 255 too, but it cannot write to nsjail's log.
+            if result.exit_code == _NSJAIL_FAILED and (complaints := complaints_in(folder / LOG)):
+                raise Outage(f"nsjail cannot start: {complaints}")
+            return result.model_copy(update={"exit_code": 128 - result.exit_code}) if result.exit_code < 0 else result
+
+    async def aclose(self) -> None:
+        """Nothing is kept between snippets."""
+
+
+def _kill(process: asyncio.subprocess.Process) -> None:
+    """The snippet dies with nsjail, and as the first process of its namespace it takes all the others along."""
+    with suppress(ProcessLookupError):
+        process.kill()

@@ -1,0 +1,152 @@
+"""Watches a running snippet from outside its jail, stops it at a limit, and names how it ended.
+
+The kernel limits each process. What all of a snippet's processes take together is sampled here.
+"""
+
+import asyncio
+import os
+import signal
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from typing import BinaryIO
+
+import psutil
+
+from afm.ports.sandbox import ExecuteRequest, ExecuteResponse, ExecutionStatus
+from afm.runtime.settings import Settings
+from afm_services.sandbox.jail import MAX_PROCESSES
+
+_SAMPLE_SECONDS = 0.25
+# How Python's last line of complaint starts when a system call met a limit.
+_LAST_WORDS = {
+    ExecutionStatus.MEMORY_LIMIT: ("MemoryError", "numpy._core._exceptions._ArrayMemoryError", "OSError: [Errno 12]"),
+    ExecutionStatus.PROCESS_LIMIT: ("BlockingIOError: [Errno 11]", "RuntimeError: can't start new thread"),
+    ExecutionStatus.DISK_LIMIT: ("OSError: [Errno 27]", "OSError: [Errno 28]"),
+}
+
+
+@dataclass(frozen=True)
+class Running:
+    """A snippet that has been started."""
+
+    nsjail: int
+    """Its process id."""
+    helpers: int
+    """How many generations of processes under nsjail are not the snippet's."""
+    exit_code: Callable[[], Awaitable[int]]
+    stop: Callable[[], None]
+
+
+@contextmanager
+def memory_file(text: str) -> Iterator[BinaryIO]:
+    with os.fdopen(os.memfd_create("snippet"), "w+b") as file:
+        file.write(text.encode())
+        file.seek(0)
+        yield file
+
+
+class Supervisor:
+    """Owns one snippet's standard streams."""
+
+    def __init__(self, request: ExecuteRequest, settings: Settings, stack: ExitStack) -> None:
+        self._settings = settings
+        self._cpu_seconds = min(request.cpu_seconds or settings.sandbox_cpu_seconds, settings.sandbox_cpu_seconds)
+        self._output_bytes = request.output_bytes or settings.sandbox_output_bytes
+        self._limit_reached: ExecutionStatus | None = None
+        self._given = stack.enter_context(ExitStack())
+        self._outputs: list[int] = []
+        self.streams = [self._given.enter_context(memory_file(request.stdin)).fileno()]
+        for _ in ("stdout", "stderr"):
+            ours, theirs = os.pipe()
+            stack.callback(os.close, ours)
+            self._given.callback(os.close, theirs)
+            self._outputs.append(ours)
+            self.streams.append(theirs)
+
+    async def see_through(self, snippet: Running) -> ExecuteResponse:
+        self._given.close()
+        loop = asyncio.get_running_loop()
+        kept = {output: bytearray() for output in self._outputs}
+
+        def stop(limit: ExecutionStatus) -> None:
+            if not self._limit_reached:
+                self._limit_reached = limit
+                snippet.stop()
+
+        def read(output: int) -> bool:
+            data = b""
+            with suppress(BlockingIOError):
+                if not (data := os.read(output, 2**16)):
+                    loop.remove_reader(output)
+            kept[output] += data
+            if len(kept[output]) > self._output_bytes:
+                loop.remove_reader(output)
+                stop(ExecutionStatus.OUTPUT_LIMIT)
+                return False
+            return bool(data)
+
+        for output in kept:
+            os.set_blocking(output, False)
+            loop.add_reader(output, read, output)
+        timer = loop.call_later(self._settings.sandbox_seconds, stop, ExecutionStatus.TIME_LIMIT)
+        sampling = asyncio.create_task(self._sample(snippet, stop))
+        try:
+            exit_code = await snippet.exit_code()
+            for output in kept:
+                while read(output):
+                    pass
+        finally:
+            timer.cancel()
+            sampling.cancel()
+            for output in kept:
+                loop.remove_reader(output)
+        stdout, stderr = (data[: self._output_bytes].decode(errors="replace") for data in kept.values())
+        status = self._limit_reached or _status_of(exit_code, stderr)
+        return ExecuteResponse(status=status, exit_code=exit_code, stdout=stdout, stderr=stderr)
+
+    async def _sample(self, snippet: Running, stop: Callable[[ExecutionStatus], None]) -> None:
+        while not self._limit_reached:
+            await asyncio.sleep(_SAMPLE_SECONDS)
+            with suppress(psutil.Error):
+                if limit := await asyncio.to_thread(self._limit_passed, snippet):
+                    stop(limit)
+
+    def _limit_passed(self, snippet: Running) -> ExecutionStatus | None:
+        # In order of generation, and each generation of helpers is one process.
+        family = psutil.Process(snippet.nsjail).children(recursive=True)
+        own = family[snippet.helpers :]
+        cpu_seconds = resident = 0.0
+        for process in own:
+            with suppress(psutil.Error), process.oneshot():
+                cpu_seconds += sum(process.cpu_times()[:4])
+                resident += process.memory_info().rss
+        if len(own) >= MAX_PROCESSES:
+            return ExecutionStatus.PROCESS_LIMIT
+        if cpu_seconds > self._cpu_seconds:
+            return ExecutionStatus.TIME_LIMIT
+        # Sharing out the pages that processes have in common is slow, so it waits until it can matter.
+        allowed = self._settings.sandbox_memory_mib * 2**20
+        if resident > allowed and sum(map(_share_of_memory, own)) > allowed:
+            return ExecutionStatus.MEMORY_LIMIT
+        return None
+
+
+def _share_of_memory(process: psutil.Process) -> int:
+    try:
+        return process.memory_full_info().pss
+    except psutil.AccessDenied:
+        return process.memory_info().rss
+    except psutil.NoSuchProcess:
+        return 0
+
+
+def _status_of(exit_code: int, stderr: str) -> ExecutionStatus:
+    if exit_code == 0:
+        return ExecutionStatus.OK
+    if exit_code == 128 + signal.SIGXCPU:
+        return ExecutionStatus.TIME_LIMIT
+    last_line = stderr.rstrip().rpartition("\n")[2]
+    return next(
+        (status for status, words in _LAST_WORDS.items() if last_line.startswith(words)), ExecutionStatus.FAILED
+    )

@@ -1,0 +1,184 @@
+"""The program in a warm jail. It imports numpy and sympy once, and forks for one snippet at a time.
+
+The jail gets this file as text, so it imports nothing of the platform. For each snippet there are three processes:
+
+- The zygote keeps the right to make namespaces. It is handed the snippet as open files and never reads them, so
+  nothing of one snippet is in the memory that the next inherits.
+- The keeper is the first process of a new process namespace, in which the zygote has no number. It mounts an empty
+  disk and gives up every right. When it ends, the kernel ends all that the snippet started.
+- The snippet is the keeper's child, so signals act on it as on any program.
+"""
+
+import atexit
+import builtins
+import ctypes
+import gc
+import os
+import resource
+import select
+import signal
+import socket
+import sys
+import threading
+import types
+from collections.abc import Sequence
+from importlib.machinery import SourceFileLoader
+from typing import NoReturn
+
+SCRIPT = "/code/main.py"
+READY = b"ready"
+RUN = b"run"
+STOP = b"stop"
+
+_NEW_MOUNTS, _NEW_IPC, _NEW_USERS, _NEW_PIDS = 0x20000, 0x8000000, 0x10000000, 0x20000000
+_READ_ONLY, _NO_SETUID, _NO_DEVICES, _REMOUNT, _BIND = 1, 2, 4, 32, 4096
+_CAPABILITIES_VERSION = 0x20080522
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_CAPABILITY_HEADER, _NO_CAPABILITIES = (ctypes.c_uint32 * 2)(_CAPABILITIES_VERSION, 0), (ctypes.c_uint32 * 6)()
+_unshare, _setns, _mount, _capset, _fflush = _libc.unshare, _libc.setns, _libc.mount, _libc.capset, _libc.fflush
+
+
+def _check(result: int, call: str) -> None:
+    if result:
+        raise OSError(ctypes.get_errno(), f"{call}: {os.strerror(ctypes.get_errno())}")
+
+
+def _warm_up() -> None:
+    """sympy imports much of itself on first use."""
+    import numpy.random  # noqa: F401
+    import sympy
+
+    x = sympy.Symbol("x")
+    str((sympy.solve(x**2 - 2), sympy.simplify(sympy.sin(x) ** 2 / x), sympy.factor(x**2 - 1), sympy.integrate(x, x)))
+    sympy.core.cache.clear_cache()
+    gc.collect()
+    gc.freeze()  # Or each child's first collection would copy every page.
+
+
+def _serve(control: socket.socket, disk: bytes, processes: int) -> None:
+    myself = os.pidfd_open(os.getpid())
+    control.send(READY)
+    while True:
+        order, files, _, _ = socket.recv_fds(control, 16, 4)
+        if not order:
+            return
+        if order != RUN:  # A stop that crossed the snippet's own end.
+            continue
+        complaints, complain = os.pipe()
+        _check(_unshare(_NEW_PIDS), "unshare")
+        keeper = os.fork()
+        if not keeper:
+            _keep(files, complain, disk, processes)
+        _check(_setns(myself, _NEW_PIDS), "setns")
+        ended = os.pidfd_open(keeper)
+        for file in (*files, complain):
+            os.close(file)
+        waiting = select.poll()
+        for file in (ended, control.fileno()):
+            waiting.register(file, select.POLLIN)
+        waiting.poll()
+        os.kill(keeper, signal.SIGKILL)
+        exit_code = _exit_code(os.waitpid(keeper, 0)[1])
+        control.send(os.read(complaints, 500) or str(exit_code).encode())
+        os.close(ended)
+        os.close(complaints)
+
+
+def _exit_code(status: int) -> int:
+    return 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+
+
+def _keep(files: Sequence[int], complain: int, disk: bytes, processes: int) -> NoReturn:
+    """The snippet cannot write a complaint, so one always means that the jail failed."""
+    try:
+        *streams, code = files
+        _mount_own_disk(code, disk)
+        # In a user namespace that maps nobody, the snippet can make no further one.
+        _check(_unshare(_NEW_USERS), "unshare")
+        _check(_capset(_CAPABILITY_HEADER, _NO_CAPABILITIES), "capset")
+        resource.setrlimit(resource.RLIMIT_NPROC, (processes + 1,) * 2)
+        os.setsid()
+        for number, stream in enumerate(streams):
+            os.dup2(stream, number)
+        os.closerange(3, complain)
+        os.closerange(complain + 1, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        snippet = os.fork()
+    except BaseException as error:  # noqa: BLE001  A child must never return into the zygote's loop.
+        os.write(complain, f"cannot isolate the snippet: {error}".encode())
+        os._exit(1)
+    os.close(complain)
+    exit_code = 1
+    try:
+        if not snippet:
+            exit_code = _run_script()
+        else:
+            while (ended := os.wait())[0] != snippet:
+                pass
+            exit_code = _exit_code(ended[1])
+    finally:
+        os._exit(exit_code)
+
+
+def _mount_own_disk(code: int, disk: bytes) -> None:
+    _check(_unshare(_NEW_MOUNTS | _NEW_IPC), "unshare")
+    safe = _NO_SETUID | _NO_DEVICES
+    _check(_mount(b"none", b"/tmp", b"tmpfs", safe, disk), "mount")
+    _check(_mount(b"/tmp", b"/dev/shm", None, _BIND, None), "mount")
+    _check(_mount(b"none", b"/code", b"tmpfs", safe, b"size=1m"), "mount")
+    script = os.open(SCRIPT, os.O_WRONLY | os.O_CREAT, 0o644)
+    os.sendfile(script, code, 0, os.fstat(code).st_size)
+    os.close(script)
+    _check(_mount(None, b"/code", None, safe | _REMOUNT | _READ_ONLY, None), "mount")
+    os.chdir("/tmp")
+
+
+def _run_script() -> int:
+    """Does what `python main.py` does that a program can see, without the slow teardown of every module."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    sys.modules["numpy.random"].seed()  # `random` reseeds itself in a child.
+    sys.modules["sympy.core.random"].seed()
+    main = types.ModuleType("__main__")
+    loader = SourceFileLoader("__main__", SCRIPT)
+    vars(main).update(__file__=SCRIPT, __loader__=loader, __builtins__=builtins, __cached__=None, __annotations__={})
+    sys.modules["__main__"] = main
+    sys.argv, sys.path[0] = [SCRIPT], "/code"
+    exit_code = 0
+    try:
+        with open(SCRIPT, "rb") as script:  # noqa: PTH123
+            source = script.read()
+        exec(compile(source, SCRIPT, "exec", dont_inherit=True), vars(main))
+    except SystemExit as request:
+        exit_code = _requested_exit_code(request.code)
+    except BaseException as error:  # noqa: BLE001
+        error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+        sys.excepthook(type(error), error, error.__traceback__)
+        exit_code = 128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+    _flush()
+    sys.modules.pop("__main__", None)
+    del main
+    gc.collect()  # Closes the files that were left open.
+    _flush()
+    return exit_code
+
+
+def _requested_exit_code(code: object) -> int:
+    if code is None or isinstance(code, int):
+        return (code or 0) & 0xFF
+    print(code, file=sys.stderr)
+    return 1
+
+
+def _flush() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "flush") and not getattr(stream, "closed", False):
+            stream.flush()
+    _fflush(None)
+
+
+if __name__ == "__main__":
+    _warm_up()
+    _serve(socket.socket(fileno=int(sys.argv[1])), sys.argv[2].encode(), int(sys.argv[3]))

@@ -1,0 +1,181 @@
+"""Serper, Brave and SearXNG: each one's request, reply and own ways of failing."""
+
+import html
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import BaseModel, SecretStr
+
+from afm.ports.search import MAX_SNIPPET_CHARACTERS, Hit, SearchResponse
+from afm_services.upstream.caller import Outside
+from afm_services.upstream.http import Reply
+from afm_services.upstream.providers import Provider
+from afm_services.upstream.troubles import REFUSED_KEY_SECONDS, KeyTrouble, Trouble, retry_after
+
+PAGE_SIZE = 10
+_MAX_LABEL_CHARACTERS = 1000
+
+
+@dataclass(frozen=True)
+class WebQuery:
+    text: str
+    count: int
+
+
+def provider_named(name: str, outside: Outside) -> Provider[WebQuery, SearchResponse]:
+    if name == "serper":
+        return Serper(outside)
+    return Brave(outside) if name == "brave" else Searxng(outside)
+
+
+def _found(query: WebQuery, results: Iterable[tuple[str | None, ...]]) -> SearchResponse:
+    """From each result's URL, snippet, title, date and source. A URL counts once."""
+    hits: dict[str, Hit] = {}
+    for url, snippet, *labels in results:
+        if url and url not in hits and len(hits) < query.count:
+            title, date, source = ((label or "")[:_MAX_LABEL_CHARACTERS] for label in labels)
+            text = (snippet or "")[:MAX_SNIPPET_CHARACTERS]
+            hits[url] = Hit(url=url, snippet=text, title=title, date=date, source=source)
+    return SearchResponse(hits=tuple(hits.values()))
+
+
+class _SerperResult(BaseModel):
+    link: str | None = None
+    title: str | None = None
+    snippet: str | None = None
+    date: str | None = None
+    source: str | None = None
+
+
+class _SerperReply(BaseModel):
+    organic: list[_SerperResult]
+
+
+class Serper:
+    name = "serper"
+
+    def __init__(self, outside: Outside) -> None:
+        self._http, self._settings = outside.http, outside.settings
+        self.keys: Sequence[SecretStr] = outside.settings.serper_keys
+
+    def highest_price(self, question: WebQuery) -> float:
+        return self._settings.serper_price * (2 if question.count > PAGE_SIZE else 1)
+
+    async def ask(self, question: WebQuery, key: str) -> tuple[SearchResponse, float]:
+        reply = await self._http.send(
+            "POST",
+            self._settings.serper_url,
+            self._settings.search_seconds,
+            json={"q": question.text, "num": question.count},
+            headers={"X-API-KEY": key},
+        )
+        if reply.status == 400 and b"credits" in reply.body:
+            raise KeyTrouble("the key is out of credit", REFUSED_KEY_SECONDS)
+        results = (
+            (page.link, page.snippet, page.title, page.date, page.source) for page in reply.read(_SerperReply).organic
+        )
+        return _found(question, results), self.highest_price(question)
+
+
+class _BraveProfile(BaseModel):
+    name: str | None = None
+
+
+class _BraveResult(BaseModel):
+    url: str
+    title: str = ""
+    description: str = ""
+    age: str | None = None
+    profile: _BraveProfile | None = None
+
+
+class _BraveResults(BaseModel):
+    results: list[_BraveResult] = []
+
+
+class _BraveReply(BaseModel):
+    type: Literal["search"]
+    web: _BraveResults | None = None
+
+
+class Brave:
+    name = "brave"
+    _MAX_COUNT, _MAX_WORDS, _MAX_CHARACTERS = 20, 50, 400
+
+    def __init__(self, outside: Outside) -> None:
+        self._http, self._settings = outside.http, outside.settings
+        self.keys: Sequence[SecretStr] = outside.settings.brave_keys
+
+    def highest_price(self, question: WebQuery) -> float:
+        return self._settings.brave_price
+
+    async def ask(self, question: WebQuery, key: str) -> tuple[SearchResponse, float]:
+        text = " ".join(question.text.split()[: self._MAX_WORDS])[: self._MAX_CHARACTERS]
+        reply = await self._http.send(
+            "GET",
+            self._settings.brave_url,
+            self._settings.search_seconds,
+            params={"q": text, "count": min(question.count, self._MAX_COUNT), "text_decorations": "false"},
+            headers={"X-Subscription-Token": key},
+        )
+        if reply.status == 422 and b"SUBSCRIPTION_TOKEN_INVALID" in reply.body:
+            raise KeyTrouble("the key is refused", REFUSED_KEY_SECONDS)
+        if reply.status == 429 and "Retry-After" not in reply.headers:
+            raise KeyTrouble("HTTP 429, over its rate", _seconds_to_reset(reply))
+        web = reply.read(_BraveReply).web or _BraveResults()
+        results = (
+            (page.url, html.unescape(page.description), html.unescape(page.title), page.age, profile.name)
+            for page in web.results
+            for profile in [page.profile or _BraveProfile()]
+        )
+        return _found(question, results), self.highest_price(question)
+
+
+def _seconds_to_reset(reply: Reply) -> float:
+    """Brave lists each of its windows. One whose limit is 0 has none."""
+    columns = (
+        reply.headers.get(f"X-RateLimit-{name}", "").replace(" ", "").split(",")
+        for name in ("Limit", "Remaining", "Reset")
+    )
+    spent = (retry_after(reset) for limit, left, reset in zip(*columns, strict=False) if left == "0" and limit != "0")
+    return min(max(spent, default=0), REFUSED_KEY_SECONDS)
+
+
+class _SearxngResult(BaseModel):
+    url: str | None = None
+    title: str | None = None
+    content: str | None = None
+    publishedDate: str | None = None
+
+
+class _SearxngReply(BaseModel):
+    results: list[_SearxngResult]
+    unresponsive_engines: list[object] = []
+
+
+class Searxng:
+    name = "searxng"
+    keys: Sequence[SecretStr] = ()
+    # A word that starts with one of these picks engines, a language or a time limit, or asks for a redirect.
+    _COMMAND = re.compile(r"(?<!\S)[!:<]+")
+
+    def __init__(self, outside: Outside) -> None:
+        self._http, self._settings = outside.http, outside.settings
+
+    def highest_price(self, question: WebQuery) -> float:
+        return 0.0
+
+    async def ask(self, question: WebQuery, key: str) -> tuple[SearchResponse, float]:
+        if not (text := self._COMMAND.sub("", question.text).strip()):
+            return SearchResponse(), 0.0
+        url = str(self._settings.searxng_url).rstrip("/").removesuffix("/search") + "/search"
+        reply = await self._http.send("POST", url, self._settings.search_seconds, data={"q": text, "format": "json"})
+        if reply.status == 403:
+            raise Trouble("HTTP 403: add json to search.formats in its settings.yml")
+        found = reply.read(_SearxngReply)
+        if found.unresponsive_engines and not found.results:
+            raise Trouble("its engines do not answer")
+        results = ((page.url, page.content, page.title, page.publishedDate, "") for page in found.results)
+        return _found(question, results), 0.0

@@ -1,0 +1,31 @@
+"""What each run has spent outside the platform. Money is summed in whole numbers, so refunds leave no dust."""
+
+import sqlalchemy as sa
+
+from afm.errors import Exhausted
+from afm.ports.store import ChargeRunRequest
+from afm.upstream import Spending
+from afm_services.store.schema import spending
+
+_PER_DOLLAR = 10**9
+
+
+def total(db: sa.Connection, project: str, run: str) -> Spending:
+    row = db.execute(sa.select(spending).filter_by(project=project, run=run)).first()
+    return Spending(calls=row.calls, dollars=row.nanodollars / _PER_DOLLAR) if row else Spending()
+
+
+def charge(db: sa.Connection, request: ChargeRunRequest) -> None:
+    """A refusal rolls the transaction back."""
+    run = {"project": request.project, "run": request.run}
+    amount = {"calls": request.amount.calls, "nanodollars": round(request.amount.dollars * _PER_DOLLAR)}
+    added = {name: spending.c[name] + value for name, value in amount.items()}
+    row = db.execute(sa.update(spending).filter_by(**run).values(added).returning(spending)).first()
+    row = row or db.execute(sa.insert(spending).values(**run, **amount).returning(spending)).one()
+
+    spender = f"The run {request.run!r}" if request.run else "The traffic that names no run"
+    if request.max_calls is not None and amount["calls"] > 0 and row.calls > request.max_calls:
+        raise Exhausted(f"{spender} has used its budget of {request.max_calls:,} outside calls")
+    limit = request.max_dollars
+    if limit is not None and amount["nanodollars"] > 0 and row.nanodollars > round(limit * _PER_DOLLAR):
+        raise Exhausted(f"{spender} has too little left of its budget of ${limit:g} for this call")

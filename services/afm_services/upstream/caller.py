@@ -1,0 +1,99 @@
+"""One request's way to the outside: through its recording, then the cache, and at its run's expense."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import aclosing, asynccontextmanager
+from dataclasses import dataclass
+
+from afm.errors import GaveUp
+from afm.ports.store import ChargeRunRequest, RecordReplyRequest, ReplayReplyRequest, Store
+from afm.records import RecordT, digest_of
+from afm.runtime.settings import Settings
+from afm.upstream import Spending, Upstream, UpstreamRequest
+from afm_services.upstream.cache import open_cache
+from afm_services.upstream.http import ProviderHttp
+from afm_services.upstream.merging import MergingCache
+
+_KEY_PREFIX = "afm:1"  # The number changes when a cached record does.
+
+
+@dataclass(frozen=True)
+class Outside:
+    """One for each process."""
+
+    settings: Settings
+    store: Store
+    cache: MergingCache
+    http: ProviderHttp
+
+    def caller_of(self, request: UpstreamRequest) -> "Caller":
+        return Caller(self, request.project, request.run, request.upstream.within(self.settings.upstream))
+
+
+@asynccontextmanager
+async def open_outside(settings: Settings, store: Store) -> AsyncIterator[Outside]:
+    cache = open_cache(settings)
+    try:
+        async with aclosing(ProviderHttp()) as http:
+            yield Outside(settings, store, MergingCache(cache), http)
+    finally:
+        await cache.close()
+
+
+@dataclass(frozen=True)
+class Caller:
+    outside: Outside
+    project: str
+    run: str
+    terms: Upstream
+
+    async def recorded(
+        self, reply_type: type[RecordT], call: tuple[object, ...], produce: Callable[[], Awaitable[RecordT]]
+    ) -> RecordT:
+        """A call's first reply stands, so a run sees while it records just what it will see in replay.
+
+        `call` is part of the stored format: recordings are found by its digest.
+        """
+        recording = self.terms.replay or self.terms.record
+        if not recording:
+            return await produce()
+        store = self.outside.store
+        place = ReplayReplyRequest(project=self.project, recording=recording, call=digest_of(*call))
+        reply = await store.replay_reply(place)
+        if reply is None:
+            if self.terms.replay:
+                raise GaveUp(f"The recording {recording!r} has no reply to this {call[0]} call")
+            fresh = await produce()
+            reply = await store.record_reply(RecordReplyRequest(**dict(place), reply=fresh.model_dump_json()))
+        return reply_type.model_validate_json(reply)
+
+    async def cached(
+        self,
+        reply_type: type[RecordT],
+        call: tuple[object, ...],
+        fetch: Callable[[], Awaitable[RecordT]],
+        keep_for: Callable[[RecordT], float] = lambda reply: float("inf"),
+    ) -> RecordT:
+        async def fetch_bytes() -> tuple[bytes, float]:
+            reply = await fetch()
+            return reply.model_dump_json().encode(), min(keep_for(reply), self.outside.settings.cache_seconds)
+
+        key = f"{_KEY_PREFIX}:{self.project}:{call[0]}:{digest_of(*call)}"
+        return reply_type.model_validate_json(await self.outside.cache.get(key, fetch_bytes))
+
+    async def reserve(self, dollars: float) -> None:
+        """Charges one call at its highest price before it is made, so that calls in flight cannot overdraw."""
+        await self._charge(Spending(calls=1, dollars=dollars), self.terms)
+
+    async def refund(self, calls: int, dollars: float) -> None:
+        if calls or dollars:
+            await self._charge(Spending(calls=-calls, dollars=-dollars), Upstream())
+
+    async def _charge(self, amount: Spending, budget: Upstream) -> None:
+        request = ChargeRunRequest(
+            project=self.project,
+            run=self.run,
+            amount=amount,
+            max_calls=budget.max_calls,
+            max_dollars=budget.max_dollars,
+        )
+        await self.outside.store.charge_run(request)
