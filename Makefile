@@ -22,6 +22,10 @@ lint: $(INSTALLED) $(PROGRAMS)
 	.venv/programs/bin/buf lint
 	$(BIN)/python infra/stubs.py --check
 
+# benchmarks/NAME.py. One that reads a public data set looks for it in DATA.
+bench-%: $(INSTALLED)
+	$(BIN)/python -m benchmarks.$* $(DATA)
+
 format: $(INSTALLED)
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .

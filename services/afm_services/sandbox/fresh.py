@@ -36,7 +36,7 @@ class FreshJail:
             options = [*self._options, f"--bindmount_ro={script}:{SCRIPT}"]
             process = await self._nsjail.start(options, [SCRIPT], folder, supervisor.streams)
             try:
-                result = await supervisor.see_through(Running(process.pid, 0, process.wait, lambda: _kill(process)))
+                result = await supervisor.see_through(Running(process.pid, False, process.wait, lambda: _kill(process)))
             finally:
                 _kill(process)
                 await process.wait()

@@ -32,8 +32,8 @@ class Running:
 
     nsjail: int
     """Its process id."""
-    helpers: int
-    """How many generations of processes under nsjail are not the snippet's."""
+    has_helpers: bool
+    """Whether the session of nsjail's child holds processes that are not the snippet's."""
     exit_code: Callable[[], Awaitable[int]]
     stop: Callable[[], None]
 
@@ -113,14 +113,15 @@ class Supervisor:
                     stop(limit)
 
     def _limit_passed(self, snippet: Running) -> ExecutionStatus | None:
-        # In order of generation, and each generation of helpers is one process.
         family = psutil.Process(snippet.nsjail).children(recursive=True)
-        own = family[snippet.helpers :]
+        own = []
         cpu_seconds = resident = 0.0
-        for process in own:
-            with suppress(psutil.Error), process.oneshot():
-                cpu_seconds += sum(process.cpu_times()[:4])
-                resident += process.memory_info().rss
+        for process in family:
+            with suppress(psutil.Error, ProcessLookupError), process.oneshot():
+                if not (snippet.has_helpers and os.getsid(process.pid) == family[0].pid):
+                    own.append(process)
+                    cpu_seconds += sum(process.cpu_times()[:4])
+                    resident += process.memory_info().rss
         if len(own) >= MAX_PROCESSES:
             return ExecutionStatus.PROCESS_LIMIT
         if cpu_seconds > self._cpu_seconds:

@@ -44,7 +44,7 @@ class WarmJail:
                 supervisor = Supervisor(request, self._settings, stack)
                 with memory_file(request.code) as code:
                     socket.send_fds(control, [zygote.RUN], [*supervisor.streams, code.fileno()])
-                snippet = Running(process.pid, _HELPERS, lambda: _exit_code(control), lambda: _stop(control))
+                snippet = Running(process.pid, True, lambda: _exit_code(control), lambda: _stop(control))
                 async with asyncio.timeout(self._settings.sandbox_seconds + _STOP_SECONDS):
                     return await supervisor.see_through(snippet)
         except BaseException as error:

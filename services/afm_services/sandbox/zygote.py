@@ -4,9 +4,10 @@ The jail gets this file as text, so it imports nothing of the platform. For each
 
 - The zygote keeps the right to make namespaces. It is handed the snippet as open files and never reads them, so
   nothing of one snippet is in the memory that the next inherits.
-- The keeper is the first process of a new process namespace, in which the zygote has no number. It mounts an empty
-  disk and gives up every right. When it ends, the kernel ends all that the snippet started.
-- The snippet is the keeper's child, so signals act on it as on any program.
+- The keeper is the first process of a new process namespace, in which the zygote has no number. It only sleeps.
+  When it is killed, the kernel ends all that the snippet started.
+- The snippet is the second, so signals act on it as on any program. It mounts an empty disk and gives up every right
+  before its code is read.
 """
 
 import atexit
@@ -32,11 +33,14 @@ STOP = b"stop"
 
 _NEW_MOUNTS, _NEW_IPC, _NEW_USERS, _NEW_PIDS = 0x20000, 0x8000000, 0x10000000, 0x20000000
 _READ_ONLY, _NO_SETUID, _NO_DEVICES, _REMOUNT, _BIND = 1, 2, 4, 32, 4096
+_SHARE_MEMORY = 0x100
 _CAPABILITIES_VERSION = 0x20080522
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _CAPABILITY_HEADER, _NO_CAPABILITIES = (ctypes.c_uint32 * 2)(_CAPABILITIES_VERSION, 0), (ctypes.c_uint32 * 6)()
 _unshare, _setns, _mount, _capset, _fflush = _libc.unshare, _libc.setns, _libc.mount, _libc.capset, _libc.fflush
+_clone, _KEEPER_STACK = _libc.clone, (ctypes.c_longdouble * 4096)()
+_KEEPER_STACK_TOP = ctypes.byref(_KEEPER_STACK, ctypes.sizeof(_KEEPER_STACK))
 
 
 def _check(result: int, call: str) -> None:
@@ -45,18 +49,21 @@ def _check(result: int, call: str) -> None:
 
 
 def _warm_up() -> None:
-    """sympy imports much of itself on first use."""
+    """sympy imports much of itself on first use, and Python rewrites code that it has run a few times."""
     import numpy.random  # noqa: F401
     import sympy
 
     x = sympy.Symbol("x")
-    str((sympy.solve(x**2 - 2), sympy.simplify(sympy.sin(x) ** 2 / x), sympy.factor(x**2 - 1), sympy.integrate(x, x)))
-    sympy.core.cache.clear_cache()
+    for n in range(2, 14):
+        algebra = sympy.solve(x**2 - n), sympy.factor(x**2 - n * n), sympy.expand((x - n) ** 2), sympy.sqrt(n).evalf()
+        calculus = sympy.simplify(sympy.sin(n * x) / x), sympy.integrate(x**n, x), sympy.diff(sympy.exp(x / n))
+        str((algebra, calculus, sympy.Matrix([[1, n], [n, 1]]).det(), sympy.factorint(n)))
     gc.collect()
     gc.freeze()  # Or each child's first collection would copy every page.
 
 
 def _serve(control: socket.socket, disk: bytes, processes: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # The keeper inherits no handler, so no snippet can wake it.
     myself = os.pidfd_open(os.getpid())
     control.send(READY)
     while True:
@@ -65,13 +72,13 @@ def _serve(control: socket.socket, disk: bytes, processes: int) -> None:
             return
         if order != RUN:  # A stop that crossed the snippet's own end.
             continue
+        keeper = _start_keeper()
         complaints, complain = os.pipe()
-        _check(_unshare(_NEW_PIDS), "unshare")
-        keeper = os.fork()
-        if not keeper:
-            _keep(files, complain, disk, processes)
+        snippet = os.fork()
+        if not snippet:
+            _become_snippet(files, complain, disk, processes)
         _check(_setns(myself, _NEW_PIDS), "setns")
-        ended = os.pidfd_open(keeper)
+        ended = os.pidfd_open(snippet)
         for file in (*files, complain):
             os.close(file)
         waiting = select.poll()
@@ -79,46 +86,44 @@ def _serve(control: socket.socket, disk: bytes, processes: int) -> None:
             waiting.register(file, select.POLLIN)
         waiting.poll()
         os.kill(keeper, signal.SIGKILL)
-        exit_code = _exit_code(os.waitpid(keeper, 0)[1])
+        status = os.waitpid(snippet, 0)[1]
+        os.waitpid(keeper, 0)
+        exit_code = 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
         control.send(os.read(complaints, 500) or str(exit_code).encode())
         os.close(ended)
         os.close(complaints)
 
 
-def _exit_code(status: int) -> int:
-    return 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+def _start_keeper() -> int:
+    """It borrows the zygote's memory, because a second fork would cost a quarter of a short snippet's time."""
+    _check(_unshare(_NEW_PIDS), "unshare")
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # So the kernel reaps the orphans that it adopts.
+    keeper: int = _clone(_libc.pause, _KEEPER_STACK_TOP, _SHARE_MEMORY | signal.SIGCHLD, None)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    _check(keeper < 0, "clone")
+    return keeper
 
 
-def _keep(files: Sequence[int], complain: int, disk: bytes, processes: int) -> NoReturn:
-    """The snippet cannot write a complaint, so one always means that the jail failed."""
-    try:
-        *streams, code = files
-        _mount_own_disk(code, disk)
-        # In a user namespace that maps nobody, the snippet can make no further one.
-        _check(_unshare(_NEW_USERS), "unshare")
-        _check(_capset(_CAPABILITY_HEADER, _NO_CAPABILITIES), "capset")
-        resource.setrlimit(resource.RLIMIT_NPROC, (processes + 1,) * 2)
-        os.setsid()
-        for number, stream in enumerate(streams):
-            os.dup2(stream, number)
-        os.closerange(3, complain)
-        os.closerange(complain + 1, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-        snippet = os.fork()
-    except BaseException as error:  # noqa: BLE001  A child must never return into the zygote's loop.
-        os.write(complain, f"cannot isolate the snippet: {error}".encode())
-        os._exit(1)
-    os.close(complain)
+def _become_snippet(files: Sequence[int], complain: int, disk: bytes, processes: int) -> NoReturn:
+    """The snippet's code cannot write a complaint, so one always means that the jail failed."""
     exit_code = 1
     try:
-        if not snippet:
-            exit_code = _run_script()
-        else:
-            while (ended := os.wait())[0] != snippet:
-                pass
-            exit_code = _exit_code(ended[1])
+        *streams, code = files
+        os.setsid()
+        _mount_own_disk(code, disk)
+        # In a user namespace that maps nobody, the snippet can make no further one, and has no hold on the keeper.
+        _check(_unshare(_NEW_USERS), "unshare")
+        _check(_capset(_CAPABILITY_HEADER, _NO_CAPABILITIES), "capset")
+        resource.setrlimit(resource.RLIMIT_NPROC, (processes, processes))
+        for number, stream in enumerate(streams):
+            os.dup2(stream, number)
+    except BaseException as error:  # noqa: BLE001
+        os.write(complain, f"cannot isolate the snippet: {error}".encode())
+    else:
+        os.closerange(3, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
+        exit_code = _run_script()
     finally:
-        os._exit(exit_code)
+        os._exit(exit_code)  # A child must never return into the zygote's loop.
 
 
 def _mount_own_disk(code: int, disk: bytes) -> None:
@@ -137,7 +142,8 @@ def _mount_own_disk(code: int, disk: bytes) -> None:
 def _run_script() -> int:
     """Does what `python main.py` does that a program can see, without the slow teardown of every module."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    sys.modules["numpy.random"].seed()  # `random` reseeds itself in a child.
+    # `random` reseeds itself in a child.
+    sys.modules["numpy.random"].seed(memoryview(os.urandom(32)).cast("I"))
     sys.modules["sympy.core.random"].seed()
     main = types.ModuleType("__main__")
     loader = SourceFileLoader("__main__", SCRIPT)

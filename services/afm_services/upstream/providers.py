@@ -9,7 +9,7 @@ import logging
 import random
 import time
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Generic, Protocol, TypeVar
 
 from pydantic import SecretStr
@@ -57,12 +57,13 @@ class _Standing(Generic[QuestionT, AnswerT]):
     def ready_at(self) -> float:
         return max(self._ready_at, min(self._key_ready_at.values()))
 
-    def keys_in_turn(self) -> list[SecretStr]:
-        self._keys.rotate(-1)
-        return list(self._keys)
-
-    def can_use(self, key: SecretStr) -> bool:
-        return time.monotonic() >= max(self._ready_at, self._key_ready_at[key])
+    def keys_in_turn(self) -> Iterator[SecretStr]:
+        """Those that are not resting, the least recently used first."""
+        for key in list(self._keys):
+            if time.monotonic() >= max(self._ready_at, self._key_ready_at[key]):
+                self._keys.remove(key)
+                self._keys.append(key)
+                yield key
 
     def answered(self) -> None:
         self._failures, self._next_rest = 0, _FIRST_REST_SECONDS
@@ -118,7 +119,7 @@ class Providers(Generic[QuestionT, AnswerT]):
 
     async def _ask_one(self, standing: _Standing[QuestionT, AnswerT], question: QuestionT, caller: Caller) -> AnswerT:
         async with standing.slots:
-            for key in filter(standing.can_use, standing.keys_in_turn()):
+            for key in standing.keys_in_turn():
                 reserved = standing.provider.highest_price(question)
                 await caller.reserve(reserved)
                 try:
