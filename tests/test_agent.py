@@ -1,5 +1,6 @@
 import asyncio
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -155,3 +156,10 @@ async def test_a_missing_corpus_is_an_outage(tools):
     trajectory = await play(ScriptedPolicy(PLAN + SEARCH), replace(tools, corpus="elsewhere"))
     assert trajectory.stop_reason is StopReason.OUTAGE
     assert "no corpus 'elsewhere'" in trajectory.stop_detail
+
+
+async def test_time_that_runs_out_in_a_search_is_an_outage_and_in_code_the_models_fault(tools):
+    endless = SimpleNamespace(search=lambda request: asyncio.Future(), execute=lambda request: asyncio.Future())
+    slow = replace(tools, services=replace(tools.services, search=endless, sandbox=endless))
+    for call, reason in ((SEARCH, StopReason.OUTAGE), (call_block(ToolName.CODE, code="1"), StopReason.TIME_LIMIT)):
+        assert (await play(ScriptedPolicy(PLAN + call, seconds=0.5), slow)).stop_reason is reason

@@ -10,6 +10,7 @@ from afm.errors import AfmError, InvalidInput, Outage
 from afm.habits import Habits
 from afm.ports.store import Kind, ListVersionsRequest
 from afm_trainers.pipeline import runner
+from afm_trainers.prepare import load_split
 from afm_trainers.training import learner
 from tests.support.command import ROOT, TINY_RUN, afm, afm_json, overrides, report_of
 from tests.support.models import write_checkpoint
@@ -176,3 +177,33 @@ async def test_outages_finish_no_stage(platform):
     assert spoilt.results["evaluate"].details["evaluations"]["sft"]["unscored"] == 20
     assert spoilt.results["promote"].details["decision"] == "inconclusive"
     assert [stage.name for stage in await runner.plan(run_on(platform, "rl=null"), True)] == ["evaluate", "promote"]
+
+
+async def test_a_stricter_gate_judges_a_promoted_version_again(platform):
+    await run_through(run_on(platform), "promote")
+    stricter = run_on(platform, "promote.floor=0.9")
+    await run_through(stricter, "promote")
+    assert stricter.results["promote"].details["decision"] == "fail"
+
+
+async def test_a_version_keeps_its_corpus_when_another_run_indexes_under_the_same_name(platform):
+    first, second = run_on(platform), run_on(platform, "metadata.name=other", "seed=2")
+    await run_through(first, "base")
+    await run_through(second, "tasks")
+    habits = Habits.load(await platform.artifacts.fetch(Kind.CHECKPOINT, first.artifact("base", "checkpoint")))
+    assert habits.tools.corpus == first.artifact("tasks", "corpus") != second.artifact("tasks", "corpus")
+
+
+async def test_the_gate_leaves_out_tasks_that_a_contender_was_trained_on(platform, tmp_path):
+    first = run_on(platform)
+    await run_through(first, "promote")
+    seen = [{"question": task.question, "answer": "?"} for task in await load_split(first, "train", 7)]
+    fresh = [{"question": f"New {number}?", "answer": "?"} for number in range(12)]
+    (tmp_path / "tasks.json").write_text(json.dumps(seen + fresh))
+    only_gate = ("distill=null", "sft=null", "rl=null", "model={name: quickstart, registered: 'quickstart:1'}")
+    tasks = f"tasks={{file: {tmp_path / 'tasks.json'}, testShare: 1, validationShare: 0}}"
+    second = run_on(platform, "metadata.name=other", tasks, *only_gate)
+    await runner.execute(second, await runner.plan(second, brings_corpus=False))
+    promotion = second.results["promote"].details
+    assert promotion["comparison"]["accuracy"]["tasks"] == 12
+    assert "7 tasks are left out" in promotion["reasons"][-1]

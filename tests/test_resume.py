@@ -10,7 +10,7 @@ from filelock import FileLock
 from afm.runtime.settings import Settings
 from afm_cli.connection import open_platform
 from afm_trainers.pipeline import runner
-from tests.support.command import AFM, ROOT, TINY_RUN, afm, afm_json, report_of, stages_started
+from tests.support.command import AFM, ROOT, SMALL_RUN, TINY_RUN, afm, afm_json, report_of, stages_started
 from tests.support.runs import run_on
 
 STAGES = ["tasks", "distill", "base", "sft", "rl", "evaluate", "promote"]
@@ -139,3 +139,16 @@ def test_one_stage_at_a_time(tmp_path):
 def test_a_run_cannot_be_started_twice(unbroken):
     with FileLock(unbroken / "runs/quickstart/run.lock"):
         assert "another process" in afm(*TINY_RUN, home=unbroken, code=1).stderr
+
+
+def test_a_run_killed_while_rl_is_learning_ends_with_the_same_weights(finished_run, trained_home):
+    """The tiny run's rewards are all 0, so only a model that has learned something can show this."""
+    again = [*SMALL_RUN, "--set", "rl.saveEvery=201"]
+    afm(*again, home=trained_home, launcher=dying("SIGKILL", "rl", "during"), code=-signal.SIGKILL)
+    assert stages_started(afm("train", *again[1:], home=trained_home)) == ["rl"]
+
+    def weights(home, stage):
+        checkpoint = report_of(home)["stages"][stage]["artifacts"]["checkpoint"]
+        return (home / "artifacts/default" / checkpoint / "model.safetensors").read_bytes()
+
+    assert weights(trained_home, "sft") != weights(trained_home, "rl") == weights(finished_run[0], "rl")
