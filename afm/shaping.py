@@ -2,10 +2,10 @@
 
 from pydantic import Field
 
-from afm.records import Record, Share, Spec
+from afm.records import Record, Share
 
 
-class Shaping(Spec):
+class Shaping(Record):
     require_format: bool = False
     format_weight: Share = 0.0
     bad_format_reward: float | None = Field(default=None, ge=-100, le=1)

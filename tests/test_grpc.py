@@ -76,6 +76,8 @@ async def test_every_service_has_health_and_reflection(settings):
 
 
 class Failing:
+    check_verifier = None
+
     def __init__(self, error):
         self.error = error
 
@@ -84,6 +86,8 @@ class Failing:
 
 
 class Waiting:
+    check_verifier = None
+
     def __init__(self):
         self.entered, self.released, self.left = asyncio.Event(), asyncio.Event(), asyncio.Event()
 

@@ -149,9 +149,13 @@ async def test_examples_that_do_not_fit_are_counted_and_never_cut(platform):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [("model={registered: nobody}", "spec.model.registered"), ("model={pretrained: /}", "spec.model.pretrained")],
+    [
+        ("model={registered: nobody}", "spec.model.registered"),
+        ("model={pretrained: /}", "spec.model.pretrained"),
+        ("tasks.verifier=vibes", "spec.tasks.verifier"),
+    ],
 )
-async def test_a_model_that_cannot_be_had_is_refused_before_distillation(platform, change, message):
+async def test_a_model_or_verifier_that_cannot_be_had_is_refused_before_distillation(platform, change, message):
     with pytest.raises(InvalidInput, match=message):
         await runner.plan(run_on(platform, change), brings_corpus=True)
 

@@ -32,7 +32,6 @@ RECIPE = QUICKSTART[1]
         ("distill.options.speed=2", "spec.distill.options.speed: Unknown field"),
         ("tasks.options.testTasks=-1", "spec.tasks.options.testTasks"),
         ("tasks={file: nowhere.json}", "spec.tasks.file: "),
-        ("tasks.verifier=vibes", "spec.tasks.verifier"),
         ("metadata.name=../up", "metadata.name: Use lower-case letters"),
         ("seed.inner=1", "spec.seed has no fields"),
         ("rl.steps", "write it as --set"),

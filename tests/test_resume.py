@@ -5,7 +5,9 @@ import sys
 from collections import Counter
 
 import pytest
+import torch
 from filelock import FileLock
+from safetensors.torch import load_file
 
 from afm.runtime.settings import Settings
 from afm_cli.connection import open_platform
@@ -149,6 +151,9 @@ def test_a_run_killed_while_rl_is_learning_ends_with_the_same_weights(finished_r
 
     def weights(home, stage):
         checkpoint = report_of(home)["stages"][stage]["artifacts"]["checkpoint"]
-        return (home / "artifacts/default" / checkpoint / "model.safetensors").read_bytes()
+        tensors = load_file(home / "artifacts/default" / checkpoint / "model.safetensors")
+        return torch.cat([tensors[name].flatten() for name in sorted(tensors)])
 
-    assert weights(trained_home, "sft") != weights(trained_home, "rl") == weights(finished_run[0], "rl")
+    learned = torch.dist(weights(trained_home, "rl"), weights(trained_home, "sft"))
+    # Which rollouts share a batch depends on when their tools answer, and that moves the last bits of a sum.
+    assert torch.dist(weights(trained_home, "rl"), weights(finished_run[0], "rl")) < learned / 1000
