@@ -1,9 +1,12 @@
 import asyncio
+import site
 import socket
 import subprocess
 import sys
+import tempfile
 import uuid
 from contextlib import aclosing
+from pathlib import Path
 
 import psutil
 import pytest
@@ -212,3 +215,14 @@ async def test_without_a_working_jail_nothing_runs(settings, tmp_path, nsjail):
     with Scratch.under(tmp_path) as scratch, pytest.raises(Outage, match="nsjail cannot start"):
         await JailSandbox(broken, scratch).execute(ExecuteRequest(code=f"open('{tmp_path}/ran', 'w')"))
     assert not (tmp_path / "ran").exists()
+
+
+async def test_packages_that_are_installed_under_tmp_can_be_imported(settings, tmp_path, monkeypatch):
+    with tempfile.TemporaryDirectory(dir="/tmp") as packages, Scratch.under(tmp_path) as scratch:
+        Path(packages).chmod(0o755)
+        Path(packages, "ours.py").write_text("print('found')")
+        usual = site.getsitepackages
+        monkeypatch.setattr(site, "getsitepackages", lambda *base: usual(*base) if base else [*usual(), packages])
+        async with aclosing(JailSandbox(settings, scratch)) as sandbox:
+            result = await sandbox.execute(ExecuteRequest(code="import os, ours; print(os.listdir('/tmp'))"))
+    assert result.stdout == "found\n[]\n"

@@ -23,7 +23,9 @@ _REFUSED_CALLS = (
     "request_key", "bpf", "perf_event_open", "userfaultfd", "io_uring_setup",
 )  # fmt: skip
 _NOBODY = "65534"
+_MOVED = "/python-home"
 _SYSTEM_LIBRARIES = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/etc/ld.so.cache")
+_OWN_FOLDERS = ("/tmp", "/code", "/dev/shm")
 _ENVIRONMENT = {"HOME": "/tmp", "LANG": "C.UTF-8", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
@@ -52,7 +54,7 @@ class Nsjail:
             raise Outage(f"nsjail cannot start: {self._name} was not found")
         command = [str(Path(self._program).absolute()), *self._options, *options]
         command += [f"--pass_fd={number}" for number in passed]
-        command += ["--", str(_interpreter()), "-u", "-s", "-B", *arguments]
+        command += ["--", _in_jail(_interpreter()), "-u", "-s", "-B", *arguments]
         stdin, stdout, stderr = streams
         try:
             return await asyncio.create_subprocess_exec(
@@ -88,11 +90,19 @@ def _common_options(settings: Settings) -> list[str]:
     }
     options = ["--mode=o", "--quiet", "--disable_proc", "--iface_no_lo", "--cwd=/tmp", *_identity()]
     options += [f"--{name}={value}" for name, value in values.items()]
-    options += [f"--bindmount_ro={path}" for path in _visible_paths()]
-    options += [f"--mount=none:{path}:tmpfs:size=4k,nr_inodes=1,mode=555" for path in _other_environments_packages()]
+    options += [f"--bindmount_ro={path}:{_in_jail(path)}" for path in _visible_paths()]
+    covered = map(_in_jail, _other_environments_packages())
+    options += [f"--mount=none:{path}:tmpfs:size=4k,nr_inodes=1,mode=555" for path in covered]
     options += ["--bindmount=/dev/null", "--bindmount_ro=/dev/zero", "--bindmount_ro=/dev/urandom"]
-    environment = {**_ENVIRONMENT, "PYTHONPATH": os.pathsep.join(site.getsitepackages())}
+    environment = {**_ENVIRONMENT, "PYTHONPATH": os.pathsep.join(map(_in_jail, site.getsitepackages()))}
+    if (libraries := _in_jail(Path(sys.base_prefix).resolve() / "lib")).startswith(_MOVED):
+        environment["LD_LIBRARY_PATH"] = libraries
     return options + [f"--env={name}={value}" for name, value in environment.items()]
+
+
+def _in_jail(path: str | Path) -> str:
+    """The jail's own folders would hide a Python that is installed under one of their names."""
+    return f"{_MOVED}{path}" if any(map(Path(path).is_relative_to, _OWN_FOLDERS)) else str(path)
 
 
 def _interpreter() -> Path:
