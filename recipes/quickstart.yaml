@@ -8,7 +8,7 @@ spec:
   seed: 1
   tasks:
     generator: rehearsal
-    options: {trainTasks: 12000, validationTasks: 500, testTasks: 2000}
+    options: {trainTasks: 16000, validationTasks: 1000, testTasks: 2000}
     verifier: exact
   agent:
     instructions: ""  # A model this small learns the format from examples, not from being told.
@@ -32,10 +32,12 @@ spec:
   rl:
     steps: 120
     queriesPerStep: 16
-    mix: {fact: 0.7, sum: 0.1, lookup: 0.1, product: 0.1}
-    learningRate: 1.5e-4
+    # Only facts have a cheaper mode to find. On other kinds, the forced rollouts that cannot succeed add noise.
+    mix: {fact: 0.94, sum: 0.02, lookup: 0.02, product: 0.02}
+    learningRate: 1e-4
     decayShare: 0.3
-    validateEvery: 20
+    validateEvery: 40
+    validationTasks: 1000
   evaluate: {}
   promote:
     baseline: sft
