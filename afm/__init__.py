@@ -1,3 +1,3 @@
-"""The library under afm-platform. Programs may rely on `afm.v1`; every other module is private."""
+"""The library under afm-platform. Programs may rely on `afm.sdk` and `afm.v1`; every other module is private."""
 
-__all__ = ["v1"]
+__all__ = ["sdk", "v1"]

@@ -1,44 +1,78 @@
 """The agent loop. Serving, evaluation, RL rollouts and teachers all run this one function.
 
-An episode only ever appends segments, so each turn's token ids extend the last turn's.
+An episode only ever appends segments. Unless it may be shortened, each turn's token ids extend the last turn's.
 """
 
 import asyncio
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 from afm.concurrency import gather_or_cancel
+from afm.cost import Prices, usage_so_far
 from afm.dialects import dialect_named
-from afm.errors import Outage
-from afm.habits import ToolName
+from afm.dialects.base import Round, ToolResult
+from afm.errors import InvalidInput, Outage, Refused
+from afm.habits import Habits, ToolName
 from afm.ports.model import FinishReason, GenerateResponse
-from afm.ports.policy import Policy, TurnRequest
+from afm.ports.policy import ChatReply, Policy, TurnRequest
 from afm.records import seed_of
+from afm.shortening import shortened, size_of
 from afm.tools import Toolbox
-from afm.trajectory import Author, Mode, Sampling, Segment, StopReason, ToolCall, Trajectory
+from afm.trajectory import Author, Mode, Sampling, Segment, Source, StopReason, ToolCall, Trajectory
 
-Event = Mode | Segment | ToolCall
+STEPS_WITHOUT_TOOLS = 6
+
+_RESERVED_SHARE = 8  # A context is shortened when less than an eighth of it is free.
+_MODE_WITHIN_CHARACTERS = 4000
+
+
+@dataclass(frozen=True)
+class Written:
+    """A piece of the turn that the model is writing."""
+
+    text: str
+
+
+Event = Mode | Written | Segment | ToolCall
 
 
 @dataclass(frozen=True)
 class EpisodeOptions:
     forced_mode: Mode | None = None
     sampling: Sampling | None = None
-    """Replaces the checkpoint's own."""
+    """Replaces the checkpoint's own, as `habits` does."""
     seed: int | None = None
-    on_event: Callable[[Event], None] = lambda event: None
+    on_event: Callable[[Event], None] | None = None
+    habits: Habits | None = None
+    shorten: bool = False
+    """Training never does: it must see what the sampler saw."""
+    max_cost: float | None = None
+    prices: Prices = field(default_factory=Prices)
+    steps: Mapping[Mode, int] = field(default_factory=dict)
+    """Lowers the limit on steps in a mode."""
+
+
+def check_mode(habits: Habits, mode: Mode | None) -> None:
+    if mode and mode not in habits.forced_prefixes:
+        raise InvalidInput(f"mode: the {habits.dialect} dialect has no {mode} mode")
 
 
 async def run_episode(question: str, policy: Policy, tools: Toolbox, options: EpisodeOptions) -> Trajectory:
     """Always ends with a stop reason: neither the model's failures nor an outage raise."""
     episode = _Episode(policy, tools, options)
-    started = time.monotonic()
+    check_mode(episode.habits, options.forced_mode)
+    started, seconds = time.monotonic(), episode.habits.limits.seconds
+    answer, stop_reason, stop_detail = "", StopReason.ANSWERED, ""
     try:
-        async with asyncio.timeout(policy.habits.limits.seconds):
-            stop_reason, stop_detail = await episode.play(question)
+        async with asyncio.timeout(seconds):
+            answer = await episode.play(question)
+    except _Stop as stop:
+        stop_reason, stop_detail = stop.args
+    except Refused as refusal:
+        stop_reason, stop_detail = StopReason.REFUSED, str(refusal)
     except TimeoutError:
-        stop_reason, stop_detail = StopReason.TIME_LIMIT, f"No answer in {policy.habits.limits.seconds:g} seconds."
+        stop_reason, stop_detail = StopReason.TIME_LIMIT, f"No answer in {seconds:g} seconds."
         # The model decides how long its code runs, but not how long a search or a page takes.
         if slow := [name for name in episode.awaited_tools if name != ToolName.CODE]:
             stop_reason, stop_detail = StopReason.OUTAGE, f"{slow[0]}: no reply before the episode's time ran out"
@@ -47,19 +81,25 @@ async def run_episode(question: str, policy: Policy, tools: Toolbox, options: Ep
     return Trajectory(
         question=question,
         model=policy.name,
-        dialect=policy.habits.dialect,
+        dialect=episode.habits.dialect,
         tokenizer_fingerprint=policy.tokenizer_fingerprint,
         sampling=episode.sampling,
         forced_mode=options.forced_mode,
         mode=episode.mode,
         segments=tuple(episode.segments),
-        tool_calls=tuple(episode.calls),
-        answer=episode.answer,
+        tool_calls=episode.calls,
+        answer=answer,
         stop_reason=stop_reason,
         stop_detail=stop_detail,
-        well_formed=stop_reason is StopReason.ANSWERED and episode.is_well_formed(),
+        well_formed=bool(answer) and episode.is_well_formed(),
         seconds=time.monotonic() - started,
+        sources=tuple(episode.sources.values()),
+        shortened=episode.shortened,
     )
+
+
+class _Stop(Exception):
+    """Ends an episode without an answer. Its arguments are the stop reason and the detail."""
 
 
 class _Episode:
@@ -67,98 +107,184 @@ class _Episode:
         self.policy = policy
         self.tools = tools
         self.options = options
-        self.habits = policy.habits
+        self.habits = options.habits or policy.habits
+        self.limits = self.habits.limits
         self.dialect = dialect_named(self.habits.dialect)
         self.sampling = options.sampling or self.habits.sampling
+        self.tell = options.on_event or (lambda event: None)
         self.mode: Mode | None = None
         self.segments: list[Segment] = []
-        self.calls: list[ToolCall] = []
+        self.context: list[Segment] = []
+        """What the model is shown."""
+        self.shortened = False
+        self.rounds: list[Round] = []
+        self.sources: dict[str, Source] = {}
         self.awaited_tools: list[str] = []
-        self.answer = ""
+        self.sampled = 0
+        self.errors = 0
 
-    async def play(self, question: str) -> tuple[StopReason, str]:
-        self._append_text(Author.PROMPT, self.habits.prompt(self.policy.escape(question)))
-        if self.options.forced_mode:
-            self._settle_mode(self.options.forced_mode)
-            self._append_text(Author.FORCED, self.habits.forced_prefixes[self.options.forced_mode])
+    @property
+    def calls(self) -> Round:
+        return tuple(call for calls in self.rounds for call in calls)
 
-        limits = self.habits.limits
-        sampled = 0
-        for step in range(1, limits.steps + 1):
-            used = sum(len(segment.token_ids) for segment in self.segments)
-            room = min(limits.context_length - used, limits.output_tokens - sampled)
-            if room <= 0:
-                return StopReason.TOKEN_LIMIT, self._token_limit_detail(used, sampled)
-            sample = await self._sample(room, step)
-            sampled += len(sample.token_ids)
+    async def play(self, question: str) -> str:
+        self._append_text(Author.PROMPT, self.habits.prompt(question, self.policy.escape))
+        if forced := self.options.forced_mode:
+            self._settle_mode(forced)
+            if prefix := self.habits.forced_prefixes[forced]:
+                self._append_text(Author.FORCED, prefix)
 
+        step = 0
+        while (step := step + 1) <= self._max_steps():
+            sample = await self._sample(step)
             turn = self.dialect.read_turn(sample.text)
             self._settle_mode(turn.mode)
             self._append_sample(sample)
             if sample.finish_reason is FinishReason.LENGTH:
-                return StopReason.TOKEN_LIMIT, self._token_limit_detail(used + len(sample.token_ids), sampled)
+                raise self._out_of_tokens()
             if self.mode is None:
-                return StopReason.BAD_FORMAT, "The model named no mode."
+                raise _Stop(StopReason.BAD_FORMAT, "The model named no mode.")
             if turn.answer:
-                self.answer = turn.answer
-                return StopReason.ANSWERED, ""
-            if not turn.calls:
-                return StopReason.NO_ANSWER, "The model stopped without an answer or a tool call."
-            if self.mode is not Mode.AGENTIC:
-                return StopReason.BAD_FORMAT, f"The model called a tool in {self.mode} mode."
-            if step < limits.steps:
-                await self._call_tools(turn.calls)
-        return StopReason.STEP_LIMIT, f"No answer in {limits.steps} steps."
+                return turn.answer
+            if turn.calls:
+                if self.mode is not Mode.AGENTIC:
+                    raise _Stop(StopReason.BAD_FORMAT, f"The model called a tool in {self.mode} mode.")
+                if step < self._max_steps():
+                    await self._call_tools(turn.calls)
+            elif isinstance(sample, ChatReply) and sample.text.strip() and turn.answer is None:
+                self._count_error()  # A chat model may end its message after any block, and go on in the next.
+            else:
+                raise _Stop(StopReason.NO_ANSWER, "The model stopped without an answer or a tool call.")
+        raise _Stop(StopReason.STEP_LIMIT, f"No answer in {self._max_steps()} steps.")
 
     def is_well_formed(self) -> bool:
         return self.mode is not None and self.dialect.is_well_formed(self.mode, self.segments)
 
-    async def _sample(self, max_tokens: int, step: int) -> GenerateResponse:
+    def _max_steps(self) -> int:
+        if self.mode is None:
+            return self.limits.steps
+        usual = self.limits.steps if self.mode is Mode.AGENTIC else STEPS_WITHOUT_TOOLS
+        return min(self.limits.steps, self.options.steps.get(self.mode, usual))
+
+    async def _sample(self, step: int) -> GenerateResponse:
+        limits = self.limits
+        fullest = limits.context_length - limits.context_length // _RESERVED_SHARE
+        if self.options.shorten and step > 1 and size_of(self.context) > fullest:
+            self.context, self.shortened = shortened(self.segments, self.dialect, self.policy, fullest), True
+        free, unspent = limits.context_length - size_of(self.context), limits.output_tokens - self.sampled
+        room = min(free, unspent, limits.turn_tokens or free, self._affordable_tokens())
+        if room <= 0:
+            raise self._out_of_tokens()
+
+        written = ""
+
+        def on_text(text: str) -> None:
+            nonlocal written
+            written += text
+            self.tell(Written(text))
+            if self.mode is None and len(written) < _MODE_WITHIN_CHARACTERS:
+                self._settle_mode(self.dialect.read_turn(written).mode)
+
         seed = None if self.options.seed is None else seed_of(self.options.seed, step)
-        request = TurnRequest(tuple(self.segments), max_tokens, self.sampling, self.dialect.stop_strings, seed)
-        return await self.policy.write_turn(request)
+        listener = on_text if self.options.on_event else None
+        request = TurnRequest(tuple(self.context), room, self.sampling, self.dialect.stop_strings, seed, listener)
+        sample = await self.policy.write_turn(request)
+        if listener and (rest := sample.text[len(written) :]):
+            listener(rest)
+        return sample
 
-    async def _call_tools(self, written: tuple[ToolCall, ...]) -> None:
-        calls = [self.tools.check(call) for call in written]
-        self.calls += calls
+    async def _call_tools(self, written: Round) -> None:
+        calls = tuple(map(self.tools.check, self.dialect.settle_calls(written, self.rounds)))
+        self._require_money_for(calls=calls)
+        self.rounds.append(calls)
         for call in calls:
-            self.options.on_event(call)
+            self.tell(call)
+        if all(call.error for call in calls):
+            self._count_error()
         results = await gather_or_cancel(map(self._result_of, calls))
-        self._append_text(Author.TOOL, self.dialect.render_results([self.policy.escape(text) for text in results]))
+        texts = [self.policy.escape(text) for text in map(self.dialect.text_of, calls, results)]
+        self._append_text(Author.TOOL, self.dialect.render_results(texts))
+        for source in (source for result in results for source in result.sources):
+            self.sources.setdefault(source.url, source)
 
-    async def _result_of(self, call: ToolCall) -> str:
+    async def _result_of(self, call: ToolCall) -> ToolResult:
         self.awaited_tools.append(call.name)
         result = await self.tools.result_of(call)
         self.awaited_tools.remove(call.name)
         return result
 
+    def _count_error(self) -> None:
+        self.errors += 1
+        if self.errors >= self.limits.errors:
+            raise _Stop(StopReason.BAD_FORMAT, f"In {self.errors} turns the model made no call that could be run.")
+
     def _settle_mode(self, mode: Mode | None) -> None:
         """The first mode stands, so a forced run cannot classify its way to the tools."""
         if mode and not self.mode:
             self.mode = mode
-            self.options.on_event(mode)
+            self.tell(mode)
 
     def _append_text(self, author: Author, text: str) -> None:
-        self._append(Segment(author=author, text=text, token_ids=self.policy.encode(text)))
+        segment = self.policy.segment(author, text)
+        self._require_money_for(segment)
+        self._append(segment)
 
     def _append_sample(self, sample: GenerateResponse) -> None:
-        segment = Segment(
-            author=Author.MODEL,
-            text=sample.text,
-            token_ids=sample.token_ids,
-            logprobs=sample.logprobs,
-            weight_version=sample.weight_version if sample.token_ids else None,
-        )
+        if isinstance(sample, ChatReply):
+            self._correct_estimate(sample.input_tokens)
+            segment = Segment(author=Author.MODEL, text=sample.text, token_count=sample.output_tokens)
+        else:
+            segment = Segment(
+                author=Author.MODEL,
+                text=sample.text,
+                token_ids=sample.token_ids,
+                logprobs=sample.logprobs,
+                weight_version=sample.weight_version if sample.token_ids else None,
+            )
+        self.sampled += segment.size
         self._append(segment)
+
+    def _correct_estimate(self, counted: int | None) -> None:
+        """The server has counted the whole context. What the estimates missed goes to the latest prompt or result."""
+        latest = self.context[-2 if self.context[-1].author is Author.FORCED else -1]
+        if counted and latest.author is not Author.MODEL:
+            corrected = latest.model_copy(update={"token_count": max(1, latest.size + counted - size_of(self.context))})
+            for segments in (self.segments, self.context):
+                segments[:] = [corrected if segment is latest else segment for segment in segments]
 
     def _append(self, segment: Segment) -> None:
         self.segments.append(segment)
+        self.context.append(segment)
         if segment.author is not Author.PROMPT:
-            self.options.on_event(segment)
+            self.tell(segment)
 
-    def _token_limit_detail(self, used: int, sampled: int) -> str:
-        limits = self.habits.limits
-        if sampled >= limits.output_tokens:
-            return f"No answer in {limits.output_tokens} sampled tokens."
-        subject = "episode" if sampled else "prompt"
-        return f"The {subject} takes {used} tokens, and the context holds {limits.context_length}."
+    def _money_left(self, *segments: Segment, calls: Round = ()) -> float:
+        if self.options.max_cost is None:
+            return float("inf")
+        usage = usage_so_far([*self.segments, *segments], [*self.calls, *calls], self.options.prices)
+        return self.options.max_cost - usage.full_cost
+
+    def _require_money_for(self, *segments: Segment, calls: Round = ()) -> None:
+        """Text that is over the cap is never shown to the model, and so costs nothing."""
+        if self._money_left(*segments, calls=calls) < 0:
+            raise self._out_of_money()
+
+    def _affordable_tokens(self) -> int:
+        price, most = self.options.prices.output_per_thousand / 1000, self.limits.output_tokens
+        return int(min(most, self._money_left() / price)) if price else most
+
+    def _out_of_money(self) -> _Stop:
+        return _Stop(StopReason.COST_LIMIT, f"No answer for ${self.options.max_cost:g}.")
+
+    def _out_of_tokens(self) -> _Stop:
+        limits, used = self.limits, size_of(self.context)
+        if self._affordable_tokens() <= 0:
+            return self._out_of_money()
+        if self.sampled >= limits.output_tokens:
+            return _Stop(StopReason.TOKEN_LIMIT, f"No answer in {limits.output_tokens} sampled tokens.")
+        if used < limits.context_length:
+            return _Stop(StopReason.TOKEN_LIMIT, f"A turn was cut off after {self.segments[-1].size} tokens.")
+        subject = "episode" if self.sampled else "prompt"
+        return _Stop(
+            StopReason.TOKEN_LIMIT, f"The {subject} takes {used} tokens, and the context holds {limits.context_length}."
+        )

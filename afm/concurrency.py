@@ -1,8 +1,8 @@
 """Running coroutines side by side, so that one failure leaves none of them running."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-from typing import TypeVar
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Sequence
+from typing import Any, TypeVar
 
 ItemT = TypeVar("ItemT")
 ResultT = TypeVar("ResultT")
@@ -33,3 +33,17 @@ async def map_bounded(
 
     await gather_or_cancel(work() for _ in range(min(concurrency, len(items))))
     return [results[index] for index in range(len(items))]
+
+
+async def as_stream(work: Callable[[Callable[[ItemT], None]], Coroutine[Any, Any, ItemT]]) -> AsyncIterator[ItemT]:
+    """What the work reports as it goes, and then what it returns. Closing the stream cancels the work."""
+    reports: asyncio.Queue[ItemT | None] = asyncio.Queue()
+    working = asyncio.create_task(work(reports.put_nowait))
+    working.add_done_callback(lambda _: reports.put_nowait(None))
+    try:
+        while (report := await reports.get()) is not None:
+            yield report
+        yield await working
+    finally:
+        working.cancel()
+        await asyncio.gather(working, return_exceptions=True)

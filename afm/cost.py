@@ -1,10 +1,12 @@
 """What an episode costs."""
 
+from collections.abc import Iterable, Sequence
+
 from pydantic import Field, NonNegativeFloat
 
-from afm.habits import ToolName
+from afm.habits import ToolId
 from afm.records import Record, Spec
-from afm.trajectory import Author, Trajectory
+from afm.trajectory import Author, Segment, ToolCall, Trajectory
 
 
 class Prices(Spec):
@@ -12,7 +14,7 @@ class Prices(Spec):
 
     input_per_thousand: NonNegativeFloat = 0.00028
     output_per_thousand: NonNegativeFloat = 0.00084
-    tool_fees: dict[ToolName, NonNegativeFloat] = Field(default_factory=dict)
+    tool_fees: dict[ToolId, NonNegativeFloat] = Field(default_factory=dict)
     """For each call that ran."""
 
 
@@ -23,13 +25,20 @@ class Usage(Record):
     cost: float = 0.0
     full_cost: float = 0.0
 
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(**{name: value + getattr(other, name) for name, value in self})
+
 
 def usage_of(trajectory: Trajectory, prices: Prices) -> Usage:
+    return usage_so_far(trajectory.segments, trajectory.tool_calls, prices)
+
+
+def usage_so_far(segments: Sequence[Segment], calls: Iterable[ToolCall], prices: Prices) -> Usage:
     """Each token counts once: context that a later turn reads again comes from the cache."""
-    output_tokens = sum(len(part.token_ids) for part in trajectory.segments if part.author is Author.MODEL)
-    input_tokens = sum(len(part.token_ids) for part in trajectory.segments) - output_tokens
+    output_tokens = sum(part.size for part in segments if part.author is Author.MODEL)
+    input_tokens = sum(part.size for part in segments) - output_tokens
     cost = (input_tokens * prices.input_per_thousand + output_tokens * prices.output_per_thousand) / 1000
-    called = [call.name for call in trajectory.tool_calls if not call.error]
+    called = [call.name for call in calls if not call.error]
     fees = sum(fee * called.count(tool) for tool, fee in prices.tool_fees.items())
     return Usage(
         input_tokens=input_tokens, output_tokens=output_tokens, tool_calls=len(called), cost=cost, full_cost=cost + fees

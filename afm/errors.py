@@ -14,6 +14,10 @@ class InvalidInput(AfmError):
     """The request, file or recipe is wrong, and trying again will not help."""
 
 
+class Refused(InvalidInput):
+    """A model's server works, and will not take this question."""
+
+
 class NotFound(AfmError):
     """A named model, corpus or artifact does not exist."""
 

@@ -3,11 +3,11 @@
 import re
 
 _FENCE = re.compile(r"^(?:[^`\n]*: *)? {0,3}```[ \t]*([\w+#-]*)[ \t]*\r?\n", re.MULTILINE)
-_PYTHON_TAGS = ("py", "python", "python3", "py3")
+PYTHON_TAGS = ("py", "python", "python3", "py3")
 
 
-def python_blocks(text: str) -> list[str]:
-    """The blocks fenced as Python, else those with no language, else the text as it is. Nothing is indented anew."""
+def fenced_blocks(text: str) -> list[tuple[str, str]]:
+    """Each block's language and text. Nothing is indented anew."""
     blocks: list[tuple[str, str]] = []
     position = 0
     while opening := _FENCE.search(text, position):
@@ -15,7 +15,13 @@ def python_blocks(text: str) -> list[str]:
         body = text[opening.end() : end + 1] if end >= 0 else text[opening.end() :].rstrip().removesuffix("```")
         blocks.append((opening[1].lower(), body))
         position = end + 4 if end >= 0 else len(text)
-    tagged = [body for tag, body in blocks if tag in _PYTHON_TAGS]
+    return blocks
+
+
+def python_blocks(text: str) -> list[str]:
+    """The blocks fenced as Python, else those with no language, else the text as it is."""
+    blocks = fenced_blocks(text)
+    tagged = [body for tag, body in blocks if tag in PYTHON_TAGS]
     return tagged or [body for tag, body in blocks if not tag] or [text]
 
 

@@ -13,8 +13,12 @@ DEFAULT_PROJECT = "default"
 DEFAULT_CORPUS = "default"
 WEB = "web"  # In place of a corpus's name.
 PRODUCTION = "production"
+CHAT = "chat/"  # Leads the name of a chat model. No registered model's name has a slash.
+
+MAX_TEXT_CHARACTERS = 1_000_000
 
 NAME = r"^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$"
+TOOL_ID = r"^[A-Za-z0-9_][A-Za-z0-9_.-]*$"
 HTTP_URL = r"^https?://[^\s/?#]+\S*$"
 DEVICE = r"^(cpu|mps|cuda(:[0-9]+)?)?$"
 
@@ -22,13 +26,14 @@ DEVICE = r"^(cpu|mps|cuda(:[0-9]+)?)?$"
 Name = Annotated[str, StringConstraints(pattern=NAME, max_length=63)]
 Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 Label = Annotated[str, StringConstraints(max_length=512)]
-Text = Annotated[str, StringConstraints(max_length=1_000_000)]
-Question = Annotated[str, StringConstraints(pattern=r"\S", max_length=1_000_000)]
+Text = Annotated[str, StringConstraints(max_length=MAX_TEXT_CHARACTERS)]
+Question = Annotated[str, StringConstraints(pattern=r"\S", max_length=MAX_TEXT_CHARACTERS)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**64)]
 
 _PLAIN_MESSAGES = {
     HTTP_URL: "Must be a URL that starts with http:// or https://",
+    TOOL_ID: "Use letters, digits, '_', '.' and '-'",
     DEVICE: "Use cpu, cuda, cuda:N or mps",
     NAME: "Use lower-case letters and digits, with '-', '_' or '.' between them",
     r"\S": "Must not be blank",

@@ -8,19 +8,22 @@ from typing import Annotated
 
 from pydantic import Field
 
-from afm.habits import ToolName
+from afm.habits import ToolId
+from afm.ports.reward import MAX_ANSWER_CHARACTERS
 from afm.records import Label, Question, Record, digest_of
 
 
 class Task(Record):
     id: Annotated[Label, Field(min_length=1)]
     question: Question
-    answers: tuple[Question, ...] = Field(min_length=1, max_length=1000)
+    answers: tuple[Annotated[str, Field(pattern=r"\S", max_length=MAX_ANSWER_CHARACTERS)], ...] = Field(
+        min_length=1, max_length=1000
+    )
     tags: tuple[Label, ...] = Field(default=(), max_length=32)
     """Tasks that share a tag form a slice."""
     source: Label = ""
     """Tasks that share a source, such as an article, are split and resampled together."""
-    needs: tuple[ToolName, ...] = ()
+    needs: tuple[ToolId, ...] = ()
     """The task is left out where one of these tools cannot be had."""
 
     @property

@@ -1,10 +1,11 @@
 """A checkpoint's tokenizer, without torch or transformers."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import tokenizers
+from tokenizers.decoders import DecodeStream
 
 from afm.records import digest_of
 
@@ -36,3 +37,8 @@ class Tokenizer:
 
     def decode(self, token_ids: Sequence[int]) -> str:
         return str(self._tokenizer.decode(list(token_ids), skip_special_tokens=False))
+
+    def piecewise_decoder(self) -> Callable[[Sequence[int]], str]:
+        """Gives the text that each further stretch of ids adds. Half a character waits for its other half."""
+        stream = DecodeStream(skip_special_tokens=False)
+        return lambda token_ids: "".join(stream.step(self._tokenizer, token) or "" for token in token_ids)

@@ -1,21 +1,24 @@
 """The tools as a model sees them: a call in, text out."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from afm.dialects.base import ToolResult
 from afm.errors import AfmError, InvalidInput, Outage
 from afm.fences import runnable_code
-from afm.habits import ToolHabits, ToolName
+from afm.habits import BUILT_IN_TOOLS, ToolHabits, ToolName
 from afm.ports.crawl import CrawlRequest
 from afm.ports.sandbox import ExecuteRequest, ExecutionStatus
-from afm.ports.search import Hit, SearchRequest
+from afm.ports.search import DescribeWebSearchRequest, Hit, Search, SearchRequest
 from afm.ports.services import Services
-from afm.records import DEFAULT_PROJECT, checked
-from afm.trajectory import ToolCall
+from afm.ports.tools import CallToolRequest
+from afm.records import DEFAULT_CORPUS, DEFAULT_PROJECT, WEB, checked
+from afm.trajectory import Source, ToolCall
 from afm.upstream import Upstream
 
 _REQUIRED_ARGUMENT = {ToolName.SEARCH: "query", ToolName.CRAWL: "url", ToolName.CODE: "code"}
+NO_OUTPUT = "The code printed nothing."
 CODE_FAILURES = {
     ExecutionStatus.FAILED: "The code failed.",
     ExecutionStatus.TIME_LIMIT: "The code ran out of time.",
@@ -25,7 +28,7 @@ CODE_FAILURES = {
     ExecutionStatus.DISK_LIMIT: "The code ran out of disk space.",
 }
 
-_ToolRequest = SearchRequest | CrawlRequest | ExecuteRequest
+_ToolRequest = SearchRequest | CrawlRequest | ExecuteRequest | CallToolRequest
 
 
 @dataclass(frozen=True)
@@ -34,8 +37,8 @@ class Toolbox:
     habits: ToolHabits
     project: str = DEFAULT_PROJECT
     run: str = ""
-    corpus: str = ""
-    """Replaces the corpus that the habits name."""
+    corpus: str | None = None
+    """Replaces the corpus that the habits name. Blank is the usual one."""
     upstream: Upstream = field(default_factory=Upstream)
 
     def check(self, call: ToolCall) -> ToolCall:
@@ -47,52 +50,78 @@ class Toolbox:
                 return call.model_copy(update={"error": str(error)})
         return call
 
-    async def result_of(self, checked_call: ToolCall) -> str:
+    async def result_of(self, checked_call: ToolCall) -> ToolResult:
         """Raises Outage if a service fails, a missing corpus included: the model is not to blame for that."""
         if checked_call.error:
-            return f"Error: {checked_call.error}"
+            return ToolResult(f"Error: {checked_call.error}")
         try:
             match self._request_for(checked_call):
                 case SearchRequest() as request:
-                    return await self._search(request)
+                    return await self.search(request)
                 case CrawlRequest() as request:
-                    return await self._crawl(request)
+                    return await self.crawl(request)
                 case ExecuteRequest() as request:
-                    return await self._execute(request)
+                    return await self.execute(request)
+                case CallToolRequest() as request:
+                    return await self._call_own_tool(request)
         except AfmError as error:
             raise Outage(f"{checked_call.name}: {error}") from error
+
+    async def search(self, request: SearchRequest) -> ToolResult:
+        if not request.corpus:
+            request = request.model_copy(update={"corpus": await usual_corpus(self.services.search)})
+        return listing((await self.services.search.search(request)).hits)
+
+    async def crawl(self, request: CrawlRequest) -> ToolResult:
+        (page,) = (await self.services.crawl.crawl(request)).pages
+        if page.error:
+            return ToolResult(f"Error: {page.error}")
+        return ToolResult(f"[{page.title}]({page.url})\n{page.text}", (Source(url=page.url, title=page.title),))
+
+    async def execute(self, request: ExecuteRequest) -> ToolResult:
+        result = await self.services.sandbox.execute(request)
+        if result.status is ExecutionStatus.OK:
+            return ToolResult(result.stdout.rstrip() or NO_OUTPUT)
+        parts = (f"Error: {CODE_FAILURES[result.status]}", result.stdout.rstrip(), result.stderr.rstrip())
+        return ToolResult("\n".join(filter(None, parts)))
+
+    async def _call_own_tool(self, request: CallToolRequest) -> ToolResult:
+        result = await self.services.tools.call_tool(request)
+        text, most = result.text or "The tool returned nothing.", self.habits.page_characters
+        shown = text if len(text) <= most else f"{text[:most]}\n[{len(text) - most:,} more characters are left out.]"
+        return ToolResult(f"Error: {shown}" if result.is_error else shown)
 
     def _request_for(self, call: ToolCall) -> _ToolRequest:
         if call.name not in self.habits.offered:
             raise InvalidInput(f"There is no such tool. The tools are: {', '.join(self.habits.offered) or 'none'}.")
+        scope: dict[str, object] = {"project": self.project, "run": self.run}
+        if call.name not in BUILT_IN_TOOLS:
+            own = {"name": call.name, "arguments_json": call.arguments_json, "upstream": self.upstream}
+            return checked(CallToolRequest, scope | own)
         tool, arguments = ToolName(call.name), json.loads(call.arguments_json)
         value = arguments.get(_REQUIRED_ARGUMENT[tool])
         if not isinstance(value, str):
             raise InvalidInput(f"{tool} needs the string argument {_REQUIRED_ARGUMENT[tool]}.")
-        scope: dict[str, object] = {"project": self.project, "run": self.run}
         if tool is ToolName.CODE:
-            return checked(ExecuteRequest, {**scope, "code": runnable_code(value)})
-        scope |= {"corpus": self.corpus or self.habits.corpus, "upstream": self.upstream}
+            return checked(ExecuteRequest, {**scope, "code": runnable_code(value), "stdin": arguments.get("stdin", "")})
+        corpus = self.habits.corpus if self.corpus is None else self.corpus
+        scope |= {"corpus": corpus, "upstream": self.upstream}
         if tool is ToolName.CRAWL:
             wanted = {"urls": [value.strip()], "query": arguments.get("query", "")}
             return checked(CrawlRequest, {**scope, **wanted, "max_characters": self.habits.page_characters})
         sizes = {"limit": self.habits.search_results, "snippet_characters": self.habits.snippet_characters}
         return checked(SearchRequest, {**scope, "query": value, **sizes})
 
-    async def _search(self, request: SearchRequest) -> str:
-        hits = (await self.services.search.search(request)).hits
-        return "\n".join(numbered_hits(hits)) or "No results."
 
-    async def _crawl(self, request: CrawlRequest) -> str:
-        (page,) = (await self.services.crawl.crawl(request)).pages
-        return f"Error: {page.error}" if page.error else f"[{page.title}]({page.url})\n{page.text}"
+async def usual_corpus(search: Search) -> str:
+    """The web where it can be searched, and else the default corpus."""
+    web = await search.describe_web_search(DescribeWebSearchRequest())
+    return WEB if web.providers or web.replays else DEFAULT_CORPUS
 
-    async def _execute(self, request: ExecuteRequest) -> str:
-        result = await self.services.sandbox.execute(request)
-        if result.status is ExecutionStatus.OK:
-            return result.stdout.rstrip() or "The code printed nothing."
-        parts = (f"Error: {CODE_FAILURES[result.status]}", result.stdout.rstrip(), result.stderr.rstrip())
-        return "\n".join(filter(None, parts))
+
+def listing(hits: Sequence[Hit]) -> ToolResult:
+    sources = tuple(Source(url=hit.url, title=hit.title) for hit in hits)
+    return ToolResult("\n".join(numbered_hits(hits)) or "No results.", sources, tuple(hits))
 
 
 def numbered_hits(hits: Iterable[Hit]) -> list[str]:

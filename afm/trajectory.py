@@ -1,6 +1,8 @@
 """The record of an episode."""
 
+from collections.abc import Iterable
 from enum import StrEnum
+from typing import Annotated
 
 from pydantic import Field
 
@@ -28,6 +30,8 @@ class StopReason(StrEnum):
     TOKEN_LIMIT = "token_limit"
     TIME_LIMIT = "time_limit"
     OUTAGE = "outage"
+    COST_LIMIT = "cost_limit"
+    REFUSED = "refused"
 
 
 class Verdict(StrEnum):
@@ -36,10 +40,29 @@ class Verdict(StrEnum):
     UNSCORED = "unscored"
 
 
+_Temperature = Annotated[float, Field(ge=0, le=10)]
+_TopP = Annotated[float, Field(gt=0, le=1)]
+_Penalty = Annotated[float, Field(ge=-2, le=2)]
+
+
 class Sampling(Spec):
-    temperature: float = Field(default=1.0, ge=0, le=10)
+    temperature: _Temperature = 1.0
     """0 is greedy."""
-    top_p: float = Field(default=1.0, gt=0, le=1)
+    top_p: _TopP = 1.0
+    presence_penalty: _Penalty = 0.0
+    frequency_penalty: _Penalty = 0.0
+
+
+class SamplingChanges(Record):
+    """What a caller wants otherwise than the checkpoint has it."""
+
+    temperature: _Temperature | None = None
+    top_p: _TopP | None = None
+    presence_penalty: _Penalty | None = None
+    frequency_penalty: _Penalty | None = None
+
+    def applied_to(self, sampling: Sampling) -> Sampling:
+        return sampling.model_copy(update=self.model_dump(exclude_none=True))
 
 
 class Segment(Record):
@@ -50,6 +73,17 @@ class Segment(Record):
     token_ids: tuple[int, ...] = ()
     logprobs: tuple[float, ...] = ()
     weight_version: int | None = None
+    token_count: int = 0
+    """In place of ids, for a chat model."""
+
+    @property
+    def size(self) -> int:
+        return len(self.token_ids) or self.token_count
+
+
+class Source(Record):
+    url: str
+    title: str = ""
 
 
 class ToolCall(Record):
@@ -80,8 +114,15 @@ class Trajectory(Record):
     verdict: Verdict = Verdict.UNSCORED
     score: Share = 0.0
     seconds: float = 0.0
+    sources: tuple[Source, ...] = ()
+    shortened: bool = False
 
     @property
     def text(self) -> str:
         """Everything after the prompt."""
         return "".join(segment.text for segment in self.segments if segment.author is not Author.PROMPT)
+
+
+def own_text(segments: Iterable[Segment]) -> str:
+    """What the model wrote or was made to say."""
+    return "".join(part.text for part in segments if part.author in (Author.FORCED, Author.MODEL))

@@ -6,17 +6,22 @@ import pytest
 
 from afm.runtime.settings import Settings
 from afm_cli.connection import open_platform
+from afm_cli.script_variables import ScriptVariables
 from tests.support.command import SMALL_RUN, afm
 from tests.support.models import write_checkpoint
 from tests.support.stand_ins import StandIn
 from tests.support.valkey import valkey_server
 
 
+def pytest_addoption(parser):
+    parser.addoption("--real-vllm", action="store_true", help="Also hold a real vLLM to the back ends' contract.")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def no_settings_from_outside():
     with pytest.MonkeyPatch.context() as patch:
         aliases = [field.validation_alias.choices for field in Settings.model_fields.values() if field.validation_alias]
-        others = {name for names in aliases for name in names}
+        others = {name for names in aliases for name in names} | set(map(str.upper, ScriptVariables.model_fields))
         for name in list(os.environ):
             is_setting = name.upper().startswith("AFM_") or name.upper() in others
             if is_setting and name != "AFM_NSJAIL":

@@ -7,7 +7,8 @@ import pytest
 from afm.agent import EpisodeOptions, run_episode
 from afm.client.batches import index_documents
 from afm.cost import Prices, usage_of
-from afm.dialects.a2fm import block, call_block
+from afm.dialects.a2fm import call_block
+from afm.dialects.blocks import block
 from afm.errors import Outage
 from afm.habits import ToolHabits, ToolName
 from afm.ports.search import Document, IndexCorpusRequest, SearchResponse

@@ -3,7 +3,8 @@ import random
 
 import pytest
 
-from afm.dialects.a2fm import A2fm, block
+from afm.dialects.a2fm import A2fm
+from afm.dialects.blocks import block
 from afm.dialects.tool_calls import read_calls
 from afm.escaping import Escaper
 from afm.trajectory import Author, Mode, Segment

@@ -70,13 +70,13 @@ async def test_every_service_has_health_and_reflection(settings):
             ]
             call = reflection_pb2_grpc.ServerReflectionStub(channel).ServerReflectionInfo(iter(questions))
             listing, described = [reply async for reply in call]
-    assert len(names) == 7
+    assert len(names) == 8
     assert names < {service.name for service in listing.list_services_response.service}
     assert b"AskStream" in described.file_descriptor_response.file_descriptor_proto[0]
 
 
 class Failing:
-    check_verifier = None
+    check_verifier = choose = None
 
     def __init__(self, error):
         self.error = error
@@ -86,7 +86,7 @@ class Failing:
 
 
 class Waiting:
-    check_verifier = None
+    check_verifier = choose = None
 
     def __init__(self):
         self.entered, self.released, self.left = asyncio.Event(), asyncio.Event(), asyncio.Event()

@@ -39,18 +39,18 @@ def file(tmp_path):
     ids=["lines", "windows", "a number", "pasted twice", "array", "indented"],
 )
 def test_task_files_read_alike_however_they_were_saved(file, content):
-    tasks = read_tasks(file(content))
+    tasks = read_tasks(file(content)).tasks
     assert [(task.question, task.answers) for task in tasks] == [
         ("Café\u2028price?", ("1.50",)),
         ("Who?", ("Ann", "Bo")),
     ]
-    assert [task.id for task in tasks] == ["7", read_tasks(file(json.dumps(ROWS[1])))[0].id]
+    assert [task.id for task in tasks] == ["7", read_tasks(file(json.dumps(ROWS[1]))).tasks[0].id]
 
 
 @pytest.mark.parametrize("indent", [None, 2])
 def test_squad_gives_tasks_by_article_and_a_corpus(file, indent):
     path = file(json.dumps(SQUAD, indent=indent))
-    assert read_tasks(path) == [Task(id="q1", question="Where?", answers=["Oban"], source="Sea_otter")]
+    assert read_tasks(path).tasks == [Task(id="q1", question="Where?", answers=["Oban"], source="Sea_otter")]
     assert [(found.url, found.title, found.text) for found in read_documents(path)] == [
         ("doc:Sea_otter/1", "Sea otter", "Oban.")
     ]
@@ -63,11 +63,11 @@ def test_squad_gives_tasks_by_article_and_a_corpus(file, indent):
         ("[]", "has no tasks"),
         (LINES + '{"question": \n', "line 3: not valid JSON"),
         (LINES + "[1]", "line 3: expected a JSON object"),
-        ('{"prompt": "x"}', "line 1: needs a value for question; its keys are: prompt"),
+        ('{"frage": "x"}', "line 1: needs a value for question or .*; its keys are: frage"),
         ('{"question": "x", "answer": " "}', "line 1: answers.0: Must not be blank"),
         ('{"question": "\\ud800", "answer": "x"}', "line 1: question"),
         (LINES + '{"id": 7, "question": "x", "answer": "y"}', "line 3: another task already has the id '7'"),
-        (LINES.encode("utf-16"), "not UTF-8"),
+        (LINES.encode("cp1252", "replace"), "not UTF-8"),
         ("[" * 100_000, "nested too deeply"),
         ('{"data": [{"paragraphs": [{"qas": []}]}]}', "data.0.paragraphs.0.context: Field required"),
     ],

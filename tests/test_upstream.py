@@ -154,7 +154,7 @@ async def test_a_recorded_run_replays_to_the_same_observations_with_the_provider
     async def observe(services, upstream, calls=calls):
         tools = Toolbox(services, ToolHabits(corpus="web"), run="a", upstream=upstream)
         answer = ScoreRequest(verifier="judge", prediction="a", answers=["b"], upstream=upstream)
-        return [*[await tools.result_of(call) for call in calls], await services.reward.score(answer)]
+        return [*[(await tools.result_of(call)).text for call in calls], await services.reward.score(answer)]
 
     live = await start(
         **serper_settings(provider) | chat_settings("summary", model) | chat_settings("judge", judge),

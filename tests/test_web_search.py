@@ -11,8 +11,8 @@ from aiohttp import web
 from afm.errors import Conflict, InvalidInput, Outage
 from afm.ports.search import SearchRequest
 from afm.runtime.settings import load_settings
+from afm.runtime.troubles import retry_after
 from afm_services.upstream.providers import FAILURES_BEFORE_REST
-from afm_services.upstream.troubles import retry_after
 from tests.support.stand_ins import KEY, brave, brave_settings, reply, searxng, serper, serper_settings
 
 PROVIDERS = {

@@ -15,9 +15,10 @@ from afm.records import Record
 from afm.runtime.contracts import CONTRACTS, MESSAGE_LIMITS, STATUS_CODES, Contract, Method
 
 _ERRORS = {code: error for error, code in STATUS_CODES.items()}
-# The agent service retries its own calls, so retrying it would multiply the attempts.
+# The agent service retries its own calls, so retrying it would multiply the attempts. A team's tool may have effects.
+_NOT_RETRIED = ("agent", "tools")
 _RETRIES = {
-    "name": [{"service": contract.full_name} for name, contract in CONTRACTS.items() if name != "agent"],
+    "name": [{"service": contract.full_name} for name, contract in CONTRACTS.items() if name not in _NOT_RETRIED],
     "retryPolicy": {
         "maxAttempts": 3,
         "initialBackoff": "0.1s",
@@ -26,6 +27,13 @@ _RETRIES = {
         "retryableStatusCodes": ["UNAVAILABLE"],
     },
 }
+CHANNEL_OPTIONS = [
+    *MESSAGE_LIMITS,
+    ("grpc.service_config", json.dumps({"methodConfig": [_RETRIES]})),
+    ("grpc.enable_http_proxy", 0),
+    # A service that was restarted is found again within seconds, and not after gRPC's two minutes.
+    ("grpc.max_reconnect_backoff_ms", 2000),
+]
 
 
 @asynccontextmanager
@@ -35,12 +43,7 @@ async def connect(address: str) -> AsyncIterator[Services]:
 
 
 def open_channel(address: str) -> grpc.aio.Channel:
-    options = [
-        *MESSAGE_LIMITS,
-        ("grpc.service_config", json.dumps({"methodConfig": [_RETRIES]})),
-        ("grpc.enable_http_proxy", 0),
-    ]
-    return grpc.aio.insecure_channel(address, options)
+    return grpc.aio.insecure_channel(address, CHANNEL_OPTIONS)
 
 
 def services_on(channel: grpc.aio.Channel) -> Services:
@@ -62,7 +65,7 @@ def _caller(channel: grpc.aio.Channel, method: Method) -> Callable[..., Any]:
         outgoing = _messages(request, method, failures) if method.takes_stream else method.write_request(request)
         call = rpc(outgoing, timeout=method.deadline_seconds)
         try:
-            with _own_errors(method):
+            with own_errors(method):
                 yield call
         except BaseException:
             call.cancel()
@@ -94,10 +97,10 @@ async def _messages(
 
 
 @contextmanager
-def _own_errors(method: Method) -> Iterator[None]:
+def own_errors(method: Method) -> Iterator[None]:
     try:
         yield
-    except grpc.aio.AioRpcError as error:
+    except grpc.RpcError as error:
         error_type = _ERRORS.get(error.code(), Outage)
         context = f"{method.descriptor.name} failed ({error.code().name}): " if error_type is Outage else ""
         raise error_type(f"{context}{error.details()}") from None

@@ -1,11 +1,14 @@
 """A model behind the model service, as the agent loop's policy."""
 
 from afm.dialects import dialect_named
+from afm.errors import Outage
 from afm.escaping import Escaper
 from afm.habits import Habits
-from afm.ports.model import DescribeModelRequest, GenerateRequest, GenerateResponse, Model
+from afm.ports.model import DescribeModelRequest, GenerateRequest, GenerateResponse, GenerateStreamRequest, Model
 from afm.ports.policy import TurnRequest
+from afm.records import digest_of
 from afm.tokenizer import Tokenizer
+from afm.trajectory import Author, Segment
 
 
 class ServedPolicy:
@@ -29,18 +32,28 @@ class ServedPolicy:
     def escape(self, text: str) -> str:
         return self._escape(text)
 
-    def encode(self, text: str) -> tuple[int, ...]:
-        return self._tokenizer.encode(text)
+    def segment(self, author: Author, text: str) -> Segment:
+        return Segment(author=author, text=text, token_ids=self._tokenizer.encode(text))
 
     async def write_turn(self, request: TurnRequest) -> GenerateResponse:
-        return await self._models.generate(
-            GenerateRequest(
-                project=self._project,
-                model=self.name,
-                token_ids=tuple(token for segment in request.context for token in segment.token_ids),
-                max_tokens=request.max_tokens,
-                sampling=request.sampling,
-                stop=request.stop,
-                seed=request.seed,
-            )
+        generate = GenerateRequest(
+            project=self._project,
+            model=self.name,
+            token_ids=tuple(token for segment in request.context for token in segment.token_ids),
+            max_tokens=request.max_tokens,
+            sampling=request.sampling,
+            stop=request.stop,
+            seed=request.seed,
+            # By the prompt, so that a group's rollouts share a replica as an episode's turns do.
+            affinity=digest_of(request.context[0].text),
         )
+        if request.on_text is None:
+            return await self._models.generate(generate)
+        decode, result = self._tokenizer.piecewise_decoder(), None
+        async for piece in self._models.generate_stream(GenerateStreamRequest(generate=generate)):
+            if text := decode(piece.token_ids):
+                request.on_text(text)
+            result = piece.result
+        if result is None:
+            raise Outage("The model's stream ended before its result")
+        return result

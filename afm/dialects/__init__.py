@@ -2,9 +2,12 @@
 
 from afm.dialects.a2fm import A2fm
 from afm.dialects.base import Dialect
+from afm.dialects.code import Code
+from afm.dialects.mhqa import MultiHop
+from afm.dialects.web import Web
 from afm.errors import InvalidInput
 
-_DIALECTS: dict[str, Dialect] = {"a2fm": A2fm()}
+_DIALECTS: dict[str, Dialect] = {"a2fm": A2fm(), "web": Web(), "mhqa": MultiHop(), "code": Code()}
 
 
 def dialect_named(name: str) -> Dialect:

@@ -4,20 +4,20 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 
-from afm.dialects.base import Turn
+from afm.dialects.base import Round, ToolResult, Turn
+from afm.dialects.blocks import Blocks, Notes, block
 from afm.dialects.tool_calls import read_calls
-from afm.habits import ToolName
-from afm.trajectory import Author, Mode, Segment
+from afm.habits import Limits, ToolHabits, ToolName
+from afm.trajectory import Mode, Sampling, Segment, ToolCall, own_text
 
 MAX_INSTANT_WORDS = 300
 
 WIRE_LABELS = {Mode.INSTANT: "default_agent", Mode.REASONING: "reasoning_agent", Mode.AGENTIC: "toolcalling_agent"}
-_MODES_BY_LABEL = {
+MODES_BY_LABEL = {
     label: mode for mode, wire_label in WIRE_LABELS.items() for label in (wire_label, mode.value, f"{mode}_agent")
 }
 
-_BLOCKS = ("classification", "reasoning", "plan", "summary", "tool_call", "tool_response", "answer")
-_TAG = re.compile(f"<(/?)({'|'.join(_BLOCKS)})>")
+_BLOCKS = Blocks("classification", "reasoning", "plan", "summary", "tool_call", "tool_response", "answer")
 _SCHEMAS = {
     Mode.INSTANT: re.compile("classification answer"),
     Mode.REASONING: re.compile("classification reasoning answer"),
@@ -29,7 +29,7 @@ _RATIONALES = {
     Mode.REASONING: "This takes several steps of thought, but no outside help.",
     Mode.AGENTIC: "This needs facts or computation that only tools can give.",
 }
-_TOOL_DESCRIPTIONS = {
+_TOOL_DESCRIPTIONS: dict[str, str] = {
     ToolName.SEARCH: "web_search(query) lists pages that match, each with a URL and a snippet.",
     ToolName.CRAWL: "crawl_page(url, query) returns the parts of a page that bear on the query.",
     ToolName.CODE: "code_execute(code) runs Python with no network and returns what it prints. Nothing carries over.",
@@ -51,20 +51,20 @@ Tools:
 """
 
 
-def block(name: str, body: str) -> str:
-    return f"<{name}>\n{body}\n</{name}>"
-
-
-def call_block(tool: ToolName, **arguments: str) -> str:
+def call_block(tool: str, **arguments: str) -> str:
     return block("tool_call", json.dumps({"name": tool, "arguments": arguments}, ensure_ascii=False))
 
 
 class A2fm:
-    tags: tuple[str, ...] = tuple(f"<{slash}{name}>" for name in _BLOCKS for slash in ("", "/"))
+    tags = _BLOCKS.tags
     stop_strings: tuple[str, ...] = ("</tool_call>", "</answer>")
+    limits = Limits()
+    sampling = Sampling()
+    tools = ToolHabits()
 
-    def instructions(self, tools: Sequence[ToolName]) -> str:
-        return _INSTRUCTIONS + ("\n".join(_TOOL_DESCRIPTIONS[tool] for tool in tools) or "None.")
+    def instructions(self, tools: Sequence[str]) -> str:
+        described = [_TOOL_DESCRIPTIONS[tool] for tool in tools if tool in _TOOL_DESCRIPTIONS]
+        return _INSTRUCTIONS + ("\n".join(described) or ("See below." if tools else "None."))
 
     def forced_prefixes(self, rationales: Mapping[Mode, str]) -> dict[Mode, str]:
         return {
@@ -74,22 +74,30 @@ class A2fm:
 
     def read_turn(self, text: str) -> Turn:
         mode = None
-        for name, body in _read_blocks(text)[0]:
+        for name, body in _BLOCKS.read(text)[0]:
             if name == "classification":
-                mode = mode or _MODES_BY_LABEL.get(body.lower())
+                mode = mode or MODES_BY_LABEL.get(body.lower())
             elif name == "tool_call":
                 return Turn(mode, calls=read_calls(body))
             elif name == "answer":
                 return Turn(mode, answer=body)
         return Turn(mode)
 
+    def settle_calls(self, calls: Round, earlier: Sequence[Round]) -> Round:
+        return calls
+
+    def text_of(self, call: ToolCall, result: ToolResult) -> str:
+        return result.text
+
     def render_results(self, escaped_results: Sequence[str]) -> str:
         body = "".join(f"\nResults for tool call {number}:\n{text}" for number, text in enumerate(escaped_results, 1))
         return f"\n\n{block('tool_response', body)}\n\n"
 
+    def notes_in(self, text: str) -> Notes:
+        return _BLOCKS.notes_in(text, essential=("classification", "plan"), optional="summary")
+
     def is_well_formed(self, mode: Mode, segments: Sequence[Segment]) -> bool:
-        own_text = "".join(part.text for part in segments if part.author in (Author.FORCED, Author.MODEL))
-        blocks, balanced = _read_blocks(own_text)
+        blocks, balanced = _BLOCKS.read(own_text(segments))
         if not balanced or not all(body for _, body in blocks):
             return False
         if not _SCHEMAS[mode].fullmatch(" ".join(name for name, _ in blocks)):
@@ -97,22 +105,3 @@ class A2fm:
         if mode is Mode.INSTANT:
             return len(blocks[-1][1].split()) <= MAX_INSTANT_WORDS
         return not any(call.error for name, body in blocks if name == "tool_call" for call in read_calls(body))
-
-
-def _read_blocks(text: str) -> tuple[list[tuple[str, str]], bool]:
-    """Each closed block's name and body, and whether every tag belonged to one.
-
-    Tags inside a tool call are its arguments' text. Elsewhere an opening tag abandons an unclosed block.
-    """
-    blocks = []
-    balanced = True
-    opened: re.Match[str] | None = None
-    for tag in _TAG.finditer(text):
-        closing, name = bool(tag[1]), tag[2]
-        if opened and closing and name == opened[2]:
-            blocks.append((name, text[opened.end() : tag.start()].strip()))
-            opened = None
-        elif not (opened and opened[2] == "tool_call"):
-            balanced = balanced and not closing and not opened
-            opened = opened if closing else tag
-    return blocks, balanced and not opened

@@ -2,8 +2,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from afm.habits import ToolName
-from afm.trajectory import Mode, Segment, ToolCall
+from afm.dialects.blocks import Notes
+from afm.habits import Limits, ToolHabits
+from afm.ports.search import Hit
+from afm.trajectory import Mode, Sampling, Segment, Source, ToolCall
+
+Round = tuple[ToolCall, ...]
+"""The calls of one turn."""
 
 
 @dataclass(frozen=True)
@@ -11,21 +16,41 @@ class Turn:
     """What one stretch of the model's text asks for. At most one of `calls` and `answer` is set."""
 
     mode: Mode | None = None
-    calls: tuple[ToolCall, ...] = ()
+    calls: Round = ()
     answer: str | None = None
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    text: str
+    sources: tuple[Source, ...] = ()
+    hits: tuple[Hit, ...] = ()
+    """For a dialect that lists a search's results in a form of its own."""
 
 
 class Dialect(Protocol):
     tags: tuple[str, ...]
     stop_strings: tuple[str, ...]
+    limits: Limits
+    sampling: Sampling
+    tools: ToolHabits
+    """These three are the defaults of a model that speaks it."""
 
-    def instructions(self, tools: Sequence[ToolName]) -> str: ...
+    def instructions(self, tools: Sequence[str]) -> str: ...
 
     def forced_prefixes(self, rationales: Mapping[Mode, str]) -> dict[Mode, str]:
-        """The text that opens each mode. A mode with no rationale given gets the dialect's own."""
+        """The text that opens each mode that the dialect has. One with no rationale given gets the dialect's own."""
 
     def read_turn(self, text: str) -> Turn: ...
 
+    def settle_calls(self, calls: Round, earlier: Sequence[Round]) -> Round:
+        """The calls with what they take from earlier rounds, and with an error where they only repeat them."""
+
+    def text_of(self, call: ToolCall, result: ToolResult) -> str: ...
+
     def render_results(self, escaped_results: Sequence[str]) -> str: ...
+
+    def notes_in(self, text: str) -> Notes:
+        """What of the model's earlier text outlasts the shortening of its context."""
 
     def is_well_formed(self, mode: Mode, segments: Sequence[Segment]) -> bool: ...

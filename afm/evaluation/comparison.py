@@ -7,7 +7,7 @@ import numpy as np
 
 from afm.errors import InvalidInput
 from afm.evaluation.intervals import CONFIDENCE, Interval, percentile_interval, resampled_totals, totals_by_cluster
-from afm.evaluation.metrics import TaskResult, slices_of
+from afm.evaluation.metrics import TaskResult, distinct_tasks, slices_of
 from afm.records import Record
 
 _HUGE_RATIO = 1e6
@@ -32,18 +32,16 @@ class Comparison(Record):
 
 
 def compare(candidate: Sequence[TaskResult], other: Sequence[TaskResult]) -> Comparison | None:
-    """None if no task was scored for both."""
-    others = {result.task_id: result for result in other}
-    if others.keys() != {result.task_id for result in candidate}:
+    """None if no task was scored for both. Several tries of a task are paired in their order."""
+    sides = [sorted(side, key=lambda result: result.task_id) for side in (candidate, other)]
+    if [result.task_id for result in sides[0]] != [result.task_id for result in sides[1]]:
         raise InvalidInput("The two models were not evaluated on the same tasks")
-    paired = [result for result in candidate if result.scored and others[result.task_id].scored]
+    pairs = [(ours, theirs) for ours, theirs in zip(*sides, strict=True) if ours.scored and theirs.scored]
+    paired = [ours for ours, _ in pairs]
     if not paired:
         return None
 
-    rows = [
-        (1, ours.correct, theirs.correct, ours.usage.cost, theirs.usage.cost)
-        for ours, theirs in ((result, others[result.task_id]) for result in paired)
-    ]
+    rows = [(1, ours.correct, theirs.correct, ours.usage.cost, theirs.usage.cost) for ours, theirs in pairs]
     totals = totals_by_cluster([result.cluster for result in paired], rows)
     # The first estimate is from the tasks as they are, and the rest from their resamples.
     tasks, our_passes, their_passes, our_cost, their_cost = np.vstack([totals.sum(axis=0), resampled_totals(totals)]).T
@@ -53,14 +51,14 @@ def compare(candidate: Sequence[TaskResult], other: Sequence[TaskResult]) -> Com
     has_costs = our_passes[0] and their_passes[0] and their_cost[0]
     low, high = percentile_interval(gains[1:], len(totals))
     # A bootstrap cannot show a kind of disagreement that it never met, and one this rare can go unmet.
-    unseen = 1 - ((1 - CONFIDENCE) / 2) ** (1 / len(paired))
+    unseen = 1 - ((1 - CONFIDENCE) / 2) ** (1 / distinct_tasks(paired))
     interval = max(-1, min(low, gains[0] - unseen)), min(1, max(high, gains[0] + unseen))
     return Comparison(
         clusters=len(totals),
-        accuracy=Difference(tasks=len(paired), value=gains[0], interval=interval),
+        accuracy=Difference(tasks=distinct_tasks(paired), value=gains[0], interval=interval),
         cost_change=cost_ratios[0] - 1 if has_costs else None,
         cost_change_interval=percentile_interval(cost_ratios[1:] - 1, len(totals)) if has_costs else None,
-        slices=_compare_slices(paired, others),
+        slices=_compare_slices(paired, {id(ours): ours.correct - theirs.correct for ours, theirs in pairs}),
     )
 
 
@@ -69,19 +67,21 @@ def fewest_clusters(confidence: float = CONFIDENCE) -> int:
     return math.ceil(-math.log2((1 - confidence) / 2))
 
 
-def _compare_slices(paired: Sequence[TaskResult], others: dict[str, TaskResult]) -> dict[str, Difference]:
-    slices = {tag: results for tag, results in slices_of(paired).items() if len(results) >= fewest_clusters()}
+def _compare_slices(paired: Sequence[TaskResult], gain_of: dict[int, int]) -> dict[str, Difference]:
+    slices = {
+        tag: results for tag, results in slices_of(paired).items() if distinct_tasks(results) >= fewest_clusters()
+    }
     confidence = 1 - (1 - CONFIDENCE) / max(len(slices), 1)
     differences = {}
     for tag, results in slices.items():
-        if len(results) < fewest_clusters(confidence):
+        if distinct_tasks(results) < fewest_clusters(confidence):
             continue
         clusters = [result.cluster for result in results]
         if len(set(clusters)) < fewest_clusters(confidence):
             # A slice from a few sources can still collapse, so its tasks are resampled instead.
             clusters = [result.task_id for result in results]
-        gains = [result.correct - others[result.task_id].correct for result in results]
+        gains = [gain_of[id(result)] for result in results]
         gained, tasks = resampled_totals(totals_by_cluster(clusters, [(gain, 1) for gain in gains])).T
         interval = percentile_interval(gained / tasks, len(set(clusters)), confidence)
-        differences[tag] = Difference(tasks=len(results), value=sum(gains) / len(results), interval=interval)
+        differences[tag] = Difference(tasks=distinct_tasks(results), value=sum(gains) / len(results), interval=interval)
     return differences

@@ -23,15 +23,16 @@ def totals_by_cluster(clusters: Sequence[str], rows: Sequence[Sequence[float]]) 
     return totals
 
 
-def accuracy_interval(clusters: Sequence[str], correct: Sequence[bool]) -> Interval:
+def accuracy_interval(clusters: Sequence[str], correct: Sequence[float], distinct: int | None = None) -> Interval:
     """Wilson's interval, on the number of independent tasks that the clustered ones are worth.
 
-    Unlike a bootstrap, it keeps a width when every answer is right or every answer is wrong.
+    Unlike a bootstrap, it keeps a width when every answer is right or every answer is wrong. Where tasks
+    were tried several times, `distinct` is their number.
     """
     hits, sizes = totals_by_cluster(clusters, [(hit, 1) for hit in correct]).T
     tasks, accuracy = len(correct), sum(correct) / len(correct)
     variance = float(((hits - accuracy * sizes) ** 2).sum()) / tasks**2 * len(sizes) / max(len(sizes) - 1, 1)
-    worth = min(tasks, accuracy * (1 - accuracy) / variance) if variance > 1e-18 else tasks
+    worth = min(tasks, accuracy * (1 - accuracy) / variance) if variance > 1e-18 else distinct or tasks
     z = NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
     if len(sizes) < tasks:  # Korn and Graubard's allowance for a variance that rests on few clusters.
         worth *= (z / t_quantile((1 + CONFIDENCE) / 2, len(sizes) - 1)) ** 2

@@ -1,7 +1,7 @@
 """What a model achieved on a set of tasks. Unscored episodes are counted, and left out of everything else."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Literal
 
@@ -91,7 +91,7 @@ def measure(results: Sequence[TaskResult]) -> Metrics:
     passes = sum(correct)
     figures = {
         "accuracy": passes / len(scored),
-        "accuracy_interval": accuracy_interval([result.cluster for result in scored], correct),
+        "accuracy_interval": accuracy_interval([result.cluster for result in scored], correct, distinct_tasks(scored)),
         "cost_of_pass": sum(result.usage.cost for result in scored) / passes if passes else None,
         "full_cost_of_pass": sum(result.usage.full_cost for result in scored) / passes if passes else None,
         "format_rate": fmean(result.well_formed for result in scored),
@@ -100,6 +100,10 @@ def measure(results: Sequence[TaskResult]) -> Metrics:
         "mean_tool_calls": fmean(result.usage.tool_calls for result in scored),
     }
     return counts.model_copy(update=figures)
+
+
+def distinct_tasks(results: Iterable[TaskResult]) -> int:
+    return len({result.task_id for result in results})
 
 
 def summarise(results: Sequence[TaskResult]) -> Summary:

@@ -1,18 +1,34 @@
 from collections.abc import AsyncIterator
+from datetime import datetime
 from typing import Protocol
 
+from pydantic import Field, NonNegativeFloat
+
 from afm.cost import Usage
+from afm.habits import MAX_TOOLS, ToolId
+from afm.ports.reward import Selection
 from afm.records import Label, Question, Record, Request, Seed
-from afm.trajectory import Mode, Sampling, Segment, StopReason, ToolCall, Trajectory
+from afm.trajectory import Mode, SamplingChanges, Segment, Source, StopReason, ToolCall, Trajectory
+
+MAX_SAMPLES = 32
+
+
+class ToolChoice(Record):
+    names: tuple[ToolId, ...] = Field(default=(), max_length=MAX_TOOLS)
 
 
 class AskRequest(Request):
     question: Question
     model: Label = ""
     mode: Mode | None = None
-    sampling: Sampling | None = None
+    sampling: SamplingChanges = Field(default_factory=SamplingChanges)
     corpus: Label = ""
     seed: Seed | None = None
+    tools: ToolChoice | None = None
+    max_cost: NonNegativeFloat | None = None
+    max_output_tokens: int | None = Field(default=None, ge=1, lt=2**32)
+    samples: int = Field(default=1, ge=1, le=MAX_SAMPLES)
+    selection: Selection = Selection.VOTE
 
 
 class AskResponse(Record):
@@ -22,6 +38,8 @@ class AskResponse(Record):
     model: str
     usage: Usage
     trajectory: Trajectory
+    sources: tuple[Source, ...] = ()
+    candidates: tuple[str, ...] = ()
 
 
 class AskStreamRequest(Record):
@@ -35,9 +53,21 @@ class AskStreamResponse(Record):
     segment: Segment | None = None
     tool_call: ToolCall | None = None
     result: AskResponse | None = None
+    text: str | None = None
+
+
+class ListModelsRequest(Request):
+    pass
+
+
+class ServedModel(Record):
+    name: str
+    created: datetime | None = None
 
 
 class Agent(Protocol):
     async def ask(self, request: AskRequest) -> AskResponse: ...
 
     def ask_stream(self, request: AskStreamRequest) -> AsyncIterator[AskStreamResponse]: ...
+
+    async def list_models(self, request: ListModelsRequest) -> list[ServedModel]: ...

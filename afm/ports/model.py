@@ -30,6 +30,7 @@ class GenerateRequest(Request):
     sampling: Sampling = Field(default_factory=Sampling)
     stop: tuple[Annotated[str, Field(min_length=1, max_length=256)], ...] = Field(default=(), max_length=16)
     seed: Seed | None = None
+    affinity: Label = ""
 
 
 class GenerateResponse(Record):
@@ -38,6 +39,15 @@ class GenerateResponse(Record):
     text: str = ""
     finish_reason: FinishReason
     weight_version: int = 0
+
+
+class GenerateStreamRequest(Record):
+    generate: GenerateRequest
+
+
+class GenerateStreamResponse(Record):
+    token_ids: tuple[int, ...] = ()
+    result: GenerateResponse | None = None
 
 
 class OpenPolicyRequest(Request):
@@ -58,6 +68,8 @@ class Model(Protocol):
     async def describe_model(self, request: DescribeModelRequest) -> DescribeModelResponse: ...
 
     async def generate(self, request: GenerateRequest) -> GenerateResponse: ...
+
+    def generate_stream(self, request: GenerateStreamRequest) -> AsyncIterator[GenerateStreamResponse]: ...
 
     async def open_policy(self, request: OpenPolicyRequest) -> str: ...
 

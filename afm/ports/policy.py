@@ -1,12 +1,12 @@
-"""Whoever writes an episode's turns: a checkpoint, weights in training, or a teacher."""
+"""Whoever writes an episode's turns: a checkpoint, weights in training, a chat model or a teacher."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from afm.habits import Habits
 from afm.ports.model import GenerateResponse
-from afm.trajectory import Sampling, Segment
+from afm.trajectory import Author, Sampling, Segment
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,15 @@ class TurnRequest:
     sampling: Sampling
     stop: tuple[str, ...]
     seed: int | None
+    on_text: Callable[[str], None] | None = None
+    """May be given the start of the turn's text, piece by piece."""
+
+
+class ChatReply(GenerateResponse):
+    """A chat model's message. It has counts in place of ids, and its end is not the end of the text."""
+
+    input_tokens: int | None
+    output_tokens: int
 
 
 class Policy(Protocol):
@@ -26,7 +35,8 @@ class Policy(Protocol):
     def escape(self, text: str) -> str:
         """Makes foreign text unable to act as a tag of the dialect or a control token."""
 
-    def encode(self, text: str) -> tuple[int, ...]:
-        """Empty for a policy that has no tokenizer."""
+    def segment(self, author: Author, text: str) -> Segment:
+        """With token ids, if the policy has a tokenizer."""
 
-    async def write_turn(self, request: TurnRequest) -> GenerateResponse: ...
+    async def write_turn(self, request: TurnRequest) -> GenerateResponse:
+        """Raises Refused if its server will not take the request, and Outage if it fails."""

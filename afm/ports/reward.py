@@ -1,6 +1,7 @@
+from enum import StrEnum
 from typing import Annotated, Protocol
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, NonNegativeFloat
 
 from afm.records import Name, Record, Share, Text
 from afm.shaping import Conduct, Shaping
@@ -8,6 +9,7 @@ from afm.trajectory import Verdict
 from afm.upstream import Upstream, UpstreamRequest
 
 MAX_ANSWER_CHARACTERS = 32_000_000
+MAX_CANDIDATES = 256
 
 
 def _fit_in_all(answers: tuple[str, ...]) -> tuple[str, ...]:
@@ -37,7 +39,27 @@ class CheckVerifierRequest(Record):
     upstream: Upstream = Field(default_factory=Upstream)
 
 
+class Selection(StrEnum):
+    VOTE = "vote"
+    JUDGE = "judge"
+
+
+class ChooseRequest(UpstreamRequest):
+    question: Text = ""
+    candidates: Annotated[tuple[Text, ...], Field(min_length=1, max_length=MAX_CANDIDATES), AfterValidator(_fit_in_all)]
+    selection: Selection = Selection.VOTE
+    verifier: Name = "exact"
+    max_cost: NonNegativeFloat | None = None
+
+
+class ChooseResponse(Record):
+    index: int = 0
+    cost: float = 0.0
+
+
 class Reward(Protocol):
+    async def choose(self, request: ChooseRequest) -> ChooseResponse: ...
+
     async def score(self, request: ScoreRequest) -> ScoreResponse: ...
 
     async def check_verifier(self, request: CheckVerifierRequest) -> None: ...

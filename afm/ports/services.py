@@ -7,6 +7,7 @@ from afm.ports.reward import Reward
 from afm.ports.sandbox import Sandbox
 from afm.ports.search import Search
 from afm.ports.store import Store
+from afm.ports.tools import Tools
 
 
 @dataclass(frozen=True)
@@ -18,3 +19,4 @@ class Services:
     sandbox: Sandbox
     reward: Reward
     store: Store
+    tools: Tools

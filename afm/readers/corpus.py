@@ -1,4 +1,4 @@
-"""Reads a corpus: JSON or JSONL rows, SQuAD layout, or a folder of text documents."""
+"""Reads a corpus: rows, SQuAD layout, or a folder of text documents."""
 
 import logging
 import re
@@ -7,8 +7,9 @@ from pathlib import Path
 from urllib.parse import quote
 
 from afm.ports.search import MAX_DOCUMENT_CHARACTERS, Document
-from afm.readers.rows import open_text, read_rows
+from afm.readers.rows import read_rows
 from afm.readers.squad import is_squad, squad_documents
+from afm.readers.text import open_text
 from afm.records import checked
 
 TEXT_SUFFIXES = (".txt", ".md", ".markdown", ".rst")
@@ -33,7 +34,7 @@ def _documents(path: Path) -> Iterator[Document]:
     if path.is_dir():
         yield from _folder_documents(path)
         return
-    for number, row in enumerate(read_rows(path), 1):
+    for number, row in enumerate(read_rows(path, ("text", "contents")), 1):
         if is_squad(row):
             yield from squad_documents(row)
             continue

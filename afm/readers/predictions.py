@@ -2,14 +2,16 @@
 
 from typing import Any
 
-from afm.readers.rows import Row, texts_of
+from afm.readers.row import Row, texts_of
+
+PREDICTION_KEYS = ("prediction", "completion")
 
 _TEST_KEYS = ("test", "entry_point", "prompt")
 
 
 def scoring_fields(row: Row) -> dict[str, Any]:
     """A prediction that is null counts as an empty one: the model gave no answer."""
-    prediction = row.values["prediction"] if "prediction" in row.values else row.required("prediction", "completion")
+    prediction = row.first_of("prediction") if row.has("prediction") else row.required(*PREDICTION_KEYS)
     if "test" in row.values and row.first_of("answer", "answers") is None:
         answers = {key: row.values[key] for key in _TEST_KEYS if key in row.values}
     else:

@@ -1,77 +1,45 @@
-"""Reads a JSON or JSONL file as rows that know their place in it."""
+"""Reads a file as rows that know their place in it: JSON, JSONL, CSV or TSV, any of them in gzip, or Parquet."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
 from afm.errors import InvalidInput
+from afm.readers.parquet import parquet_rows
+from afm.readers.row import Numeral, Row
+from afm.readers.sheets import sheet_rows
+from afm.readers.text import format_of, open_text
 
 MAX_JSON_CHARACTERS = 512 * 2**20
-MAX_LINE_CHARACTERS = 32 * 2**20
-
-
-class Numeral(str):
-    """A number as it was typed, so that the answer 1.50 is not read as 1.5."""
-
+MAX_LINE_CHARACTERS = 256 * 2**20
 
 _DECODER = json.JSONDecoder(parse_int=Numeral, parse_float=Numeral)
 
 
-def plain_value(value: Any) -> Any:
-    """An id as JSON gave it: a whole number stays one."""
-    return int(value) if isinstance(value, Numeral) and value.isdigit() and len(value) < 20 else value
+def read_rows(path: Path, known_keys: Collection[str], encoding: str | None = None) -> Iterator[Row]:
+    """A sheet's header has one of `known_keys`."""
+    if format_of(path) in (".xlsx", ".xls", ".ods"):
+        raise InvalidInput(f"{path} is a workbook: export its sheet as CSV")
+    if format_of(path) == ".parquet":
+        yield from parquet_rows(path)
+    elif format_of(path) in (".csv", ".tsv"):
+        with open_text(path, encoding, newline="") as file:
+            yield from sheet_rows(path, _sheet_lines(path, file), known_keys, MAX_LINE_CHARACTERS)
+    else:
+        yield from _json_rows(path, encoding)
 
 
-def texts_of(value: Any) -> list[Any]:
-    """One value or a list, as a list. An object, such as a task's tests, becomes its JSON text."""
-    items = value if isinstance(value, list) else [value]
-    try:
-        return [_as_json(item) if isinstance(item, bool | dict) else item for item in items]
-    except RecursionError:
-        return items  # Which no record takes for text.
+def _sheet_lines(path: Path, file: TextIO) -> Iterator[str]:
+    for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS + 1), ""), 1):
+        if len(line) > MAX_LINE_CHARACTERS:
+            raise InvalidInput(f"{path}, line {number}: over {MAX_LINE_CHARACTERS:,} characters")
+        yield line
 
 
-def _as_json(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ",".join(f"{json.dumps(key)}:{_as_json(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ",".join(map(_as_json, value)) + "]"
-    return str(value) if isinstance(value, Numeral) else json.dumps(value)
-
-
-@dataclass(frozen=True)
-class Row:
-    place: str
-    values: dict[str, Any]
-
-    def first_of(self, *keys: str) -> Any:
-        return next((self.values[key] for key in keys if self.values.get(key) is not None), None)
-
-    def required(self, *keys: str) -> Any:
-        value = self.first_of(*keys)
-        if value is None:
-            found = ", ".join(list(self.values)[:20]) or "none"
-            raise InvalidInput(f"{self.place}: needs a value for {' or '.join(keys)}; its keys are: {found}")
-        return value
-
-
-@contextmanager
-def open_text(path: Path) -> Iterator[TextIO]:
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            yield file
-    except UnicodeDecodeError:
-        raise InvalidInput(f"{path} is not UTF-8 text: save it as UTF-8") from None
-    except OSError as error:
-        raise InvalidInput(f"{path}: {error.strerror}") from None
-
-
-def read_rows(path: Path) -> Iterator[Row]:
+def _json_rows(path: Path, encoding: str | None) -> Iterator[Row]:
     """JSONL is streamed. A file whose first line is not a whole object is one JSON document."""
-    with open_text(path) as file:
+    with open_text(path, encoding) as file:
         lines = _numbered_lines(path, file)
         first_number, first_line = next(lines, (0, ""))
         if not first_line:

@@ -6,9 +6,8 @@ from urllib.parse import quote
 from pydantic import ConfigDict
 
 from afm.ports.search import Document
-from afm.readers.rows import Row
+from afm.readers.row import Row
 from afm.records import Record, checked
-from afm.tasks import Task
 
 
 class _Layout(Record):
@@ -54,18 +53,17 @@ def _paragraphs(row: Row) -> Iterator[tuple[str, int, _Paragraph]]:
             yield title, counts[title], paragraph
 
 
-def squad_tasks(row: Row) -> Iterator[tuple[str, Task | None]]:
-    """Each question's place and task. SQuAD 2's unanswerable questions have no task."""
+def squad_rows(row: Row) -> Iterator[Row]:
+    """One for each question. SQuAD 2's unanswerable ones have no answers."""
     for title, number, paragraph in _paragraphs(row):
         for position, entry in enumerate(paragraph.qas, 1):
-            place = f"{row.place}, {title}, paragraph {number}, question {position}"
             values = {
                 "id": entry.id or f"{title}/{number}/{position}",
-                "question": entry.question.strip(),
-                "answers": tuple(dict.fromkeys(answer.text for answer in entry.answers)),
+                "question": entry.question,
+                "answers": list(dict.fromkeys(answer.text for answer in entry.answers)),
                 "source": title,
             }
-            yield place, checked(Task, values, place) if entry.answers else None
+            yield Row(f"{row.place}, {title}, paragraph {number}, question {position}", values)
 
 
 def squad_documents(row: Row) -> Iterator[Document]:

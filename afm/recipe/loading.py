@@ -20,7 +20,7 @@ MAX_EXPANDED_CHARACTERS = 8 * 2**20
 
 _TOP_FIELDS = ("apiVersion", "kind", "metadata", "spec")
 _STAGE_SECTIONS = ("model", "distill", "sft", "rl", "evaluate", "promote")
-_PATH_FIELDS = (("tasks", "file"), ("tasks", "corpus"), ("model", "pretrained"))
+_PATH_FIELDS = (("tasks", "file"), ("tasks", "corpus"), ("model", "pretrained"), ("agent", "instructionsFile"))
 
 
 def load_recipe(path: Path, overrides: Sequence[str] = ()) -> Recipe:

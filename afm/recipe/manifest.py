@@ -4,8 +4,8 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from afm.recipe.agent import AgentSpec
 from afm.recipe.stages import (
-    AgentSpec,
     CheckpointName,
     DistillSpec,
     EvaluateSpec,
@@ -46,6 +46,8 @@ class PipelineSpec(Spec):
             for needed in needs:
                 if getattr(self, stage) and not getattr(self, needed):
                     raise ValueError(f"spec.{stage} needs spec.{needed}")
+        if self.rl and self.agent.dialect != "a2fm":
+            raise ValueError(f"spec.rl: APO trains the choice of a mode, and the {self.agent.dialect} dialect has none")
         if self.tasks.corpus and self.agent.tools.corpus == WEB:
             raise ValueError("spec.tasks.corpus is never searched, because spec.agent.tools.corpus is web")
         if self.promote and self.promote.baseline and self.promote.baseline not in self.checkpoints[:-1]:

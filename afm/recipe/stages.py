@@ -6,11 +6,10 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from afm.cost import Prices
-from afm.dialects import dialect_named
-from afm.habits import Habits, Limits, ToolHabits
 from afm.ports.search import Stemmer
-from afm.records import PRODUCTION, Label, Name, Share, Spec, Text
-from afm.trajectory import Mode, Sampling
+from afm.readers.layouts import preset_named
+from afm.readers.questions import Reading
+from afm.records import CHAT, PRODUCTION, Label, Name, Share, Spec
 
 Count = Annotated[int, Field(ge=1, le=100_000_000)]
 Concurrency = Annotated[int, Field(ge=1, le=4096)]
@@ -34,9 +33,8 @@ class IndexSpec(Spec):
     dense: bool = False
 
 
-class TasksSpec(Spec):
+class TasksSpec(Reading):
     file: Path | None = None
-    """SQuAD layout, JSON or JSONL."""
     generator: Label | None = None
     """A generator makes its own splits and corpus."""
     options: Options = Field(default_factory=dict)
@@ -44,7 +42,8 @@ class TasksSpec(Spec):
     corpus: Path | None = None
     """Documents to search. Default: the generator's, or a SQuAD file's paragraphs, or else what `afm index` built."""
     index: IndexSpec = Field(default_factory=IndexSpec)
-    verifier: Name = "exact"
+    verifier: Name | None = None
+    """Default: the preset's, or exact."""
     validation_share: Share = 0.1
     test_share: Share = 0.2
 
@@ -57,29 +56,9 @@ class TasksSpec(Spec):
             raise ValueError("options are a generator's, and a file is named")
         return self
 
-
-class AgentSpec(Spec):
-    """The habits that the run's checkpoints will carry."""
-
-    dialect: Literal["a2fm"] = "a2fm"
-    instructions: Text | None = None
-    """Default: the dialect's own, which describe the offered tools."""
-    rationales: dict[Mode, Label] = Field(default_factory=dict)
-    """The sentence that opens each mode. Default: the dialect's own."""
-    sampling: Sampling = Field(default_factory=Sampling)
-    limits: Limits = Field(default_factory=Limits)
-    tools: ToolHabits = Field(default_factory=ToolHabits)
-
-    def habits(self) -> Habits:
-        dialect = dialect_named(self.dialect)
-        return Habits(
-            dialect=self.dialect,
-            instructions=dialect.instructions(self.tools.offered) if self.instructions is None else self.instructions,
-            forced_prefixes=dialect.forced_prefixes(self.rationales),
-            sampling=self.sampling,
-            limits=self.limits,
-            tools=self.tools,
-        )
+    @property
+    def chosen_verifier(self) -> str:
+        return self.verifier or (preset_named(self.preset).verifier if self.preset else "exact")
 
 
 class ScratchSpec(Spec):
@@ -112,6 +91,8 @@ class ModelSpec(Spec):
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:
         _require_one(self, "pretrained", "registered", "scratch")
+        if (self.registered or "").startswith(CHAT):
+            raise ValueError("A chat model gives no weights, token ids or log-probs, so SFT and RL cannot train it")
         return self
 
     @property

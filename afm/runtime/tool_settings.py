@@ -2,6 +2,7 @@
 
 import os
 import re
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AliasChoices, BeforeValidator, Field, NonNegativeFloat, SecretStr, model_validator
@@ -37,7 +38,9 @@ _CORES = os.cpu_count() or 1
 
 
 class ToolSettings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="AFM_", env_ignore_empty=True, frozen=True, validate_by_name=True)
+    model_config = SettingsConfigDict(
+        env_prefix="AFM_", env_nested_delimiter="__", env_ignore_empty=True, frozen=True, validate_by_name=True
+    )
 
     cache_url: Annotated[SecretStr | None, BeforeValidator(_is_cache_url)] = None
     cache_seconds: float = Field(default=7 * 24 * 3600, gt=0, le=10**9)
@@ -97,6 +100,10 @@ class ToolSettings(BaseSettings):
     sandbox_output_bytes: int = Field(default=20_000, ge=1, le=MAX_OUTPUT_BYTES)
     sandbox_workers: int = Field(default=_CORES, ge=1)
     sandbox_queue: int = Field(default=1024, ge=0)
+
+    mcp_servers: Path | None = None
+    """A JSON file with the usual `mcpServers` object."""
+    tool_seconds: float = Field(default=60, gt=0, le=600)
 
     gateway_search_form: Literal["a2fm", "afm"] = "a2fm"
     gateway_corpus: Label = ""

@@ -3,9 +3,13 @@
 isort:skip_file
 """
 
+from afm.v1 import reward_pb2 as _reward_pb2
 from afm.v1 import trajectory_pb2 as _trajectory_pb2
+from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
+from google.protobuf.internal import containers as _containers
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -28,11 +32,16 @@ class AskRequest(_message.Message):
     SAMPLING_FIELD_NUMBER: _builtins.int
     CORPUS_FIELD_NUMBER: _builtins.int
     SEED_FIELD_NUMBER: _builtins.int
+    TOOLS_FIELD_NUMBER: _builtins.int
+    MAX_COST_FIELD_NUMBER: _builtins.int
+    MAX_OUTPUT_TOKENS_FIELD_NUMBER: _builtins.int
+    SAMPLES_FIELD_NUMBER: _builtins.int
+    SELECTION_FIELD_NUMBER: _builtins.int
     project: _builtins.str
     question: _builtins.str
     """At most 1,000,000 characters."""
     model: _builtins.str
-    """NAME@ALIAS, NAME:VERSION, or NAME for NAME@production.
+    """NAME@ALIAS, NAME:VERSION, NAME for NAME@production, or chat/NAME for a chat model that the server knows.
     Default: the project's one model that has a production alias.
     """
     mode: _trajectory_pb2.Mode.ValueType
@@ -40,8 +49,19 @@ class AskRequest(_message.Message):
     corpus: _builtins.str
     """Default: the corpus that the checkpoint names."""
     seed: _builtins.int
+    max_cost: _builtins.float
+    """In dollars, with the tools' fees, for all samples together."""
+    max_output_tokens: _builtins.int
+    """Lowers the checkpoint's limit on sampled tokens, for each sample."""
+    samples: _builtins.int
+    """Episodes to run, of which one answer is picked. Default 1, at most 32."""
+    selection: _reward_pb2.Selection.ValueType
     @_builtins.property
     def sampling(self) -> _trajectory_pb2.Sampling:
+        """A field that is left unset stays the checkpoint's."""
+
+    @_builtins.property
+    def tools(self) -> Global___ToolChoice:
         """Default: the checkpoint's."""
 
     def __init__(
@@ -54,16 +74,48 @@ class AskRequest(_message.Message):
         sampling: _trajectory_pb2.Sampling | None = ...,
         corpus: _builtins.str = ...,
         seed: _builtins.int | None = ...,
+        tools: Global___ToolChoice | None = ...,
+        max_cost: _builtins.float | None = ...,
+        max_output_tokens: _builtins.int = ...,
+        samples: _builtins.int = ...,
+        selection: _reward_pb2.Selection.ValueType = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "sampling", b"sampling", "seed", b"seed"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_cost", b"_max_cost", "_seed", b"_seed", "max_cost", b"max_cost", "sampling", b"sampling", "seed", b"seed", "tools", b"tools"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "corpus", b"corpus", "mode", b"mode", "model", b"model", "project", b"project", "question", b"question", "sampling", b"sampling", "seed", b"seed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_cost", b"_max_cost", "_seed", b"_seed", "corpus", b"corpus", "max_cost", b"max_cost", "max_output_tokens", b"max_output_tokens", "mode", b"mode", "model", b"model", "project", b"project", "question", b"question", "samples", b"samples", "sampling", b"sampling", "seed", b"seed", "selection", b"selection", "tools", b"tools"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__max_cost: _TypeAlias = _typing.Literal["max_cost"]  # noqa: Y015
+    _WhichOneofArgType__max_cost: _TypeAlias = _typing.Literal["_max_cost", b"_max_cost"]  # noqa: Y015
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_cost) -> _WhichOneofReturnType__max_cost | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__seed) -> _WhichOneofReturnType__seed | None: ...
 
 Global___AskRequest: _TypeAlias = AskRequest  # noqa: Y015
+
+@_typing.final
+class ToolChoice(_message.Message):
+    """The tools that the model may call: built-in ones and the team's own. With no names, none."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAMES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        names: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["names", b"names"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ToolChoice: _TypeAlias = ToolChoice  # noqa: Y015
 
 @_typing.final
 class AskResponse(_message.Message):
@@ -75,15 +127,27 @@ class AskResponse(_message.Message):
     MODEL_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
     TRAJECTORY_FIELD_NUMBER: _builtins.int
+    SOURCES_FIELD_NUMBER: _builtins.int
+    CANDIDATES_FIELD_NUMBER: _builtins.int
     answer: _builtins.str
     mode: _trajectory_pb2.Mode.ValueType
     stop_reason: _trajectory_pb2.StopReason.ValueType
     model: _builtins.str
-    """The version that answered, as NAME:VERSION."""
+    """The version that answered, as NAME:VERSION, or chat/NAME."""
     @_builtins.property
-    def usage(self) -> Global___Usage: ...
+    def usage(self) -> Global___Usage:
+        """Of all samples."""
+
     @_builtins.property
-    def trajectory(self) -> _trajectory_pb2.Trajectory: ...
+    def trajectory(self) -> _trajectory_pb2.Trajectory:
+        """Of the sample that was picked, as are the sources."""
+
+    @_builtins.property
+    def sources(self) -> _containers.RepeatedCompositeFieldContainer[_trajectory_pb2.Source]: ...
+    @_builtins.property
+    def candidates(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Each sample's answer, blank where it gave none."""
+
     def __init__(
         self,
         *,
@@ -93,10 +157,12 @@ class AskResponse(_message.Message):
         model: _builtins.str = ...,
         usage: Global___Usage | None = ...,
         trajectory: _trajectory_pb2.Trajectory | None = ...,
+        sources: _abc.Iterable[_trajectory_pb2.Source] | None = ...,
+        candidates: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["trajectory", b"trajectory", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "mode", b"mode", "model", b"model", "stop_reason", b"stop_reason", "trajectory", b"trajectory", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "candidates", b"candidates", "mode", b"mode", "model", b"model", "sources", b"sources", "stop_reason", b"stop_reason", "trajectory", b"trajectory", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -120,7 +186,7 @@ class Usage(_message.Message):
     cost: _builtins.float
     """In dollars, for tokens only."""
     full_cost: _builtins.float
-    """With the tools' fees."""
+    """With the tools' fees and the judge's."""
     def __init__(
         self,
         *,
@@ -160,17 +226,22 @@ Global___AskStreamRequest: _TypeAlias = AskStreamRequest  # noqa: Y015
 
 @_typing.final
 class AskStreamResponse(_message.Message):
+    """With several samples, the events are those of the one that is picked, and come when it is."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     MODE_FIELD_NUMBER: _builtins.int
     SEGMENT_FIELD_NUMBER: _builtins.int
     TOOL_CALL_FIELD_NUMBER: _builtins.int
     RESULT_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
     mode: _trajectory_pb2.Mode.ValueType
     """Sent once, as soon as the mode is known."""
+    text: _builtins.str
+    """What the model has written since the last event."""
     @_builtins.property
     def segment(self) -> _trajectory_pb2.Segment:
-        """Forced text, a turn of the model, or the tools' results."""
+        """Forced text, the tools' results, or a whole turn of the model, which `text` has already spelled out."""
 
     @_builtins.property
     def tool_call(self) -> _trajectory_pb2.ToolCall:
@@ -185,13 +256,78 @@ class AskStreamResponse(_message.Message):
         segment: _trajectory_pb2.Segment | None = ...,
         tool_call: _trajectory_pb2.ToolCall | None = ...,
         result: Global___AskResponse | None = ...,
+        text: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["event", b"event", "mode", b"mode", "result", b"result", "segment", b"segment", "tool_call", b"tool_call"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["event", b"event", "mode", b"mode", "result", b"result", "segment", b"segment", "text", b"text", "tool_call", b"tool_call"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["event", b"event", "mode", b"mode", "result", b"result", "segment", b"segment", "tool_call", b"tool_call"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["event", b"event", "mode", b"mode", "result", b"result", "segment", b"segment", "text", b"text", "tool_call", b"tool_call"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_event: _TypeAlias = _typing.Literal["mode", "segment", "tool_call", "result"]  # noqa: Y015
+    _WhichOneofReturnType_event: _TypeAlias = _typing.Literal["mode", "segment", "tool_call", "result", "text"]  # noqa: Y015
     _WhichOneofArgType_event: _TypeAlias = _typing.Literal["event", b"event"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_event) -> _WhichOneofReturnType_event | None: ...
 
 Global___AskStreamResponse: _TypeAlias = AskStreamResponse  # noqa: Y015
+
+@_typing.final
+class ListModelsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROJECT_FIELD_NUMBER: _builtins.int
+    project: _builtins.str
+    def __init__(
+        self,
+        *,
+        project: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["project", b"project"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListModelsRequest: _TypeAlias = ListModelsRequest  # noqa: Y015
+
+@_typing.final
+class ServedModel(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    CREATED_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    @_builtins.property
+    def created(self) -> _timestamp_pb2.Timestamp:
+        """Unset for a chat model."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        created: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["created", b"created"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["created", b"created", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ServedModel: _TypeAlias = ServedModel  # noqa: Y015
+
+@_typing.final
+class ListModelsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODELS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def models(self) -> _containers.RepeatedCompositeFieldContainer[Global___ServedModel]: ...
+    def __init__(
+        self,
+        *,
+        models: _abc.Iterable[Global___ServedModel] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["models", b"models"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListModelsResponse: _TypeAlias = ListModelsResponse  # noqa: Y015

@@ -45,6 +45,11 @@ class AgentServiceStub:
                 request_serializer=afm_dot_v1_dot_agent__pb2.AskStreamRequest.SerializeToString,
                 response_deserializer=afm_dot_v1_dot_agent__pb2.AskStreamResponse.FromString,
                 _registered_method=True)
+        self.ListModels = channel.unary_unary(
+                '/afm.v1.AgentService/ListModels',
+                request_serializer=afm_dot_v1_dot_agent__pb2.ListModelsRequest.SerializeToString,
+                response_deserializer=afm_dot_v1_dot_agent__pb2.ListModelsResponse.FromString,
+                _registered_method=True)
 
 
 class AgentServiceServicer:
@@ -53,13 +58,21 @@ class AgentServiceServicer:
 
     def Ask(self, request, context):
         """Runs one episode. The model's own failures come back as a stop reason; an outage is UNAVAILABLE.
+        Cancelling the call stops the model and the tools.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def AskStream(self, request, context):
-        """The same, with an event for each step as it ends. The last event is the result.
+        """The same, with events as the model writes. The last event is the result.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListModels(self, request, context):
+        """Lists what `model` can name.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -77,6 +90,11 @@ def add_AgentServiceServicer_to_server(servicer, server):
                     servicer.AskStream,
                     request_deserializer=afm_dot_v1_dot_agent__pb2.AskStreamRequest.FromString,
                     response_serializer=afm_dot_v1_dot_agent__pb2.AskStreamResponse.SerializeToString,
+            ),
+            'ListModels': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListModels,
+                    request_deserializer=afm_dot_v1_dot_agent__pb2.ListModelsRequest.FromString,
+                    response_serializer=afm_dot_v1_dot_agent__pb2.ListModelsResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -134,6 +152,33 @@ class AgentService:
             '/afm.v1.AgentService/AskStream',
             afm_dot_v1_dot_agent__pb2.AskStreamRequest.SerializeToString,
             afm_dot_v1_dot_agent__pb2.AskStreamResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListModels(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/afm.v1.AgentService/ListModels',
+            afm_dot_v1_dot_agent__pb2.ListModelsRequest.SerializeToString,
+            afm_dot_v1_dot_agent__pb2.ListModelsResponse.FromString,
             options,
             channel_credentials,
             insecure,

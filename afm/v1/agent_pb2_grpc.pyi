@@ -34,9 +34,13 @@ class AgentServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> AgentServiceAsyncStub: ...
     Ask: _grpc.UnaryUnaryMultiCallable[_agent_pb2.AskRequest, _agent_pb2.AskResponse]
-    """Runs one episode. The model's own failures come back as a stop reason; an outage is UNAVAILABLE."""
+    """Runs one episode. The model's own failures come back as a stop reason; an outage is UNAVAILABLE.
+    Cancelling the call stops the model and the tools.
+    """
     AskStream: _grpc.UnaryStreamMultiCallable[_agent_pb2.AskStreamRequest, _agent_pb2.AskStreamResponse]
-    """The same, with an event for each step as it ends. The last event is the result."""
+    """The same, with events as the model writes. The last event is the result."""
+    ListModels: _grpc.UnaryUnaryMultiCallable[_agent_pb2.ListModelsRequest, _agent_pb2.ListModelsResponse]
+    """Lists what `model` can name."""
 
 @_typing.type_check_only
 class AgentServiceAsyncStub(AgentServiceStub):
@@ -44,9 +48,13 @@ class AgentServiceAsyncStub(AgentServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Ask: _aio.UnaryUnaryMultiCallable[_agent_pb2.AskRequest, _agent_pb2.AskResponse]  # type: ignore[assignment]
-    """Runs one episode. The model's own failures come back as a stop reason; an outage is UNAVAILABLE."""
+    """Runs one episode. The model's own failures come back as a stop reason; an outage is UNAVAILABLE.
+    Cancelling the call stops the model and the tools.
+    """
     AskStream: _aio.UnaryStreamMultiCallable[_agent_pb2.AskStreamRequest, _agent_pb2.AskStreamResponse]  # type: ignore[assignment]
-    """The same, with an event for each step as it ends. The last event is the result."""
+    """The same, with events as the model writes. The last event is the result."""
+    ListModels: _aio.UnaryUnaryMultiCallable[_agent_pb2.ListModelsRequest, _agent_pb2.ListModelsResponse]  # type: ignore[assignment]
+    """Lists what `model` can name."""
 
 class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
     """Answers questions with a registered model and its tools. This is the service that products call."""
@@ -57,7 +65,9 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _agent_pb2.AskRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_agent_pb2.AskResponse, _abc.Awaitable[_agent_pb2.AskResponse]]:
-        """Runs one episode. The model's own failures come back as a stop reason; an outage is UNAVAILABLE."""
+        """Runs one episode. The model's own failures come back as a stop reason; an outage is UNAVAILABLE.
+        Cancelling the call stops the model and the tools.
+        """
 
     @_abc_1.abstractmethod
     def AskStream(
@@ -65,6 +75,14 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _agent_pb2.AskStreamRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_agent_pb2.AskStreamResponse], _abc.AsyncIterator[_agent_pb2.AskStreamResponse]]:
-        """The same, with an event for each step as it ends. The last event is the result."""
+        """The same, with events as the model writes. The last event is the result."""
+
+    @_abc_1.abstractmethod
+    def ListModels(
+        self,
+        request: _agent_pb2.ListModelsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_agent_pb2.ListModelsResponse, _abc.Awaitable[_agent_pb2.ListModelsResponse]]:
+        """Lists what `model` can name."""
 
 def add_AgentServiceServicer_to_server(servicer: AgentServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -45,6 +45,11 @@ class ModelServiceStub:
                 request_serializer=afm_dot_v1_dot_model__pb2.GenerateRequest.SerializeToString,
                 response_deserializer=afm_dot_v1_dot_model__pb2.GenerateResponse.FromString,
                 _registered_method=True)
+        self.GenerateStream = channel.unary_stream(
+                '/afm.v1.ModelService/GenerateStream',
+                request_serializer=afm_dot_v1_dot_model__pb2.GenerateStreamRequest.SerializeToString,
+                response_deserializer=afm_dot_v1_dot_model__pb2.GenerateStreamResponse.FromString,
+                _registered_method=True)
         self.OpenPolicy = channel.unary_unary(
                 '/afm.v1.ModelService/OpenPolicy',
                 request_serializer=afm_dot_v1_dot_model__pb2.OpenPolicyRequest.SerializeToString,
@@ -75,6 +80,13 @@ class ModelServiceServicer:
 
     def Generate(self, request, context):
         """Continues a sequence of token ids. Cancelling the call frees its place in the batch.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GenerateStream(self, request, context):
+        """The same, with tokens as they are sampled. The last message has the whole result.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -113,6 +125,11 @@ def add_ModelServiceServicer_to_server(servicer, server):
                     servicer.Generate,
                     request_deserializer=afm_dot_v1_dot_model__pb2.GenerateRequest.FromString,
                     response_serializer=afm_dot_v1_dot_model__pb2.GenerateResponse.SerializeToString,
+            ),
+            'GenerateStream': grpc.unary_stream_rpc_method_handler(
+                    servicer.GenerateStream,
+                    request_deserializer=afm_dot_v1_dot_model__pb2.GenerateStreamRequest.FromString,
+                    response_serializer=afm_dot_v1_dot_model__pb2.GenerateStreamResponse.SerializeToString,
             ),
             'OpenPolicy': grpc.unary_unary_rpc_method_handler(
                     servicer.OpenPolicy,
@@ -185,6 +202,33 @@ class ModelService:
             '/afm.v1.ModelService/Generate',
             afm_dot_v1_dot_model__pb2.GenerateRequest.SerializeToString,
             afm_dot_v1_dot_model__pb2.GenerateResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GenerateStream(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/afm.v1.ModelService/GenerateStream',
+            afm_dot_v1_dot_model__pb2.GenerateStreamRequest.SerializeToString,
+            afm_dot_v1_dot_model__pb2.GenerateStreamResponse.FromString,
             options,
             channel_credentials,
             insecure,

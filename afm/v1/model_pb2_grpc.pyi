@@ -37,6 +37,8 @@ class ModelServiceStub:
     """Loads a model if need be, and returns what a caller needs to talk to it."""
     Generate: _grpc.UnaryUnaryMultiCallable[_model_pb2.GenerateRequest, _model_pb2.GenerateResponse]
     """Continues a sequence of token ids. Cancelling the call frees its place in the batch."""
+    GenerateStream: _grpc.UnaryStreamMultiCallable[_model_pb2.GenerateStreamRequest, _model_pb2.GenerateStreamResponse]
+    """The same, with tokens as they are sampled. The last message has the whole result."""
     OpenPolicy: _grpc.UnaryUnaryMultiCallable[_model_pb2.OpenPolicyRequest, _model_pb2.OpenPolicyResponse]
     """Makes a policy from a checkpoint, at weight version 0. An hour without use may close it."""
     UpdateWeights: _grpc.StreamUnaryMultiCallable[_model_pb2.UpdateWeightsRequest, _model_pb2.UpdateWeightsResponse]
@@ -53,6 +55,8 @@ class ModelServiceAsyncStub(ModelServiceStub):
     """Loads a model if need be, and returns what a caller needs to talk to it."""
     Generate: _aio.UnaryUnaryMultiCallable[_model_pb2.GenerateRequest, _model_pb2.GenerateResponse]  # type: ignore[assignment]
     """Continues a sequence of token ids. Cancelling the call frees its place in the batch."""
+    GenerateStream: _aio.UnaryStreamMultiCallable[_model_pb2.GenerateStreamRequest, _model_pb2.GenerateStreamResponse]  # type: ignore[assignment]
+    """The same, with tokens as they are sampled. The last message has the whole result."""
     OpenPolicy: _aio.UnaryUnaryMultiCallable[_model_pb2.OpenPolicyRequest, _model_pb2.OpenPolicyResponse]  # type: ignore[assignment]
     """Makes a policy from a checkpoint, at weight version 0. An hour without use may close it."""
     UpdateWeights: _aio.StreamUnaryMultiCallable[_model_pb2.UpdateWeightsRequest, _model_pb2.UpdateWeightsResponse]  # type: ignore[assignment]
@@ -78,6 +82,14 @@ class ModelServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_model_pb2.GenerateResponse, _abc.Awaitable[_model_pb2.GenerateResponse]]:
         """Continues a sequence of token ids. Cancelling the call frees its place in the batch."""
+
+    @_abc_1.abstractmethod
+    def GenerateStream(
+        self,
+        request: _model_pb2.GenerateStreamRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_model_pb2.GenerateStreamResponse], _abc.AsyncIterator[_model_pb2.GenerateStreamResponse]]:
+        """The same, with tokens as they are sampled. The last message has the whole result."""
 
     @_abc_1.abstractmethod
     def OpenPolicy(

@@ -26,13 +26,15 @@ from afm.v1 import trajectory_pb2 as afm_dot_v1_dot_trajectory__pb2
 from afm.v1 import upstream_pb2 as afm_dot_v1_dot_upstream__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x13\x61\x66m/v1/reward.proto\x12\x06\x61\x66m.v1\x1a\x17\x61\x66m/v1/trajectory.proto\x1a\x15\x61\x66m/v1/upstream.proto\"\xb6\x01\n\x07Shaping\x12\x16\n\x0erequire_format\x18\x01 \x01(\x08\x12\x15\n\rformat_weight\x18\x02 \x01(\x01\x12\x1e\n\x11\x62\x61\x64_format_reward\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x1a\n\x12repetition_penalty\x18\x04 \x01(\x01\x12\x12\n\nmax_tokens\x18\x05 \x01(\r\x12\x16\n\x0eoverlong_share\x18\x06 \x01(\x01\x42\x14\n\x12_bad_format_reward\"?\n\x07\x43onduct\x12\x12\n\nbad_format\x18\x01 \x01(\x08\x12\x10\n\x08repeated\x18\x02 \x01(\x08\x12\x0e\n\x06tokens\x18\x03 \x01(\r\"\xdd\x01\n\x0cScoreRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0b\n\x03run\x18\x02 \x01(\t\x12\x10\n\x08verifier\x18\x03 \x01(\t\x12\x10\n\x08question\x18\x04 \x01(\t\x12\x12\n\nprediction\x18\x05 \x01(\t\x12\x0f\n\x07\x61nswers\x18\x06 \x03(\t\x12 \n\x07shaping\x18\x07 \x01(\x0b\x32\x0f.afm.v1.Shaping\x12 \n\x07\x63onduct\x18\x08 \x01(\x0b\x32\x0f.afm.v1.Conduct\x12\"\n\x08upstream\x18\t \x01(\x0b\x32\x10.afm.v1.Upstream\"`\n\rScoreResponse\x12 \n\x07verdict\x18\x01 \x01(\x0e\x32\x0f.afm.v1.Verdict\x12\r\n\x05score\x18\x02 \x01(\x01\x12\x0e\n\x06reward\x18\x03 \x01(\x01\x12\x0e\n\x06reason\x18\x04 \x01(\t\"L\n\x14\x43heckVerifierRequest\x12\x10\n\x08verifier\x18\x01 \x01(\t\x12\"\n\x08upstream\x18\x02 \x01(\x0b\x32\x10.afm.v1.Upstream\"\x17\n\x15\x43heckVerifierResponse2\x93\x01\n\rRewardService\x12\x34\n\x05Score\x12\x14.afm.v1.ScoreRequest\x1a\x15.afm.v1.ScoreResponse\x12L\n\rCheckVerifier\x12\x1c.afm.v1.CheckVerifierRequest\x1a\x1d.afm.v1.CheckVerifierResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x13\x61\x66m/v1/reward.proto\x12\x06\x61\x66m.v1\x1a\x17\x61\x66m/v1/trajectory.proto\x1a\x15\x61\x66m/v1/upstream.proto\"\xb6\x01\n\x07Shaping\x12\x16\n\x0erequire_format\x18\x01 \x01(\x08\x12\x15\n\rformat_weight\x18\x02 \x01(\x01\x12\x1e\n\x11\x62\x61\x64_format_reward\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x1a\n\x12repetition_penalty\x18\x04 \x01(\x01\x12\x12\n\nmax_tokens\x18\x05 \x01(\r\x12\x16\n\x0eoverlong_share\x18\x06 \x01(\x01\x42\x14\n\x12_bad_format_reward\"?\n\x07\x43onduct\x12\x12\n\nbad_format\x18\x01 \x01(\x08\x12\x10\n\x08repeated\x18\x02 \x01(\x08\x12\x0e\n\x06tokens\x18\x03 \x01(\r\"\xdd\x01\n\x0cScoreRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0b\n\x03run\x18\x02 \x01(\t\x12\x10\n\x08verifier\x18\x03 \x01(\t\x12\x10\n\x08question\x18\x04 \x01(\t\x12\x12\n\nprediction\x18\x05 \x01(\t\x12\x0f\n\x07\x61nswers\x18\x06 \x03(\t\x12 \n\x07shaping\x18\x07 \x01(\x0b\x32\x0f.afm.v1.Shaping\x12 \n\x07\x63onduct\x18\x08 \x01(\x0b\x32\x0f.afm.v1.Conduct\x12\"\n\x08upstream\x18\t \x01(\x0b\x32\x10.afm.v1.Upstream\"`\n\rScoreResponse\x12 \n\x07verdict\x18\x01 \x01(\x0e\x32\x0f.afm.v1.Verdict\x12\r\n\x05score\x18\x02 \x01(\x01\x12\x0e\n\x06reward\x18\x03 \x01(\x01\x12\x0e\n\x06reason\x18\x04 \x01(\t\"L\n\x14\x43heckVerifierRequest\x12\x10\n\x08verifier\x18\x01 \x01(\t\x12\"\n\x08upstream\x18\x02 \x01(\x0b\x32\x10.afm.v1.Upstream\"\x17\n\x15\x43heckVerifierResponse\"\xd3\x01\n\rChooseRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0b\n\x03run\x18\x02 \x01(\t\x12\x10\n\x08question\x18\x03 \x01(\t\x12\x12\n\ncandidates\x18\x04 \x03(\t\x12$\n\tselection\x18\x05 \x01(\x0e\x32\x11.afm.v1.Selection\x12\x10\n\x08verifier\x18\x06 \x01(\t\x12\x15\n\x08max_cost\x18\x07 \x01(\x01H\x00\x88\x01\x01\x12\"\n\x08upstream\x18\x08 \x01(\x0b\x32\x10.afm.v1.UpstreamB\x0b\n\t_max_cost\"-\n\x0e\x43hooseResponse\x12\r\n\x05index\x18\x01 \x01(\r\x12\x0c\n\x04\x63ost\x18\x02 \x01(\x01*O\n\tSelection\x12\x19\n\x15SELECTION_UNSPECIFIED\x10\x00\x12\x12\n\x0eSELECTION_VOTE\x10\x01\x12\x13\n\x0fSELECTION_JUDGE\x10\x02\x32\xcc\x01\n\rRewardService\x12\x34\n\x05Score\x12\x14.afm.v1.ScoreRequest\x1a\x15.afm.v1.ScoreResponse\x12L\n\rCheckVerifier\x12\x1c.afm.v1.CheckVerifierRequest\x1a\x1d.afm.v1.CheckVerifierResponse\x12\x37\n\x06\x43hoose\x12\x15.afm.v1.ChooseRequest\x1a\x16.afm.v1.ChooseResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'afm.v1.reward_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_SELECTION']._serialized_start=1015
+  _globals['_SELECTION']._serialized_end=1094
   _globals['_SHAPING']._serialized_start=80
   _globals['_SHAPING']._serialized_end=262
   _globals['_CONDUCT']._serialized_start=264
@@ -45,6 +47,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CHECKVERIFIERREQUEST']._serialized_end=727
   _globals['_CHECKVERIFIERRESPONSE']._serialized_start=729
   _globals['_CHECKVERIFIERRESPONSE']._serialized_end=752
-  _globals['_REWARDSERVICE']._serialized_start=755
-  _globals['_REWARDSERVICE']._serialized_end=902
+  _globals['_CHOOSEREQUEST']._serialized_start=755
+  _globals['_CHOOSEREQUEST']._serialized_end=966
+  _globals['_CHOOSERESPONSE']._serialized_start=968
+  _globals['_CHOOSERESPONSE']._serialized_end=1013
+  _globals['_REWARDSERVICE']._serialized_start=1097
+  _globals['_REWARDSERVICE']._serialized_end=1301
 # @@protoc_insertion_point(module_scope)

@@ -9,6 +9,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -19,6 +20,30 @@ else:
     from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class _Selection:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _SelectionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Selection.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    SELECTION_UNSPECIFIED: _Selection.ValueType  # 0
+    """As SELECTION_VOTE."""
+    SELECTION_VOTE: _Selection.ValueType  # 1
+    """The answer that most candidates give. A tie goes to the earliest."""
+    SELECTION_JUDGE: _Selection.ValueType  # 2
+    """The answer that the judge finds best."""
+
+class Selection(_Selection, metaclass=_SelectionEnumTypeWrapper):
+    """How one answer is picked from several."""
+
+SELECTION_UNSPECIFIED: Selection.ValueType  # 0
+"""As SELECTION_VOTE."""
+SELECTION_VOTE: Selection.ValueType  # 1
+"""The answer that most candidates give. A tie goes to the earliest."""
+SELECTION_JUDGE: Selection.ValueType  # 2
+"""The answer that the judge finds best."""
+Global___Selection: _TypeAlias = Selection  # noqa: Y015
 
 @_typing.final
 class Shaping(_message.Message):
@@ -213,3 +238,74 @@ class CheckVerifierResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___CheckVerifierResponse: _TypeAlias = CheckVerifierResponse  # noqa: Y015
+
+@_typing.final
+class ChooseRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROJECT_FIELD_NUMBER: _builtins.int
+    RUN_FIELD_NUMBER: _builtins.int
+    QUESTION_FIELD_NUMBER: _builtins.int
+    CANDIDATES_FIELD_NUMBER: _builtins.int
+    SELECTION_FIELD_NUMBER: _builtins.int
+    VERIFIER_FIELD_NUMBER: _builtins.int
+    MAX_COST_FIELD_NUMBER: _builtins.int
+    UPSTREAM_FIELD_NUMBER: _builtins.int
+    project: _builtins.str
+    run: _builtins.str
+    question: _builtins.str
+    selection: Global___Selection.ValueType
+    verifier: _builtins.str
+    """What makes two answers the same: equal value for "math", equal text for "code", and else equal words."""
+    max_cost: _builtins.float
+    """In dollars. If the judge could cost more, the vote decides."""
+    @_builtins.property
+    def candidates(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """From 1 to 256. A blank one is picked only if all are."""
+
+    @_builtins.property
+    def upstream(self) -> _upstream_pb2.Upstream: ...
+    def __init__(
+        self,
+        *,
+        project: _builtins.str = ...,
+        run: _builtins.str = ...,
+        question: _builtins.str = ...,
+        candidates: _abc.Iterable[_builtins.str] | None = ...,
+        selection: Global___Selection.ValueType = ...,
+        verifier: _builtins.str = ...,
+        max_cost: _builtins.float | None = ...,
+        upstream: _upstream_pb2.Upstream | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_cost", b"_max_cost", "max_cost", b"max_cost", "upstream", b"upstream"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_cost", b"_max_cost", "candidates", b"candidates", "max_cost", b"max_cost", "project", b"project", "question", b"question", "run", b"run", "selection", b"selection", "upstream", b"upstream", "verifier", b"verifier"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__max_cost: _TypeAlias = _typing.Literal["max_cost"]  # noqa: Y015
+    _WhichOneofArgType__max_cost: _TypeAlias = _typing.Literal["_max_cost", b"_max_cost"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_cost) -> _WhichOneofReturnType__max_cost | None: ...
+
+Global___ChooseRequest: _TypeAlias = ChooseRequest  # noqa: Y015
+
+@_typing.final
+class ChooseResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INDEX_FIELD_NUMBER: _builtins.int
+    COST_FIELD_NUMBER: _builtins.int
+    index: _builtins.int
+    cost: _builtins.float
+    """What the judge cost, in dollars."""
+    def __init__(
+        self,
+        *,
+        index: _builtins.int = ...,
+        cost: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cost", b"cost", "index", b"index"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ChooseResponse: _TypeAlias = ChooseResponse  # noqa: Y015

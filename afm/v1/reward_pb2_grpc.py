@@ -45,6 +45,11 @@ class RewardServiceStub:
                 request_serializer=afm_dot_v1_dot_reward__pb2.CheckVerifierRequest.SerializeToString,
                 response_deserializer=afm_dot_v1_dot_reward__pb2.CheckVerifierResponse.FromString,
                 _registered_method=True)
+        self.Choose = channel.unary_unary(
+                '/afm.v1.RewardService/Choose',
+                request_serializer=afm_dot_v1_dot_reward__pb2.ChooseRequest.SerializeToString,
+                response_deserializer=afm_dot_v1_dot_reward__pb2.ChooseResponse.FromString,
+                _registered_method=True)
 
 
 class RewardServiceServicer:
@@ -66,6 +71,13 @@ class RewardServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Choose(self, request, context):
+        """Picks one of several answers to a question, without knowing the right one.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_RewardServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -78,6 +90,11 @@ def add_RewardServiceServicer_to_server(servicer, server):
                     servicer.CheckVerifier,
                     request_deserializer=afm_dot_v1_dot_reward__pb2.CheckVerifierRequest.FromString,
                     response_serializer=afm_dot_v1_dot_reward__pb2.CheckVerifierResponse.SerializeToString,
+            ),
+            'Choose': grpc.unary_unary_rpc_method_handler(
+                    servicer.Choose,
+                    request_deserializer=afm_dot_v1_dot_reward__pb2.ChooseRequest.FromString,
+                    response_serializer=afm_dot_v1_dot_reward__pb2.ChooseResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -135,6 +152,33 @@ class RewardService:
             '/afm.v1.RewardService/CheckVerifier',
             afm_dot_v1_dot_reward__pb2.CheckVerifierRequest.SerializeToString,
             afm_dot_v1_dot_reward__pb2.CheckVerifierResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Choose(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/afm.v1.RewardService/Choose',
+            afm_dot_v1_dot_reward__pb2.ChooseRequest.SerializeToString,
+            afm_dot_v1_dot_reward__pb2.ChooseResponse.FromString,
             options,
             channel_credentials,
             insecure,

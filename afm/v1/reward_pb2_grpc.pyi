@@ -39,6 +39,8 @@ class RewardServiceStub:
     """
     CheckVerifier: _grpc.UnaryUnaryMultiCallable[_reward_pb2.CheckVerifierRequest, _reward_pb2.CheckVerifierResponse]
     """INVALID_ARGUMENT, with the cause, unless this server can use the verifier."""
+    Choose: _grpc.UnaryUnaryMultiCallable[_reward_pb2.ChooseRequest, _reward_pb2.ChooseResponse]
+    """Picks one of several answers to a question, without knowing the right one."""
 
 @_typing.type_check_only
 class RewardServiceAsyncStub(RewardServiceStub):
@@ -51,6 +53,8 @@ class RewardServiceAsyncStub(RewardServiceStub):
     """
     CheckVerifier: _aio.UnaryUnaryMultiCallable[_reward_pb2.CheckVerifierRequest, _reward_pb2.CheckVerifierResponse]  # type: ignore[assignment]
     """INVALID_ARGUMENT, with the cause, unless this server can use the verifier."""
+    Choose: _aio.UnaryUnaryMultiCallable[_reward_pb2.ChooseRequest, _reward_pb2.ChooseResponse]  # type: ignore[assignment]
+    """Picks one of several answers to a question, without knowing the right one."""
 
 class RewardServiceServicer(metaclass=_abc_1.ABCMeta):
     """Judges answers."""
@@ -72,5 +76,13 @@ class RewardServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_reward_pb2.CheckVerifierResponse, _abc.Awaitable[_reward_pb2.CheckVerifierResponse]]:
         """INVALID_ARGUMENT, with the cause, unless this server can use the verifier."""
+
+    @_abc_1.abstractmethod
+    def Choose(
+        self,
+        request: _reward_pb2.ChooseRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_reward_pb2.ChooseResponse, _abc.Awaitable[_reward_pb2.ChooseResponse]]:
+        """Picks one of several answers to a question, without knowing the right one."""
 
 def add_RewardServiceServicer_to_server(servicer: RewardServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -81,6 +81,10 @@ class _StopReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_StopReason
     STOP_REASON_TOKEN_LIMIT: _StopReason.ValueType  # 5
     STOP_REASON_TIME_LIMIT: _StopReason.ValueType  # 6
     STOP_REASON_OUTAGE: _StopReason.ValueType  # 7
+    STOP_REASON_COST_LIMIT: _StopReason.ValueType  # 8
+    """The next step would have passed the caller's cap."""
+    STOP_REASON_REFUSED: _StopReason.ValueType  # 9
+    """The model's server works, and will not take this question."""
 
 class StopReason(_StopReason, metaclass=_StopReasonEnumTypeWrapper):
     """Why an episode ended. Only an outage is not the model's own doing."""
@@ -93,6 +97,10 @@ STOP_REASON_STEP_LIMIT: StopReason.ValueType  # 4
 STOP_REASON_TOKEN_LIMIT: StopReason.ValueType  # 5
 STOP_REASON_TIME_LIMIT: StopReason.ValueType  # 6
 STOP_REASON_OUTAGE: StopReason.ValueType  # 7
+STOP_REASON_COST_LIMIT: StopReason.ValueType  # 8
+"""The next step would have passed the caller's cap."""
+STOP_REASON_REFUSED: StopReason.ValueType  # 9
+"""The model's server works, and will not take this question."""
 Global___StopReason: _TypeAlias = StopReason  # noqa: Y015
 
 class _Verdict:
@@ -123,24 +131,39 @@ class Sampling(_message.Message):
 
     TEMPERATURE_FIELD_NUMBER: _builtins.int
     TOP_P_FIELD_NUMBER: _builtins.int
+    PRESENCE_PENALTY_FIELD_NUMBER: _builtins.int
+    FREQUENCY_PENALTY_FIELD_NUMBER: _builtins.int
     temperature: _builtins.float
     """0 is greedy. Default 1."""
     top_p: _builtins.float
     """Default 1: no truncation."""
+    presence_penalty: _builtins.float
+    """From -2 to 2, on the tokens of the present turn. Default 0."""
+    frequency_penalty: _builtins.float
     def __init__(
         self,
         *,
         temperature: _builtins.float | None = ...,
         top_p: _builtins.float | None = ...,
+        presence_penalty: _builtins.float | None = ...,
+        frequency_penalty: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_temperature", b"_temperature", "_top_p", b"_top_p", "temperature", b"temperature", "top_p", b"top_p"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_frequency_penalty", b"_frequency_penalty", "_presence_penalty", b"_presence_penalty", "_temperature", b"_temperature", "_top_p", b"_top_p", "frequency_penalty", b"frequency_penalty", "presence_penalty", b"presence_penalty", "temperature", b"temperature", "top_p", b"top_p"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_temperature", b"_temperature", "_top_p", b"_top_p", "temperature", b"temperature", "top_p", b"top_p"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_frequency_penalty", b"_frequency_penalty", "_presence_penalty", b"_presence_penalty", "_temperature", b"_temperature", "_top_p", b"_top_p", "frequency_penalty", b"frequency_penalty", "presence_penalty", b"presence_penalty", "temperature", b"temperature", "top_p", b"top_p"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__frequency_penalty: _TypeAlias = _typing.Literal["frequency_penalty"]  # noqa: Y015
+    _WhichOneofArgType__frequency_penalty: _TypeAlias = _typing.Literal["_frequency_penalty", b"_frequency_penalty"]  # noqa: Y015
+    _WhichOneofReturnType__presence_penalty: _TypeAlias = _typing.Literal["presence_penalty"]  # noqa: Y015
+    _WhichOneofArgType__presence_penalty: _TypeAlias = _typing.Literal["_presence_penalty", b"_presence_penalty"]  # noqa: Y015
     _WhichOneofReturnType__temperature: _TypeAlias = _typing.Literal["temperature"]  # noqa: Y015
     _WhichOneofArgType__temperature: _TypeAlias = _typing.Literal["_temperature", b"_temperature"]  # noqa: Y015
     _WhichOneofReturnType__top_p: _TypeAlias = _typing.Literal["top_p"]  # noqa: Y015
     _WhichOneofArgType__top_p: _TypeAlias = _typing.Literal["_top_p", b"_top_p"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__frequency_penalty) -> _WhichOneofReturnType__frequency_penalty | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__presence_penalty) -> _WhichOneofReturnType__presence_penalty | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__temperature) -> _WhichOneofReturnType__temperature | None: ...
     @_typing.overload
@@ -159,13 +182,16 @@ class Segment(_message.Message):
     TOKEN_IDS_FIELD_NUMBER: _builtins.int
     LOGPROBS_FIELD_NUMBER: _builtins.int
     WEIGHT_VERSION_FIELD_NUMBER: _builtins.int
+    TOKEN_COUNT_FIELD_NUMBER: _builtins.int
     author: Global___Author.ValueType
     text: _builtins.str
     weight_version: _builtins.int
     """The weights that sampled this segment."""
+    token_count: _builtins.int
+    """In place of ids, for a chat model: its server's count, or an estimate where it gives none."""
     @_builtins.property
     def token_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """Empty when the author has no tokenizer, as with a scripted teacher."""
+        """Empty when the author has no tokenizer, as with a scripted teacher or a chat model."""
 
     @_builtins.property
     def logprobs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
@@ -179,16 +205,41 @@ class Segment(_message.Message):
         token_ids: _abc.Iterable[_builtins.int] | None = ...,
         logprobs: _abc.Iterable[_builtins.float] | None = ...,
         weight_version: _builtins.int | None = ...,
+        token_count: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_weight_version", b"_weight_version", "weight_version", b"weight_version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_weight_version", b"_weight_version", "author", b"author", "logprobs", b"logprobs", "text", b"text", "token_ids", b"token_ids", "weight_version", b"weight_version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_weight_version", b"_weight_version", "author", b"author", "logprobs", b"logprobs", "text", b"text", "token_count", b"token_count", "token_ids", b"token_ids", "weight_version", b"weight_version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__weight_version: _TypeAlias = _typing.Literal["weight_version"]  # noqa: Y015
     _WhichOneofArgType__weight_version: _TypeAlias = _typing.Literal["_weight_version", b"_weight_version"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__weight_version) -> _WhichOneofReturnType__weight_version | None: ...
 
 Global___Segment: _TypeAlias = Segment  # noqa: Y015
+
+@_typing.final
+class Source(_message.Message):
+    """A page that a search listed or that was read."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    URL_FIELD_NUMBER: _builtins.int
+    TITLE_FIELD_NUMBER: _builtins.int
+    url: _builtins.str
+    title: _builtins.str
+    def __init__(
+        self,
+        *,
+        url: _builtins.str = ...,
+        title: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["title", b"title", "url", b"url"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Source: _TypeAlias = Source  # noqa: Y015
 
 @_typing.final
 class ToolCall(_message.Message):
@@ -245,6 +296,8 @@ class Trajectory(_message.Message):
     VERDICT_FIELD_NUMBER: _builtins.int
     SCORE_FIELD_NUMBER: _builtins.int
     SECONDS_FIELD_NUMBER: _builtins.int
+    SOURCES_FIELD_NUMBER: _builtins.int
+    SHORTENED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Writing an id again replaces the record."""
     run: _builtins.str
@@ -268,12 +321,18 @@ class Trajectory(_message.Message):
     score: _builtins.float
     """The verifier's score, from 0 to 1."""
     seconds: _builtins.float
+    shortened: _builtins.bool
+    """Whether some turn was shown less than all the segments before it, to fit the context."""
     @_builtins.property
     def sampling(self) -> Global___Sampling: ...
     @_builtins.property
     def segments(self) -> _containers.RepeatedCompositeFieldContainer[Global___Segment]: ...
     @_builtins.property
     def tool_calls(self) -> _containers.RepeatedCompositeFieldContainer[Global___ToolCall]: ...
+    @_builtins.property
+    def sources(self) -> _containers.RepeatedCompositeFieldContainer[Global___Source]:
+        """Each URL once, in the order they were met."""
+
     def __init__(
         self,
         *,
@@ -297,10 +356,12 @@ class Trajectory(_message.Message):
         verdict: Global___Verdict.ValueType = ...,
         score: _builtins.float = ...,
         seconds: _builtins.float = ...,
+        sources: _abc.Iterable[Global___Source] | None = ...,
+        shortened: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["sampling", b"sampling"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "dialect", b"dialect", "forced_mode", b"forced_mode", "id", b"id", "mode", b"mode", "model", b"model", "question", b"question", "run", b"run", "sampling", b"sampling", "score", b"score", "seconds", b"seconds", "segments", b"segments", "stage", b"stage", "stop_detail", b"stop_detail", "stop_reason", b"stop_reason", "task_id", b"task_id", "tokenizer_fingerprint", b"tokenizer_fingerprint", "tool_calls", b"tool_calls", "verdict", b"verdict", "well_formed", b"well_formed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "dialect", b"dialect", "forced_mode", b"forced_mode", "id", b"id", "mode", b"mode", "model", b"model", "question", b"question", "run", b"run", "sampling", b"sampling", "score", b"score", "seconds", b"seconds", "segments", b"segments", "shortened", b"shortened", "sources", b"sources", "stage", b"stage", "stop_detail", b"stop_detail", "stop_reason", b"stop_reason", "task_id", b"task_id", "tokenizer_fingerprint", b"tokenizer_fingerprint", "tool_calls", b"tool_calls", "verdict", b"verdict", "well_formed", b"well_formed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -11,7 +11,7 @@ from afm.client.artifacts import Artifacts
 from afm.client.connection import connect
 from afm.errors import Conflict
 from afm.ports.services import Services
-from afm.records import Request, checked
+from afm.records import DEFAULT_PROJECT, Request, checked
 from afm.runtime.extras import require_extra
 from afm.runtime.scratch import Scratch, publish_text
 from afm.runtime.settings import Settings
@@ -37,6 +37,10 @@ async def open_platform(settings: Settings, project: str, *, join_running: bool 
             address = await stack.enter_async_context(embedded_services(settings, scratch))
         services = await stack.enter_async_context(connect(address))
         yield Platform(services, Artifacts(services.store, scratch, settings.home / "cache", project))
+
+
+def project_folder(home: Path, project: str) -> Path:
+    return home if project == DEFAULT_PROJECT else home / "projects" / project
 
 
 @contextmanager

@@ -1,59 +1,83 @@
-"""Wires every service into this process. They reach one another over gRPC, as they would across pods."""
+"""Wires the services into this process. They reach one another over gRPC, as they would across pods."""
 
-from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager, closing
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, closing
+from typing import Any
 
 from afm.client.artifacts import Artifacts
 from afm.client.connection import connect
 from afm.errors import Outage
+from afm.ports.services import Services
+from afm.runtime.contracts import CONTRACTS
 from afm.runtime.scratch import Scratch
 from afm.runtime.server import Server
 from afm.runtime.settings import Settings
 from afm_services.agent.service import AgentService
 from afm_services.crawl.service import CrawlService
-from afm_services.model.service import EmbeddedModels
+from afm_services.model.service import ModelService
 from afm_services.reward.service import Verifiers
 from afm_services.sandbox.service import JailSandbox
 from afm_services.search.service import SearchService
 from afm_services.store.service import EmbeddedStore
+from afm_services.tools.service import ToolService
 from afm_services.upstream.caller import open_outside
 
 
 @asynccontextmanager
 async def embedded_services(
-    settings: Settings, scratch: Scratch, port: int = 0, *, probe: bool = False
+    settings: Settings,
+    scratch: Scratch,
+    port: int = 0,
+    *,
+    offered: Collection[str] = CONTRACTS,
+    probe: bool = False,
+    prepare: Callable[[Services], Awaitable[None]] | None = None,
 ) -> AsyncIterator[str]:
-    """Yields their address, which is on loopback. With `probe`, the sandbox is healthy only if a snippet runs."""
+    """Yields the address, on loopback, of the offered services. Calls to one that runs elsewhere are passed on.
+
+    With `probe`, the sandbox is healthy only if a snippet runs. `prepare` has the services before any caller.
+    """
     # Callers come in by the outer server. It stops first, while its running calls still reach the inner one.
     inner, outer = Server(), Server(port)
-    async with (
-        connect(inner.address) as services,
-        open_outside(settings, services.store) as outside,
-        aclosing(JailSandbox(settings, scratch)) as sandbox,
-        aclosing(CrawlService(services.search, outside)) as crawl,
-        aclosing(Verifiers(services.sandbox, outside)) as reward,
-    ):
-        artifacts = Artifacts(services.store, scratch, settings.home / "cache")
-        with closing(EmbeddedStore(settings.home, scratch)) as store:
-            implementations = {
-                "store": store,
-                "model": EmbeddedModels(artifacts, settings),
-                "agent": AgentService(services, settings.prices),
-                "search": SearchService(artifacts, outside),
-                "crawl": crawl,
-                "sandbox": sandbox,
-                "reward": reward,
-            }
-            down = ("sandbox",) if probe and not await _starts(sandbox) else ()
-            for server in (inner, outer):
-                for name, implementation in implementations.items():
-                    server.add(name, implementation, serving=name not in down)
-                await server.start()
-            try:
-                yield outer.address
-            finally:
-                await outer.stop(settings.stop_grace_seconds)
-                await inner.stop(0)
+    async with AsyncExitStack() as stack:
+        services = await stack.enter_async_context(connect(inner.address))
+        implementations = await _build(services, settings, scratch, stack)
+        sandbox = implementations["sandbox"]
+        down = probe and "sandbox" in offered and isinstance(sandbox, JailSandbox) and not await _starts(sandbox)
+        for server, names in ((inner, CONTRACTS), (outer, offered)):
+            for name in names:
+                server.add(name, implementations[name], serving=not (down and name == "sandbox"))
+        await inner.start()
+        try:
+            if prepare:
+                await prepare(services)
+            await outer.start()
+            yield outer.address
+        finally:
+            await outer.stop(settings.stop_grace_seconds)
+            await inner.stop(0)
+
+
+async def _build(services: Services, settings: Settings, scratch: Scratch, stack: AsyncExitStack) -> dict[str, object]:
+    outside = await stack.enter_async_context(open_outside(settings, services.store))
+    artifacts = Artifacts(services.store, scratch, settings.home / "cache")
+    built: dict[str, object] = {"search": SearchService(artifacts, outside)}
+    for elsewhere, address in settings.addresses.items():
+        built[elsewhere] = getattr(await stack.enter_async_context(connect(address)), elsewhere)
+    if "store" not in built:
+        built["store"] = stack.enter_context(closing(EmbeddedStore(settings.home, scratch)))
+    makers: dict[str, Callable[[], Any]] = {
+        "model": lambda: ModelService(artifacts, settings),
+        "agent": lambda: AgentService(services, settings),
+        "crawl": lambda: CrawlService(services.search, outside),
+        "sandbox": lambda: JailSandbox(settings, scratch),
+        "reward": lambda: Verifiers(services.sandbox, outside),
+        "tools": lambda: ToolService(outside),
+    }
+    for name, make in makers.items():
+        if name not in built:
+            built[name] = await stack.enter_async_context(aclosing(make()))
+    return built
 
 
 async def _starts(sandbox: JailSandbox) -> bool:

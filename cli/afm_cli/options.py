@@ -2,9 +2,12 @@
 
 from enum import IntEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+if TYPE_CHECKING:
+    from afm.readers.questions import Reading
 
 
 class ExitCode(IntEnum):
@@ -20,3 +23,36 @@ GATE_EXIT_CODES = {"pass": ExitCode.DONE, "fail": ExitCode.GATE_FAILED, "inconcl
 Home = Annotated[Path | None, typer.Option("--home", help="Where state lives. Default: AFM_HOME, or else ./.afm.")]
 Project = Annotated[str, typer.Option("--project", help="The project whose records are meant.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+Preset = Annotated[str | None, typer.Option(help="A benchmark, such as gaia or gsm8k: its fields and its verifier.")]
+QuestionKey = Annotated[str | None, typer.Option("--question-key", "--q-key", help="Where a row has its question.")]
+AnswerKey = Annotated[str | None, typer.Option("--answer-key", "--a-key", help="Where a row has its answers.")]
+Encoding = Annotated[str | None, typer.Option(help="Of a file that is not Unicode, such as cp1252.")]
+
+ModelName = Annotated[
+    str | None, typer.Option("--model", help="NAME:VERSION, NAME@ALIAS, chat/NAME, or the name at --model-url.")
+]
+ModelUrl = Annotated[str | None, typer.Option(help="An OpenAI-style server. Default: MODEL_URL.")]
+History = Annotated[str, typer.Option(help="Tools' results as the user's `turns`, or in a `single` assistant message.")]
+Streaming = Annotated[bool, typer.Option("--stream", help="Ask the server at the URL for streamed replies.")]
+Dialect = Annotated[str | None, typer.Option(help="a2fm (the default), web, mhqa or code.")]
+Instructions = Annotated[Path | None, typer.Option(metavar="FILE", help="Replaces the dialect's instructions.")]
+Corpus = Annotated[str | None, typer.Option(help="What is searched: a corpus's name, or web.")]
+ToolNames = Annotated[list[str] | None, typer.Option("--tool", help="Offer only these tools. `none` offers none.")]
+
+
+def reading_of(preset: str | None, question_key: str | None, answer_key: str | None, encoding: str | None) -> "Reading":
+    from afm.readers.questions import Reading
+    from afm.records import checked
+
+    return checked(
+        Reading, {"preset": preset, "question_key": question_key, "answer_key": answer_key, "encoding": encoding}
+    )
+
+
+def offered_tools(names: list[str] | None) -> list[str] | None:
+    return [name for name in names if name != "none"] if names else None
+
+
+def given(**values: object) -> dict[str, object]:
+    return {name: value for name, value in values.items() if value is not None}

@@ -1,15 +1,13 @@
 """Runs recipes and gates in this process."""
 
 from collections.abc import Collection
-from pathlib import Path
 
 from afm.errors import InvalidInput, NotFound
 from afm.ports.store import ModelVersion
 from afm.recipe.manifest import Recipe
-from afm.records import DEFAULT_PROJECT
 from afm.runtime.scratch import publish_text
 from afm.runtime.settings import Settings
-from afm_cli.connection import Platform, exclusively, open_platform
+from afm_cli.connection import Platform, exclusively, open_platform, project_folder
 from afm_cli.options import GATE_EXIT_CODES, ExitCode
 from afm_cli.progress import terminal_progress
 from afm_cli.results import show_promotion, show_report
@@ -24,7 +22,7 @@ from afm_trainers.run import Run
 async def run_recipe(recipe: Recipe, settings: Settings, only: Collection[str], dry_run: bool) -> ExitCode:
     """Training gets services of its own, so that it neither slows nor depends on a running `afm up`."""
     brings_corpus = check_recipe(recipe.spec)
-    report_file = _run_folder(recipe, settings) / "report.json"
+    report_file = project_folder(settings.home, recipe.spec.project) / "runs" / recipe.name / "report.json"
     with exclusively(report_file.with_name("run.lock"), f"The run {recipe.name!r} is going on in another process"):
         async with open_platform(settings, recipe.spec.project, join_running=False) as platform:
             with terminal_progress() as progress:
@@ -68,10 +66,3 @@ async def gate_version(platform: Platform, candidate: ModelVersion, alias: str, 
         await runner.reopen(run)
         progress.start("promote")
         return await gate_and_promote(run, candidate, gate.model_copy(update={"alias": alias}))
-
-
-def _run_folder(recipe: Recipe, settings: Settings) -> Path:
-    project = recipe.spec.project
-    return (
-        (settings.home if project == DEFAULT_PROJECT else settings.home / "projects" / project) / "runs" / recipe.name
-    )

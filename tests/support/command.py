@@ -65,3 +65,15 @@ def afm_up(home, env=None):
             yield process, *re.search(r"gRPC on (\S+), HTTP on (\S+)", process.stdout.readline()).groups()
         finally:
             process.terminate()
+
+
+@contextmanager
+def afm_serve(*arguments, home, env=None):
+    """Yields the service's address. It must stop cleanly."""
+    command = [*AFM, "serve", *arguments, "--port", "0", "--home", str(home)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | (env or {})) as process:
+        try:
+            yield re.search(r"Serving \w+ on (\S+)", process.stdout.readline())[1]
+        finally:
+            process.terminate()
+    assert process.returncode == 0

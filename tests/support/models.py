@@ -3,12 +3,14 @@
 import torch
 import transformers
 
-from afm.dialects.a2fm import A2fm, block
+from afm.dialects import dialect_named
+from afm.dialects.blocks import block
 from afm.escaping import Escaper
 from afm.habits import Limits
 from afm.ports.model import FinishReason, GenerateResponse
-from afm.recipe.stages import AgentSpec, ScratchSpec
-from afm.trajectory import Mode
+from afm.recipe.agent import AgentSpec
+from afm.recipe.stages import ScratchSpec
+from afm.trajectory import Mode, Segment
 from afm_trainers.base.scratch import write_scratch_model
 
 HABITS = AgentSpec(instructions="", limits=Limits(context_length=256, output_tokens=24)).habits()
@@ -19,6 +21,8 @@ TEXTS = ["The quick brown fox jumps over the lazy dog, twice.", *OPEN.values(), 
 _SMALL = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
 ARCHITECTURES = {
     "llama": None,
+    # vLLM's CPU attention takes no smaller heads.
+    "wide-llama": (transformers.LlamaConfig, {**_SMALL, "hidden_size": 128, "num_attention_heads": 2}),
     "qwen2": (transformers.Qwen2Config, {**_SMALL, "num_key_value_heads": 2}),
     "mistral-window": (transformers.MistralConfig, {**_SMALL, "num_key_value_heads": 1, "sliding_window": 12}),
     "gpt2": (transformers.GPT2Config, {"n_embd": 32, "n_layer": 2, "n_head": 4}),
@@ -60,14 +64,14 @@ class ScriptedPolicy:
     tokenizer_fingerprint = "characters"
     SAMPLED = 2_000_000
 
-    def __init__(self, *turns, **limits):
-        self.habits = HABITS.model_copy(update={"limits": Limits(**limits)})
-        self.escape = Escaper([*A2fm.tags, "<|im_end|>"])
+    def __init__(self, *turns, dialect="a2fm", **limits):
+        self.habits = AgentSpec(dialect=dialect, instructions="", limits=Limits(**limits)).habits()
+        self.escape = Escaper([*dialect_named(dialect).tags, "<|im_end|>"])
         self.requests = []
         self._turns = turns
 
-    def encode(self, text):
-        return tuple(map(ord, text))
+    def segment(self, author, text):
+        return Segment(author=author, text=text, token_ids=tuple(map(ord, text)))
 
     async def write_turn(self, request):
         turn = self._turns[min(len(self.requests), len(self._turns) - 1)]

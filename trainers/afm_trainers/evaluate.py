@@ -35,7 +35,9 @@ async def evaluate_checkpoint(run: Run, stage: str, label: str, checkpoint: str)
     assert spec is not None
     tasks = await load_split(run, "test", spec.max_tasks)
     policy = await ServedPolicy.load(run.services.model, run.project, checkpoint)
-    attempts = [Attempt(task, policy, run.seed_for("evaluate", task.id), contender=checkpoint) for task in tasks]
+    attempts = [
+        Attempt(task, policy, run.seed_for("evaluate", task.id), contender=checkpoint, as_served=True) for task in tasks
+    ]
     played = await play_all(
         run, stage, attempts, spec.concurrency, lambda done: run.progress.update(done, len(tasks), label)
     )

@@ -23,7 +23,7 @@ class TaskGenerator(Protocol):
 
 
 class Teacher(Protocol):
-    """Made with its `Options` and the student's habits."""
+    """Made with its `Options` and the student's habits. Its class lists its `dialects`, unless it writes a2fm alone."""
 
     def check_task(self, task: Task) -> None:
         """Raises InvalidInput if it cannot teach tasks like this one."""
@@ -40,6 +40,8 @@ def load_generator(spec: TasksSpec, seed: int) -> TaskGenerator:
 
 def load_teacher(spec: DistillSpec, habits: Habits) -> Teacher:
     plugin = _find("afm.teachers", spec.teacher, "spec.distill.teacher")
+    if habits.dialect not in getattr(plugin, "dialects", ("a2fm",)):
+        raise InvalidInput(f"spec.distill.teacher: {spec.teacher} does not write the {habits.dialect} dialect")
     teacher: Teacher = plugin(strictly(plugin.Options, spec.options, "spec.distill.options"), habits)
     return teacher
 

@@ -10,7 +10,7 @@ from afm.errors import InvalidInput
 from afm.ports.search import Document, IndexCorpusRequest
 from afm.ports.store import Kind
 from afm.readers.corpus import read_documents
-from afm.readers.rows import read_rows
+from afm.readers.questions import file_rows
 from afm.readers.squad import is_squad
 from afm.readers.tasks import read_tasks
 from afm.recipe.manifest import PipelineSpec
@@ -31,11 +31,14 @@ def read_material(spec: PipelineSpec) -> Material:
     documents: Iterable[Document] | None
     if spec.tasks.file:
         try:
-            tasks = read_tasks(spec.tasks.file)
+            read = read_tasks(spec.tasks.file, spec.tasks)
         except InvalidInput as error:
             raise InvalidInput(f"spec.tasks.file: {error}") from None
-        splits = split_by_source(tasks, spec.tasks.validation_share, spec.tasks.test_share)
-        documents = read_documents(spec.tasks.file) if is_squad(next(read_rows(spec.tasks.file))) else None
+        if not spec.tasks.verifier and (others := read.verifiers - {spec.tasks.chosen_verifier}):
+            raise InvalidInput(f"spec.tasks.verifier: Must be set, because the file's layout calls for {min(others)}")
+        splits = split_by_source(read.tasks, spec.tasks.validation_share, spec.tasks.test_share)
+        has_paragraphs = is_squad(next(file_rows(spec.tasks.file, spec.tasks)))
+        documents = read_documents(spec.tasks.file) if has_paragraphs else None
     else:
         generator = load_generator(spec.tasks, spec.seed)
         splits, documents = generator.splits(), generator.documents()

@@ -6,7 +6,8 @@ from typing import Any, Literal, Protocol
 from pydantic import Field
 
 from afm.client.artifacts import Artifacts
-from afm.habits import Habits, ToolName
+from afm.habits import Habits, ToolDescription
+from afm.offering import with_tools
 from afm.ports.services import Services
 from afm.ports.store import RegisterVersionRequest
 from afm.recipe.manifest import PipelineSpec, Recipe
@@ -51,10 +52,11 @@ class Run:
     progress: Progress
     device: str = ""
     results: dict[str, StageResult] = field(default_factory=dict)
-    missing_tools: frozenset[ToolName] = frozenset()
+    missing_tools: frozenset[str] = frozenset()
     """Those that the recipe offers and this machine cannot run."""
     carried_habits: Habits | None = None
     """The starting checkpoint's, where they stand in for the recipe's."""
+    own_tools: tuple[ToolDescription, ...] = ()
     named_corpus: str = ""
     """The id of the corpus that the tools name, where the recipe brings none."""
     fingerprint: str = ""
@@ -77,12 +79,11 @@ class Run:
 
     def habits(self) -> Habits:
         """A corpus that the recipe brings is named by its id, so that no later run changes what a version searches."""
-        source = self.carried_habits or self.spec.agent
+        source = self.carried_habits or self.spec.agent.habits()
         offered = tuple(tool for tool in source.tools.offered if tool not in self.missing_tools)
         own_corpus = not self.named_corpus and self.artifact("tasks", "corpus")
-        tools = source.tools.model_copy(update={"offered": offered, "corpus": own_corpus or source.tools.corpus})
-        changed = source.model_copy(update={"tools": tools})
-        return changed if isinstance(changed, Habits) else changed.habits()
+        tools = source.tools.model_copy(update={"corpus": own_corpus or source.tools.corpus})
+        return with_tools(source.model_copy(update={"tools": tools}), offered, self.own_tools)
 
     async def register(self, checkpoint: str, stage: str) -> str:
         """Returns the checkpoint's reference, as NAME:VERSION."""

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from afm_cli.options import AsJson, Home, Project
+from afm_cli.options import AnswerKey, AsJson, Encoding, Home, Preset, Project, QuestionKey, reading_of
 from afm_cli.terminal import show, show_json, show_table
 
 app = typer.Typer()
@@ -44,11 +44,18 @@ def index(
 
 
 @app.command()
-def tasks(file: Path, home: Home = None) -> None:
+def tasks(
+    file: Path,
+    preset: Preset = None,
+    question_key: QuestionKey = None,
+    answer_key: AnswerKey = None,
+    encoding: Encoding = None,
+    home: Home = None,
+) -> None:
     """Print a file's tasks as they are read, one JSON line each."""
     from afm.readers.tasks import read_tasks
 
-    for task in read_tasks(file):
+    for task in read_tasks(file, reading_of(preset, question_key, answer_key, encoding)).tasks:
         show_json(task.model_dump(exclude_defaults=True))
 
 

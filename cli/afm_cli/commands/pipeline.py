@@ -27,13 +27,13 @@ class TrainingStage(StrEnum):
 @app.command()
 def run(recipe: RecipeFile, overrides: Overrides = None, dry_run: DryRun = False, home: Home = None) -> None:
     """Run a recipe's stages. Run again, it resumes."""
-    _run_stages(recipe, overrides, dry_run, home, ())
+    run_stages(recipe, overrides, dry_run, home, ())
 
 
 @app.command()
 def distill(recipe: RecipeFile, overrides: Overrides = None, dry_run: DryRun = False, home: Home = None) -> None:
     """Run a recipe's distillation."""
-    _run_stages(recipe, overrides, dry_run, home, ["distill"])
+    run_stages(recipe, overrides, dry_run, home, ["distill"])
 
 
 @app.command()
@@ -45,16 +45,10 @@ def train(
     home: Home = None,
 ) -> None:
     """Run a recipe's SFT and RL."""
-    _run_stages(recipe, overrides, dry_run, home, [stage] if stage else list(TrainingStage))
+    run_stages(recipe, overrides, dry_run, home, [stage] if stage else list(TrainingStage))
 
 
-@app.command("eval")
-def evaluate(recipe: RecipeFile, overrides: Overrides = None, dry_run: DryRun = False, home: Home = None) -> None:
-    """Evaluate a recipe's checkpoints."""
-    _run_stages(recipe, overrides, dry_run, home, ["evaluate"])
-
-
-def _run_stages(
+def run_stages(
     path: Path, overrides: list[str] | None, dry_run: bool, home: Path | None, only: Collection[str]
 ) -> None:
     from afm.recipe.loading import load_recipe

@@ -12,7 +12,7 @@ from afm_cli.terminal import complain, show_json
 
 if TYPE_CHECKING:
     from afm.ports.reward import Reward
-    from afm.readers.rows import Row
+    from afm.readers.row import Row
 
 app = typer.Typer()
 
@@ -22,7 +22,7 @@ _VERIFIER_HELP = "exact, exact-all, exact-first, f1, math, code, judge, or an in
 
 @app.command()
 def score(
-    file: Annotated[Path, typer.Argument(help="JSON or JSONL rows with `prediction` and `answer`.")],
+    file: Annotated[Path, typer.Argument(help="Rows with `prediction` and `answer`.")],
     verifier: Annotated[str, typer.Option(help=_VERIFIER_HELP)] = "exact",
     run: Annotated[str, typer.Option(help="Whose budget the judge's calls count against.")] = "score",
     project: Project = "default",
@@ -30,6 +30,7 @@ def score(
 ) -> None:
     """Score a file of predictions. Prints one JSON line for each row, in order."""
     from afm.ports.reward import CheckVerifierRequest
+    from afm.readers.predictions import PREDICTION_KEYS
     from afm.readers.rows import read_rows
     from afm.records import checked
     from afm.runtime.settings import load_settings
@@ -52,7 +53,7 @@ def score(
             await reward.check_verifier(checked(CheckVerifierRequest, {"verifier": verifier}))
             pending: deque[asyncio.Task[tuple[dict[str, Any], ExitCode]]] = deque()
             try:
-                for number, row in enumerate(read_rows(file), 1):
+                for number, row in enumerate(read_rows(file, PREDICTION_KEYS), 1):
                     pending.append(asyncio.create_task(_line_for(row, number, reward, scope)))
                     if len(pending) == _AT_ONCE:
                         await print_next(pending)
@@ -74,7 +75,7 @@ async def _line_for(
     from afm.errors import AfmError, InvalidInput
     from afm.ports.reward import ScoreRequest
     from afm.readers.predictions import scoring_fields
-    from afm.readers.rows import plain_value
+    from afm.readers.row import plain_value
     from afm.records import checked
 
     given_id = row.first_of("id", "task_id", "question_id")

@@ -1,64 +1,139 @@
 """Answers a product's question with the version that a reference names at that moment."""
 
-import asyncio
-from collections.abc import AsyncIterator, Callable
-from functools import partial
+from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import replace
 
-from afm.agent import EpisodeOptions, Event, run_episode
-from afm.client.policy import ServedPolicy
-from afm.cost import Prices, usage_of
+from afm.agent import EpisodeOptions, Event, Written, run_episode
+from afm.client.policies import Policies
+from afm.concurrency import as_stream, gather_or_cancel
+from afm.cost import Usage, usage_of
 from afm.errors import Outage
-from afm.ports.agent import AskRequest, AskResponse, AskStreamRequest, AskStreamResponse
+from afm.habits import Habits
+from afm.offering import offering
+from afm.ports.agent import AskRequest, AskResponse, AskStreamRequest, AskStreamResponse, ListModelsRequest, ServedModel
+from afm.ports.reward import CheckVerifierRequest, ChooseRequest, ChooseResponse, Selection
 from afm.ports.services import Services
-from afm.ports.store import GetArtifactRequest, Kind, ResolveModelRequest
-from afm.runtime.loading import LoadedCache
+from afm.ports.store import GetArtifactRequest, Kind, ListVersionsRequest
+from afm.records import PRODUCTION, WEB, seed_of
+from afm.runtime.settings import Settings
 from afm.tools import Toolbox
-from afm.trajectory import Mode, Segment, StopReason
-
-_KEPT_TOKENIZERS = 8
+from afm.trajectory import Author, Mode, Segment, StopReason, Trajectory
 
 
 class AgentService:
-    def __init__(self, services: Services, prices: Prices) -> None:
+    def __init__(self, services: Services, settings: Settings) -> None:
         self._services = services
-        self._prices = prices
-        self._policies = LoadedCache(partial(ServedPolicy.load, services.model), _KEPT_TOKENIZERS)
+        self._prices = settings.prices
+        self._policies = Policies(services, settings.chat_models)
 
     async def ask(self, request: AskRequest) -> AskResponse:
-        return await self._answer(request, lambda event: None)
+        return await self._answer(request, None)
 
-    async def ask_stream(self, request: AskStreamRequest) -> AsyncIterator[AskStreamResponse]:
-        events: asyncio.Queue[Event | None] = asyncio.Queue()
-        answering = asyncio.create_task(self._answer(request.ask, events.put_nowait))
-        answering.add_done_callback(lambda _: events.put_nowait(None))
-        try:
-            while (event := await events.get()) is not None:
-                if isinstance(event, Mode):
-                    yield AskStreamResponse(mode=event)
-                elif isinstance(event, Segment):
-                    yield AskStreamResponse(segment=event)
-                else:
-                    yield AskStreamResponse(tool_call=event)
-            yield AskStreamResponse(result=await answering)
-        finally:
-            answering.cancel()
+    def ask_stream(self, request: AskStreamRequest) -> AsyncIterator[AskStreamResponse]:
+        async def answer(send: Callable[[AskStreamResponse], None]) -> AskStreamResponse:
+            return AskStreamResponse(result=await self._answer(request.ask, lambda event: send(_as_response(event))))
 
-    async def _answer(self, request: AskRequest, on_event: Callable[[Event], None]) -> AskResponse:
-        store, project = self._services.store, request.project
-        version = await store.resolve_model(ResolveModelRequest(project=project, reference=request.model))
-        if request.corpus:  # A misspelt corpus is the caller's mistake; met during the episode it would be an outage.
-            await store.get_artifact(GetArtifactRequest(project=project, kind=Kind.CORPUS, reference=request.corpus))
-        policy = await self._policies.get(project, version.checkpoint)
-        tools = Toolbox(self._services, policy.habits.tools, project, corpus=request.corpus)
-        options = EpisodeOptions(request.mode, request.sampling, request.seed, on_event)
-        trajectory = await run_episode(request.question, policy, tools, options)
-        if trajectory.stop_reason is StopReason.OUTAGE:
-            raise Outage(trajectory.stop_detail)
-        return AskResponse(
-            answer=trajectory.answer,
-            mode=trajectory.mode,
-            stop_reason=trajectory.stop_reason,
-            model=version.reference,
-            usage=usage_of(trajectory, self._prices),
-            trajectory=trajectory,
+        return as_stream(answer)
+
+    async def list_models(self, request: ListModelsRequest) -> list[ServedModel]:
+        served = []
+        for version in await self._services.store.list_versions(ListVersionsRequest(project=request.project)):
+            names = [version.model] * (PRODUCTION in version.aliases)
+            names += [*(f"{version.model}@{alias}" for alias in version.aliases), version.reference]
+            served += [ServedModel(name=name, created=version.created) for name in names]
+        return served + [ServedModel(name=name) for name in self._policies.chat_names]
+
+    async def aclose(self) -> None:
+        await self._policies.aclose()
+
+    async def _answer(self, request: AskRequest, on_event: Callable[[Event], None] | None) -> AskResponse:
+        await self._check(request)
+        name, policy = await self._policies.find(request.project, request.model)
+        habits = await self._habits_for(request, policy.habits)
+        tools = Toolbox(self._services, habits.tools, request.project, corpus=request.corpus or None)
+        options = EpisodeOptions(
+            forced_mode=request.mode,
+            sampling=request.sampling.applied_to(habits.sampling),
+            on_event=on_event if request.samples == 1 else None,
+            habits=habits,
+            shorten=True,
+            max_cost=None if request.max_cost is None else request.max_cost / request.samples,
+            prices=self._prices,
         )
+        played = await gather_or_cancel(
+            run_episode(request.question, policy, tools, replace(options, seed=seed)) for seed in _seeds(request)
+        )
+        usage = sum((usage_of(trajectory, self._prices) for trajectory in played), Usage())
+        # An outage may have taken the only answer, and then the others' failures do not speak for the model.
+        if not any(trajectory.answer for trajectory in played):
+            for trajectory in played:
+                if trajectory.stop_reason is StopReason.OUTAGE:
+                    raise Outage(trajectory.stop_detail)
+        choice = await self._choose(request, played, usage)
+        chosen = played[choice.index]
+        if on_event and request.samples > 1:
+            _replay(chosen, on_event)
+        return AskResponse(
+            answer=chosen.answer,
+            mode=chosen.mode,
+            stop_reason=chosen.stop_reason,
+            model=name,
+            usage=usage + Usage(full_cost=choice.cost),
+            trajectory=chosen,
+            sources=chosen.sources,
+            candidates=tuple(trajectory.answer for trajectory in played),
+        )
+
+    async def _check(self, request: AskRequest) -> None:
+        """These are the caller's mistakes. Met later, they would pass for outages, and cost money first."""
+        if request.corpus not in ("", WEB):
+            wanted = GetArtifactRequest(project=request.project, kind=Kind.CORPUS, reference=request.corpus)
+            await self._services.store.get_artifact(wanted)
+        if request.selection is Selection.JUDGE and request.samples > 1:
+            await self._services.reward.check_verifier(CheckVerifierRequest(verifier="judge"))
+
+    async def _habits_for(self, request: AskRequest, own: Habits) -> Habits:
+        habits = await offering(own, request.tools.names if request.tools else None, self._services.tools)
+        most = min(habits.limits.output_tokens, request.max_output_tokens or habits.limits.output_tokens)
+        return habits.model_copy(update={"limits": habits.limits.model_copy(update={"output_tokens": most})})
+
+    async def _choose(self, request: AskRequest, played: Sequence[Trajectory], usage: Usage) -> ChooseResponse:
+        if len(played) == 1:
+            return ChooseResponse()
+        return await self._services.reward.choose(
+            ChooseRequest(
+                project=request.project,
+                question=request.question,
+                candidates=tuple(trajectory.answer for trajectory in played),
+                selection=request.selection,
+                verifier="math" if all("\\boxed" in run.answer for run in played if run.answer) else "exact",
+                max_cost=None if request.max_cost is None else max(0, request.max_cost - usage.full_cost),
+            )
+        )
+
+
+def _seeds(request: AskRequest) -> list[int | None]:
+    further = range(1, request.samples)
+    return [request.seed, *(None if request.seed is None else seed_of(request.seed, number) for number in further)]
+
+
+def _replay(trajectory: Trajectory, on_event: Callable[[Event], None]) -> None:
+    if trajectory.mode:
+        on_event(trajectory.mode)
+    for segment in trajectory.segments[1:]:
+        if segment.author is Author.MODEL:
+            on_event(Written(segment.text))
+        on_event(segment)
+    for call in trajectory.tool_calls:
+        on_event(call)
+
+
+def _as_response(event: Event) -> AskStreamResponse:
+    match event:
+        case Mode():
+            return AskStreamResponse(mode=event)
+        case Written():
+            return AskStreamResponse(text=event.text)
+        case Segment():
+            return AskStreamResponse(segment=event)
+    return AskStreamResponse(tool_call=event)

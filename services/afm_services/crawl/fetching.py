@@ -13,10 +13,10 @@ from weakref import WeakValueDictionary
 import aiohttp
 from yarl import URL
 
+from afm.runtime.http import read_at_most
 from afm.runtime.settings import Settings
+from afm.runtime.troubles import Trouble, backoff, retry_after
 from afm_services.crawl.guard import NOT_PUBLIC, Network, is_allowed
-from afm_services.upstream.http import read_at_most
-from afm_services.upstream.troubles import Trouble, backoff, retry_after
 
 ROBOT_NAME = "afm-platform"
 MAX_REDIRECTS = 10

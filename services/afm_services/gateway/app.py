@@ -1,4 +1,4 @@
-"""The HTTP application: health, and the routes of the tool servers that AFM's and A²FM's authors released."""
+"""The HTTP application: health, OpenAI's chat routes, and those of AFM's and A²FM's tool servers."""
 
 import time
 from contextlib import suppress
@@ -11,9 +11,9 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from afm.errors import AfmError, Outage
 from afm.ports.search import DescribeWebSearchRequest
 from afm.ports.services import Services
-from afm.runtime.contracts import CONTRACTS
+from afm.runtime.contracts import CONTRACTS, LONG_CALL_SECONDS
 from afm.runtime.settings import Settings
-from afm_services.gateway import code_route, crawl_route, search_routes
+from afm_services.gateway import chat_routes, code_route, crawl_route, search_routes
 from afm_services.gateway.exchange import Backend, Route, error_reply
 
 _HEALTH_DEADLINE_SECONDS = 2
@@ -31,6 +31,8 @@ def build_app(channel: grpc.aio.Channel, services: Services, settings: Settings)
     }
     for name, route in routes.items():
         app.add_route(f"/{name}", backend.endpoint(route), methods=["POST"])
+    chat = backend.endpoint(chat_routes.chat_completions, LONG_CALL_SECONDS)
+    app.add_route("/v1/chat/completions", chat, methods=["POST"])
     health_service: Any = health_pb2_grpc.HealthStub(channel)
 
     async def is_serving(service: str) -> bool:
@@ -60,6 +62,10 @@ def build_app(channel: grpc.aio.Channel, services: Services, settings: Settings)
             "services": {name: ready and await is_serving(contract.full_name) for name, contract in CONTRACTS.items()},
             "cache_stats": await cache_stats(),
         }
+
+    @app.get("/v1/models")
+    async def models() -> dict[str, object]:
+        return await chat_routes.list_models(backend)
 
     @app.get("/")
     async def index() -> dict[str, object]:

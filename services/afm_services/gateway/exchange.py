@@ -12,7 +12,7 @@ from fastapi import Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import ConfigDict
 
-from afm.errors import Conflict, Exhausted, InvalidInput, NotFound, Outage
+from afm.errors import AfmError, Conflict, Exhausted, InvalidInput, NotFound, Outage
 from afm.ports.services import Services
 from afm.records import Record, checked
 from afm.runtime.settings import Settings
@@ -48,38 +48,57 @@ class Backend:
     def scope(self) -> dict[str, Any]:
         return {"project": self.settings.gateway_project, "run": self.settings.gateway_run}
 
-    def endpoint(self, route: Route) -> Callable[[Request], Awaitable[Response]]:
+    def endpoint(self, route: Route, seconds: float = DEADLINE_SECONDS) -> Callable[[Request], Awaitable[Response]]:
         """`route` takes a `body`, whose annotation says how to check it."""
         body_type = get_type_hints(route)["body"]
 
         async def answer(request: Request) -> Response:
             # Browsers name the page that sends a POST. Any site that the user visits could otherwise run code here.
             if "origin" in request.headers:
-                return _refusal(HTTPStatus.FORBIDDEN, "Requests from web pages are refused")
+                raise _Refusal("Requests from web pages are refused", HTTPStatus.FORBIDDEN)
             if self._in_flight >= MAX_REQUESTS:
-                return _refusal(HTTPStatus.TOO_MANY_REQUESTS, f"{MAX_REQUESTS:,} requests are in flight")
+                raise Exhausted(f"{MAX_REQUESTS:,} requests are in flight")
             self._in_flight += 1
             try:
-                async with asyncio.timeout(DEADLINE_SECONDS):
-                    return await self._answer(request, lambda values: route(checked(body_type, values), self))
+                async with asyncio.timeout(seconds):
+                    body = checked(body_type, await _json_of(request))
+                    reply = await _while_connected(request, route(body, self))
             except TimeoutError:
-                return _refusal(HTTPStatus.GATEWAY_TIMEOUT, "The request ran past its time limit")
+                raise _Refusal("The request ran past its time limit", HTTPStatus.GATEWAY_TIMEOUT) from None
             finally:
                 self._in_flight -= 1
+            return reply if isinstance(reply, Response) else JSONResponse(reply)
 
         return answer
 
-    async def _answer(self, request: Request, handle: Callable[[Any], Awaitable[object]]) -> Response:
-        data = bytearray()
-        async for chunk in request.stream():
-            data += chunk
-            if len(data) > MAX_BODY_BYTES:
-                return _refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"The body is over {MAX_BODY_BYTES // 2**20} MiB")
-        try:
-            values = pydantic_core.from_json(data)
-        except ValueError as error:
-            return _refusal(HTTPStatus.BAD_REQUEST, f"The body is not valid JSON: {error}")
-        return JSONResponse(await handle(values))
+
+class _Refusal(AfmError):
+    def __init__(self, detail: str, status: HTTPStatus) -> None:
+        super().__init__(detail)
+        self.status = status
+
+
+async def _json_of(request: Request) -> Any:
+    data = bytearray()
+    async for chunk in request.stream():
+        data += chunk
+        if len(data) > MAX_BODY_BYTES:
+            raise _Refusal(f"The body is over {MAX_BODY_BYTES // 2**20} MiB", HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
+    try:
+        return pydantic_core.from_json(data)
+    except ValueError as error:
+        raise _Refusal(f"The body is not valid JSON: {error}", HTTPStatus.BAD_REQUEST) from None
+
+
+async def _while_connected(request: Request, work: Awaitable[object]) -> object:
+    """Once its body is read, all that a request can still receive is word that its caller has gone."""
+    working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
+        return working.result() if working.done() else Response()
+    finally:
+        working.cancel()
+        leaving.cancel()
 
 
 async def with_envelope(observe: Awaitable[object]) -> dict[str, object]:
@@ -93,9 +112,14 @@ async def with_envelope(observe: Awaitable[object]) -> dict[str, object]:
 
 
 async def error_reply(request: Request, error: Exception) -> Response:
+    """In OpenAI's form under /v1, and elsewhere in that of the authors' servers."""
     statuses = (status for error_type, status in _STATUSES.items() if isinstance(error, error_type))
-    return _refusal(next(statuses, HTTPStatus.INTERNAL_SERVER_ERROR), str(error))
+    status = error.status if isinstance(error, _Refusal) else next(statuses, HTTPStatus.INTERNAL_SERVER_ERROR)
+    if request.url.path.startswith("/v1/"):
+        return JSONResponse(error_body(error), HTTPStatus.BAD_REQUEST if isinstance(error, InvalidInput) else status)
+    return JSONResponse({"detail": str(error)}, status)
 
 
-def _refusal(status: HTTPStatus, detail: str) -> Response:
-    return JSONResponse({"detail": detail}, status)
+def error_body(error: Exception) -> dict[str, object]:
+    kind = "server_error" if isinstance(error, Outage) else "invalid_request_error"
+    return {"error": {"message": str(error), "type": kind, "param": None, "code": None}}

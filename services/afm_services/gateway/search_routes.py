@@ -12,12 +12,11 @@ from afm.ports.search import (
     MAX_HITS,
     MAX_QUERY_CHARACTERS,
     MAX_SNIPPET_CHARACTERS,
-    DescribeWebSearchRequest,
     Hit,
     SearchRequest,
 )
 from afm.records import DEFAULT_CORPUS, WEB, Question, Text
-from afm.tools import numbered_hits
+from afm.tools import numbered_hits, usual_corpus
 from afm_services.gateway.exchange import Backend, Body
 
 MAX_JOINED_QUERIES = 20
@@ -44,10 +43,7 @@ class RetrieveBody(Body):
 async def search(body: SearchBody, backend: Backend) -> object:
     settings = backend.settings
     async with asyncio.timeout(body.timeout):
-        corpus = settings.gateway_corpus
-        if not corpus:
-            web = await backend.services.search.describe_web_search(DescribeWebSearchRequest())
-            corpus = WEB if web.providers or web.replays else DEFAULT_CORPUS
+        corpus = settings.gateway_corpus or await usual_corpus(backend.services.search)
         if settings.gateway_search_form == "afm":
             hits = await _hits(backend, body.q, corpus=corpus, limit=body.num)
             return {"searchParameters": {"q": body.q, "num": body.num}, "organic": list(map(_as_serper, hits))}

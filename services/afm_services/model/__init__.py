@@ -1,1 +1,1 @@
-"""The model service and its embedded engine."""
+"""The model service and its back ends."""

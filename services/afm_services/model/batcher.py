@@ -12,7 +12,7 @@ import torch
 from afm_services.model.attention import KvCache, Span, StepLayout
 from afm_services.model.blocks import BLOCK_TOKENS, BlockPool
 from afm_services.model.generation import Generation
-from afm_services.model.sampler import sample_tokens
+from afm_services.model.sampler import penalise, sample_tokens
 
 STEP_TOKENS = 2048
 
@@ -74,6 +74,10 @@ class Batcher:
             return []
 
         settings = [generation.request.sampling for generation in ready]
+        for row, (generation, sampling) in enumerate(zip(ready, settings, strict=True)):
+            if sampling.presence_penalty or sampling.frequency_penalty:
+                logits = logits.float()
+                penalise(logits[row], generation.sampled, sampling)
         drawn = sample_tokens(logits, settings, [generation.random.random() for generation in ready])
         for generation, token, logprob in zip(ready, *drawn, strict=True):
             generation.append(token, logprob)

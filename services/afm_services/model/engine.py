@@ -6,7 +6,7 @@ ones, so every sample comes from exactly one version.
 """
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,11 +19,12 @@ from safetensors.torch import load_file
 
 from afm.errors import Conflict, Exhausted, InvalidInput
 from afm.ports.model import GenerateRequest, GenerateResponse
-from afm.tokenizer import Tokenizer
+from afm.yarn import yarn_overrides
 from afm_services.model.attention import PAGED_ATTENTION
 from afm_services.model.batcher import Batcher, blocks_for
 from afm_services.model.blocks import BLOCK_TOKENS
-from afm_services.model.generation import Generation, Vocabulary
+from afm_services.model.generation import Generation
+from afm_services.model.vocabulary import Vocabulary
 
 MAX_REQUESTS = 8192
 
@@ -43,14 +44,12 @@ class EngineOptions:
 
 class Engine:
     def __init__(self, checkpoint: Path, options: EngineOptions) -> None:
-        self._model = _load_model(checkpoint, options.device)
-        end_tokens = self._model.generation_config.eos_token_id
-        end_tokens = [end_tokens] if isinstance(end_tokens, int) else end_tokens or []
-        self._vocabulary = Vocabulary(Tokenizer.load(checkpoint).decode, end_tokens)
-        self._vocabulary_size: int = self._model.get_input_embeddings().num_embeddings
+        self._model = _load_model(checkpoint, options)
+        self._vocabulary = Vocabulary(checkpoint)
         self._context_length = options.context_length
         self._batcher = Batcher(self._model, _cache_blocks(self._model, options), options.batch_size)
         self._replies: dict[Generation, asyncio.Future[GenerateResponse]] = {}
+        self._listeners: dict[Generation, Callable[[Sequence[int]], None]] = {}
         self._arrived: list[Generation] = []
         self._stepping: asyncio.Task[None] | None = None
         self._entrance = asyncio.Lock()
@@ -61,16 +60,25 @@ class Engine:
         """How many tokens have been through the model. Those found in the cache have not."""
         return self._batcher.computed_tokens
 
-    async def generate(self, request: GenerateRequest) -> GenerateResponse:
-        self._check(request)
+    async def generate(
+        self, request: GenerateRequest, on_tokens: Callable[[Sequence[int]], None] | None = None
+    ) -> GenerateResponse:
+        if len(self._replies) >= MAX_REQUESTS:
+            raise Exhausted(f"The engine already has {MAX_REQUESTS} requests")
+        self._vocabulary.check(request, self._context_length)
         generation = Generation(request, self._vocabulary)
         reply: asyncio.Future[GenerateResponse] = asyncio.get_running_loop().create_future()
         async with self._entrance:
             self._replies[generation] = reply
             self._arrived.append(generation)
+            if on_tokens:
+                self._listeners[generation] = on_tokens
             if self._stepping is None or self._stepping.done():
                 self._stepping = asyncio.create_task(self._step_while_busy())
-        return await reply
+        try:
+            return await reply
+        finally:
+            self._listeners.pop(generation, None)
 
     async def update_weights(self, safetensors_file: Path, weight_version: int) -> None:
         """Replaces every parameter, or none if the file does not fit the model."""
@@ -82,16 +90,8 @@ class Engine:
             # If this call is cancelled, the copy still ends before the next step: they share the one thread.
             await asyncio.get_running_loop().run_in_executor(_COMPUTE, self._replace, safetensors_file, weight_version)
 
-    def _check(self, request: GenerateRequest) -> None:
-        if len(self._replies) >= MAX_REQUESTS:
-            raise Exhausted(f"The engine already has {MAX_REQUESTS} requests")
-        if len(request.token_ids) + request.max_tokens > self._context_length:
-            raise InvalidInput(
-                f"{len(request.token_ids)} prompt tokens and {request.max_tokens} more "
-                f"do not fit the context of {self._context_length}"
-            )
-        if not 0 <= min(request.token_ids) <= max(request.token_ids) < self._vocabulary_size:
-            raise InvalidInput(f"token_ids: the model's vocabulary has {self._vocabulary_size} tokens")
+    async def aclose(self) -> None:
+        """Its memory goes with the last reference to it."""
 
     async def _step_while_busy(self) -> None:
         loop = asyncio.get_running_loop()
@@ -113,6 +113,9 @@ class Engine:
             for generation, response in finished:
                 if not (reply := self._replies.pop(generation)).done():
                     reply.set_result(response)
+            for generation, listener in self._listeners.items():
+                if not generation.finish_reason and (tokens := generation.take_unreported()):
+                    listener(tokens)
 
     def _step(
         self, arrived: list[Generation], cancelled: set[Generation], any_left: bool
@@ -147,14 +150,19 @@ def _shapes(tensors: Mapping[str, torch.Tensor]) -> set[tuple[str, torch.Size]]:
     return {(name, tensor.shape) for name, tensor in tensors.items()}
 
 
-def _load_model(checkpoint: Path, device: str) -> Any:
+def _load_model(checkpoint: Path, options: EngineOptions) -> Any:
     model: Any = transformers.AutoModelForCausalLM.from_pretrained(
-        checkpoint, dtype="auto", attn_implementation=PAGED_ATTENTION, use_safetensors=True, trust_remote_code=False
+        checkpoint,
+        dtype="auto",
+        attn_implementation=PAGED_ATTENTION,
+        use_safetensors=True,
+        trust_remote_code=False,
+        **yarn_overrides(checkpoint, options.context_length),
     )
     layer_types = set(getattr(model.config, "layer_types", None) or ())
     if not model.is_backend_compatible() or layer_types - {"full_attention", "sliding_attention"}:
         raise InvalidInput(f"The embedded engine does not run {model.config.model_type} models")
-    return model.to(device or ("cuda" if torch.cuda.is_available() else "cpu")).eval()
+    return model.to(options.device or ("cuda" if torch.cuda.is_available() else "cpu")).eval()
 
 
 def _cache_blocks(model: Any, options: EngineOptions) -> int:

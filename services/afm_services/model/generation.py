@@ -1,17 +1,9 @@
 """One request in the engine, and when it ends."""
 
 import random
-from collections.abc import Callable, Collection, Sequence
-from functools import cache
 
 from afm.ports.model import FinishReason, GenerateRequest, GenerateResponse
-
-
-class Vocabulary:
-    def __init__(self, decode: Callable[[Sequence[int]], str], end_tokens: Collection[int]) -> None:
-        self.decode = decode
-        self.end_tokens = frozenset(end_tokens)
-        self.piece = cache(lambda token: decode([token]))
+from afm_services.model.vocabulary import Vocabulary
 
 
 class Generation:
@@ -25,10 +17,19 @@ class Generation:
         """How many of the tokens are in the cache."""
         self.finish_reason: FinishReason | None = None
         self._vocabulary = vocabulary
+        self._reported = len(self.tokens)
         # Only a token with a stop string's last character, or with part of a character, can complete one.
         # Decoders may drop a lone token's space, so a stop string that ends in one is looked for every time.
         self._last_characters = {stop[-1].strip(" ") for stop in request.stop} | {"\ufffd"}
         self._longest_stop_bytes = max((len(stop.encode()) for stop in request.stop), default=0)
+
+    @property
+    def sampled(self) -> list[int]:
+        return self.tokens[len(self.request.token_ids) :]
+
+    def take_unreported(self) -> list[int]:
+        tokens, self._reported = self.tokens[self._reported :], len(self.tokens)
+        return tokens
 
     def append(self, token: int, logprob: float) -> None:
         self.tokens.append(token)
@@ -42,15 +43,7 @@ class Generation:
 
     def response(self, weight_version: int) -> GenerateResponse:
         assert self.finish_reason is not None
-        sampled = self.tokens[len(self.request.token_ids) :]
-        shown = sampled[:-1] if self.finish_reason is FinishReason.END_OF_TEXT else sampled
-        return GenerateResponse(
-            token_ids=tuple(sampled),
-            logprobs=tuple(self.logprobs),
-            text=self._vocabulary.decode(shown),
-            finish_reason=self.finish_reason,
-            weight_version=weight_version,
-        )
+        return self._vocabulary.response(self.sampled, self.logprobs, self.finish_reason, weight_version)
 
     def _completes_stop_string(self, token: int) -> bool:
         piece = self._vocabulary.piece(token)

@@ -37,6 +37,11 @@ def sample_tokens(
     return tokens_B.tolist(), logprobs_BV.gather(1, tokens_B[:, None])[:, 0].tolist()
 
 
+def penalise(logits_V: Tensor, sampled: Sequence[int], sampling: Sampling) -> None:
+    tokens, counts = torch.tensor(sampled, dtype=torch.long, device=logits_V.device).unique(return_counts=True)
+    logits_V[tokens] -= sampling.presence_penalty + sampling.frequency_penalty * counts
+
+
 def _keep_nucleus(logprobs_BV: Tensor, top_p_B: Tensor) -> Tensor:
     ordered_BV, order_BV = logprobs_BV.exp().sort(dim=-1, descending=True)
     outside_BV = ordered_BV.cumsum(dim=-1) - ordered_BV > top_p_B[:, None]

@@ -1,33 +1,33 @@
-"""Serves checkpoints from the store, and trainers' policies, on the embedded engine."""
+"""Serves checkpoints from the store, and trainers' policies, on the embedded engine or on vLLM."""
 
-import asyncio
 import time
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from afm.client.artifacts import Artifacts
+from afm.concurrency import as_stream
 from afm.errors import Exhausted, InvalidInput, NotFound
-from afm.habits import HABITS_FILE, Habits
+from afm.habits import HABITS_FILE
 from afm.ports.model import (
     ClosePolicyRequest,
     DescribeModelRequest,
     DescribeModelResponse,
     GenerateRequest,
     GenerateResponse,
+    GenerateStreamRequest,
+    GenerateStreamResponse,
     OpenPolicyRequest,
     UpdateWeightsRequest,
 )
 from afm.ports.store import Kind
-from afm.runtime.extras import require_extra
 from afm.runtime.loading import LoadedCache
 from afm.runtime.settings import Settings
 from afm.tokenizer import TOKENIZER_FILE
-
-if TYPE_CHECKING:
-    from afm_services.model.engine import Engine
+from afm_services.model.backend import Backend, Runner
+from afm_services.model.embedded import EmbeddedBackend
+from afm_services.model.vllm.backend import VllmBackend
 
 MAX_POLICIES = 4
 POLICY_IDLE_SECONDS = 3600
@@ -36,18 +36,18 @@ _POLICY_PREFIX = "policy-"
 
 @dataclass
 class _Loaded:
-    engine: "Engine"
+    runner: Runner
     checkpoint: Path
     last_used: float = field(default_factory=time.monotonic)
 
 
-class EmbeddedModels:
+class ModelService:
     def __init__(self, artifacts: Artifacts, settings: Settings) -> None:
         self._artifacts = artifacts
-        self._settings = settings
+        on_vllm = settings.model_backend == "vllm" or settings.vllm_urls
+        self._backend: Backend = VllmBackend(settings, artifacts.scratch) if on_vllm else EmbeddedBackend(settings)
         self._checkpoints = LoadedCache(self._load, settings.engine_loaded_models)
         self._policies: dict[tuple[str, str], _Loaded] = {}
-        self._one_load_at_a_time = asyncio.Lock()  # transformers changes torch's global defaults while it loads.
 
     async def describe_model(self, request: DescribeModelRequest) -> DescribeModelResponse:
         checkpoint = (await self._find(request.project, request.model)).checkpoint
@@ -57,15 +57,26 @@ class EmbeddedModels:
         )
 
     async def generate(self, request: GenerateRequest) -> GenerateResponse:
-        return await (await self._find(request.project, request.model)).engine.generate(request)
+        return await (await self._find(request.project, request.model)).runner.generate(request)
+
+    def generate_stream(self, request: GenerateStreamRequest) -> AsyncIterator[GenerateStreamResponse]:
+        async def generate(send: Callable[[GenerateStreamResponse], None]) -> GenerateStreamResponse:
+            runner = (await self._find(request.generate.project, request.generate.model)).runner
+            result = await runner.generate(
+                request.generate, lambda tokens: send(GenerateStreamResponse(token_ids=tuple(tokens)))
+            )
+            return GenerateStreamResponse(result=result)
+
+        return as_stream(generate)
 
     async def open_policy(self, request: OpenPolicyRequest) -> str:
         recently = time.monotonic() - POLICY_IDLE_SECONDS
-        self._policies = {key: policy for key, policy in self._policies.items() if policy.last_used > recently}
+        for key in [key for key, policy in self._policies.items() if policy.last_used < recently]:
+            await self._close(key)
         if len(self._policies) >= MAX_POLICIES:
             raise Exhausted(f"{MAX_POLICIES} policies are open already")
         name = _POLICY_PREFIX + uuid.uuid4().hex
-        policy = await self._load(request.project, request.checkpoint)
+        policy = await self._load(request.project, request.checkpoint, name)
         self._policies[request.project, name] = policy
         return name
 
@@ -83,10 +94,19 @@ class EmbeddedModels:
                     if file.tell() + len(request.data) > room:
                         raise InvalidInput("The weights are larger than the model")
                     file.write(request.data)
-            await policy.engine.update_weights(folder / "weights", first.weight_version)
+            await policy.runner.update_weights(folder / "weights", first.weight_version)
 
     async def close_policy(self, request: ClosePolicyRequest) -> None:
-        self._policies.pop((request.project, request.policy), None)
+        await self._close((request.project, request.policy))
+
+    async def aclose(self) -> None:
+        for key in list(self._policies):
+            await self._close(key)
+        await self._backend.aclose()
+
+    async def _close(self, key: tuple[str, str]) -> None:
+        if policy := self._policies.pop(key, None):
+            await policy.runner.aclose()
 
     async def _find(self, project: str, model: str) -> _Loaded:
         if model.startswith(_POLICY_PREFIX):
@@ -99,23 +119,10 @@ class EmbeddedModels:
         self._policies[project, name].last_used = time.monotonic()
         return self._policies[project, name]
 
-    async def _load(self, project: str, checkpoint_id: str) -> _Loaded:
+    async def _load(self, project: str, checkpoint_id: str, policy: str = "") -> _Loaded:
         artifacts = self._artifacts.of_project(project)
         if (await artifacts.describe(Kind.CHECKPOINT, checkpoint_id)).id != checkpoint_id:
             raise InvalidInput("model: give a checkpoint's id, since a name can move while it is loaded")
         checkpoint = await artifacts.fetch(Kind.CHECKPOINT, checkpoint_id)
-        async with self._one_load_at_a_time:
-            return _Loaded(await asyncio.to_thread(self._start_engine, checkpoint), checkpoint)
-
-    def _start_engine(self, checkpoint: Path) -> "Engine":
-        # Imported here so that the services start quickly, and without torch until a model is asked for.
-        require_extra("torch")
-        from afm_services.model.engine import Engine, EngineOptions
-
-        options = EngineOptions(
-            context_length=Habits.load(checkpoint).limits.context_length,
-            cache_mib=self._settings.engine_cache_mib,
-            batch_size=self._settings.engine_batch_size,
-            device=self._settings.device,
-        )
-        return Engine(checkpoint, options)
+        runner = await self._backend.open(policy or checkpoint_id, checkpoint, trainable=bool(policy))
+        return _Loaded(runner, checkpoint)

@@ -4,7 +4,7 @@ from functools import partial
 from importlib.metadata import entry_points
 
 from afm.errors import InvalidInput, Outage
-from afm.ports.reward import CheckVerifierRequest, ScoreRequest, ScoreResponse
+from afm.ports.reward import CheckVerifierRequest, ChooseRequest, ChooseResponse, ScoreRequest, ScoreResponse, Selection
 from afm.ports.sandbox import Sandbox
 from afm.runtime.workers import TooCostly, Workers
 from afm.shaping import shaped_reward
@@ -13,6 +13,7 @@ from afm_services.reward import text_match
 from afm_services.reward.code import CodeVerifier
 from afm_services.reward.judge import Judge
 from afm_services.reward.outcome import Outcome, Verifier
+from afm_services.reward.voting import majority
 from afm_services.upstream.caller import Outside
 
 CORRECT_FROM = 0.5
@@ -26,6 +27,7 @@ class Verifiers:
     def __init__(self, sandbox: Sandbox, outside: Outside) -> None:
         self._settings = settings = outside.settings
         self._own_workers, self._plugin_workers = Workers(settings.workers), Workers(settings.workers, trusted=True)
+        self._judge = Judge(outside)
         self._verifiers: dict[str, Verifier] = {
             **{
                 plugin.name: partial(self._in_worker, self._plugin_workers, f"{plugin.module}:{plugin.attr}")
@@ -34,7 +36,7 @@ class Verifiers:
             **{name: partial(_match_text, match) for name, match in text_match.MATCHES.items()},
             "math": partial(self._in_worker, self._own_workers, _MATH),
             "code": CodeVerifier(sandbox),
-            "judge": Judge(outside),
+            "judge": self._judge,
         }
 
     async def score(self, request: ScoreRequest) -> ScoreResponse:
@@ -50,6 +52,16 @@ class Verifiers:
         verifier = self._named(request.verifier)
         if isinstance(verifier, Judge) and not request.upstream.within(self._settings.upstream).replay:
             verifier.require_model()
+
+    async def choose(self, request: ChooseRequest) -> ChooseResponse:
+        async def have_one_value(one: str, other: str) -> bool:
+            return bool((await self._named("math")(ScoreRequest(prediction=one, answers=(other,)))).score)
+
+        if request.selection is Selection.JUDGE and (choice := await self._judge.choose(request)):
+            return choice
+        wording = str.strip if request.verifier in ("math", "code") else text_match.normalised
+        are_equal = have_one_value if request.verifier == "math" else None
+        return ChooseResponse(index=await majority(request.candidates, wording, are_equal))
 
     async def aclose(self) -> None:
         await self._own_workers.aclose()

@@ -18,6 +18,10 @@ def words_of(text: str) -> list[str]:
     return [word for word in words if word not in _ARTICLES] or words or folded.split()
 
 
+def normalised(text: str) -> str:
+    return " ".join(words_of(text))
+
+
 def _unless_punctuation(mark: re.Match[str]) -> str:
     is_punctuation = mark[0] in string.punctuation or unicodedata.category(mark[0]).startswith("P")
     return "" if is_punctuation and not mark[1] else mark[0]

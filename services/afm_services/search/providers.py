@@ -9,10 +9,10 @@ from typing import Literal
 from pydantic import BaseModel, SecretStr
 
 from afm.ports.search import MAX_SNIPPET_CHARACTERS, Hit, SearchResponse
+from afm.runtime.troubles import REFUSED_KEY_SECONDS, KeyTrouble, Trouble, retry_after
 from afm_services.upstream.caller import Outside
 from afm_services.upstream.http import Reply
 from afm_services.upstream.providers import Provider
-from afm_services.upstream.troubles import REFUSED_KEY_SECONDS, KeyTrouble, Trouble, retry_after
 
 PAGE_SIZE = 10
 _MAX_LABEL_CHARACTERS = 1000

@@ -39,12 +39,13 @@ async def open_outside(settings: Settings, store: Store) -> AsyncIterator[Outsid
         await cache.close()
 
 
-@dataclass(frozen=True)
+@dataclass
 class Caller:
     outside: Outside
     project: str
     run: str
     terms: Upstream
+    spent_dollars: float = 0.0
 
     async def recorded(
         self, reply_type: type[RecordT], call: tuple[object, ...], produce: Callable[[], Awaitable[RecordT]]
@@ -97,3 +98,4 @@ class Caller:
             max_dollars=budget.max_dollars,
         )
         await self.outside.store.charge_run(request)
+        self.spent_dollars += amount.dollars

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel, Field, SecretStr
 
+from afm.runtime.troubles import REFUSED_KEY_SECONDS, KeyTrouble
 from afm_services.upstream.caller import Outside
-from afm_services.upstream.troubles import REFUSED_KEY_SECONDS, KeyTrouble
 
 MAX_REPLY_TOKENS = 4096  # A reasoning model spends most of them unseen.
 _FRAMING_TOKENS = 256

@@ -9,19 +9,10 @@ from typing import Any, TypeVar
 import aiohttp
 from pydantic import BaseModel, ValidationError
 
-from afm_services.upstream.troubles import REFUSED_KEY_SECONDS, KeyTrouble, Rejection, Trouble, retry_after
-
-MAX_REPLY_BYTES = 32 * 2**20
+from afm.runtime.http import as_trouble, open_session, read_whole
+from afm.runtime.troubles import REFUSED_KEY_SECONDS, KeyTrouble, Rejection, Trouble, retry_after
 
 ReplyT = TypeVar("ReplyT", bound=BaseModel)
-
-
-async def read_at_most(response: aiohttp.ClientResponse, limit: int) -> bytes:
-    """Stops just past the limit, counted after decompression."""
-    body = bytearray()
-    while len(body) <= limit and (chunk := await response.content.read(2**16)):
-        body += chunk
-    return bytes(body)
 
 
 @dataclass(frozen=True)
@@ -50,30 +41,14 @@ class Reply:
 class ProviderHttp:
     @cached_property
     def _session(self) -> aiohttp.ClientSession:
-        return aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            headers={"Accept": "application/json"},
-            trust_env=True,
-        )
+        return open_session()
 
     async def send(self, method: str, url: str, seconds: float, **options: Any) -> Reply:
         """Follows no redirect, which would carry the key to another host."""
-        timeout = aiohttp.ClientTimeout(seconds)
-        try:
-            async with self._session.request(
-                method, url, timeout=timeout, allow_redirects=False, **options
-            ) as response:
-                body = await read_at_most(response, MAX_REPLY_BYTES)
-        except TimeoutError:
-            raise Trouble(f"no reply in {seconds:g} seconds") from None
-        except aiohttp.ClientConnectorError as error:
-            raise Trouble(str(error)) from None
-        except (aiohttp.ClientError, ValueError) as error:  # Their texts may quote the URL or a header.
-            raise Trouble(f"the exchange broke off ({type(error).__name__})") from None
-        if len(body) > MAX_REPLY_BYTES:
-            raise Trouble(f"the reply is over {MAX_REPLY_BYTES // 2**20} MiB")
-        return Reply(response.status, response.headers, body)
+        options |= {"timeout": aiohttp.ClientTimeout(seconds), "allow_redirects": False}
+        with as_trouble(seconds):
+            async with self._session.request(method, url, **options) as response:
+                return Reply(response.status, response.headers, await read_whole(response))
 
     async def aclose(self) -> None:
         if "_session" in vars(self):

@@ -16,8 +16,8 @@ from pydantic import SecretStr
 
 from afm.errors import GaveUp
 from afm.runtime.settings import Settings
+from afm.runtime.troubles import KeyTrouble, Rejection, Trouble, backoff
 from afm_services.upstream.caller import Caller
-from afm_services.upstream.troubles import KeyTrouble, Rejection, Trouble, backoff
 
 FAILURES_BEFORE_REST = 5
 _FIRST_REST_SECONDS = 5

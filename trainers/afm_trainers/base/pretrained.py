@@ -7,16 +7,18 @@ from typing import Any
 
 import torch
 import transformers
+from huggingface_hub import snapshot_download
 
 from afm.errors import InvalidInput
 from afm.habits import Framing
 
+_MODEL_FILES = ["config.json", "generation_config.json", "model*.safetensors", "model.safetensors.index.json"]
 _MESSAGE = "\N{OBJECT REPLACEMENT CHARACTER}"
 
 
 def check_pretrained(source: str, context_length: int) -> None:
     """Reads only the model's configuration."""
-    with _as_bad_input(source):
+    with _as_bad_input(source, "spec.model.pretrained: "):
         config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
     positions = getattr(config, "max_position_embeddings", None) or context_length
     if context_length > positions:
@@ -27,11 +29,27 @@ def check_pretrained(source: str, context_length: int) -> None:
 
 def write_pretrained_model(folder: Path, source: str, precision: torch.dtype) -> Framing:
     with _as_bad_input(source):
-        tokenizer: Any = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
         model = transformers.AutoModelForCausalLM.from_pretrained(
             source, dtype=precision, use_safetensors=True, trust_remote_code=False
         )
     model.save_pretrained(folder)
+    return _write_tokenizer(folder, source)
+
+
+def link_pretrained_model(folder: Path, source: str) -> Framing:
+    """Its weights are linked as they are, and never loaded, so a model of any size can be brought in."""
+    with _as_bad_input(source):
+        local = Path(source if Path(source).is_dir() else snapshot_download(source, allow_patterns=_MODEL_FILES))
+    for file in {file for pattern in _MODEL_FILES for file in local.glob(pattern)}:
+        (folder / file.name).symlink_to(file.resolve())
+    if not ((folder / "config.json").exists() and any(folder.glob("*.safetensors"))):
+        raise InvalidInput(f"{source} needs a config.json and weights in safetensors files")
+    return _write_tokenizer(folder, source)
+
+
+def _write_tokenizer(folder: Path, source: str) -> Framing:
+    with _as_bad_input(source):
+        tokenizer: Any = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
     tokenizer.save_pretrained(folder)
     if not tokenizer.chat_template:
         return Framing(before=tokenizer.bos_token or "")
@@ -44,8 +62,8 @@ def write_pretrained_model(folder: Path, source: str, precision: torch.dtype) ->
 
 
 @contextmanager
-def _as_bad_input(source: str) -> Iterator[None]:
+def _as_bad_input(source: str, field: str = "") -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError) as error:
-        raise InvalidInput(f"spec.model.pretrained: cannot load {source}: {str(error).splitlines()[0]}") from None
+        raise InvalidInput(f"{field}cannot load {source}: {str(error).splitlines()[0]}") from None

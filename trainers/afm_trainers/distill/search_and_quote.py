@@ -6,7 +6,8 @@ from typing import Self
 
 from pydantic import model_validator
 
-from afm.dialects.a2fm import block, call_block
+from afm.dialects.a2fm import call_block
+from afm.dialects.blocks import block
 from afm.errors import InvalidInput
 from afm.habits import Habits, ToolName
 from afm.records import Share, Spec

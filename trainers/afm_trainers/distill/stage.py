@@ -12,7 +12,7 @@ from afm.ports.model import FinishReason, GenerateResponse
 from afm.ports.policy import TurnRequest
 from afm.ports.store import Kind
 from afm.tasks import Task
-from afm.trajectory import StopReason, Trajectory, Verdict
+from afm.trajectory import Author, Segment, StopReason, Trajectory, Verdict
 from afm_trainers.episodes import Attempt, first_outage, play_all
 from afm_trainers.jsonl_artifacts import put_collection
 from afm_trainers.plugins import Teacher, load_teacher
@@ -38,8 +38,8 @@ class _TeacherOnTask:
     def escape(self, text: str) -> str:
         return self._escaper(text)
 
-    def encode(self, text: str) -> tuple[int, ...]:
-        return ()
+    def segment(self, author: Author, text: str) -> Segment:
+        return Segment(author=author, text=text)
 
     async def write_turn(self, request: TurnRequest) -> GenerateResponse:
         text = self._teacher.write_turn(self._task, request.context, random.Random(request.seed))

@@ -5,7 +5,8 @@ import pkgutil
 
 from afm.errors import Exhausted, InvalidInput, NotFound, Outage
 from afm.evaluation.comparison import fewest_clusters
-from afm.habits import HABITS_FILE, Habits, ToolName
+from afm.habits import HABITS_FILE, Habits, ToolDescription, ToolName
+from afm.offering import offering
 from afm.ports.reward import CheckVerifierRequest
 from afm.ports.sandbox import ExecuteRequest
 from afm.ports.search import DescribeWebSearchRequest
@@ -28,6 +29,7 @@ def check_recipe(spec: PipelineSpec) -> bool:
     paths = {
         "tasks.file": spec.tasks.file,
         "tasks.corpus": spec.tasks.corpus,
+        "agent.instructionsFile": spec.agent.instructions_file,
         "model.pretrained": spec.model and spec.model.folder,
     }
     for field, path in paths.items():
@@ -69,6 +71,13 @@ async def find_carried_habits(run: Run) -> Habits | None:
     return Habits.load(folder) if folder and (folder / HABITS_FILE).exists() else None
 
 
+async def find_own_tools(run: Run) -> tuple[ToolDescription, ...]:
+    try:
+        return (await offering(run.carried_habits or run.spec.agent.habits(), None, run.services.tools)).own_tools
+    except InvalidInput as error:
+        raise InvalidInput(f"spec.agent.tools.offered: {error}") from None
+
+
 async def find_corpus(run: Run) -> str:
     """For a recipe that brings none: the id of the one that its tools name, if they search one."""
     tools = run.habits().tools
@@ -87,7 +96,7 @@ async def find_corpus(run: Run) -> str:
 
 
 async def check_verifier(run: Run) -> None:
-    request = CheckVerifierRequest(verifier=run.spec.tasks.verifier, upstream=run.spec.upstream)
+    request = CheckVerifierRequest(verifier=run.spec.tasks.chosen_verifier, upstream=run.spec.upstream)
     try:
         await run.services.reward.check_verifier(request)
     except InvalidInput as error:
@@ -101,7 +110,7 @@ async def check_model(run: Run) -> None:
         raise InvalidInput(f"spec.model.registered: {error}") from None
 
 
-async def find_missing_tools(run: Run) -> frozenset[ToolName]:
+async def find_missing_tools(run: Run) -> frozenset[str]:
     if ToolName.CODE not in run.habits().tools.offered:
         return frozenset()
     try:

@@ -26,6 +26,7 @@ async def plan(run: Run, brings_corpus: bool) -> list[Stage]:
     """Fills in the results that can be reused, makes the last checks, and returns the stages still to run."""
     await preflight.check_verifier(run)
     run.carried_habits = await preflight.find_carried_habits(run)
+    run.own_tools = await preflight.find_own_tools(run)
     run.missing_tools = await preflight.find_missing_tools(run)
     run.named_corpus = "" if brings_corpus else await preflight.find_corpus(run)
     stages = stages_of(run.spec)

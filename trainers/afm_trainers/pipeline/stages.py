@@ -57,7 +57,10 @@ def settings_digest(stage: Stage, run: Run) -> str:
             mode="json", exclude={"tools": {"corpus"}}, exclude_defaults=True
         )
     if stage.name in ("distill", "base"):
-        return digest_of(settings, spec.agent.model_dump(mode="json", exclude_defaults=True))
+        agent = spec.agent.model_dump(mode="json", exclude_defaults=True, exclude={"instructions_file"})
+        if spec.agent.instructions_file:
+            agent["instructions"] = spec.agent.given_instructions()
+        return digest_of(settings, agent, *(tool.model_dump() for tool in run.own_tools))
     return digest_of(settings)
 
 

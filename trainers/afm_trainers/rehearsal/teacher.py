@@ -5,7 +5,8 @@ import re
 from collections.abc import Sequence
 from itertools import accumulate
 
-from afm.dialects.a2fm import block, call_block
+from afm.dialects.a2fm import call_block
+from afm.dialects.blocks import block
 from afm.errors import InvalidInput
 from afm.habits import Habits, ToolName
 from afm.records import Share, Spec

@@ -29,11 +29,10 @@ def weighted_rows(groups: Sequence[Sequence[Trajectory]], advantages: Sequence[S
     for group, group_advantages in zip(groups, advantages, strict=True):
         scored = sum(advantage is not None for advantage in group_advantages)
         for rollout, advantage in zip(group, group_advantages, strict=True):
+            example = sampled_example(rollout)
             logprobs = tuple(logprob for segment in rollout.segments for logprob in segment.logprobs)
             if advantage and logprobs:
-                rows.append(
-                    Row(sampled_example(rollout), logprobs, advantage / (len(logprobs) * scored * scored_groups))
-                )
+                rows.append(Row(example, logprobs, advantage / (len(logprobs) * scored * scored_groups)))
     return rows
 
 

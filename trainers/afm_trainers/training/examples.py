@@ -34,6 +34,12 @@ class Example:
 
 def sampled_example(trajectory: Trajectory) -> Example:
     """From the ids that were sampled, as they are."""
+    if not all(segment.token_ids for segment in trajectory.segments if segment.text):
+        raise InvalidInput(
+            f"The episodes of {trajectory.model} have no token ids, as a chat model's never do: RL needs them"
+        )
+    if trajectory.shortened:
+        raise InvalidInput(f"Episode {trajectory.id} was shortened, so its tokens were sampled from another context")
     return Example.of((segment.author, segment.token_ids) for segment in trajectory.segments)
 
 
@@ -53,6 +59,6 @@ class ExampleWriter:
         if trajectory.tokenizer_fingerprint:
             raise InvalidInput(f"Trajectory {trajectory.id} was sampled with another tokenizer than this model's")
         encode = self._tokenizer.encode
-        parts = [(Author.PROMPT, encode(self._habits.prompt(self._escape_all(trajectory.question))))]
+        parts = [(Author.PROMPT, encode(self._habits.prompt(trajectory.question, self._escape_all)))]
         parts += [(part.author, encode(self._escape_all_but_tags(part.text))) for part in trajectory.segments[1:]]
         return Example.of([*parts, (Author.MODEL, self._end)])

@@ -1,0 +1,211 @@
+"""A model behind any OpenAI-style chat route, as the agent loop's policy. It gives text, and no token ids."""
+
+import asyncio
+import re
+import time
+from collections.abc import Sequence
+from contextlib import aclosing
+from itertools import groupby
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from afm.client.completions import completion_chunks
+from afm.dialects import dialect_named
+from afm.errors import Outage, Refused
+from afm.escaping import Escaper
+from afm.habits import Framing
+from afm.ports.model import FinishReason
+from afm.ports.policy import ChatReply, TurnRequest
+from afm.runtime.http import open_session
+from afm.runtime.model_settings import ChatModelSettings
+from afm.runtime.troubles import Rejection, Trouble, backoff
+from afm.trajectory import Author, Segment
+
+_ATTEMPTS = 3
+_LONGEST_WAIT_SECONDS = 60
+_FAILURES_BEFORE_REST = 10
+_REST_SECONDS = 5
+_BYTES_PER_TOKEN = 4
+_MOST_CHARACTERS_PER_TOKEN = 16
+_MARGIN_TOKENS = 128  # For the server's chat template.
+# Its tokenizer is unknown, so these are how the control tokens of the common ones start.
+_CONTROL_TOKENS = ("<|", "<｜", "<s>", "</s>", "[INST]", "[/INST]", "<start_of_turn>", "<end_of_turn>")
+_ABOUT_LENGTH = re.compile(r"max_tokens|max_completion_tokens|context", re.IGNORECASE)
+
+
+class _Content(BaseModel):
+    content: str | None = None
+    refusal: str | None = None
+
+
+class _Choice(BaseModel):
+    message: _Content | None = None
+    delta: _Content | None = None
+    finish_reason: str | None = None
+
+
+class _Usage(BaseModel):
+    prompt_tokens: int | None = Field(default=None, ge=0, lt=2**31)
+    completion_tokens: int | None = Field(default=None, ge=0, lt=2**31)
+
+
+class _Chunk(BaseModel):
+    choices: list[_Choice]
+    usage: _Usage | None = None
+
+
+class ChatPolicy:
+    tokenizer_fingerprint = ""
+
+    def __init__(self, name: str, settings: ChatModelSettings) -> None:
+        self.name = name
+        habits = settings.agent.habits()
+        usual_corpus = {} if "corpus" in habits.tools.model_fields_set else {"corpus": ""}
+        tools = habits.tools.model_copy(update=usual_corpus)
+        self.habits = habits.model_copy(update={"framing": Framing(after=""), "tools": tools})
+        self._settings = settings
+        self._url = settings.url.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
+        self._escape = Escaper([*dialect_named(habits.dialect).tags, *_CONTROL_TOKENS])
+        self._session = open_session()
+        self._failures = 0
+        self._last_failure = ""
+        self._resting_until = 0.0
+
+    def escape(self, text: str) -> str:
+        return self._escape(text)
+
+    def segment(self, author: Author, text: str) -> Segment:
+        return Segment(author=author, text=text, token_count=_estimate(text))
+
+    async def write_turn(self, request: TurnRequest) -> ChatReply:
+        """A server that keeps failing is left alone for a moment, so that a long job learns of it quickly."""
+        if time.monotonic() < self._resting_until:
+            raise Outage(self._last_failure)
+        try:
+            reply = await self._write_fitting(request)
+        except Trouble as trouble:
+            self._failures, self._last_failure = self._failures + 1, f"{self.name}: {trouble}"
+            if self._failures >= _FAILURES_BEFORE_REST:
+                self._resting_until = time.monotonic() + _REST_SECONDS
+            raise Outage(self._last_failure) from None
+        self._failures = 0
+        return reply
+
+    async def aclose(self) -> None:
+        await self._session.close()
+
+    async def _write_fitting(self, request: TurnRequest) -> ChatReply:
+        """The room is estimated, and the server's context may be smaller than we were told. It knows what fits."""
+        free = self.habits.limits.context_length - sum(segment.size for segment in request.context)
+        max_tokens = max(1, min(request.max_tokens, free - _MARGIN_TOKENS))
+        try:
+            return await self._write_retrying(request, {"max_tokens": max_tokens})
+        except Refused as refusal:
+            if not _ABOUT_LENGTH.search(str(refusal)):
+                raise
+        return await self._write_retrying(request, {})
+
+    async def _write_retrying(self, request: TurnRequest, limit: dict[str, int]) -> ChatReply:
+        attempt = 0
+        while True:
+            message = _Message(request)
+            try:
+                return await self._write(self._body(request) | limit, message)
+            except Trouble as trouble:
+                attempt += 1
+                hopeless = isinstance(trouble, Rejection) or trouble.wait > _LONGEST_WAIT_SECONDS
+                if hopeless or message.shown or attempt == _ATTEMPTS:
+                    raise
+                await asyncio.sleep(trouble.wait + backoff(attempt))
+
+    async def _write(self, body: dict[str, Any], message: "_Message") -> ChatReply:
+        settings = self._settings
+        chunks = completion_chunks(
+            self._session, self._url, settings.key.get_secret_value(), body, _Chunk, settings.seconds
+        )
+        async with aclosing(chunks):
+            async for chunk in chunks:
+                if not message.take(chunk):
+                    break
+        return message.reply()
+
+    def _body(self, request: TurnRequest) -> dict[str, Any]:
+        settings = self._settings
+        return {
+            "model": settings.model,
+            "messages": _messages(request.context, one_reply=settings.history == "single"),
+            **request.sampling.model_dump(),
+            "stop": list(request.stop),
+            **({} if request.seed is None else {"seed": request.seed % 2**31}),
+            **({"stream": True, "stream_options": {"include_usage": True}} if settings.stream else {}),
+        }
+
+
+class _Message:
+    """Gathers a reply. Servers drop the stop string that they met, and some do not stop at it."""
+
+    def __init__(self, request: TurnRequest) -> None:
+        self.shown = 0
+        self._request = request
+        self._text = ""
+        self._finish: str | None = None
+        self._stopped = False
+        self._usage = _Usage()
+
+    def take(self, chunk: _Chunk) -> bool:
+        """Whether to read on."""
+        self._usage = chunk.usage or self._usage
+        for choice in chunk.choices[:1]:
+            content = choice.message or choice.delta or _Content()
+            if content.refusal or choice.finish_reason == "content_filter":
+                raise Refused("The model's server refused the request (its content filter)")
+            self._finish = choice.finish_reason or ("stop" if choice.message else self._finish)
+            if content.content:
+                return not self._stopped and self._add(content.content)
+        return True
+
+    def reply(self) -> ChatReply:
+        if self._finish is None and not self._stopped:
+            raise Trouble("the reply broke off")
+        cut_off = self._finish == "length" and not self._stopped
+        text = self._text if cut_off or self._stopped else self._text + self._dropped_stop()
+        return ChatReply(
+            text=text,
+            finish_reason=FinishReason.LENGTH if cut_off else FinishReason.STOP_STRING,
+            input_tokens=self._usage.prompt_tokens,
+            output_tokens=self._usage.completion_tokens or _estimate(text),
+        )
+
+    def _add(self, piece: str) -> bool:
+        stops, searched = self._request.stop, len(self._text)
+        self._text += piece
+        ends = [at + len(stop) for stop in stops if (at := self._text.find(stop, max(0, searched - len(stop)))) >= 0]
+        most = self._request.max_tokens * _MOST_CHARACTERS_PER_TOKEN
+        self._stopped, endless = bool(ends), not ends and len(self._text) > most
+        self._text = self._text[: min(ends, default=most)]
+        if self._request.on_text:
+            self._request.on_text(self._text[self.shown :])
+            self.shown = len(self._text)
+        self._finish = "length" if endless else self._finish
+        return not endless
+
+    def _dropped_stop(self) -> str:
+        """That of the block which was opened last, if any was."""
+        at, stop = max((self._text.rfind(stop.replace("/", "", 1)), stop) for stop in self._request.stop)
+        return stop if at >= 0 else ""
+
+
+def _messages(context: Sequence[Segment], one_reply: bool) -> list[dict[str, str]]:
+    def role_of(segment: Segment) -> str:
+        is_users = segment.author is Author.PROMPT or (segment.author is Author.TOOL and not one_reply)
+        return "user" if is_users else "assistant"
+
+    return [
+        {"role": role, "content": "".join(segment.text for segment in segments)}
+        for role, segments in groupby(context, role_of)
+    ]
+
+
+def _estimate(text: str) -> int:
+    return -(-len(text.encode()) // _BYTES_PER_TOKEN)

@@ -1,0 +1,51 @@
+"""Text in tagged blocks, which every dialect is made of."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+_VERBATIM = ("tool_call", "code")
+
+
+def block(name: str, body: str) -> str:
+    return f"<{name}>\n{body}\n</{name}>"
+
+
+@dataclass(frozen=True)
+class Notes:
+    essential: list[str]
+    optional: list[str]
+    """Oldest first."""
+
+
+class Blocks:
+    def __init__(self, *names: str) -> None:
+        self.tags = tuple(f"<{slash}{name}>" for name in names for slash in ("", "/"))
+        self._tag = re.compile(f"<(/?)({'|'.join(names)})>")
+
+    def read(self, text: str) -> tuple[list[tuple[str, str]], bool]:
+        """Each closed block's name and body, and whether every tag belonged to one.
+
+        Tags inside a tool call or code are its text. Elsewhere an opening tag abandons an unclosed block.
+        """
+        blocks = []
+        balanced = True
+        opened: re.Match[str] | None = None
+        for tag in self._tag.finditer(text):
+            closing, name = bool(tag[1]), tag[2]
+            if opened and closing and name == opened[2]:
+                blocks.append((name, text[opened.end() : tag.start()].strip()))
+                opened = None
+            elif not (opened and opened[2] in _VERBATIM):
+                balanced = balanced and not closing and not opened
+                opened = opened if closing else tag
+        return blocks, balanced and not opened
+
+    def notes_in(self, text: str, essential: Sequence[str], optional: str) -> Notes:
+        """The latest block of each essential name, and every block of the optional one."""
+        blocks = self.read(text)[0]
+        latest = dict(blocks)
+        return Notes(
+            essential=[block(name, latest[name]) for name in essential if name in latest],
+            optional=[block(name, body) for name, body in blocks if name == optional],
+        )

@@ -1,0 +1,39 @@
+"""Opens the files that users bring, and says by name what keeps one from being read."""
+
+import gzip
+import io
+import json
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+from afm.errors import InvalidInput
+
+
+def format_of(path: Path) -> str:
+    """The suffix that is left after any .gz."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+@contextmanager
+def open_text(path: Path, encoding: str | None = None, newline: str | None = None) -> Iterator[TextIO]:
+    """With no encoding named, it is UTF-8, or the UTF-16 that a byte-order mark announces."""
+    try:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as raw:
+            yield io.TextIOWrapper(raw, encoding or json.detect_encoding(raw.peek(4)[:4]), newline=newline)
+    except UnicodeError:
+        raise InvalidInput(f"{path} is not {encoding or 'UTF-8'} text: save it as UTF-8") from None
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InvalidInput(f"{path} is not a whole gzip file: {error}") from None
+    except OSError as error:
+        raise InvalidInput(f"{path}: {error.strerror}") from None
+
+
+def read_text(path: Path, max_characters: int) -> str:
+    with open_text(path) as file:
+        text = file.read(max_characters + 1)
+    if len(text) > max_characters:
+        raise InvalidInput(f"{path} is over {max_characters:,} characters")
+    return text

@@ -1,0 +1,62 @@
+"""A recipe's `agent` section, which also describes a chat model or a checkpoint that is brought in."""
+
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field, ValidationInfo, field_validator, model_validator
+
+from afm.dialects import dialect_named
+from afm.errors import InvalidInput
+from afm.habits import DialectName, Habits, Limits, ToolHabits
+from afm.offering import check_offered
+from afm.readers.text import read_text
+from afm.records import Label, Spec, Text
+from afm.trajectory import Mode, Sampling
+
+MAX_INSTRUCTION_CHARACTERS = 1_000_000
+
+
+class AgentSpec(Spec):
+    """The habits that the run's checkpoints will carry."""
+
+    dialect: DialectName = "a2fm"
+    instructions: Text | None = None
+    """Default: the dialect's own, which describe the offered tools."""
+    instructions_file: Path | None = None
+    rationales: dict[Mode, Label] = Field(default_factory=dict)
+    """The sentence that opens each mode. Default: the dialect's own."""
+    sampling: Sampling = Field(default_factory=Sampling, validate_default=True)
+    limits: Limits = Field(default_factory=Limits, validate_default=True)
+    tools: ToolHabits = Field(default_factory=ToolHabits, validate_default=True)
+
+    @field_validator("sampling", "limits", "tools")
+    @classmethod
+    def _over_the_dialects_defaults(cls, given: Spec, context: ValidationInfo) -> Spec:
+        defaults: Spec = getattr(dialect_named(context.data.get("dialect", "a2fm")), context.field_name or "")
+        return defaults.model_copy(update={name: getattr(given, name) for name in given.model_fields_set})
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        if self.instructions is not None and self.instructions_file:
+            raise ValueError("Set instructions or instructionsFile, not both")
+        try:
+            check_offered(self.dialect, self.tools.offered)
+        except InvalidInput as error:
+            raise ValueError(str(error)) from None
+        return self
+
+    def given_instructions(self) -> str | None:
+        if self.instructions_file:
+            return read_text(self.instructions_file, MAX_INSTRUCTION_CHARACTERS).strip()
+        return self.instructions
+
+    def habits(self) -> Habits:
+        dialect, instructions = dialect_named(self.dialect), self.given_instructions()
+        return Habits(
+            dialect=self.dialect,
+            instructions=dialect.instructions(self.tools.offered) if instructions is None else instructions,
+            forced_prefixes=dialect.forced_prefixes(self.rationales),
+            sampling=self.sampling,
+            limits=self.limits,
+            tools=self.tools,
+        )

@@ -1,0 +1,158 @@
+"""The typed client for products, sync and async. It needs only the base install."""
+
+from collections.abc import AsyncGenerator, Generator, Sequence
+from typing import Any, Literal, Self, TypedDict, Unpack
+
+import grpc
+
+from afm.client.connection import CHANNEL_OPTIONS, open_channel, own_errors
+from afm.cost import Usage
+from afm.errors import AfmError, Conflict, Exhausted, InvalidInput, NotFound, Outage
+from afm.ports.agent import AskRequest, AskStreamRequest, ListModelsRequest, ServedModel
+from afm.ports.agent import AskResponse as Answer
+from afm.ports.agent import AskStreamResponse as Event
+from afm.records import DEFAULT_PROJECT, Record, checked
+from afm.runtime.contracts import CONTRACTS, Method
+from afm.trajectory import Mode, SamplingChanges, Source, StopReason, ToolCall
+
+__all__ = [
+    "AfmError",
+    "Answer",
+    "AsyncClient",
+    "Client",
+    "Conflict",
+    "Event",
+    "Exhausted",
+    "InvalidInput",
+    "Mode",
+    "NotFound",
+    "Options",
+    "Outage",
+    "ServedModel",
+    "Source",
+    "StopReason",
+    "ToolCall",
+    "Usage",
+]
+
+_DEFAULT_ADDRESS = "127.0.0.1:50051"
+_ASK, _ASK_STREAM, _LIST_MODELS = (
+    next(method for method in CONTRACTS["agent"].methods if method.name == name)
+    for name in ("ask", "ask_stream", "list_models")
+)
+
+
+class Options(TypedDict, total=False):
+    """What is left out stays as the checkpoint has it."""
+
+    model: str
+    mode: Mode | Literal["instant", "reasoning", "agentic"] | None
+    temperature: float
+    top_p: float
+    presence_penalty: float
+    frequency_penalty: float
+    seed: int
+    corpus: str
+    tools: Sequence[str]
+    max_cost: float
+    max_output_tokens: int
+    samples: int
+    selection: Literal["vote", "judge"]
+
+
+class _Caller:
+    _channel: Any
+
+    def __init__(self, project: str, timeout: float | None) -> None:
+        self._project = project
+        self._timeout = timeout
+
+    def _start(self, method: Method, request: Record) -> Any:
+        codecs = (method.request_class.SerializeToString, method.response_class.FromString)
+        rpc = getattr(self._channel, method.shape)(method.path, *codecs)
+        return rpc(method.write_request(request), timeout=self._timeout or method.deadline_seconds)
+
+    def _question(self, question: str, options: Options) -> AskRequest:
+        fields: dict[str, Any] = {**options, "project": self._project, "question": question}
+        fields["sampling"] = {name: fields.pop(name) for name in SamplingChanges.model_fields if name in fields}
+        if fields.get("tools") is not None:
+            fields["tools"] = {"names": fields["tools"]}
+        return checked(AskRequest, fields)
+
+    def _listing(self) -> ListModelsRequest:
+        return checked(ListModelsRequest, {"project": self._project})
+
+
+class Client(_Caller):
+    """Safe to share between threads. `timeout` is in seconds, for each call."""
+
+    def __init__(
+        self, address: str = _DEFAULT_ADDRESS, *, project: str = DEFAULT_PROJECT, timeout: float | None = None
+    ) -> None:
+        super().__init__(project, timeout)
+        self._channel = grpc.insecure_channel(address, CHANNEL_OPTIONS)
+
+    def ask(self, question: str, **options: Unpack[Options]) -> Answer:
+        with own_errors(_ASK):
+            answer: Answer = _ASK.read_result(self._start(_ASK, self._question(question, options)))
+        return answer
+
+    def stream(self, question: str, **options: Unpack[Options]) -> Generator[Event]:
+        """The last event has the result. Closing the stream cancels the work."""
+        call = self._start(_ASK_STREAM, AskStreamRequest(ask=self._question(question, options)))
+        try:
+            with own_errors(_ASK_STREAM):
+                yield from map(_ASK_STREAM.read_result, call)
+        finally:
+            call.cancel()
+
+    def models(self) -> list[ServedModel]:
+        with own_errors(_LIST_MODELS):
+            return list(_LIST_MODELS.read_result(self._start(_LIST_MODELS, self._listing())))
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+
+class AsyncClient(_Caller):
+    """Make it on the event loop that will use it. Cancelling a call cancels the work."""
+
+    def __init__(
+        self, address: str = _DEFAULT_ADDRESS, *, project: str = DEFAULT_PROJECT, timeout: float | None = None
+    ) -> None:
+        super().__init__(project, timeout)
+        self._channel = open_channel(address)
+
+    async def ask(self, question: str, **options: Unpack[Options]) -> Answer:
+        with own_errors(_ASK):
+            answer: Answer = _ASK.read_result(await self._start(_ASK, self._question(question, options)))
+        return answer
+
+    async def stream(self, question: str, **options: Unpack[Options]) -> AsyncGenerator[Event]:
+        """The last event has the result. Closing the stream cancels the work."""
+        call = self._start(_ASK_STREAM, AskStreamRequest(ask=self._question(question, options)))
+        try:
+            with own_errors(_ASK_STREAM):
+                async for message in call:
+                    yield _ASK_STREAM.read_result(message)
+        finally:
+            call.cancel()
+
+    async def models(self) -> list[ServedModel]:
+        with own_errors(_LIST_MODELS):
+            return list(_LIST_MODELS.read_result(await self._start(_LIST_MODELS, self._listing())))
+
+    async def aclose(self) -> None:
+        await self._channel.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await self.aclose()

@@ -1,0 +1,145 @@
+"""Sampled tokens a second on RL's kind of work: the embedded engine against transformers' batched `generate`, and vLLM.
+
+A group is 12 rollouts of one 256-token prompt. Each samples three turns of 32 tokens, with 64 tokens of its own
+observation between turns. The engine and vLLM are reached through `afm serve model`, and no side stops early.
+"""
+
+import asyncio
+import json
+import os
+import random
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+import transformers
+
+from afm.client.connection import connect
+from afm.concurrency import gather_or_cancel
+from afm.habits import Limits
+from afm.ports.model import DescribeModelRequest, GenerateRequest, Model
+from afm.ports.store import Kind
+from afm.recipe.agent import AgentSpec
+from afm.runtime.settings import Settings
+from afm_cli.connection import open_platform
+from afm_trainers.base.pretrained import write_pretrained_model
+from benchmarks.harness import conclude, median_rates
+from infra import vllm_cpu
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+ROLLOUTS, PROMPT_TOKENS, TURNS, TURN_TOKENS, OBSERVATION_TOKENS = 12, 256, 3, 32, 64
+SAMPLED = ROLLOUTS * TURNS * TURN_TOKENS
+ROUNDS = 3
+
+
+def group(seed: int) -> tuple[list[int], list[list[list[int]]]]:
+    """A prompt, and each rollout's observations. A new seed shares nothing with what is cached."""
+    draw = partial(random.Random(seed).choices, range(1000, 30_000))
+    return draw(k=PROMPT_TOKENS), [[draw(k=OBSERVATION_TOKENS) for _ in range(TURNS)] for _ in range(ROLLOUTS)]
+
+
+async def on_service(models: Model, checkpoint: str, seeds: "count[int]") -> int:
+    prompt, observations = group(next(seeds))
+
+    async def rollout(own: Sequence[list[int]]) -> int:
+        tokens, sampled = list(prompt), 0
+        for observation in own:
+            turn = await models.generate(
+                GenerateRequest(model=checkpoint, token_ids=tuple(tokens), max_tokens=TURN_TOKENS)
+            )
+            tokens += [*turn.token_ids, *observation]
+            sampled += len(turn.token_ids)
+        return sampled
+
+    assert sum(await gather_or_cancel(map(rollout, observations))) == SAMPLED
+    return SAMPLED
+
+
+async def on_transformers(model: Any, seeds: "count[int]", keep_cache: bool) -> int:
+    prompt, observations = group(next(seeds))
+    tokens = torch.tensor([prompt] * ROLLOUTS)
+    cache = transformers.DynamicCache(config=model.config) if keep_cache else None
+    for turn in range(TURNS):
+        options = {"max_new_tokens": TURN_TOKENS, "do_sample": True, "top_k": 0, "past_key_values": cache}
+        tokens = model.generate(tokens, attention_mask=torch.ones_like(tokens), **options)
+        tokens = torch.cat([tokens, torch.tensor([own[turn] for own in observations])], dim=1)
+    assert tokens.shape[1] == PROMPT_TOKENS + TURNS * (TURN_TOKENS + OBSERVATION_TOKENS)
+    return SAMPLED
+
+
+def write_endless_model(folder: Path) -> None:
+    write_pretrained_model(folder, MODEL, torch.bfloat16)
+    for name in ("config.json", "generation_config.json", "tokenizer_config.json"):
+        values = json.loads((folder / name).read_bytes())
+        (folder / name).write_text(json.dumps(values | {key: None for key in values if key.startswith("eos_token")}))
+    AgentSpec(limits=Limits(context_length=1024)).habits().save(folder)
+
+
+@asynccontextmanager
+async def model_service(home: Path, checkpoint: str, backend: str) -> AsyncIterator[tuple[Model, int]]:
+    command = [
+        sys.executable,
+        "-m",
+        "afm_cli",
+        "serve",
+        "model",
+        "--backend",
+        backend,
+        "--port",
+        "0",
+        "--home",
+        str(home),
+    ]
+    settings = {f"AFM_{name.upper()}": value for name, value in vllm_cpu.SETTINGS.items()}
+    variables = os.environ | vllm_cpu.VARIABLES | settings
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=variables) as process:
+        try:
+            assert process.stdout is not None
+            async with connect(process.stdout.readline().split()[-1]) as services:
+                await services.model.describe_model(DescribeModelRequest(model=checkpoint))
+                yield services.model, process.pid
+        finally:
+            process.terminate()
+
+
+def peak_mib(pid: int) -> int:
+    """The high-water marks of a process and its children, added up."""
+    family = [pid, *(child.pid for child in psutil.Process(pid).children(recursive=True))]
+    marks = (re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{member}/status").read_text()) for member in family)
+    return sum(int(kib) for found in marks for kib in found) // 1024
+
+
+async def main() -> None:
+    with tempfile.TemporaryDirectory() as home, tempfile.TemporaryDirectory() as folder:
+        write_endless_model(Path(folder))
+        async with open_platform(Settings(home=Path(home), address=""), "default") as platform:
+            checkpoint = await platform.artifacts.put(Path(folder), Kind.CHECKPOINT)
+        plain = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype="auto")
+        async with (
+            model_service(Path(home), checkpoint, "embedded") as (engine, engine_pid),
+            model_service(Path(home), checkpoint, "vllm") as (vllm, vllm_pid),
+        ):
+            sides = {
+                "engine": partial(on_service, engine, checkpoint, count()),
+                "transformers": partial(on_transformers, plain, count(), keep_cache=False),
+                "transformers_keeping_its_cache": partial(on_transformers, plain, count(), keep_cache=True),
+                "vllm": partial(on_service, vllm, checkpoint, count()),
+            }
+            print(f"Warming up: {await median_rates(sides, rounds=1)}", flush=True)
+            rates = await median_rates(sides, ROUNDS)
+            peaks = {"peak_mib": peak_mib(engine_pid), "vllm_peak_mib": peak_mib(vllm_pid)}
+    ours, peer = rates.pop("engine"), rates.pop("transformers")
+    conclude(ours, peer, **{name: round(rate, 1) for name, rate in rates.items()}, **peaks)
+
+
+if __name__ == "__main__":
+    asyncio.run(main())

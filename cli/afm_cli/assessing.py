@@ -1,0 +1,87 @@
+"""Runs `afm eval` on a task file in this process."""
+
+from collections.abc import Sequence
+from contextlib import aclosing
+from pathlib import Path
+
+from afm.client.policies import Policies
+from afm.errors import InvalidInput
+from afm.evaluation.comparison import fewest_clusters
+from afm.ports.reward import CheckVerifierRequest
+from afm.readers.tasks import TaskFile
+from afm.records import digest_of
+from afm.runtime.scratch import publish_text
+from afm.runtime.settings import Settings
+from afm.tasks import Task
+from afm_cli.connection import open_platform, project_folder
+from afm_cli.options import ExitCode
+from afm_cli.progress import terminal_progress
+from afm_cli.terminal import complain, show, show_json, show_table
+from afm_trainers.assess.findings import Findings
+from afm_trainers.assess.job import Assessor, Plan
+from afm_trainers.assess.page import page_of
+from afm_trainers.assess.tables import comparison_line, tables_of
+from afm_trainers.contender import Conditions, Contender
+from afm_trainers.marking import Marker
+
+
+def verifier_for(read: TaskFile) -> str:
+    if len(read.verifiers) > 1:
+        raise InvalidInput(f"The file's rows call for {' and '.join(sorted(read.verifiers))}: choose with --verifier")
+    return min(read.verifiers)
+
+
+def sample_of(tasks: list[Task], limit: int | None) -> list[Task]:
+    """The same for every model and run. A few sources, such as the names of data sets, are too few to resample."""
+    chosen = {task.id for task in sorted(tasks, key=lambda task: digest_of(task.id))[:limit]}
+    sample = [task for task in tasks if task.id in chosen]
+    if len({task.cluster for task in sample}) < fewest_clusters():
+        return [task.model_copy(update={"source": ""}) for task in sample]
+    return sample
+
+
+async def run_assessment(
+    plan: Plan,
+    tasks: Sequence[Task],
+    references: Sequence[str],
+    conditions: Conditions,
+    settings: Settings,
+    page_file: Path | None,
+    as_json: bool,
+) -> ExitCode:
+    folder = project_folder(settings.home, conditions.project) / "evaluations" / plan.name
+    page_file = page_file or folder / "report.html"
+    if page_file.is_dir():
+        raise InvalidInput(f"--report: {page_file} is a folder; name a file")
+    async with (
+        open_platform(settings, conditions.project) as platform,
+        aclosing(Policies(platform.services, settings.chat_models)) as policies,
+    ):
+        services = platform.services
+        await services.reward.check_verifier(CheckVerifierRequest(verifier=plan.verifier))
+        contenders = [await Contender.find(reference, conditions, policies, services) for reference in references]
+        with terminal_progress() as progress:
+            progress.start("eval")
+            marker = Marker(services.reward, conditions.project, plan.name, plan.verifier)
+            all_series = await Assessor(services, marker, plan, progress).assess(contenders, tasks)
+    findings = Findings.of(plan.name, plan.verifier, tasks, all_series)
+    publish_text(findings.model_dump_json(indent=2), folder / "report.json")
+    publish_text(page_of(findings, tasks, all_series), page_file)
+    if as_json:
+        show_json(findings)
+    else:
+        _show(findings)
+    (complain if as_json else show)(f"Report: {page_file}")
+    tries = (played for series in all_series for tries in series.tries for played in tries)
+    if outage := next((played.detail for played in tries if not played.result.scored), None):
+        complain(f"Some episodes are unscored, and --resume retries them. The first: {outage}")
+    return ExitCode.FAILED if findings.spoilt_by_outages else ExitCode.DONE
+
+
+def _show(findings: Findings) -> None:
+    for table in tables_of(findings):
+        show(table.title)
+        show_table(table.headers, table.rows)
+        show("")
+    if line := comparison_line(findings):
+        show(line)

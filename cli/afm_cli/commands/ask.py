@@ -1,0 +1,91 @@
+"""afm ask."""
+
+import asyncio
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from afm_cli.options import AsJson, ExitCode, Home, Project, ToolNames, offered_tools
+from afm_cli.terminal import show, show_json
+
+if TYPE_CHECKING:
+    from afm.ports.agent import AskRequest, AskResponse
+    from afm.runtime.settings import Settings
+
+app = typer.Typer()
+
+_SHOWN_SOURCES = 10
+
+
+class ModeChoice(StrEnum):
+    AUTO = "auto"
+    INSTANT = "instant"
+    REASONING = "reasoning"
+    AGENTIC = "agentic"
+
+
+@app.command()
+def ask(
+    question: str,
+    mode: Annotated[ModeChoice, typer.Option(help="Force a mode.")] = ModeChoice.AUTO,
+    model: Annotated[str, typer.Option(help="NAME, NAME@ALIAS, NAME:VERSION or chat/NAME. Default: production.")] = "",
+    corpus: Annotated[str, typer.Option(help="Default: the one that the checkpoint names.")] = "",
+    tools: ToolNames = None,
+    max_cost: Annotated[float | None, typer.Option(help="In dollars.")] = None,
+    samples: Annotated[int, typer.Option(help="Episodes to pick the answer from.")] = 1,
+    selection: Annotated[str, typer.Option(help="vote or judge.")] = "vote",
+    temperature: Annotated[float | None, typer.Option(help="Default: the checkpoint's.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Makes the answer repeatable.")] = None,
+    as_json: AsJson = False,
+    project: Project = "default",
+    home: Home = None,
+) -> None:
+    """Ask a model one question, and watch it work."""
+    from afm.ports.agent import AskRequest
+    from afm.records import checked
+    from afm.runtime.settings import load_settings
+
+    fields = {
+        "project": project,
+        "question": question,
+        "model": model,
+        "corpus": corpus,
+        "seed": seed,
+        "max_cost": max_cost,
+        "samples": samples,
+        "selection": selection,
+        "sampling": {"temperature": temperature},
+        "mode": None if mode is ModeChoice.AUTO else mode.value,
+        "tools": {"names": offered_tools(tools)} if tools else None,
+    }
+    result = asyncio.run(_ask(load_settings(home), checked(AskRequest, fields), quietly=as_json))
+    if as_json:
+        show_json(result)
+    else:
+        usage = result.usage
+        show(f"\n\nAnswer: {result.answer}" if result.answer else f"\n\nNo answer: {result.trajectory.stop_detail}")
+        if result.sources:
+            show(f"Sources: {' '.join(source.url for source in result.sources[:_SHOWN_SOURCES])}")
+        show(
+            f"Mode: {result.mode or 'none'}. Tool calls: {usage.tool_calls}. Tokens: {usage.input_tokens} in, "
+            f"{usage.output_tokens} out. Cost: ${usage.full_cost:.6f}. Model: {result.model}."
+        )
+    raise typer.Exit(ExitCode.DONE if result.answer else ExitCode.FAILED)
+
+
+async def _ask(settings: "Settings", request: "AskRequest", quietly: bool) -> "AskResponse":
+    from afm.ports.agent import AskStreamRequest
+    from afm.trajectory import Author
+    from afm_cli.connection import open_platform
+
+    async with open_platform(settings, request.project) as platform:
+        if quietly:
+            return await platform.services.agent.ask(request)
+        async for event in platform.services.agent.ask_stream(AskStreamRequest(ask=request)):
+            if event.segment and event.segment.author is not Author.MODEL:
+                show(event.segment.text, end="")
+            elif event.text:
+                show(event.text, end="")
+    assert event.result is not None
+    return event.result

@@ -1,0 +1,67 @@
+"""afm register."""
+
+import asyncio
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from afm_cli.options import AsJson, Corpus, Dialect, Home, Instructions, Project, ToolNames, given, offered_tools
+from afm_cli.terminal import show, show_json
+
+app = typer.Typer()
+
+
+@app.command()
+def register(
+    source: Annotated[str, typer.Argument(help="A model's folder, or its name on the Hugging Face hub.")],
+    name: Annotated[str, typer.Option(help="Its name in the registry.")],
+    dialect: Dialect = None,
+    instructions: Instructions = None,
+    context_length: Annotated[int | None, typer.Option(help="Over the model's positions, it takes YaRN.")] = None,
+    tools: ToolNames = None,
+    corpus: Corpus = None,
+    as_json: AsJson = False,
+    project: Project = "default",
+    home: Home = None,
+) -> None:
+    """Bring a checkpoint into the registry, to serve and evaluate it."""
+    from afm.habits import HABITS_FILE, Habits
+    from afm.offering import offering
+    from afm.ports.store import Kind, ModelVersion, RegisterVersionRequest
+    from afm.recipe.agent import AgentSpec
+    from afm.records import checked
+    from afm.runtime.extras import require_extra
+    from afm.runtime.settings import load_settings
+    from afm.yarn import yarn_overrides
+    from afm_cli.connection import open_platform
+
+    target = {"project": project, "model": name, "stage": "register"}
+    checked(RegisterVersionRequest, {**target, "checkpoint": "0" * 64})
+    limits, tool_habits = given(context_length=context_length), given(offered=offered_tools(tools), corpus=corpus)
+    flags = given(dialect=dialect, instructions_file=instructions, limits=limits or None, tools=tool_habits or None)
+    if context_length:
+        limits["output_tokens"] = context_length
+    is_ours = (Path(source) / HABITS_FILE).exists()
+    habits = Habits.load(Path(source)) if is_ours and not flags else checked(AgentSpec, flags).habits()
+    require_extra("torch")
+    from afm_trainers.base.pretrained import link_pretrained_model
+
+    async def bring_in() -> ModelVersion:
+        async with open_platform(load_settings(home), project) as platform:
+            described = await offering(habits, None, platform.services.tools)
+            with platform.artifacts.scratch.folder() as folder:
+                framing = await asyncio.to_thread(link_pretrained_model, folder, source)
+                yarn_overrides(folder, habits.limits.context_length)
+                framing = Habits.load(Path(source)).framing if is_ours else framing
+                described.model_copy(update={"framing": framing}).save(folder)
+                origin = Path(source).resolve().name if Path(source).is_dir() else source
+                checkpoint = await platform.artifacts.put(folder, Kind.CHECKPOINT, labels={"origin": origin})
+            request = checked(RegisterVersionRequest, {**target, "checkpoint": checkpoint})
+            return await platform.services.store.register_version(request)
+
+    version = asyncio.run(bring_in())
+    if as_json:
+        show_json(version)
+    else:
+        show(f"Registered {version.reference}, checkpoint {version.checkpoint}.")

@@ -1,0 +1,105 @@
+"""Runs `afm infer` in this process."""
+
+import json
+from collections.abc import Mapping
+from contextlib import aclosing
+from dataclasses import dataclass
+from pathlib import Path
+
+from afm.agent import EpisodeOptions, check_mode
+from afm.client.policies import Policies
+from afm.dialects.a2fm import WIRE_LABELS
+from afm.errors import InvalidInput
+from afm.readers.questions import Reading, read_entries
+from afm.records import digest_of
+from afm.runtime.http import open_session
+from afm.runtime.scratch import publish_text
+from afm.runtime.settings import Settings
+from afm.trajectory import Mode
+from afm_cli.connection import exclusively, open_platform
+from afm_cli.options import ExitCode
+from afm_cli.progress import terminal_progress
+from afm_cli.script_variables import ScriptVariables
+from afm_cli.terminal import complain, show
+from afm_trainers.contender import Conditions, Contender
+from afm_trainers.infer.job import Inference, check_entry
+from afm_trainers.infer.output import RoundFile, round_file
+from afm_trainers.infer.tool_servers import ToolServers
+from afm_trainers.marking import Marker, has_judge
+
+_RUN = "infer"
+
+
+@dataclass(frozen=True)
+class Errand:
+    input_file: Path
+    reading: Reading
+    output_file: Path
+    rounds: range
+    model: str
+    conditions: Conditions
+    forced_mode: Mode | None
+    steps: Mapping[Mode, int]
+    attempts: int
+    concurrency: int
+
+
+async def run_inference(errand: Errand, settings: Settings, variables: ScriptVariables) -> ExitCode:
+    entries = list(map(check_entry, read_entries(errand.input_file, errand.reading, need_answers=False)))
+    if not entries:
+        raise InvalidInput(f"{errand.input_file} has no questions")
+    project, helped = errand.conditions.project, variables.with_helpers(settings)
+    async with (
+        open_platform(helped, project, join_running=helped == settings) as platform,
+        aclosing(Policies(platform.services, settings.chat_models)) as policies,
+        open_session() as session,
+    ):
+        services = platform.services
+        contender = await Contender.find(errand.model, errand.conditions, policies, services)
+        check_mode(contender.habits, errand.forced_mode)
+        marker = Marker(services.reward, project, _RUN, "judge" if await has_judge(services.reward) else "exact")
+        if marker.verifier == "exact":
+            complain("No judge is set (OPENAI_API_URL or AFM_JUDGE_URL), so llm_judge is 0 or 1 by exact match.")
+        servers = {"session": session, "urls": variables.tool_urls, "summariser": variables.summariser(settings)}
+        tools = ToolServers(services, contender.habits.tools, project, _RUN, **servers)  # type: ignore[arg-type]
+        options = EpisodeOptions(errand.forced_mode, habits=contender.habits, shorten=True, steps=errand.steps)
+        outages: list[str] = []
+        for number in errand.rounds:
+            path = round_file(errand.output_file, number, "jsonl")
+            lock = settings.home / "locks" / digest_of(str(path.resolve()))
+            with exclusively(lock, f"Another run is writing {path}"), terminal_progress() as progress:
+                output = RoundFile(path, [entry.fields["question"] for entry in entries])
+                progress.start(f"round {number}")
+                job = Inference(
+                    contender, tools, options, marker, errand.attempts, errand.concurrency, progress, outages
+                )
+                await job.run_round(entries, output)
+            stats = {**_settings_of(errand, contender, marker.verifier), "round": number, **output.counts()}
+            publish_text(json.dumps(stats, indent=2), round_file(errand.output_file, number, "param_stats.json"))
+            counts = "{success:,} of {total:,} answered; {correct:,} correct, {wrong:,} wrong, {unscored:,} unscored"
+            show(f"{path}: {counts.format(**stats)}.")
+    if outages:
+        complain(
+            f"Error: {len(outages):,} questions are unscored. Run this again to retry them. The first: {outages[0]}"
+        )
+    return ExitCode.FAILED if outages else ExitCode.DONE
+
+
+def _settings_of(errand: Errand, contender: Contender, verifier: str) -> dict[str, object]:
+    """With no URL and no key: the file gets passed around."""
+    habits, mode = contender.habits, errand.forced_mode
+    return {
+        "version": 1,
+        "model": contender.name,
+        "dialect": habits.dialect,
+        "adaptive": "auto" if mode is None else "instant" if mode is Mode.INSTANT else WIRE_LABELS[mode],
+        **habits.sampling.model_dump(),
+        "total_tokens": habits.limits.context_length,
+        "web_topk": habits.tools.search_results,
+        "max_steps_agent": errand.steps[Mode.AGENTIC],
+        "max_steps_reasoning": errand.steps[Mode.REASONING],
+        "max_steps_instant": errand.steps[Mode.INSTANT],
+        "parallel_per_dataset": errand.concurrency,
+        "attempts": errand.attempts,
+        "verifier": verifier,
+    }

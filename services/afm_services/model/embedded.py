@@ -1,0 +1,35 @@
+"""Runs checkpoints in this process."""
+
+import asyncio
+from pathlib import Path
+
+from afm.habits import Habits
+from afm.runtime.extras import require_extra
+from afm.runtime.settings import Settings
+from afm_services.model.backend import Runner
+
+
+class EmbeddedBackend:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._one_load_at_a_time = asyncio.Lock()  # transformers changes torch's global defaults while it loads.
+
+    async def open(self, name: str, checkpoint: Path, *, trainable: bool) -> Runner:
+        async with self._one_load_at_a_time:
+            return await asyncio.to_thread(self._start_engine, checkpoint)
+
+    async def aclose(self) -> None:
+        """Engines hold nothing but memory."""
+
+    def _start_engine(self, checkpoint: Path) -> Runner:
+        # Imported here so that the services start quickly, and without torch until a model is asked for.
+        require_extra("torch")
+        from afm_services.model.engine import Engine, EngineOptions
+
+        options = EngineOptions(
+            context_length=Habits.load(checkpoint).limits.context_length,
+            cache_mib=self._settings.engine_cache_mib,
+            batch_size=self._settings.engine_batch_size,
+            device=self._settings.device,
+        )
+        return Engine(checkpoint, options)

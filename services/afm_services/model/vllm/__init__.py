@@ -1,0 +1,1 @@
+"""The vLLM back end, over HTTP. vLLM itself is never imported."""

@@ -1,0 +1,100 @@
+"""Gives each model its vLLM servers: those that the settings name, or else ones that are started here."""
+
+import asyncio
+from collections import Counter, OrderedDict
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+from pathlib import Path
+
+from afm.errors import Conflict, Exhausted
+from afm.runtime.http import open_session
+from afm.runtime.scratch import Scratch
+from afm.runtime.settings import Settings
+from afm_services.model.backend import Runner
+from afm_services.model.vllm.fleet import Fleet
+from afm_services.model.vllm.given import GivenServers
+from afm_services.model.vllm.launch import Launch
+from afm_services.model.vllm.policy import VllmPolicy
+from afm_services.model.vllm.replica import Replica
+from afm_services.model.vllm.runner import VllmRunner
+
+_POLL_SECONDS = 0.05
+
+
+class VllmBackend:
+    def __init__(self, settings: Settings, scratch: Scratch) -> None:
+        self._settings = settings
+        self._scratch = scratch
+        self._session = open_session(proxied=False)
+        urls = [url.rstrip("/").removesuffix("/v1") for url in settings.vllm_urls]
+        self._given = GivenServers([Replica(self._session, url, settings.vllm_key.get_secret_value()) for url in urls])
+        self._fleets: OrderedDict[str, Fleet] = OrderedDict()
+        self._policies: set[str] = set()
+        self._users: Counter[str] = Counter()
+        self._making_room = asyncio.Lock()
+
+    async def open(self, name: str, checkpoint: Path, *, trainable: bool) -> Runner:
+        if trainable:
+            return await self._open_policy(name, checkpoint)
+        lease = partial(self._lease, Launch(self._settings, name, checkpoint, trainable=False))
+        async with lease():
+            return VllmRunner(name, checkpoint, lease)
+
+    async def aclose(self) -> None:
+        await asyncio.gather(self._given.aclose(), *map(self._stop, list(self._fleets)))
+        await self._session.close()
+
+    async def _open_policy(self, name: str, checkpoint: Path) -> VllmPolicy:
+        if self._settings.vllm_urls:
+            raise Conflict("Training replaces weights, so it needs servers of its own: unset AFM_VLLM_URLS")
+        async with AsyncExitStack() as stack:
+            folder = stack.enter_context(self._scratch.folder())
+            for file in checkpoint.iterdir():
+                (folder / file.name).symlink_to(file)
+            self._policies.add(name)
+            stack.callback(self._policies.discard, name)
+            stack.push_async_callback(self._stop, name)
+            lease = partial(self._lease, Launch(self._settings, name, folder, trainable=True))
+
+            async def reload() -> None:
+                if name in self._fleets:
+                    await self._fleets[name].reload_weights()
+
+            async with lease():
+                return VllmPolicy(VllmRunner(name, folder, lease), folder, reload, stack.pop_all().aclose)
+
+    @asynccontextmanager
+    async def _lease(self, launch: Launch) -> AsyncIterator[Sequence[Replica]]:
+        name = launch.name
+        if self._settings.vllm_urls:
+            yield await self._given.replicas_of(name)
+            return
+        if name not in self._fleets or self._fleets[name].is_dead:
+            await self._start(launch)
+        self._fleets.move_to_end(name)
+        self._users[name] += 1
+        try:
+            yield await self._fleets[name].replicas()
+        finally:
+            self._users -= Counter([name])
+
+    async def _start(self, launch: Launch) -> None:
+        """Memory is freed first: the checkpoint that was used longest ago finishes its samples, and is stopped."""
+        async with self._making_room:
+            for name in [name for name, fleet in self._fleets.items() if fleet.is_dead]:
+                del self._fleets[name]
+            if launch.name in self._fleets:
+                return
+            if len(self._fleets) >= self._settings.engine_loaded_models:
+                oldest = next((name for name in self._fleets if name not in self._policies), None)
+                if oldest is None:
+                    raise Exhausted("Policies in training take all the room: raise AFM_ENGINE_LOADED_MODELS")
+                await asyncio.shield(self._stop(oldest, gently=True))
+            self._fleets[launch.name] = Fleet(launch, self._session)
+
+    async def _stop(self, name: str, gently: bool = False) -> None:
+        if fleet := self._fleets.pop(name, None):
+            while gently and self._users[name]:
+                await asyncio.sleep(_POLL_SECONDS)
+            await fleet.aclose()

@@ -1,0 +1,58 @@
+"""The command and the variables that start one vLLM server."""
+
+import json
+import os
+import shlex
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from afm.errors import Conflict
+from afm.habits import Habits
+from afm.runtime.settings import Settings
+from afm.yarn import yarn_overrides
+
+_GPU_SHARE = 0.9
+# A server that outlived a killed service would hold its GPU for ever. Option 1 is PR_SET_PDEATHSIG.
+_TIED_TO_PARENT = "import ctypes, os, sys; ctypes.CDLL(None).prctl(1, 15); os.execv(sys.argv[1], sys.argv[1:])"
+
+
+@dataclass(frozen=True)
+class Launch:
+    settings: Settings
+    name: str
+    checkpoint: Path
+    trainable: bool
+
+    def command(self, port: int) -> list[str]:
+        context_length = Habits.load(self.checkpoint).limits.context_length
+        options = {
+            "served-model-name": self.name,
+            "host": "127.0.0.1",
+            "port": port,
+            "max-model-len": context_length,
+            "logprobs-mode": "processed_logprobs",  # After temperature, as the trainer computes them.
+            "generation-config": "vllm",
+            "gpu-memory-utilization": round(_GPU_SHARE / self.settings.engine_loaded_models, 3),
+        }
+        if overrides := yarn_overrides(self.checkpoint, context_length):
+            options["hf-overrides"] = json.dumps(overrides)
+        flags = [part for name, value in options.items() for part in (f"--{name}", str(value))]
+        serve = [*self._program(), "serve", str(self.checkpoint), *flags, *shlex.split(self.settings.vllm_arguments)]
+        return [sys.executable, "-c", _TIED_TO_PARENT, *serve]
+
+    def environment(self, replica: int, key: str) -> dict[str, str]:
+        """Replicas share out the GPUs that CUDA_VISIBLE_DEVICES lists."""
+        own = {"VLLM_API_KEY": key, "VLLM_MAX_STOP_STRINGS": "16", "VLLM_SERVER_DEV_MODE": str(int(self.trainable))}
+        gpus = list(filter(None, os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")))
+        if each := len(gpus) // self.settings.vllm_replicas:
+            own["CUDA_VISIBLE_DEVICES"] = ",".join(gpus[replica * each : (replica + 1) * each])
+        return {"VLLM_NO_USAGE_STATS": "1", **os.environ, **own}
+
+    def _program(self) -> list[str]:
+        name, *arguments = shlex.split(self.settings.vllm_command) or ["vllm"]
+        program = shutil.which(name, path=os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]))
+        if program is None:
+            raise Conflict(f"{name} was not found. Set AFM_VLLM_COMMAND, or in the checkout run: pip install '.[vllm]'")
+        return [program, *arguments]

@@ -1,0 +1,108 @@
+"""One vLLM server, as its HTTP API shows it."""
+
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import Any
+
+import aiohttp
+from pydantic import BaseModel, Field
+
+from afm.client.completions import completion_chunks
+from afm.ports.model import GenerateRequest
+from afm.runtime.contracts import LONG_CALL_SECONDS
+from afm.runtime.http import as_trouble, read_whole
+from afm.runtime.troubles import Trouble
+from afm_services.model.backend import OnTokens
+
+_LISTING_SECONDS = 5
+
+
+class _Logprobs(BaseModel):
+    token_logprobs: list[float]
+
+
+class _Choice(BaseModel):
+    token_ids: list[int] | None = None
+    logprobs: _Logprobs | None = None
+    finish_reason: str | None = None
+
+
+class _Chunk(BaseModel):
+    choices: list[_Choice]
+
+
+class _Listed(BaseModel):
+    id: str
+
+
+class _Listing(BaseModel):
+    data: list[_Listed]
+
+
+class Sample(BaseModel):
+    token_ids: list[int] = Field(default_factory=list)
+    logprobs: list[float] = Field(default_factory=list)
+    finish_reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Replica:
+    """Its calls raise Trouble."""
+
+    session: aiohttp.ClientSession
+    url: str
+    key: str
+
+    async def served_names(self) -> set[str]:
+        reply = await self._send("GET", "/v1/models", None, _LISTING_SECONDS)
+        with as_trouble(_LISTING_SECONDS):
+            return {model.id for model in _Listing.model_validate_json(reply).data}
+
+    async def reload_weights(self, folder: str, seconds: float) -> None:
+        body = {"method": "reload_weights", "kwargs": {"weights_path": folder}}
+        await self._send("POST", "/collective_rpc", body, seconds)
+
+    async def sample(self, request: GenerateRequest, extras: dict[str, Any], on_tokens: OnTokens | None) -> Sample:
+        body = {
+            "prompt": request.token_ids,
+            "max_tokens": request.max_tokens,
+            # A field that is left out takes the server's default, which the model's own files can set.
+            **request.sampling.model_dump(),
+            "top_k": 0,
+            "min_p": 0.0,
+            "repetition_penalty": 1.0,
+            "seed": None if request.seed is None else request.seed % 2**63,
+            "stop": request.stop,
+            "skip_special_tokens": False,  # Or a tag that is a special token could not stop it.
+            "logprobs": 0,
+            "return_token_ids": True,
+            "stream": on_tokens is not None,
+            **extras,
+        }
+        sample = Sample()
+        chunks = completion_chunks(
+            self.session, f"{self.url}/v1/completions", self.key, body, _Chunk, LONG_CALL_SECONDS
+        )
+        async with aclosing(chunks):
+            async for chunk in chunks:
+                for choice in chunk.choices:
+                    sample.token_ids += choice.token_ids or []
+                    sample.logprobs += choice.logprobs.token_logprobs if choice.logprobs else []
+                    sample.finish_reason = choice.finish_reason
+                    if on_tokens and choice.token_ids and not choice.finish_reason:
+                        on_tokens(choice.token_ids)
+        if sample.finish_reason not in ("stop", "length"):
+            raise Trouble(f"the sample ended with {sample.finish_reason or 'no reason'}")
+        # vLLM ignores fields that it does not know, so an old one would answer without ids.
+        if not 0 < len(sample.token_ids) == len(sample.logprobs):
+            raise Trouble("the reply lacks token ids or their log-probs: is vLLM older than 0.32?")
+        return sample
+
+    async def _send(self, method: str, route: str, body: object, seconds: float) -> bytes:
+        options: dict[str, Any] = {"timeout": aiohttp.ClientTimeout(seconds), "allow_redirects": False, "json": body}
+        headers = {"Authorization": f"Bearer {self.key}"} if self.key else {}
+        with as_trouble(seconds):
+            async with self.session.request(method, self.url + route, headers=headers, **options) as response:
+                if not response.ok:
+                    raise Trouble(f"HTTP {response.status} from {route}")
+                return await read_whole(response)

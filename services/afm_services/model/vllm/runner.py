@@ -1,0 +1,79 @@
+"""Samples one model from its vLLM replicas."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+
+from afm.errors import Conflict, Outage, Refused
+from afm.habits import Habits
+from afm.ports.model import FinishReason, GenerateRequest, GenerateResponse
+from afm.records import digest_of
+from afm.runtime.troubles import Trouble, backoff
+from afm_services.model.backend import OnTokens
+from afm_services.model.vllm.replica import Replica, Sample
+from afm_services.model.vocabulary import Vocabulary
+
+_ROUNDS = 3
+
+Lease = Callable[[], AbstractAsyncContextManager[Sequence[Replica]]]
+"""Gives the replicas that are up, and keeps them from being stopped meanwhile."""
+
+
+class VllmRunner:
+    def __init__(self, name: str, checkpoint: Path, lease: Lease) -> None:
+        self.weight_version = 0
+        self._name = name
+        self._lease = lease
+        self._vocabulary = Vocabulary(checkpoint)
+        self._context_length = Habits.load(checkpoint).limits.context_length
+
+    async def generate(self, request: GenerateRequest, on_tokens: OnTokens | None = None) -> GenerateResponse:
+        self._vocabulary.check(request, self._context_length)
+        sample = await self._sample(request, on_tokens)
+        if sample.token_ids[-1] in self._vocabulary.end_tokens:
+            reason = FinishReason.END_OF_TEXT
+        else:
+            reason = FinishReason.LENGTH if sample.finish_reason == "length" else FinishReason.STOP_STRING
+        return self._vocabulary.response(sample.token_ids, sample.logprobs, reason, self.weight_version)
+
+    async def update_weights(self, safetensors_file: Path, weight_version: int) -> None:
+        raise Conflict("A checkpoint's weights do not change")
+
+    async def aclose(self) -> None:
+        """Its servers belong to the back end."""
+
+    async def _sample(self, request: GenerateRequest, on_tokens: OnTokens | None) -> Sample:
+        """A replica that fails is passed over, unless some of its tokens have been reported."""
+        reported, cause = False, ""
+
+        def report(tokens: Sequence[int]) -> None:
+            nonlocal reported
+            reported = True
+            if on_tokens:
+                on_tokens(tokens)
+
+        extras = {
+            "model": self._name,
+            "stop_token_ids": sorted(self._vocabulary.end_tokens),
+            "cache_salt": f"v{self.weight_version}",  # vLLM's prefix cache outlives a change of weights.
+        }
+        for round_number in range(_ROUNDS):
+            await asyncio.sleep(backoff(round_number) if round_number else 0)
+            async with self._lease() as replicas:
+                for replica in in_order_of_affinity(replicas, request):
+                    try:
+                        return await replica.sample(request, extras, report if on_tokens else None)
+                    except Refused as refusal:  # The request fits the checkpoint, so the server is set up otherwise.
+                        raise Outage(f"vLLM: {refusal}") from None
+                    except Trouble as trouble:
+                        cause = f"vLLM: {trouble}"
+                    if reported:
+                        raise Outage(cause)
+        raise Outage(cause)
+
+
+def in_order_of_affinity(replicas: Sequence[Replica], request: GenerateRequest) -> list[Replica]:
+    """Rendezvous hashing: when a replica comes or goes, only its own share of the episodes moves."""
+    key = request.affinity or request.token_ids
+    return sorted(replicas, key=lambda replica: digest_of(replica.url, key)) if len(replicas) > 1 else list(replicas)

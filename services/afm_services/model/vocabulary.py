@@ -1,0 +1,41 @@
+"""A checkpoint's tokens: which requests it can take, and what its samples say. Every back end goes by this."""
+
+import json
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from afm.errors import InvalidInput
+from afm.ports.model import FinishReason, GenerateRequest, GenerateResponse
+from afm.tokenizer import Tokenizer
+
+
+class Vocabulary:
+    def __init__(self, checkpoint: Path) -> None:
+        config = json.loads((checkpoint / "config.json").read_bytes())
+        generation_file = checkpoint / "generation_config.json"
+        end = (json.loads(generation_file.read_bytes()) if generation_file.exists() else config).get("eos_token_id")
+        self.end_tokens = frozenset([end] if isinstance(end, int) else end or [])
+        self.decode = decode = Tokenizer.load(checkpoint).decode
+        self.piece = cache(lambda token: decode([token]))
+        self._size: int = config.get("text_config", config)["vocab_size"]
+
+    def check(self, request: GenerateRequest, context_length: int) -> None:
+        if len(request.token_ids) + request.max_tokens > context_length:
+            raise InvalidInput(
+                f"{len(request.token_ids)} prompt tokens and {request.max_tokens} more "
+                f"do not fit the context of {context_length}"
+            )
+        if not 0 <= min(request.token_ids) <= max(request.token_ids) < self._size:
+            raise InvalidInput(f"token_ids: the model's vocabulary has {self._size} tokens")
+
+    def response(
+        self, sampled: Sequence[int], logprobs: Sequence[float], finish_reason: FinishReason, weight_version: int
+    ) -> GenerateResponse:
+        return GenerateResponse(
+            token_ids=tuple(sampled),
+            logprobs=tuple(logprobs),
+            text=self.decode(sampled[:-1] if finish_reason is FinishReason.END_OF_TEXT else sampled),
+            finish_reason=finish_reason,
+            weight_version=weight_version,
+        )

@@ -1,0 +1,22 @@
+"""The answer that most candidates give."""
+
+from collections.abc import Awaitable, Callable, Sequence
+
+
+async def majority(
+    candidates: Sequence[str], wording: Callable[[str], str], are_equal: Callable[[str, str], Awaitable[bool]] | None
+) -> int:
+    """The first candidate of the largest group. Blank ones have no vote, and a tie goes to the earliest group."""
+    alike: dict[str, list[int]] = {}
+    for index, candidate in enumerate(candidates):
+        if candidate.strip():
+            alike.setdefault(wording(candidate), []).append(index)
+    groups: list[list[int]] = []
+    for members in alike.values():
+        for group in groups if are_equal else ():
+            if are_equal and await are_equal(candidates[members[0]], candidates[group[0]]):
+                group += members
+                break
+        else:
+            groups.append(members)
+    return max(groups, key=len, default=[0])[0]

@@ -1,0 +1,105 @@
+"""vLLM's documented routes over plain transformers. Run as a program, it takes vLLM's command line."""
+
+import argparse
+import asyncio
+import json
+import os
+from collections import Counter
+
+import torch
+import transformers
+from aiohttp import web
+from safetensors.torch import load_file
+from tokenizers import Tokenizer
+
+
+def error(status, message):
+    return web.json_response({"error": {"message": message, "code": status}}, status=status)
+
+
+class Vllm:
+    def __init__(self, folder, name, key="", processed=True, development=False, max_stops=4):
+        self.model = transformers.AutoModelForCausalLM.from_pretrained(folder).eval()
+        self.tokenizer = Tokenizer.from_file(f"{folder}/tokenizer.json")
+        self.name, self.key, self.processed, self.development = name, key, processed, development
+        self.max_stops = max_stops
+
+    async def __call__(self, request):
+        if request.path.startswith("/v1") and self.key and request.headers.get("Authorization") != f"Bearer {self.key}":
+            return error(401, "Unauthorized")
+        if request.path == "/v1/models":
+            return web.json_response({"object": "list", "data": [{"id": self.name, "object": "model"}]})
+        if request.path == "/v1/completions":
+            return await self.complete(request, await request.json())
+        if request.path == "/collective_rpc" and self.development:
+            folder = (await request.json())["kwargs"]["weights_path"]
+            self.model.load_state_dict(load_file(f"{folder}/model.safetensors"), strict=False)
+            return web.json_response({"results": [None]})
+        return error(404, "Not Found")
+
+    async def complete(self, request, asked):
+        if asked["model"] != self.name:
+            return error(404, f"The model `{asked['model']}` does not exist.")
+        if len(asked.get("stop") or ()) > self.max_stops or (asked.get("seed") or 0) >= 2**63:
+            return error(400, "A field is out of range.")
+        if not asked.get("stream"):
+            steps = [step async for step in self.steps(asked)]
+            return web.json_response(self.reply(asked, steps))
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        await response.prepare(request)
+        async for step in self.steps(asked):
+            await response.write(f"data: {json.dumps(self.reply(asked, [step]))}\n\n".encode())
+        await response.write(b"data: [DONE]\n\n")
+        return response
+
+    def reply(self, asked, steps):
+        ids, logprobs, reasons = zip(*steps, strict=True)
+        choice = {"index": 0, "text": self.tokenizer.decode(list(ids)), "finish_reason": reasons[-1]}
+        choice["token_ids"] = ids if asked.get("return_token_ids") else None
+        choice["logprobs"] = None if asked.get("logprobs") is None else {"token_logprobs": logprobs}
+        return {"object": "text_completion", "choices": [choice]}
+
+    async def steps(self, asked):
+        chance = torch.Generator()
+        chance.seed() if asked.get("seed") is None else chance.manual_seed(asked["seed"])
+        sampled, reason, temperature = [], None, asked.get("temperature", 1)
+        while not reason:
+            with torch.no_grad():
+                raw = self.model(torch.tensor([asked["prompt"] + sampled])).logits[0, -1]
+            logits = raw.clone()
+            for token, count in Counter(sampled).items():
+                logits[token] -= asked.get("presence_penalty", 0) + count * asked.get("frequency_penalty", 0)
+            logits /= temperature or 1
+            token = int(torch.multinomial(logits.softmax(0), 1, generator=chance) if temperature else logits.argmax())
+            sampled.append(token)
+            text = self.tokenizer.decode(sampled, skip_special_tokens=asked.get("skip_special_tokens", True))
+            if token in asked.get("stop_token_ids", ()) or any(stop in text for stop in asked.get("stop") or ()):
+                reason = "stop"
+            elif len(sampled) == (asked.get("max_tokens") or 16):
+                reason = "length"
+            yield token, float((logits if self.processed else raw).log_softmax(0)[token]), reason
+            await asyncio.sleep(0)
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    for name in ("serve", "folder", "--served-model-name", "--host", "--port", "--max-model-len", "--logprobs-mode"):
+        parser.add_argument(name)
+    for name in ("--generation-config", "--gpu-memory-utilization", "--hf-overrides"):
+        parser.add_argument(name)
+    options = parser.parse_args()
+    app = web.Application()
+    server = Vllm(
+        options.folder,
+        options.served_model_name,
+        os.environ.get("VLLM_API_KEY", ""),
+        processed=options.logprobs_mode == "processed_logprobs",
+        development=os.environ.get("VLLM_SERVER_DEV_MODE") == "1",
+        max_stops=int(os.environ.get("VLLM_MAX_STOP_STRINGS", 4)),
+    )
+    app.router.add_route("*", "/{path:.*}", server.__call__)
+    web.run_app(app, host=options.host, port=int(options.port), shutdown_timeout=0.1, handler_cancellation=True)
+
+
+if __name__ == "__main__":
+    main()

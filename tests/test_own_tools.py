@@ -1,0 +1,149 @@
+"""A team's own tools, from an entry point and from real MCP servers."""
+
+import asyncio
+import json
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+
+import pytest
+
+from afm.errors import InvalidInput, Outage
+from afm.habits import Habits
+from afm.ports.agent import AskRequest, ToolChoice
+from afm.ports.store import Kind, ListTrajectoriesRequest
+from afm.ports.tools import CallToolRequest, DescribeToolsRequest
+from afm.runtime.settings import Settings
+from afm.upstream import Upstream
+from afm_cli.connection import open_platform
+from afm_trainers.pipeline import runner
+from tests.support.chat import bodies_at, calling, chat_entry, chat_server
+from tests.support.command import ROOT
+from tests.support.runs import run_on
+
+SERVER = str(ROOT / "tests/support/mcp_server.py")
+PLUGIN = '''
+from afm.dialects.a2fm import call_block
+from afm.dialects.blocks import block
+from afm.records import Spec
+
+def convert(miles: float, unit: str = "km") -> dict:
+    """Converts miles."""
+    if unit == "secret":
+        raise RuntimeError("password=hunter2")
+    if unit != "km":
+        raise ValueError("Only km.")
+    return {unit: miles * 1.6}
+
+async def stall() -> str:
+    import asyncio
+    await asyncio.sleep(100)
+
+class Teacher:
+    Options = Spec
+    def __init__(self, options, habits): self.opening = habits.forced_prefixes["agentic"]
+    def check_task(self, task): pass
+    def write_turn(self, task, context, chance):
+        if len(context) > 1:
+            return block("answer", task.answers[0])
+        return self.opening + block("plan", "Count.") + call_block("stock", item="nails")
+'''
+
+
+@pytest.fixture
+def own_tools(tmp_path, monkeypatch):
+    """Installs a package as pip would, and gives the settings that name an MCP server."""
+    (tmp_path / "ours-1.0.dist-info").mkdir()
+    (tmp_path / "ours-1.0.dist-info/METADATA").write_text("Name: ours\nVersion: 1.0\n")
+    points = "[afm.tools]\nconvert = ours:convert\nstall = ours:stall\n[afm.teachers]\nours = ours:Teacher\n"
+    (tmp_path / "ours-1.0.dist-info/entry_points.txt").write_text(points)
+    (tmp_path / "ours.py").write_text(PLUGIN)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("NAILS", "12")
+    entry = {"command": sys.executable, "args": [SERVER], "env": {"COUNT": "${NAILS}"}}
+    (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": {"warehouse": entry}}))
+    return {"mcp_servers": tmp_path / "mcp.json"}
+
+
+async def call(services, name, upstream=None, **arguments):
+    request = CallToolRequest(name=name, arguments_json=json.dumps(arguments), upstream=upstream or Upstream())
+    result = await services.tools.call_tool(request)
+    return result.is_error, result.text
+
+
+async def test_a_functions_mistakes_are_the_models_and_its_failures_are_outages(start, own_tools):
+    services = await start(tool_seconds=0.5)
+    (described,) = await services.tools.describe_tools(DescribeToolsRequest(names=["convert"]))
+    assert (described.description, json.loads(described.parameters_json)["required"]) == ("Converts miles.", ["miles"])
+    assert await call(services, "convert", miles=10) == (False, '{"km":16.0}')
+    assert await call(services, "convert", miles=1, unit="ell") == (True, "Only km.")
+    assert await call(services, "convert") == (True, "miles: Missing required argument")
+    with pytest.raises(Outage, match=r"raised RuntimeError$"):
+        await call(services, "convert", miles=1, unit="secret")
+    with pytest.raises(Outage, match=r"no reply in 0\.5 seconds"):
+        await call(services, "stall")
+    with pytest.raises(InvalidInput, match=r"no tool 'covert'; there are: .*convert"):
+        await call(services, "covert")
+
+
+async def test_an_mcp_server_that_dies_is_an_outage_and_is_started_again(start, own_tools):
+    services = await start(**own_tools)
+    assert await call(services, "stock", Upstream(record="r"), item="nails") == (False, "12 nails")
+    is_error, text = await call(services, "stock", item="glue")
+    assert (is_error, "No such item: glue" in text, (await call(services, "stock"))[0]) == (True, True, True)
+    with pytest.raises(Outage, match="MCP server 'warehouse' failed"):
+        await call(services, "stock", item="crash")
+    assert (
+        await asyncio.gather(*(call(services, "stock", item="nails") for _ in range(20))) == [(False, "12 nails")] * 20
+    )
+    assert await call(await start(), "stock", Upstream(replay="r"), item="nails") == (False, "12 nails")
+
+
+async def test_an_mcp_server_over_http(start, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    servers = {"broken": {"command": str(tmp_path / "gone")}, "far": {"url": f"http://127.0.0.1:{port}/mcp"}}
+    (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": servers}))
+    with subprocess.Popen([sys.executable, SERVER, str(port)], stderr=subprocess.DEVNULL) as server:
+        try:
+            services, result = await start(mcp_servers=tmp_path / "mcp.json"), None
+            while result is None and server.poll() is None:
+                with suppress(Outage):
+                    result = await call(services, "stock", item="nails")
+                await asyncio.sleep(0.2)
+            assert result == (False, "7 nails")
+        finally:
+            server.kill()
+    with pytest.raises(Outage, match="'far' failed"):
+        await call(services, "stock", item="nails")
+
+
+@pytest.mark.parametrize("dialect", ["a2fm", "web"])
+async def test_a_served_model_is_told_of_a_tool_and_calls_it(start, stand_ins, own_tools, dialect):
+    def write(asked):
+        return (
+            "<answer>12 nails" if "12 nails\n</observation>" in str(asked["messages"][-1]["content"]) else script(asked)
+        )
+
+    script, server = calling("stock", item="nails"), await stand_ins(chat_server(write))
+    services = await start(**own_tools, chat_models={"m": chat_entry(server, agent={"dialect": dialect})})
+    result = await services.agent.ask(AskRequest(question="Nails?", model="chat/m", tools=ToolChoice(names=["stock"])))
+    assert (result.answer, result.usage.tool_calls) == ("12 nails", 1)
+    prompt = bodies_at(server)[0]["messages"][0]["content"]
+    assert 'stock: Says how many of an item there are. < /answer> Its arguments, as JSON Schema: {"' in prompt
+    assert "web_search" not in prompt
+
+
+async def test_a_model_is_trained_with_a_tool_and_carries_its_description(own_tools, tmp_path):
+    changes = ["distill={teacher: ours}", "agent.tools.offered=[stock]", "agent.limits.contextLength=512"]
+    async with open_platform(Settings(home=tmp_path / "home", **own_tools), "default") as platform:
+        run = run_on(platform, *changes, "rl.mix={}", "evaluate=null", "promote=null")
+        await runner.execute(run, await runner.plan(run, brings_corpus=True))
+        habits = Habits.load(await platform.artifacts.fetch(Kind.CHECKPOINT, run.artifact("rl", "checkpoint")))
+        for stage, expected in (("distill", "call 1:\n12 nails"), ("rl", "stock: Says how many")):
+            page = await platform.services.store.list_trajectories(ListTrajectoriesRequest(stage=stage))
+            assert expected in "".join(part.text for part in page.trajectories[0].segments)
+        with pytest.raises(InvalidInput, match=r"spec\.agent\.tools\.offered: There is no tool 'stok'"):
+            await runner.plan(run_on(platform, "agent.tools.offered=[stok]"), brings_corpus=True)
+    assert [tool.name for tool in habits.own_tools] == ["stock"]

@@ -1,0 +1,1 @@
+"""Measures one model, or two, on a task file."""

@@ -1,0 +1,46 @@
+"""A model with the settings that a job runs it under."""
+
+from dataclasses import dataclass
+
+from afm.client.policies import Policies
+from afm.habits import Habits, ToolId
+from afm.offering import offering
+from afm.ports.policy import Policy
+from afm.ports.services import Services
+from afm.ports.store import GetArtifactRequest, Kind
+from afm.records import WEB, Label, Request
+from afm.trajectory import SamplingChanges
+
+
+class Conditions(Request):
+    """What is unset stays as the model has it."""
+
+    sampling: SamplingChanges = SamplingChanges()
+    corpus: Label | None = None
+    tools: tuple[ToolId, ...] | None = None
+    search_results: int | None = None
+    context_length: int | None = None
+    """Can only lower the model's."""
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    policy: Policy
+    habits: Habits
+
+    @classmethod
+    async def find(cls, reference: str, conditions: Conditions, policies: Policies, services: Services) -> "Contender":
+        if conditions.corpus not in (None, WEB):
+            wanted = GetArtifactRequest(project=conditions.project, kind=Kind.CORPUS, reference=conditions.corpus or "")
+            await services.store.get_artifact(wanted)
+        name, policy = await policies.find(conditions.project, reference)
+        habits = await offering(policy.habits, conditions.tools, services.tools)
+        context_length = min(habits.limits.context_length, conditions.context_length or habits.limits.context_length)
+        tools = conditions.model_dump(include={"corpus", "search_results"}, exclude_none=True)
+        changes = {
+            "sampling": conditions.sampling.applied_to(habits.sampling),
+            "tools": habits.tools.model_copy(update=tools),
+            "limits": habits.limits.model_copy(update={"context_length": context_length}),
+        }
+        return cls(name, policy, habits.model_copy(update=changes))

@@ -1,0 +1,97 @@
+"""One round: every question gets one row, and a second run takes up only what has no answer or no verdict."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from afm.agent import EpisodeOptions, run_episode
+from afm.concurrency import map_bounded
+from afm.errors import InvalidInput, Outage
+from afm.readers.questions import Entry
+from afm.records import Question, Record, checked
+from afm.tools import Toolbox
+from afm.trajectory import StopReason, Trajectory, Verdict
+from afm_trainers.contender import Contender
+from afm_trainers.infer.output import OutputRow, RoundFile, row_of, with_verdict
+from afm_trainers.marking import Marker, was_refused
+from afm_trainers.run import Progress
+
+
+class _Asked(Record):
+    question: Question
+
+
+def check_entry(entry: Entry) -> Entry:
+    """A blank answer is no answer: the question is asked, and not scored."""
+    entry.fields["answers"] = [answer for answer in entry.fields["answers"] if answer != ""]
+    if entry.fields["answers"]:
+        entry.task()
+    checked(_Asked, {"question": entry.fields["question"]}, entry.row.place)
+    return entry
+
+
+@dataclass
+class Inference:
+    contender: Contender
+    tools: Toolbox
+    options: EpisodeOptions
+    marker: Marker
+    attempts: int
+    concurrency: int
+    progress: Progress
+    outages: list[str]
+
+    async def run_round(self, entries: Sequence[Entry], output: RoundFile) -> None:
+        pending = [index for index, row in enumerate(output.rows) if _is_open(row, entries[index])]
+        done = len(entries) - len(pending)
+        if done:
+            self.progress.say(f"{done:,} of {len(entries):,} questions are already done in {output.path}.")
+
+        async def settle(index: int) -> None:
+            nonlocal done
+            entry, earlier = entries[index], output.rows[index]
+            if earlier and earlier.get("prediction"):
+                output.rows[index] = await self._judged({**earlier, "error": None}, entry)
+            else:
+                output.put(index, await self._answered(entry, output.ids[index]))
+            done += 1
+            self.progress.update(done, len(entries))
+
+        output.set_aside(pending)
+        try:
+            await map_bounded(settle, pending, self.concurrency)
+        finally:
+            output.save()
+
+    async def _answered(self, entry: Entry, question_id: int) -> OutputRow:
+        attempts = 1
+        while _is_worth_another_try(trajectory := await self._play(entry)) and attempts < self.attempts:
+            attempts += 1
+        row = row_of(entry, question_id, trajectory, attempts)
+        if trajectory.answer:
+            return await self._judged(row, entry)
+        if was_refused(trajectory):
+            self.progress.say(f"{entry.row.place} ({entry.fields['question'][:60]!r}): {trajectory.stop_detail}")
+        if trajectory.stop_reason is StopReason.OUTAGE:
+            self.outages.append(trajectory.stop_detail)
+            return with_verdict(row, Verdict.UNSCORED)
+        return with_verdict(row, Verdict.WRONG if entry.fields["answers"] else Verdict.UNSCORED)
+
+    async def _play(self, entry: Entry) -> Trajectory:
+        return await run_episode(entry.fields["question"], self.contender.policy, self.tools, self.options)
+
+    async def _judged(self, row: OutputRow, entry: Entry) -> OutputRow:
+        if not entry.fields["answers"]:
+            return with_verdict(row, Verdict.UNSCORED)
+        try:
+            return with_verdict(row, (await self.marker.score(entry.task(), str(row["prediction"]))).verdict)
+        except (Outage, InvalidInput) as error:
+            self.outages.append(str(error))
+            return with_verdict({**row, "error": str(error)}, Verdict.UNSCORED)
+
+
+def _is_open(row: OutputRow | None, entry: Entry) -> bool:
+    return not (row and row.get("prediction")) or (row.get("llm_judge") is None and bool(entry.fields["answers"]))
+
+
+def _is_worth_another_try(trajectory: Trajectory) -> bool:
+    return not (trajectory.answer or was_refused(trajectory) or trajectory.stop_reason is StopReason.OUTAGE)
