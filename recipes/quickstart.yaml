@@ -34,7 +34,7 @@ spec:
     queriesPerStep: 16
     # Only facts have a cheaper mode to find. On other kinds, the forced rollouts that cannot succeed add noise.
     mix: {fact: 0.94, sum: 0.02, lookup: 0.02, product: 0.02}
-    learningRate: 1e-4
+    learningRate: 1.25e-4
     decayShare: 0.3
     validateEvery: 40
     validationTasks: 1000
