@@ -21,7 +21,7 @@ _SAMPLE_SECONDS = 0.25
 # How Python's last line of complaint starts when a system call met a limit.
 _LAST_WORDS = {
     ExecutionStatus.MEMORY_LIMIT: ("MemoryError", "numpy._core._exceptions._ArrayMemoryError", "OSError: [Errno 12]"),
-    ExecutionStatus.PROCESS_LIMIT: ("BlockingIOError: [Errno 11]", "RuntimeError: can't start new thread"),
+    ExecutionStatus.PROCESS_LIMIT: ("RuntimeError: can't start new thread",),
     ExecutionStatus.DISK_LIMIT: ("OSError: [Errno 27]", "OSError: [Errno 28]"),
 }
 
@@ -147,6 +147,8 @@ def _status_of(exit_code: int, stderr: str) -> ExecutionStatus:
         return ExecutionStatus.OK
     if exit_code == 128 + signal.SIGXCPU:
         return ExecutionStatus.TIME_LIMIT
+    if "BlockingIOError" in stderr and "[Errno 11]" in stderr:  # Many processes complain at once, and their lines mix.
+        return ExecutionStatus.PROCESS_LIMIT
     last_line = stderr.rstrip().rpartition("\n")[2]
     return next(
         (status for status, words in _LAST_WORDS.items() if last_line.startswith(words)), ExecutionStatus.FAILED
