@@ -13,7 +13,7 @@ quickstart: $(INSTALLED)
 install: $(INSTALLED)
 
 test: lint
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # The model back end's contract, against a real vLLM on the CPU.
 test-vllm: $(INSTALLED) $(VLLM)

@@ -40,7 +40,7 @@ class Verdict(StrEnum):
     UNSCORED = "unscored"
 
 
-_Temperature = Annotated[float, Field(ge=0, le=10)]
+_Temperature = Annotated[float, Field(ge=0, le=2)]  # vLLM and OpenAI take no more.
 _TopP = Annotated[float, Field(gt=0, le=1)]
 _Penalty = Annotated[float, Field(ge=-2, le=2)]
 

@@ -106,8 +106,8 @@ async def test_a_stop_string_ends_the_sample_and_its_last_token_is_kept(served, 
 
 
 async def test_the_end_token_is_kept_as_an_id_and_left_out_of_the_text(served, generate):
-    flat = Sampling(temperature=10)
-    samples = await asyncio.gather(*(generate(token_ids=(9,), sampling=flat, seed=n, max_tokens=60) for n in range(30)))
+    flat = Sampling(temperature=2, presence_penalty=2, frequency_penalty=2)
+    samples = await asyncio.gather(*(generate(token_ids=(9,), sampling=flat, seed=n, max_tokens=200) for n in range(8)))
     ended = [sample for sample in samples if sample.finish_reason is FinishReason.END_OF_TEXT]
     assert {sample.token_ids[-1] for sample in ended} == {served.plain.config.eos_token_id}
     assert ended[0].text == Tokenizer.load(served.folder).decode(ended[0].token_ids[:-1])

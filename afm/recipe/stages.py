@@ -158,7 +158,7 @@ class RlSpec(OptimiserSpec):
     queries_per_step: int = Field(default=16, ge=1, le=65_536)
     mix: Annotated[dict[Label, NonNegativeFloat], AfterValidator(_some_weight)] = Field(default_factory=dict)
     """Weights by tag for drawing queries. Default: every training task alike."""
-    temperature: float = Field(default=1.0, ge=0.01, le=10)
+    temperature: float = Field(default=1.0, ge=0.01, le=2)
     max_importance_weight: float = Field(default=2.0, ge=1)
     validate_every: Count = 20
     validation_tasks: Count = 500

@@ -134,7 +134,7 @@ class Sampling(_message.Message):
     PRESENCE_PENALTY_FIELD_NUMBER: _builtins.int
     FREQUENCY_PENALTY_FIELD_NUMBER: _builtins.int
     temperature: _builtins.float
-    """0 is greedy. Default 1."""
+    """From 0, which is greedy, to 2. Default 1."""
     top_p: _builtins.float
     """Default 1: no truncation."""
     presence_penalty: _builtins.float
