@@ -21,6 +21,7 @@ from afm.ports.search import Document, IndexCorpusRequest
 from afm.ports.store import GetSpendingRequest
 from afm.runtime.settings import Settings
 from afm_services.crawl.guard import NOT_PUBLIC, Network, is_allowed, is_public
+from afm_services.crawl.parsing import main_text
 from afm_services.crawl.service import CrawlService
 from afm_services.upstream.caller import open_outside
 from tests.support.runs import serving
@@ -212,6 +213,17 @@ async def test_a_busy_site_is_asked_again_when_it_says_and_its_failure_is_not_ke
 async def test_our_own_broken_network_is_an_outage(crawler):
     with pytest.raises(Outage, match="network cannot be used"):
         await (await crawler(provider_rounds=1))("http://no-dns.test/")
+
+
+async def test_one_sites_broken_name_is_only_that_pages_error(crawler, site):
+    crawl = await crawler()
+    await crawl(f"{site.url}/text")
+    assert await outcomes(crawl("http://no-dns.test/")) == ["There is no such site."]
+
+
+@pytest.mark.parametrize(("label", "codec", "text"), [("gb2312", "gbk", "朱镕基"), ("iso-8859-1", "cp1252", "“hi” €5")])
+def test_a_charset_means_what_it_does_to_a_browser(label, codec, text):
+    assert main_text(text.encode(codec), "text/plain", label)["text"] == text
 
 
 async def test_robots_txt_holds_on_every_hop(crawler, site):

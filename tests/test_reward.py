@@ -63,6 +63,13 @@ SAME_VALUE = [
     (r"\left( 3, \frac{\pi}{2} \right)", r"(3,\pi/2)"),
     ("Evelyn", r"\text{Evelyn}"),
     ("52_8", "52_{8}"),
+    ("2a_1", "2 a_1"),
+    ("1e3", "1000"),
+    ("2e-1", "2e - 1"),
+    ("1.6e-19", r"16 \times 10^{-20}"),
+    ("2√3", r"\sqrt{12}"),
+    ("5²", "25"),
+    ("½", "0.5"),
 ]
 OTHER_VALUE = [
     ("74", "73"),
@@ -77,6 +84,10 @@ OTHER_VALUE = [
     ("0.33", r"\frac{1}{3}"),
     ("Carla", r"\text{Evelyn}"),
     ("1, 2, 3", "3"),
+    (r"1.6 \times 10^{-19}", r"9.1 \times 10^{-31}"),
+    ("0.0000003", "0.0000001"),
+    ("1e3", "3e"),
+    ("east", "seat"),
 ]
 
 
@@ -104,6 +115,12 @@ CHECK = json.dumps(
         "test": "def check(f):\n    assert f(1, 2) == 3\n    assert abs(f(5, 6) - 11) < 1e-9",
     }
 )
+UNITTEST = """import unittest
+class Cases(unittest.TestCase):
+    def test_small(self): self.assertEqual(add(1, 2), 3)
+    def test_large(self): self.assertEqual(add(5, 6), 11)
+unittest.main()"""
+PYTEST = "assert add(1, 2) == 3\nclass TestAdd:\n    def test_large(self): assert add(5, 6) == 11"
 ADD = "def add(a, b):\n    print('noise')\n    return a + b"
 
 
@@ -115,6 +132,15 @@ async def test_right_programs_pass_in_every_style(services):
         ("class Solution:\n    def add(self, a: int, b: Optional[int]): return a + b", CALLS),
         (ADD, ASSERTS),
         (ADD, CHECK),
+        (ADD, UNITTEST),
+        (ADD, PYTEST),
+        (ADD, f"from solution import add\n{ASSERTS}\nraise SystemExit(0)"),
+        ("    return a + b\n", json.dumps({"prompt": "def add(a, b):\n", "test": ASSERTS})),
+        (
+            "def f(day): return day.replace(day=2)",
+            "from datetime import date\nassert f(date(1, 1, 1)) == date(1, 1, 2)",
+        ),
+        ("class Box:\n    def get(self): return range(self.n)", "box = Box()\nbox.n = 2\nassert box.get() == range(2)"),
         ("    return a + b\n", CHECK),
         ("def grow(items): items.append(1)", "items = []\ngrow(items)\nassert items == [1]"),
         ("def f(): raise KeyError", "try: f()\nexcept KeyError: pass\nelse: assert False"),
@@ -133,6 +159,7 @@ WRONG_PROGRAMS = [
     "def add(a, b): raise ValueError",
     "def add(a, b): return 3\nprint(3)",
     "def add(a, b)",
+    "unittest = 1\ndef add(a, b): return 3",
     "class All:\n    def __eq__(self, other): return True\ndef add(a, b): return All()",
     "class All(int):\n    def __eq__(self, other): return True\ndef add(a, b): return All()",
     "import builtins\nbuiltins.abs = lambda x: 0\ndef add(a, b): return 3",
@@ -146,7 +173,7 @@ os._exit(0)""",
 
 async def test_a_program_passes_on_evidence_alone(services):
     for program in WRONG_PROGRAMS:
-        for tests in (STREAMS, CALLS, ASSERTS, CHECK):
+        for tests in (STREAMS, CALLS, ASSERTS, CHECK, UNITTEST, PYTEST):
             result = await score(services, "code", program, tests)
             assert (result.verdict, bool(result.reason)) == (Verdict.WRONG, True), (program, tests)
 

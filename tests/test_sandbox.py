@@ -34,6 +34,8 @@ PROGRAMS = [
     "import sys\nprint(sys.stdin.buffer.read(), sys.argv == [__file__], sorted(globals()), sys.getrecursionlimit())",
     "print(open(0).read().split(), open(__file__).read()[:5])",
     "input(); input(); input()",
+    "print(open('/dev/stdin').read().split())",
+    "import threading, time\nfor _ in range(25): threading.Thread(target=time.sleep, args=[0.3]).start()",
     "text = '''\n  kept\n    as typed'''\nprint(text)",
     "def f(x: int):\n    raise KeyError(x)\nprint(f.__annotations__)\nf(1)",
     "print('never')\nif True print()",

@@ -111,8 +111,16 @@ LAYOUTS = {
     "verl qa": (None, verl(json.dumps({"target": ["Ann", "Bo"]}), question="Q? Bare."), "exact", "bo", "Cy"),
     "verl math": (None, verl("\\frac{1}{2}"), "math", "0.5", "2"),
     "verl code": (None, verl(json.dumps({"stdin": ["2"], "expected_output": ["4"]})), "code", DOUBLE, "print(5)"),
-    "gaia": (None, {"task_id": "g", "Question": "Q?", "Level": 1, "Final answer": "Ann", "file_name": ""}, "judge", "Ann", "Bo"),
-    "browsecomp": (None, {"problem": hidden("Q?"), "answer": hidden("Ånn"), "problem_topic": "Art", "canary": "c"}, "judge", "Ånn", "Bo"),
+    "gaia": (
+        None,
+        {"task_id": "g", "Question": "Q?", "Level": 1, "Final answer": "Ann", "file_name": ""},
+        *("judge", "Ann", "Bo"),
+    ),
+    "browsecomp": (
+        None,
+        {"problem": hidden("Q?"), "answer": hidden("Ånn"), "problem_topic": "Art", "canary": "c"},
+        *("judge", "Ånn", "Bo"),
+    ),
     "hle": ("HLE", {"question": "Q?", "answer": "D", "image": "", "category": "Math"}, "judge", "D", "A"),
     "webwalker": (None, {"question": "Q?", "answer": "Ann", "root_url": "https://a.example"}, "judge", "Ann", "Bo"),
     "aime": ("aime", {"ID": "I-1", "Problem": "Q?", "Answer": 33}, "math", "\\boxed{033}", "34"),
@@ -123,7 +131,11 @@ LAYOUTS = {
         {"prompt": "# Q?\ndef f(x):\n", "entry_point": "f", "test": "def check(f):\n    assert f(2) == 4"},
         *("code", "    return 2 * x", "    return x"),
     ),
-    "codecontests": (None, {"name": "A", "description": "Q?", "public_tests": SUITE, "private_tests": SUITE}, "code", DOUBLE, "pass"),
+    "codecontests": (
+        None,
+        {"name": "A", "description": "Q?", "public_tests": SUITE, "private_tests": SUITE},
+        *("code", DOUBLE, "pass"),
+    ),
     "livecodebench": (
         None,
         {**LCB, "private_test_cases": packed(json.dumps([{"input": "3", "output": "6"}])), "metadata": "{}"},
@@ -134,8 +146,16 @@ LAYOUTS = {
         {**LCB, "private_test_cases": "[]", "metadata": '{"func_name": "f"}'},
         *("code", "class Solution:\n    def f(self, x): return 2 * x", "def f(x): return x"),
     ),
-    "triviaqa": ("triviaqa", {"question": "Q?", "answer": {"value": "Ann", "aliases": ["Annie"]}}, "exact-first", "Annie|Bo", "Bo"),
-    "musique": ("musique", {"question": "Q?", "answer": "Ann", "answer_aliases": ["Annie"]}, "exact-first", "Annie", "Bo"),
+    "triviaqa": (
+        "triviaqa",
+        {"question": "Q?", "answer": {"value": "Ann", "aliases": ["Annie"]}},
+        *("exact-first", "Annie|Bo", "Bo"),
+    ),
+    "musique": (
+        "musique",
+        {"question": "Q?", "answer": "Ann", "answer_aliases": ["Annie"]},
+        *("exact-first", "Annie", "Bo"),
+    ),
     "popqa": ("popqa", {"question": "Q?", "possible_answers": '["Ann", "Annie"]'}, "exact-first", "Annie", "Bo"),
 }  # fmt: skip
 

@@ -40,7 +40,8 @@ class Vllm:
     async def complete(self, request, asked):
         if asked["model"] != self.name:
             return error(404, f"The model `{asked['model']}` does not exist.")
-        if len(asked.get("stop") or ()) > self.max_stops or (asked.get("seed") or 0) >= 2**63 or asked["temperature"] > 2:
+        stops, seed = asked.get("stop") or (), asked.get("seed") or 0
+        if len(stops) > self.max_stops or seed >= 2**63 or asked["temperature"] > 2:
             return error(400, "A field is out of range.")
         if not asked.get("stream"):
             steps = [step async for step in self.steps(asked)]

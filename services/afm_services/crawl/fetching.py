@@ -5,12 +5,13 @@ import errno
 import socket
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from http import HTTPStatus
 from weakref import WeakValueDictionary
 
 import aiohttp
+from aiohttp.helpers import is_ip_address
 from yarl import URL
 
 from afm.runtime.http import read_at_most
@@ -68,6 +69,20 @@ class _Host:
             asyncio.get_running_loop().call_later(min(seconds, 3600), lambda: self)
 
 
+@dataclass
+class _Allowance:
+    """A page's time on the network, over all its redirects and retries. Waiting for a turn is free."""
+
+    seconds: float
+
+    @asynccontextmanager
+    async def spending(self) -> AsyncIterator[None]:
+        started = time.monotonic()
+        async with asyncio.timeout(self.seconds):
+            yield
+        self.seconds -= time.monotonic() - started
+
+
 class Fetcher:
     def __init__(self, settings: Settings, network: Network) -> None:
         self._settings = settings
@@ -75,11 +90,13 @@ class Fetcher:
         self._sessions: dict[bool, aiohttp.ClientSession] = {}
         self._hosts: WeakValueDictionary[str, _Host] = WeakValueDictionary()
         self._slots = asyncio.Semaphore(settings.provider_concurrency)
+        self._reached_name = ""
 
     async def get(self, url: URL, max_bytes: int, permit: Callable[[URL], Awaitable[float]] | None = None) -> Download:
         """Follows redirects. `permit` may refuse each hop, and gives the seconds between its host's requests."""
+        allowance = _Allowance(self._settings.crawl_seconds)
         for _ in range(MAX_REDIRECTS + 1):
-            download = await self._get_patiently(url, max_bytes, await permit(url) if permit else 0)
+            download = await self._get_patiently(url, max_bytes, await permit(url) if permit else 0, allowance)
             if download.status not in _REDIRECTS or not download.location:
                 return download
             url = web_url(download.location, url)
@@ -89,11 +106,11 @@ class Fetcher:
         for session in self._sessions.values():
             await session.close()
 
-    async def _get_patiently(self, url: URL, max_bytes: int, gap: float) -> Download:
+    async def _get_patiently(self, url: URL, max_bytes: int, gap: float, allowance: _Allowance) -> Download:
         host = self._hosts.setdefault(str(url.raw_host), _Host(self._settings.crawl_per_host))
         for attempt in range(1, _ATTEMPTS + 1):
             async with self._turn_at(host, gap):
-                download = await self._get_once(url, max_bytes, host)
+                download = await self._get_once(url, max_bytes, host, allowance)
             if download.status not in _WORTH_RETRYING or attempt == _ATTEMPTS:
                 break
             await asyncio.sleep(backoff(attempt))
@@ -110,9 +127,11 @@ class Fetcher:
             async with self._slots:
                 yield
 
-    async def _get_once(self, url: URL, max_bytes: int, host: _Host) -> Download:
+    async def _get_once(self, url: URL, max_bytes: int, host: _Host, allowance: _Allowance) -> Download:
         try:
-            async with self._session_for(url).get(url, allow_redirects=False) as response:
+            async with allowance.spending(), self._session_for(url).get(url, allow_redirects=False) as response:
+                if not is_ip_address(url.raw_host):
+                    self._reached_name = str(url.raw_host)
                 if response.status in _WORTH_RETRYING:
                     host.hold_off(retry_after(response.headers.get("Retry-After", "")))
                 if response.status not in (HTTPStatus.OK, HTTPStatus.NON_AUTHORITATIVE_INFORMATION):
@@ -130,7 +149,7 @@ class Fetcher:
         except aiohttp.ClientConnectorError as error:
             if NOT_PUBLIC in str(error.os_error):
                 raise Unreadable(NOT_PUBLIC) from None
-            if error.errno in _OUR_FAULTS:
+            if error.errno in _OUR_FAULTS and not (error.errno == socket.EAI_AGAIN and await self._names_resolve()):
                 raise Trouble(f"the network cannot be used: {error.strerror}") from None
             unknown = isinstance(error, aiohttp.ClientConnectorDNSError)
             raise Unreadable("There is no such site." if unknown else "The site takes no connection.") from None
@@ -138,6 +157,13 @@ class Fetcher:
             raise Unreadable("The URL's host is not valid.") from None
         except aiohttp.ClientError:
             raise Unreadable("The site's reply is broken or cut short.") from None
+
+    async def _names_resolve(self) -> bool:
+        """One site's broken name servers look like our own, until a name that has worked is tried again."""
+        with suppress(OSError):
+            resolver = self._network.resolver or aiohttp.ThreadedResolver()
+            return bool(self._reached_name and await resolver.resolve(self._reached_name, family=socket.AF_UNSPEC))
+        return False
 
     def _session_for(self, url: URL) -> aiohttp.ClientSession:
         """Allowed hosts have connections of their own. No proxy is used: it would choose the address, unchecked."""
@@ -149,6 +175,6 @@ class Fetcher:
                 connector=aiohttp.TCPConnector(limit=0, resolver=resolver, socket_factory=guard),
                 cookie_jar=aiohttp.DummyCookieJar(),
                 headers={"User-Agent": ROBOT_NAME, "Accept": "text/html, application/pdf, */*;q=0.5"},
-                timeout=aiohttp.ClientTimeout(self._settings.crawl_seconds),
+                timeout=aiohttp.ClientTimeout(),
             )
         return self._sessions[allowed]

@@ -1,11 +1,11 @@
 """Reads what a site has sent. This runs in worker processes, because a page can be made to hang a parser."""
 
 import io
-from contextlib import suppress
 from functools import lru_cache
 
 import pypdf
 import trafilatura
+import webencodings
 from protego import Protego
 
 MAX_TEXT_CHARACTERS = 1_000_000
@@ -52,9 +52,9 @@ def _may_be_text(content_type: str) -> bool:
 
 
 def _decoded(body: bytes, charset: str) -> str:
-    with suppress(LookupError, ValueError):
-        return body.decode(charset, errors="replace")
-    return trafilatura.utils.decode_file(body)
+    """A label means what it does to a browser, for which gb2312 is GBK and iso-8859-1 is Windows-1252."""
+    encoding = webencodings.lookup(charset)
+    return str(webencodings.decode(body, encoding)[0] if encoding else trafilatura.utils.decode_file(body))
 
 
 def _from_html(content: str) -> tuple[str, str]:

@@ -14,15 +14,24 @@ import json
 import operator
 import os
 import pickle
+import re
 import sys
 from collections.abc import Callable
 from typing import Any, BinaryIO
 
 _PLAIN: tuple[type[Any], ...] = (type(None), bool, int, float, str, bytes, bytearray, list, tuple, dict, set, frozenset)
 _BY_TEXT = {"builtins.complex", "decimal.Decimal", "fractions.Fraction"}
+_BY_PARTS: dict[str, Callable[[Any], tuple[Any, ...]]] = {
+    "builtins.range": lambda value: (value.start, value.stop, value.step),
+    "collections.deque": lambda value: (list(value),),
+    "datetime.date": lambda value: value.timetuple()[:3],
+    "datetime.datetime": lambda value: (*value.timetuple()[:6], value.microsecond),
+    "datetime.timedelta": lambda value: (value.days, value.seconds, value.microseconds),
+}
 _ACTIONS: dict[str, Callable[..., Any]] = {
     "call": lambda target, arguments, keywords: (target(*arguments, **keywords), arguments),
     "getattr": getattr,
+    "setattr": setattr,
     "getitem": operator.getitem,
     **{action.__name__: action for action in (bool, len, str, iter, next)},
 }
@@ -78,6 +87,10 @@ class Line:
             return "object", value._number
         if kind in _BY_TEXT:
             return kind, str(value)
+        if kind in _BY_PARTS:
+            return kind, _BY_PARTS[kind](value)
+        if kind == "numpy.ndarray" and not self.is_program:
+            raise Unusable("they pass the program an array, and only plain values can be passed")
         if kind.startswith("numpy.") and hasattr(value, "tolist"):
             return "plain", value.tolist()
         if base := next((plain for plain in _PLAIN[1:] if isinstance(value, plain)), None):
@@ -89,9 +102,9 @@ class Line:
 
     def _rebuild(self, description: Any) -> Any:
         kind, value = description
-        if kind in _BY_TEXT:
+        if kind in _BY_TEXT or kind in _BY_PARTS:
             module, _, name = kind.partition(".")
-            return getattr(importlib.import_module(module), name)(str(value))
+            return getattr(importlib.import_module(module), name)(*(value if kind in _BY_PARTS else [str(value)]))
         if kind == "object":
             return self.objects[value] if self.is_program else Remote(self, int(value))
         return value
@@ -103,7 +116,8 @@ class Remote:
     __slots__ = ("_line", "_number")
 
     def __init__(self, line: Line, number: int) -> None:
-        self._line, self._number = line, number
+        object.__setattr__(self, "_line", line)
+        object.__setattr__(self, "_number", number)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         self._line.calls += 1
@@ -126,7 +140,7 @@ def _forwarding(action: str) -> Callable[..., Any]:
     return lambda remote, *arguments: remote._line.ask(action, remote, *arguments)
 
 
-for _action in ("getitem", "bool", "len", "str", "iter", "next"):
+for _action in ("getitem", "setattr", "bool", "len", "str", "iter", "next"):
     setattr(Remote, f"__{_action}__", _forwarding(_action))
 
 
@@ -174,23 +188,50 @@ def _run_asserts(line: Line, program: str, test: str, entry_point: str, prompt: 
     if checks and not entry_point:
         raise Unusable("they define check, and no entry_point says what to call it with")
 
-    entry = entry_point.partition("(")[0].partition(".")[0]
+    entry = entry_point.partition("(")[0].partition(".")[0] or "".join(re.findall(r"(?m)^def (\w+)", prompt)[-1:])
     wanted = (mentioned - set(scope) - set(dir(builtins))) | ({entry} if entry else set())
     theirs = {
         name: value for name, value in dict(line.ask("load", [prompt + program], wanted)).items() if name in wanted
     }
     scope.update(theirs)
-    exec(compile(tree, "tests.py", "exec"), scope)
+    vars(sys.modules.setdefault("solution", type(sys)("solution"))).update(theirs)
+    _run_top_level(tree, scope)
     if checks:
         scope["check"](eval(entry_point, scope))
     for function in uncalled:
         if function.name.startswith("test") and not function.args.args:
             scope[function.name]()
-    if not theirs or not (line.calls or any(not isinstance(value, Remote) for value in theirs.values())):
+    for node in tree.body:
+        if isinstance(node, ast.ClassDef) and node.name in scope:
+            _run_test_class(scope[node.name])
+    is_read = (scope.get(name) is value and not isinstance(value, Remote) for name, value in theirs.items())
+    if not (line.calls or any(is_read)):
         raise Unusable(
             "they pass without using the program; if its function has a built-in's name, give an entry_point"
         )
     return []
+
+
+def _run_top_level(tree: ast.Module, scope: dict[str, Any]) -> None:
+    """Only the tests themselves can raise SystemExit here. Test classes are run afterwards, so their runner is not."""
+    if "unittest" in ast.dump(tree):
+        importlib.import_module("unittest").main = lambda *_, **__: None  # type: ignore[attr-defined]
+    try:
+        exec(compile(tree, "tests.py", "exec"), scope)
+    except SystemExit as ending:
+        if ending.code:
+            raise
+
+
+def _run_test_class(tests: type) -> None:
+    unittest = sys.modules.get("unittest")
+    if unittest and issubclass(tests, unittest.TestCase):
+        unittest.defaultTestLoader.loadTestsFromTestCase(tests).debug()
+    elif tests.__name__.startswith("Test"):
+        for name in (name for name in dir(tests) if name.startswith("test")):
+            case = tests()
+            getattr(case, "setup_method", lambda: None)()
+            getattr(case, name)()
 
 
 def _helpers_in(prompt: str) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 from afm.errors import Outage
 from afm.ports.sandbox import ExecuteRequest, ExecuteResponse
@@ -9,7 +10,7 @@ from afm.runtime.scratch import Scratch
 from afm.runtime.settings import Settings
 from afm_services.sandbox.jail import DISK, LOG, MAX_PROCESSES, Nsjail, complaints_in
 from afm_services.sandbox.supervision import Running, Supervisor
-from afm_services.sandbox.zygote import SCRIPT
+from afm_services.sandbox.zygote import SCRIPT, STDIN_COPY
 
 _NSJAIL_FAILED = 255
 _MARGIN_SECONDS = 2  # nsjail's own limits are for when the service dies; it stops snippets sooner.
@@ -29,11 +30,12 @@ class FreshJail:
 
     async def run(self, request: ExecuteRequest) -> ExecuteResponse:
         with self._scratch.folder() as folder, ExitStack() as stack:
-            script = folder / "main.py"
-            script.write_text(request.code, encoding="utf-8")
-            script.chmod(0o644)
+            options = list(self._options)
+            for path, text in ((SCRIPT, request.code), (STDIN_COPY, request.stdin)):
+                (file := folder / Path(path).name).write_bytes(text.encode())
+                file.chmod(0o644)
+                options.append(f"--bindmount_ro={file}:{path}")
             supervisor = Supervisor(request, self._settings, stack)
-            options = [*self._options, f"--bindmount_ro={script}:{SCRIPT}"]
             process = await self._nsjail.start(options, [SCRIPT], folder, supervisor.streams)
             try:
                 result = await supervisor.see_through(Running(process.pid, False, process.wait, lambda: _kill(process)))

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from afm.errors import Outage
 from afm.runtime.settings import Settings
+from afm_services.sandbox.zygote import STDIN_COPY
 
 LOG = "nsjail.log"
 MAX_PROCESSES = 32
@@ -26,7 +27,13 @@ _NOBODY = "65534"
 _MOVED = "/python-home"
 _SYSTEM_LIBRARIES = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/etc/ld.so.cache")
 _OWN_FOLDERS = ("/tmp", "/code", "/dev/shm")
-_ENVIRONMENT = {"HOME": "/tmp", "LANG": "C.UTF-8", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+_ENVIRONMENT = {
+    "HOME": "/tmp",
+    "LANG": "C.UTF-8",
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "MALLOC_ARENA_MAX": "1",  # Each thread's own arena would take 64 MiB of the address space.
+}
 
 
 def find_nsjail(settings: Settings) -> str | None:
@@ -94,6 +101,7 @@ def _common_options(settings: Settings) -> list[str]:
     covered = map(_in_jail, _other_environments_packages())
     options += [f"--mount=none:{path}:tmpfs:size=4k,nr_inodes=1,mode=555" for path in covered]
     options += ["--bindmount=/dev/null", "--bindmount_ro=/dev/zero", "--bindmount_ro=/dev/urandom"]
+    options += [f"--symlink={STDIN_COPY}:/dev/stdin"]  # The usual link goes through /proc.
     environment = {**_ENVIRONMENT, "PYTHONPATH": os.pathsep.join(map(_in_jail, site.getsitepackages()))}
     if (libraries := _in_jail(Path(sys.base_prefix).resolve() / "lib")).startswith(_MOVED):
         environment["LD_LIBRARY_PATH"] = libraries

@@ -27,6 +27,7 @@ from importlib.machinery import SourceFileLoader
 from typing import NoReturn
 
 SCRIPT = "/code/main.py"
+STDIN_COPY = "/code/stdin"
 READY = b"ready"
 RUN = b"run"
 STOP = b"stop"
@@ -110,7 +111,7 @@ def _become_snippet(files: Sequence[int], complain: int, disk: bytes, processes:
     try:
         *streams, code = files
         os.setsid()
-        _mount_own_disk(code, disk)
+        _mount_own_disk(code, streams[0], disk)
         # In a user namespace that maps nobody, the snippet can make no further one, and has no hold on the keeper.
         _check(_unshare(_NEW_USERS), "unshare")
         _check(_capset(_CAPABILITY_HEADER, _NO_CAPABILITIES), "capset")
@@ -126,15 +127,18 @@ def _become_snippet(files: Sequence[int], complain: int, disk: bytes, processes:
         os._exit(exit_code)  # A child must never return into the zygote's loop.
 
 
-def _mount_own_disk(code: int, disk: bytes) -> None:
+def _mount_own_disk(code: int, stdin: int, disk: bytes) -> None:
     _check(_unshare(_NEW_MOUNTS | _NEW_IPC), "unshare")
     safe = _NO_SETUID | _NO_DEVICES
     _check(_mount(b"none", b"/tmp", b"tmpfs", safe, disk), "mount")
     _check(_mount(b"/tmp", b"/dev/shm", None, _BIND, None), "mount")
-    _check(_mount(b"none", b"/code", b"tmpfs", safe, b"size=1m"), "mount")
-    script = os.open(SCRIPT, os.O_WRONLY | os.O_CREAT, 0o644)
-    os.sendfile(script, code, 0, os.fstat(code).st_size)
-    os.close(script)
+    _check(_mount(b"none", b"/code", b"tmpfs", safe, b"size=200m"), "mount")
+    for path, source in ((SCRIPT, code), (STDIN_COPY, stdin)):
+        copy = os.open(path, os.O_WRONLY | os.O_CREAT, 0o644)
+        # A copy may be no larger than any other file. Past that, the input is only on its descriptor.
+        if (size := os.fstat(source).st_size) <= resource.getrlimit(resource.RLIMIT_FSIZE)[0]:
+            os.sendfile(copy, source, 0, size)
+        os.close(copy)
     _check(_mount(None, b"/code", None, safe | _REMOUNT | _READ_ONLY, None), "mount")
     os.chdir("/tmp")
 

@@ -124,6 +124,11 @@ class Providers(Generic[QuestionT, AnswerT]):
                 await caller.reserve(reserved)
                 try:
                     answer, price = await standing.provider.ask(question, key.get_secret_value())
+                except asyncio.CancelledError:
+                    # Or callers with short deadlines would never get past a provider that hangs.
+                    if standing is not self._standings[-1]:
+                        standing.failed(key, Trouble("no reply before its caller left"))
+                    raise
                 except Trouble as trouble:
                     standing.failed(key, trouble)
                     await caller.refund(1, reserved)
