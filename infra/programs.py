@@ -1,6 +1,7 @@
 """Installs the programs that the checks need from conda-forge into a folder. Needs neither conda nor root."""
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -16,3 +17,4 @@ async def main(prefix: Path) -> None:
 
 if __name__ == "__main__":
     asyncio.run(main(Path(sys.argv[1]).resolve()))
+    os._exit(0)  # All is written. With rattler's threads alive, a normal exit can crash.
