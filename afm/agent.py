@@ -76,6 +76,8 @@ async def run_episode(question: str, policy: Policy, tools: Toolbox, options: Ep
         # The model decides how long its code runs, but not how long a search or a page takes.
         if slow := [name for name in episode.awaited_tools if name != ToolName.CODE]:
             stop_reason, stop_detail = StopReason.OUTAGE, f"{slow[0]}: no reply before the episode's time ran out"
+        elif time.monotonic() - episode.model_silent_since > seconds / 2:
+            stop_reason, stop_detail = StopReason.OUTAGE, "model: no reply before the episode's time ran out"
     except Outage as outage:
         stop_reason, stop_detail = StopReason.OUTAGE, str(outage)
     return Trajectory(
@@ -120,6 +122,7 @@ class _Episode:
         self.rounds: list[Round] = []
         self.sources: dict[str, Source] = {}
         self.awaited_tools: list[str] = []
+        self.model_silent_since = float("inf")
         self.sampled = 0
         self.errors = 0
 
@@ -181,6 +184,7 @@ class _Episode:
         def on_text(text: str) -> None:
             nonlocal written
             written += text
+            self.model_silent_since = time.monotonic()
             self.tell(Written(text))
             if self.mode is None and len(written) < _MODE_WITHIN_CHARACTERS:
                 self._settle_mode(self.dialect.read_turn(written).mode)
@@ -188,13 +192,18 @@ class _Episode:
         seed = None if self.options.seed is None else seed_of(self.options.seed, step)
         listener = on_text if self.options.on_event else None
         request = TurnRequest(tuple(self.context), room, self.sampling, self.dialect.stop_strings, seed, listener)
+        self.model_silent_since = time.monotonic()
         sample = await self.policy.write_turn(request)
         if listener and (rest := sample.text[len(written) :]):
             listener(rest)
+        self.model_silent_since = float("inf")
         return sample
 
     async def _call_tools(self, written: Round) -> None:
-        calls = tuple(map(self.tools.check, self.dialect.settle_calls(written, self.rounds)))
+        # A call whose result the model no longer sees may be made again.
+        shown = sum(segment.author is Author.TOOL for segment in self.context)
+        earlier = self.rounds[len(self.rounds) - shown :]
+        calls = tuple(map(self.tools.check, self.dialect.settle_calls(written, earlier)))
         self._require_money_for(calls=calls)
         self.rounds.append(calls)
         for call in calls:

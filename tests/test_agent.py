@@ -119,7 +119,7 @@ async def model_is_down():
         (PLAN + SEARCH, {"steps": 3}, StopReason.STEP_LIMIT),
         (PLAN + SEARCH, {"output_tokens": 500}, StopReason.TOKEN_LIMIT),
         (PLAN + SEARCH, {"context_length": 250}, StopReason.TOKEN_LIMIT),
-        (lambda: asyncio.Future(), {"seconds": 0.01}, StopReason.TIME_LIMIT),
+        (lambda: asyncio.Future(), {"seconds": 0.5}, StopReason.OUTAGE),
         (model_is_down, {}, StopReason.OUTAGE),
     ],
     ids=range(8),

@@ -173,6 +173,15 @@ async def test_a_vote_and_a_judge_pick_among_samples(up, stand_ins):
     assert voted.usage.input_tokens == 5 * voted.trajectory.segments[0].size
 
 
+@pytest.mark.parametrize("form", ["```py\nprint(1 {} 2)\n```", "1 {} 2"])
+async def test_a_vote_does_not_lose_to_a_rarer_spelling_and_streams_the_winner(up, form):
+    answers = iter(map(form.format, "+--"))
+    async with up(lambda _: instant(next(answers))) as running:
+        events = [event async for event in running.client.stream("What?", model="chat/m", samples=3)]
+    assert events[-1].result.answer == form.format("-")
+    assert "".join(event.text or "" for event in events) == instant(form.format("-"))
+
+
 async def test_a_vote_on_mathematics_goes_by_value_and_a_judge_must_be_set(up):
     async with up() as running:
         candidates = ["3", "3", "\\frac{1}{2}", "0.5", "1/2"]

@@ -109,3 +109,37 @@ async def test_rl_refuses_a_chat_model_and_its_episodes(play, stand_ins):
         weighted_rows([[trajectory]], [[1.0]])
     with pytest.raises(InvalidInput, match=r"spec\.model: A chat model gives no weights, token ids"):
         load_recipe(QUICKSTART[1], ["model={registered: chat/m}"])
+
+
+async def test_a_callers_cap_outlasts_a_server_that_refuses_fields_and_lengths(play, stand_ins):
+    def picky(body):
+        if "max_tokens" in body:
+            return reply(400, {"error": {"message": "'max_tokens' is not supported. Use 'max_completion_tokens'."}})
+        if "stop" in body:
+            return reply(400, {"error": {"message": "Unsupported parameter: 'stop'"}})
+        is_long = body["max_completion_tokens"] > 300
+        return reply(400, {"message": "max_completion_tokens is too large"}) if is_long else instant("a") + " More."
+
+    server = await stand_ins(chat_server(picky))
+    assert (await play(server, agent={"limits": {"output_tokens": 1000}})).text == instant("a")
+    assert [body.get("max_completion_tokens") for body in bodies_at(server)] == [None, 1000, 1000, 500, 250]
+
+
+async def test_a_server_that_has_worked_is_waited_for_and_a_filter_is_no_outage(play, stand_ins):
+    turns = [OPEN[Mode.INSTANT], *(reply(503) for _ in range(3)), block("answer", "a")]
+    server = await stand_ins(chat_server(lambda _: turns.pop(0)))
+    assert (await play(server, url=f"{server.url}/v1/?api-version=1")).answer == "a"
+    flagged = await stand_ins(chat_server(lambda _: reply(403, {"error": {"message": "Your input was flagged"}})))
+    assert (await play(flagged)).stop_reason is StopReason.REFUSED
+
+
+@pytest.mark.parametrize(
+    ("first", "answer"),
+    [
+        (block("reasoning", "I end with <answer> later."), "a"),
+        (block("reasoning", "Hm.") + block("answer", "Use <summary> in <details>."), "Use <summary> in <details>."),
+    ],
+)
+async def test_a_tag_that_is_only_mentioned_is_text(play, stand_ins, first, answer):
+    turns = [OPEN[Mode.REASONING] + first, block("answer", "a")]
+    assert (await play(await stand_ins(chat_server(lambda _: turns.pop(0))))).answer == answer

@@ -20,6 +20,7 @@ from tests.support.models import write_checkpoint
 from tests.support.stand_ins import KEY, chat_model, reply
 
 TRAP = "<script>alert(1)</script>"
+SHORTER = ["--name", "shorter", "--context-length", 200]
 
 
 def tries(task, marks):
@@ -125,6 +126,14 @@ async def test_an_outage_is_unscored_and_resume_plays_only_that(stand_ins, tmp_p
     assert (json.loads(result.stdout)["models"][0]["adaptive"]["accuracy"], len(server.requests)) == (2 / 3, 3)
 
 
+async def test_two_models_at_one_url_are_compared(stand_ins, tmp_path):
+    server = await stand_ins(chat_server(lambda body: instant(body["model"])))
+    (tmp_path / "t.csv").write_text("question,answer\nWho?,new")
+    models = ["--model-url", f"{server.url}/v1", "--model", "new", "--against", "old", "--no-forced-modes"]
+    findings = await asyncio.to_thread(afm_json, "eval", tmp_path / "t.csv", *models, home=tmp_path)
+    assert [model["adaptive"]["accuracy"] for model in findings["models"]] == [1, 0]
+
+
 def test_a_registered_checkpoint_is_evaluated_on_a_model_service_of_its_own(tmp_path):
     (write_checkpoint(tmp_path / "model") / "afm_habits.json").unlink()
     (tmp_path / "say.txt").write_text("Be brief.\n")
@@ -132,6 +141,13 @@ def test_a_registered_checkpoint_is_evaluated_on_a_model_service_of_its_own(tmp_
     version = afm_json("register", tmp_path / "model", "--name", "theirs", *flags, home=tmp_path)
     habits = Habits.load(tmp_path / "artifacts/default" / version["checkpoint"])
     assert (habits.dialect, habits.instructions, habits.limits.context_length) == ("code", "Be brief.", 300)
+
+    again = afm_json("register", tmp_path / "artifacts/default" / version["checkpoint"], *SHORTER, home=tmp_path)
+    shorter = habits.limits.model_copy(update={"context_length": 200})
+    expected = habits.model_copy(update={"limits": shorter}).model_dump()
+    assert Habits.load(tmp_path / "artifacts/default" / again["checkpoint"]).model_dump() == expected
+    (tmp_path / "model/model.safetensors").write_text("version https://git-lfs.example/spec/v1")
+    assert "is not whole" in afm("register", tmp_path / "model", *SHORTER, home=tmp_path, code=2).stderr
 
     (tmp_path / "t.csv").write_text("question,answer\nThe fox?,a\nThe dog?,b\nA?,c")
     command = ["eval", tmp_path / "t.csv", "--model", "theirs:1", "--limit", 2, "--json"]

@@ -147,3 +147,16 @@ def test_a_file_that_a_kill_cut_short_is_taken_up_and_a_strangers_is_left_alone(
     path.write_text("My notes\n")
     with pytest.raises(InvalidInput, match="line 1: not a row of an earlier run"):
         RoundFile(path, ["A?"])
+
+
+async def test_a_second_run_follows_mended_answers_and_mixes_no_modes(infer, stand_ins):
+    server = await stand_ins(chat_server(lambda _: instant("41")))
+    row = {"Question": "A?", "Final answer": "42", "file_name": "a.png"}
+    result, first = await infer(server, [row])
+    assert (columns(first, "llm_judge"), "asked without it" in result.stderr) == ([(0,)], True)
+    result, second = await infer(server, [{**row, "Final answer": "41.0"}], "--temperature", "0")
+    assert (columns(second, "golden_answer", "llm_judge"), len(server.requests)) == ([("41.0", 1)], 1)
+    assert "had temperature 1.0, not 0.0" in result.stderr
+    for flags, message in ((["--adaptive", "instant"], "had adaptive auto"), (["--answer-key", "x"], "its keys are")):
+        result, rows = await infer(server, [row], *flags, code=2)
+        assert (message in result.stderr, rows) == (True, second)

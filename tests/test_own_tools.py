@@ -40,6 +40,10 @@ async def stall() -> str:
     import asyncio
     await asyncio.sleep(100)
 
+def hang() -> str:
+    import time
+    time.sleep(1000)
+
 class Teacher:
     Options = Spec
     def __init__(self, options, habits): self.opening = habits.forced_prefixes["agentic"]
@@ -56,7 +60,8 @@ def own_tools(tmp_path, monkeypatch):
     """Installs a package as pip would, and gives the settings that name an MCP server."""
     (tmp_path / "ours-1.0.dist-info").mkdir()
     (tmp_path / "ours-1.0.dist-info/METADATA").write_text("Name: ours\nVersion: 1.0\n")
-    points = "[afm.tools]\nconvert = ours:convert\nstall = ours:stall\n[afm.teachers]\nours = ours:Teacher\n"
+    points = "[afm.tools]\nconvert = ours:convert\nstall = ours:stall\nhang = ours:hang\n"
+    points += "[afm.teachers]\nours = ours:Teacher\n"
     (tmp_path / "ours-1.0.dist-info/entry_points.txt").write_text(points)
     (tmp_path / "ours.py").write_text(PLUGIN)
     monkeypatch.syspath_prepend(tmp_path)
@@ -83,6 +88,9 @@ async def test_a_functions_mistakes_are_the_models_and_its_failures_are_outages(
         await call(services, "convert", miles=1, unit="secret")
     with pytest.raises(Outage, match=r"no reply in 0\.5 seconds"):
         await call(services, "stall")
+    hung = await asyncio.gather(*(call(services, "hang") for _ in range(70)), return_exceptions=True)
+    assert {type(outcome) for outcome in hung} == {Outage}
+    assert await call(services, "convert", miles=10) == (False, '{"km":16.0}')
     with pytest.raises(InvalidInput, match=r"no tool 'covert'; there are: .*convert"):
         await call(services, "covert")
 

@@ -40,7 +40,8 @@ def test_up_starts_with_no_model_and_no_corpus_and_stops_cleanly(tmp_path):
 def test_ask_shows_an_answer_in_each_mode(served, mode):
     shown = afm("ask", QUESTION, "--mode", mode, "--temperature", 0, home=served[0]).stdout
     assert re.search(
-        rf"\nAnswer: \w+\nMode: {mode}\. Tool calls: {int(mode == 'agentic')}\. .* Model: quickstart:2", shown
+        rf"\nAnswer: \w+\n(Sources: .*\n)?Mode: {mode}\. Tool calls: {int(mode == 'agentic')}\. .* Model: quickstart:2",
+        shown,
     )
     assert ("<tool_response>" in shown) == (mode == "agentic")
 
@@ -54,7 +55,7 @@ def test_the_stream_ends_with_what_the_unary_call_returns(served):
             agent.Ask.future(agent_pb2.AskRequest(**fields)).code().name
             for fields in ({}, {"question": "?", "model": "none"}, {"question": "?", "corpus": "none"})
         ]
-    assert [event.WhichOneof("event") for event in events] == [
+    assert [event.WhichOneof("event") for event in events if not event.text] == [
         "mode",
         "segment",
         "tool_call",

@@ -76,13 +76,28 @@ def test_other_keys_and_encodings_are_named(read):
         ("a.jsonl.gz", FILES["lines.jsonl.gz"][:-12], "not a whole gzip file"),
         ("a.parquet", b"PAR1 no", "not a whole Parquet file"),
         ("a.parquet", [{"question": "a", "answer": "b"}, {"question": None, "answer": "b"}], "row 2: question has no"),
+        ("a.csv", b"question,answer,label\nWhy?,,easy", "line 2: answer has no value"),
+        ("a.csv", b"question,A,B\nWhy?,x,y", "its keys are: question, A, B"),
+        ("a.jsonl", b'{"q": "a", "a": "b"\n{"q": "c", "a": "d"}', "line 1: not valid JSON"),
         ("a.xlsx", b"PK", "export its sheet as CSV"),
     ],
-    ids=range(10),
+    ids=range(13),
 )
 def test_a_broken_file_is_named_with_its_line(read, name, content, message):
     with pytest.raises(InvalidInput, match=message):
         read(name, content)
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"instruction": "Add.", "input": "1 + 1", "output": "2", "level": 1.0, "source": {"url": "x"}},
+        {"question": "Add.\n\n1 + 1", "answers": [{"text": "2", "answer_start": 4}], "level": "Level 1"},
+        {"q": "Add.\n\n1 + 1", "a": {"value": "2", "aliases": []}, "level": "1"},
+    ],
+)
+def test_other_usual_layouts(read, row):
+    assert essentials(read("a.json", [{"id": 1, **row}])) == [("1", "Add.\n\n1 + 1", ("2",), ("level 1",))]
 
 
 def hidden(text):

@@ -118,6 +118,9 @@ async def test_a_context_beyond_the_models_positions_is_stretched_by_yarn(tmp_pa
     assert (overrides["rope_parameters"], command[command.index("--max-model-len") + 1]) == (rope, "1024")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6,7")
     assert [launch.environment(replica, "")["CUDA_VISIBLE_DEVICES"] for replica in (0, 1)] == ["4,5", "6,7"]
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4")
+    share = launch.command(1)[command.index("--gpu-memory-utilization") + 1]
+    assert (share, launch.environment(1, "")["CUDA_VISIBLE_DEVICES"]) == ("0.225", "4")
 
     prompt = tuple(n % 200 + 1 for n in range(900))
     engine = await asyncio.to_thread(Engine, folder, EngineOptions(context_length=1024))

@@ -138,6 +138,17 @@ async def test_with_the_first_provider_down_no_call_fails_and_it_is_rested(start
     assert len(second.requests) == 100
 
 
+async def test_a_hung_provider_is_rested_even_if_no_caller_waits_it_out(start, stand_ins):
+    first, second = await stand_ins(lambda request: asyncio.Event().wait()), await stand_ins(brave)
+    services = await start(**serper_settings(first), **brave_settings(second), search_seconds=300)
+    outcomes = []
+    for number in range(FAILURES_BEFORE_REST + 3):
+        hasty = asyncio.wait_for(hits_for(services, f"query {number}"), 1)
+        outcomes += await asyncio.gather(hasty, return_exceptions=True)
+    assert isinstance(outcomes[0], TimeoutError)
+    assert outcomes[-1][0].title == "Brave's"
+
+
 async def test_a_rested_provider_gets_its_place_back(start, stand_ins, monkeypatch):
     monkeypatch.setattr("afm_services.upstream.providers._FIRST_REST_SECONDS", 1)
     first, second = await stand_ins(serper), await stand_ins(searxng)

@@ -1,6 +1,7 @@
 """A model behind any OpenAI-style chat route, as the agent loop's policy. It gives text, and no token ids."""
 
 import asyncio
+import math
 import re
 import time
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from itertools import groupby
 from typing import Any
 
 from pydantic import BaseModel, Field
+from yarl import URL
 
 from afm.client.completions import completion_chunks
 from afm.dialects import dialect_named
@@ -28,10 +30,13 @@ _FAILURES_BEFORE_REST = 10
 _REST_SECONDS = 5
 _BYTES_PER_TOKEN = 4
 _MOST_CHARACTERS_PER_TOKEN = 16
+_FEWEST_USEFUL_TOKENS = 64
 _MARGIN_TOKENS = 128  # For the server's chat template.
 # Its tokenizer is unknown, so these are how the control tokens of the common ones start.
 _CONTROL_TOKENS = ("<|", "<｜", "<s>", "</s>", "[INST]", "[/INST]", "<start_of_turn>", "<end_of_turn>")
 _ABOUT_LENGTH = re.compile(r"max_tokens|max_completion_tokens|context", re.IGNORECASE)
+_WANTS_NEWER_FIELD = re.compile(r"use \W?max_completion_tokens", re.IGNORECASE)
+_ABOUT_STOP = re.compile(r"['\"`]stop['\"`]")
 
 
 class _Content(BaseModel):
@@ -65,12 +70,18 @@ class ChatPolicy:
         tools = habits.tools.model_copy(update=usual_corpus)
         self.habits = habits.model_copy(update={"framing": Framing(after=""), "tools": tools})
         self._settings = settings
-        self._url = settings.url.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
-        self._escape = Escaper([*dialect_named(habits.dialect).tags, *_CONTROL_TOKENS])
+        url, tags = URL(settings.url), dialect_named(habits.dialect).tags
+        route = url.path.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
+        self._url = str(url.with_path(route, keep_query=True))
+        self._escape = Escaper([*tags, *_CONTROL_TOKENS])
+        self._closing_tags = [tag for tag in tags if tag.startswith("</")]
+        self._length_field = "max_tokens"
+        self._takes_stop = True
         self._session = open_session()
         self._failures = 0
         self._last_failure = ""
         self._resting_until = 0.0
+        self._patient_until = 0.0
 
     def escape(self, text: str) -> str:
         return self._escape(text)
@@ -89,35 +100,48 @@ class ChatPolicy:
             if self._failures >= _FAILURES_BEFORE_REST:
                 self._resting_until = time.monotonic() + _REST_SECONDS
             raise Outage(self._last_failure) from None
-        self._failures = 0
+        self._failures, self._patient_until = 0, math.inf
         return reply
 
     async def aclose(self) -> None:
         await self._session.close()
 
     async def _write_fitting(self, request: TurnRequest) -> ChatReply:
-        """The room is estimated, and the server's context may be smaller than we were told. It knows what fits."""
+        """Gives way where the server refuses a field or a length. A caller's cap may be lowered, but never dropped."""
         free = self.habits.limits.context_length - sum(segment.size for segment in request.context)
-        max_tokens = max(1, min(request.max_tokens, free - _MARGIN_TOKENS))
-        try:
-            return await self._write_retrying(request, {"max_tokens": max_tokens})
-        except Refused as refusal:
-            if not _ABOUT_LENGTH.search(str(refusal)):
-                raise
-        return await self._write_retrying(request, {})
-
-    async def _write_retrying(self, request: TurnRequest, limit: dict[str, int]) -> ChatReply:
-        attempt = 0
+        max_tokens: int | None = max(1, min(request.max_tokens, free - _MARGIN_TOKENS))
         while True:
-            message = _Message(request)
+            body = self._body(request, max_tokens)
             try:
-                return await self._write(self._body(request) | limit, message)
-            except Trouble as trouble:
-                attempt += 1
-                hopeless = isinstance(trouble, Rejection) or trouble.wait > _LONGEST_WAIT_SECONDS
-                if hopeless or message.shown or attempt == _ATTEMPTS:
+                return await self._write_retrying(request, body)
+            except Refused as refusal:
+                if "max_tokens" in body and _WANTS_NEWER_FIELD.search(str(refusal)):
+                    self._length_field = "max_completion_tokens"
+                elif "stop" in body and _ABOUT_STOP.search(str(refusal)):
+                    self._takes_stop = False
+                elif not (max_tokens and _ABOUT_LENGTH.search(str(refusal))):
                     raise
-                await asyncio.sleep(trouble.wait + backoff(attempt))
+                elif request.max_tokens >= free:
+                    max_tokens = None  # Only the context bounds it, and the server knows what fits.
+                elif (max_tokens := max_tokens // 2) < _FEWEST_USEFUL_TOKENS:
+                    raise
+
+    async def _write_retrying(self, request: TurnRequest, body: dict[str, Any]) -> ChatReply:
+        """A server that has worked is waited for, so that a restart or a rate limit costs a long job nothing."""
+        attempt, own_deadline = 0, math.inf
+        while True:
+            message = _Message(request, self._closing_tags)
+            try:
+                return await self._write(body, message)
+            except Trouble as trouble:
+                attempt, now = attempt + 1, time.monotonic()
+                own_deadline = min(own_deadline, now + self._settings.patience_seconds)
+                self._patient_until = min(self._patient_until, now + self._settings.patience_seconds)
+                hopeless = isinstance(trouble, Rejection) or trouble.wait > _LONGEST_WAIT_SECONDS
+                is_spent = attempt >= _ATTEMPTS and now >= min(own_deadline, self._patient_until)
+                if hopeless or message.shown or is_spent:
+                    raise
+                await asyncio.sleep(trouble.wait + backoff(min(attempt, _ATTEMPTS)))
 
     async def _write(self, body: dict[str, Any], message: "_Message") -> ChatReply:
         settings = self._settings
@@ -130,13 +154,14 @@ class ChatPolicy:
                     break
         return message.reply()
 
-    def _body(self, request: TurnRequest) -> dict[str, Any]:
+    def _body(self, request: TurnRequest, max_tokens: int | None) -> dict[str, Any]:
         settings = self._settings
         return {
             "model": settings.model,
             "messages": _messages(request.context, one_reply=settings.history == "single"),
             **request.sampling.model_dump(),
-            "stop": list(request.stop),
+            **({self._length_field: max_tokens} if max_tokens else {}),
+            **({"stop": list(request.stop)} if self._takes_stop else {}),
             **({} if request.seed is None else {"seed": request.seed % 2**31}),
             **({"stream": True, "stream_options": {"include_usage": True}} if settings.stream else {}),
         }
@@ -145,8 +170,9 @@ class ChatPolicy:
 class _Message:
     """Gathers a reply. Servers drop the stop string that they met, and some do not stop at it."""
 
-    def __init__(self, request: TurnRequest) -> None:
+    def __init__(self, request: TurnRequest, closing_tags: Sequence[str]) -> None:
         self.shown = 0
+        self._closing_tags = closing_tags
         self._request = request
         self._text = ""
         self._finish: str | None = None
@@ -166,7 +192,7 @@ class _Message:
         return True
 
     def reply(self) -> ChatReply:
-        if self._finish is None and not self._stopped:
+        if self._finish in (None, "abort", "error") and not self._stopped:
             raise Trouble("the reply broke off")
         cut_off = self._finish == "length" and not self._stopped
         text = self._text if cut_off or self._stopped else self._text + self._dropped_stop()
@@ -191,9 +217,9 @@ class _Message:
         return not endless
 
     def _dropped_stop(self) -> str:
-        """That of the block which was opened last, if any was."""
+        """That of the block which was opened last. A tag that another block only mentions opens none."""
         at, stop = max((self._text.rfind(stop.replace("/", "", 1)), stop) for stop in self._request.stop)
-        return stop if at >= 0 else ""
+        return stop if at >= 0 and not any(tag in self._text[at:] for tag in self._closing_tags) else ""
 
 
 def _messages(context: Sequence[Segment], one_reply: bool) -> list[dict[str, str]]:

@@ -1,5 +1,6 @@
 """One call to an OpenAI-style route for text or chat completions, streamed or not."""
 
+import re
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 from http import HTTPStatus
@@ -15,6 +16,7 @@ from afm.runtime.troubles import Rejection, Trouble, retry_after
 
 _MAX_MESSAGE_CHARACTERS = 300
 _ABOUT_THE_REQUEST = (HTTPStatus.BAD_REQUEST, HTTPStatus.REQUEST_ENTITY_TOO_LARGE, HTTPStatus.UNPROCESSABLE_ENTITY)
+_ABOUT_MODERATION = re.compile(r"moderation|flagged|content.(policy|filter)", re.IGNORECASE)
 
 ChunkT = TypeVar("ChunkT", bound=BaseModel)
 
@@ -49,9 +51,11 @@ def _read(data: bytes, chunk_type: type[ChunkT], key: str) -> ChunkT:
 
 async def _failure_of(response: aiohttp.ClientResponse, key: str) -> Exception:
     status = response.status
+    cause = ": ".join(filter(None, [f"HTTP {status}", _message_in(await read_at_most(response, 2**16), key)]))
+    if status == HTTPStatus.FORBIDDEN and _ABOUT_MODERATION.search(cause):
+        return Refused("The model's server refused the request (its content filter)")
     if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
         return Rejection(f"HTTP {status}, the key is refused")  # Servers quote parts of it.
-    cause = ": ".join(filter(None, [f"HTTP {status}", _message_in(await read_at_most(response, 2**16), key)]))
     if status in _ABOUT_THE_REQUEST:
         return Refused(f"The model's server refused the request ({cause})")
     if status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS) or status >= 500:

@@ -26,18 +26,21 @@ class Blocks:
     def read(self, text: str) -> tuple[list[tuple[str, str]], bool]:
         """Each closed block's name and body, and whether every tag belonged to one.
 
-        Tags inside a tool call or code are its text. Elsewhere an opening tag abandons an unclosed block.
+        Tags inside a tool call, code or an answer are its text. Elsewhere an opening tag abandons an unclosed block.
         """
         blocks = []
         balanced = True
         opened: re.Match[str] | None = None
+        is_verbatim = False
         for tag in self._tag.finditer(text):
             closing, name = bool(tag[1]), tag[2]
             if opened and closing and name == opened[2]:
                 blocks.append((name, text[opened.end() : tag.start()].strip()))
                 opened = None
-            elif not (opened and opened[2] in _VERBATIM):
+            elif not (opened and is_verbatim) or name == opened[2] == "answer":
                 balanced = balanced and not closing and not opened
+                # An answer that opens inside another block may be only a mention of its tag.
+                is_verbatim = not closing and (name in _VERBATIM or (name == "answer" and not opened))
                 opened = opened if closing else tag
         return blocks, balanced and not opened
 

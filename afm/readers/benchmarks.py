@@ -6,6 +6,7 @@ import io
 import json
 import logging
 import pickle
+import re
 import zlib
 from itertools import cycle
 from typing import Any, NoReturn
@@ -14,19 +15,19 @@ from afm.ports.reward import MAX_ANSWER_CHARACTERS
 from afm.readers.row import Row
 from afm.records import digest_of
 
-GSM8K_MARK = "\n#### "
+GSM8K_ENDING = re.compile(r"\n#### -?[\d,.]+\s*$")
 
 _MAX_PACKED_TESTS_BYTES = 2**30
 
 logger = logging.getLogger(__name__)
 
 
-def gaia(row: Row) -> dict[str, Any] | None:
-    return None if row.first_of("file_name") else {}
+def gaia(row: Row) -> dict[str, Any]:
+    return {"attachment": row.first_of("file_name")}
 
 
-def hle(row: Row) -> dict[str, Any] | None:
-    return None if row.first_of("image") else {"tags": row.first_of("category") or []}
+def hle(row: Row) -> dict[str, Any]:
+    return {"attachment": row.first_of("image"), "tags": row.first_of("category") or []}
 
 
 def browsecomp(row: Row) -> dict[str, Any]:
@@ -96,8 +97,6 @@ def livecodebench(row: Row) -> dict[str, Any]:
 
 def multi_hop(row: Row) -> dict[str, Any]:
     answer, listed = row.first_of("answer"), row.first_of("possible_answers")
-    if isinstance(answer, dict) and "value" in answer:  # TriviaQA.
-        return {"answers": [answer["value"], *answer.get("aliases", [])]}
     if aliases := row.first_of("answer_aliases"):  # MuSiQue.
         return {"answers": [answer, *aliases]}
     return {"answers": json.loads(listed)} if isinstance(listed, str) else {}  # PopQA.

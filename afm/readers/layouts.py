@@ -11,11 +11,11 @@ from afm.readers import benchmarks
 from afm.readers.row import Row
 
 QUESTION_KEYS = ("question", "query", "problem", "prompt", "instruction", "input", "q")
-ANSWER_KEYS = (
+_ANSWER_KEYS = (
     *("answers", "answer", "golden_answers", "golden_answer", "gold_answers", "gold_answer", "final_answer"),
-    *("ground_truth", "correct_answer", "expected_answer", "possible_answers", "gold", "target", "reference"),
-    *("output", "label", "a"),
+    *("ground_truth", "correct_answer", "expected_answer", "possible_answers", "gold"),
 )
+_VAGUE_ANSWER_KEYS = ("target", "reference", "output", "label")
 ID_KEYS = ("id", "task_id", "question_id", "unique_id", "record_id", "qid", "uid")
 LEVEL_KEYS = ("level", "difficulty", "info.difficulty_level")
 
@@ -25,10 +25,18 @@ Fields = dict[str, Any]
 @dataclass(frozen=True)
 class Layout:
     verifier: str = "exact"
-    fields: Callable[[Row], Fields | None] = lambda row: {}
-    """What is not under the usual keys. None leaves the row out."""
+    fields: Callable[[Row], Fields] = lambda row: {}
+    """What is not under the usual keys, and whether the question has an `attachment`."""
     marks: tuple[str, ...] = ()
     """The keys by which it is known without being named."""
+
+
+def answer_keys_of(row: Row) -> tuple[str, ...]:
+    """An empty answer is never made up for by a column that may mean something else."""
+    if any(map(row.has, _ANSWER_KEYS)):
+        return _ANSWER_KEYS
+    vague = (*_VAGUE_ANSWER_KEYS, *(["a"] if row.has("q") else []))
+    return tuple(filter(row.has, vague))[:1] or _ANSWER_KEYS
 
 
 def _verl(row: Row) -> Fields:
@@ -77,6 +85,6 @@ def layout_of(row: Row, preset: str | None) -> Layout:
         return _VERL
     if preset:
         return preset_named(preset)
-    if benchmarks.GSM8K_MARK in str(row.first_of("answer"))[-100:]:
+    if benchmarks.GSM8K_ENDING.search(str(row.first_of("answer"))[-100:]):
         return PRESETS["gsm8k"]
     return next((layout for layout in PRESETS.values() if layout.marks and row.has(*layout.marks)), Layout())

@@ -1,6 +1,6 @@
 """Reads the questions of a file in any layout, each with whatever else its row says."""
 
-import logging
+import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from typing import Any, Self
 from pydantic import model_validator
 
 from afm.errors import InvalidInput
-from afm.readers.layouts import ANSWER_KEYS, ID_KEYS, LEVEL_KEYS, QUESTION_KEYS, Fields, layout_of, preset_named
+from afm.readers.layouts import ID_KEYS, LEVEL_KEYS, QUESTION_KEYS, Fields, answer_keys_of, layout_of, preset_named
 from afm.readers.row import Row, texts_of
 from afm.readers.rows import read_rows
 from afm.readers.squad import is_squad, squad_rows
@@ -18,8 +18,6 @@ from afm.records import Label, Spec, checked, digest_of
 from afm.tasks import Task
 
 MAX_TASKS = 2_000_000
-
-logger = logging.getLogger(__name__)
 
 
 class Reading(Spec):
@@ -52,22 +50,24 @@ class Entry:
     """Those of a task. There may be no answers."""
     level: Any
     verifier: str
+    lists_answers: bool
+    has_attachment: bool
+    """A file or an image, which no model is shown."""
 
     def task(self) -> Task:
         return checked(Task, self.fields, self.row.place)
 
 
 def read_entries(path: Path, reading: Reading, *, need_answers: bool = True) -> Iterator[Entry]:
-    left_out = 0
+    entry, has_answers = None, False
     for number, row in enumerate(_question_rows(path, reading), 1):
         if number > MAX_TASKS:
             raise InvalidInput(f"{path} has more than {MAX_TASKS:,} tasks")
-        if entry := _entry(row, reading, need_answers):
-            yield entry
-        else:
-            left_out += 1
-    if left_out:
-        logger.warning("%s: left out %d questions that come with a file or an image", path, left_out)
+        entry = _entry(row, reading, need_answers)
+        has_answers = has_answers or bool(entry.fields["answers"])
+        yield entry
+    if entry and reading.answer_key and not has_answers:
+        entry.row.required(reading.answer_key)
 
 
 def file_rows(path: Path, reading: Reading) -> Iterator[Row]:
@@ -89,38 +89,54 @@ def _question_rows(path: Path, reading: Reading) -> Iterator[Row]:
             yield row
 
 
-def _entry(row: Row, reading: Reading, need_answers: bool) -> Entry | None:
+def _entry(row: Row, reading: Reading, need_answers: bool) -> Entry:
     layout = layout_of(row, reading.preset)
     try:
         own = layout.fields(row)
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
         raise InvalidInput(f"{row.place}: does not have the benchmark's layout: {error}") from None
-    if own is None:
-        return None
-    answer_keys = (reading.answer_key,) if reading.answer_key else ANSWER_KEYS
-    question = (
-        own["question"] if "question" in own and not reading.question_key else row.required(*reading.question_keys)
-    )
+    answer_keys = (reading.answer_key,) if reading.answer_key else answer_keys_of(row)
+    question = row.required(reading.question_key) if reading.question_key else own.get("question") or _question_of(row)
     if "answers" in own and not reading.answer_key:
         answers = own["answers"]
     else:
         answers = row.required(*answer_keys) if need_answers else row.first_of(*answer_keys)
-    source = row.first_of("source") or ""
+    source = row.first_of("source")
     if isinstance(answers, dict) and "text" in answers:  # SQuAD as Hugging Face exports it.
-        answers, source = answers["text"], source or row.first_of("title") or ""
+        source = source or row.first_of("title")
     level = row.first_of(*LEVEL_KEYS)
     tags = [*texts_of(own.get("tags") or row.first_of("tags") or []), *_level_tags(level)]
     fields = {
         "question": _text_of(question),
-        "answers": [] if answers is None else [_stripped(answer) for answer in texts_of(answers)],
+        "answers": [] if answers is None else [_stripped(answer) for answer in texts_of(_unwrapped(answers))],
         "tags": list(map(_label, tags)),
-        "source": _label(source),
+        "source": _label(source) if isinstance(source, str) else "",
         "needs": texts_of(row.first_of("needs") or []),
     }
     # An id made from the content stays the same when rows are added or moved.
     fields["id"] = _stripped(own.get("id") or row.first_of(*ID_KEYS)) or digest_of(fields)[:16]
     verifier = preset_named(reading.preset).verifier if reading.preset else own.get("verifier", layout.verifier)
-    return Entry(row, fields, level, verifier)
+    return Entry(row, fields, level, verifier, isinstance(answers, list), bool(own.get("attachment")))
+
+
+def _question_of(row: Row) -> Any:
+    """In Alpaca's layout, `input` is what the instruction is about."""
+    question, subject = row.required(*QUESTION_KEYS), row.first_of("input")
+    is_alpaca = isinstance(question, str) and question is row.first_of("instruction") and isinstance(subject, str)
+    return f"{question.strip()}\n\n{subject.strip()}" if is_alpaca else question
+
+
+def _unwrapped(answers: Any) -> list[Any]:
+    """The texts in SQuAD's and TriviaQA's objects. Any other object, such as a task's tests, stays whole."""
+    found = []
+    for answer in answers if isinstance(answers, list) else [answers]:
+        if isinstance(answer, dict) and "text" in answer:
+            found += texts_of(answer["text"])
+        elif isinstance(answer, dict) and "value" in answer and ("aliases" in answer or len(answer) == 1):
+            found += [answer["value"], *texts_of(answer.get("aliases") or [])]
+        else:
+            found.append(answer)
+    return found
 
 
 def _text_of(question: Any) -> Any:
@@ -132,7 +148,9 @@ def _text_of(question: Any) -> Any:
 
 
 def _level_tags(level: Any) -> list[str]:
-    return [f"level {level.strip().lower().removeprefix('level').strip()}"] if isinstance(level, str) and level else []
+    if not (isinstance(level, str) and level):
+        return []
+    return ["level " + re.sub(r"^level\s*|(?<=\d)\.0+$", "", level.strip().lower())]
 
 
 def _stripped(value: Any) -> Any:

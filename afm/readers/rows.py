@@ -76,7 +76,10 @@ def _parse(text: str, path: Path, first_line: int) -> Any:
         return _DECODER.decode(text.rstrip())
     except json.JSONDecodeError as error:
         found = repr(text[error.pos : error.pos + 30].partition("\n")[0]) if text[error.pos :].strip() else "the end"
-        place = f"{path}, line {first_line + error.lineno - 1}"
+        line = first_line + error.lineno - 1
+        if text.startswith("{") and (error.lineno, error.colno) == (2, 1) and found.startswith("'{"):
+            line, found = first_line, "its end"  # JSONL whose first row is not closed.
+        place = f"{path}, line {line}"
         raise InvalidInput(f"{place}: not valid JSON or JSONL: {error.msg.removesuffix(' at')} at {found}") from None
     except RecursionError:
         raise InvalidInput(f"{path}, line {first_line}: nested too deeply") from None

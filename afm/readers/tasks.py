@@ -24,8 +24,11 @@ class TaskFile:
 def read_tasks(path: Path, reading: Reading | None = None) -> TaskFile:
     tasks: dict[str, Task] = {}
     verifiers = set()
-    unanswerable = repeated = 0
+    unanswerable = repeated = attached = 0
     for entry in read_entries(path, reading or Reading()):
+        if entry.has_attachment:
+            attached += 1
+            continue
         if not entry.fields["answers"]:
             unanswerable += 1
             continue
@@ -34,6 +37,8 @@ def read_tasks(path: Path, reading: Reading | None = None) -> TaskFile:
         if tasks.setdefault(task.id, task) != task:
             raise InvalidInput(f"{entry.row.place}: another task already has the id {task.id!r}")
         verifiers.add(entry.verifier)
+    if attached:
+        logger.warning("%s: left out %d questions that come with a file or an image", path, attached)
     if not tasks:
         raise InvalidInput(f"{path} has no tasks")
     if unanswerable or repeated:
@@ -42,4 +47,7 @@ def read_tasks(path: Path, reading: Reading | None = None) -> TaskFile:
         logger.warning(
             "%s: %d tasks, such as %r, have a list inside a string: it is one answer", path, len(listed), listed[0]
         )
+    if "code" not in verifiers and (odd := [task.id for task in tasks.values() if task.answers[0].startswith('{"')]):
+        advice = "Unless the verifier reads JSON, name their text's key, as in answer.name"
+        logger.warning("%s: %d tasks, such as %r, have an object for an answer. %s", path, len(odd), odd[0], advice)
     return TaskFile(list(tasks.values()), verifiers)

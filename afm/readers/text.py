@@ -24,7 +24,8 @@ def open_text(path: Path, encoding: str | None = None, newline: str | None = Non
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as raw:
             yield io.TextIOWrapper(raw, encoding or json.detect_encoding(raw.peek(4)[:4]), newline=newline)
     except UnicodeError:
-        raise InvalidInput(f"{path} is not {encoding or 'UTF-8'} text: save it as UTF-8") from None
+        advice = "save it as UTF-8, or, for a task file, name its encoding"
+        raise InvalidInput(f"{path} is not {encoding or 'UTF-8'} text: {advice}") from None
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InvalidInput(f"{path} is not a whole gzip file: {error}") from None
     except OSError as error:

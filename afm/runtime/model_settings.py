@@ -1,8 +1,9 @@
 """Settings of the model back ends. docs/serving.md describes them."""
 
+import shlex
 from typing import Literal
 
-from pydantic import Field, SecretStr
+from pydantic import Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings
 
 from afm.recipe.agent import AgentSpec
@@ -21,6 +22,7 @@ class ChatModelSettings(Spec):
     history: History = "turns"
     """Whether tools' results are the user's messages, or part of a single message of the assistant's."""
     seconds: float = Field(default=600, gt=0, le=3000)
+    patience_seconds: float = Field(default=60, ge=0, le=3000)
     agent: AgentSpec = Field(default_factory=AgentSpec)
 
 
@@ -44,3 +46,9 @@ class ModelSettings(BaseSettings):
     vllm_start_seconds: float = Field(default=1800, gt=0, le=3500)
 
     chat_models: dict[Name, ChatModelSettings] = Field(default_factory=dict)
+
+    @field_validator("vllm_command", "vllm_arguments")
+    @classmethod
+    def _is_quoted_whole(cls, text: str) -> str:
+        shlex.split(text)
+        return text

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,6 +28,8 @@ from afm_trainers.infer.tool_servers import ToolServers
 from afm_trainers.marking import Marker, has_judge
 
 _RUN = "infer"
+_NEVER_MIXED = ("model", "dialect", "adaptive")
+_FREE_TO_CHANGE = ("parallel_per_dataset", "attempts", "verifier")
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ async def run_inference(errand: Errand, settings: Settings, variables: ScriptVar
     entries = list(map(check_entry, read_entries(errand.input_file, errand.reading, need_answers=False)))
     if not entries:
         raise InvalidInput(f"{errand.input_file} has no questions")
+    if attached := sum(entry.has_attachment for entry in entries):
+        complain(f"{attached:,} questions come with a file or an image, and are asked without it.")
     project, helped = errand.conditions.project, variables.with_helpers(settings)
     async with (
         open_platform(helped, project, join_running=helped == settings) as platform,
@@ -69,13 +73,18 @@ async def run_inference(errand: Errand, settings: Settings, variables: ScriptVar
             lock = settings.home / "locks" / digest_of(str(path.resolve()))
             with exclusively(lock, f"Another run is writing {path}"), terminal_progress() as progress:
                 output = RoundFile(path, [entry.fields["question"] for entry in entries])
+                stats_file = round_file(errand.output_file, number, "param_stats.json")
+                stats = {**_settings_of(errand, contender, marker.verifier), "round": number}
+                if output.counts()["success"]:
+                    _check_against_earlier(stats, stats_file)
+                publish_text(json.dumps(stats, indent=2), stats_file)  # A run that is killed has left its settings too.
                 progress.start(f"round {number}")
                 job = Inference(
                     contender, tools, options, marker, errand.attempts, errand.concurrency, progress, outages
                 )
                 await job.run_round(entries, output)
-            stats = {**_settings_of(errand, contender, marker.verifier), "round": number, **output.counts()}
-            publish_text(json.dumps(stats, indent=2), round_file(errand.output_file, number, "param_stats.json"))
+            stats |= output.counts()
+            publish_text(json.dumps(stats, indent=2), stats_file)
             counts = "{success:,} of {total:,} answered; {correct:,} correct, {wrong:,} wrong, {unscored:,} unscored"
             show(f"{path}: {counts.format(**stats)}.")
     if outages:
@@ -83,6 +92,18 @@ async def run_inference(errand: Errand, settings: Settings, variables: ScriptVar
             f"Error: {len(outages):,} questions are unscored. Run this again to retry them. The first: {outages[0]}"
         )
     return ExitCode.FAILED if outages else ExitCode.DONE
+
+
+def _check_against_earlier(settings: Mapping[str, object], stats_file: Path) -> None:
+    earlier = {}
+    with suppress(OSError, ValueError, TypeError):
+        earlier = dict(json.loads(stats_file.read_bytes()))
+    for name, value in settings.items() if "version" in earlier else ():
+        if name not in _FREE_TO_CHANGE and earlier.get(name, value) != value:
+            difference = f"{stats_file}: the rows that are done had {name} {earlier[name]}, not {value}"
+            if name in _NEVER_MIXED:
+                raise InvalidInput(f"{difference}. Name another --output_file")
+            complain(f"{difference}. They are kept.")
 
 
 def _settings_of(errand: Errand, contender: Contender, verifier: str) -> dict[str, object]:
@@ -96,7 +117,7 @@ def _settings_of(errand: Errand, contender: Contender, verifier: str) -> dict[st
         **habits.sampling.model_dump(),
         "total_tokens": habits.limits.context_length,
         "web_topk": habits.tools.search_results,
-        "max_steps_agent": errand.steps[Mode.AGENTIC],
+        "max_steps_agent": errand.steps.get(Mode.AGENTIC, habits.limits.steps),
         "max_steps_reasoning": errand.steps[Mode.REASONING],
         "max_steps_instant": errand.steps[Mode.INSTANT],
         "parallel_per_dataset": errand.concurrency,

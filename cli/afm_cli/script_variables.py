@@ -30,13 +30,17 @@ class ScriptVariables(BaseSettings):
 
     @classmethod
     def load(cls, model_url: str | None, model: str | None) -> "ScriptVariables":
-        """A flag comes before its variable. A reference that only the platform can mean leaves MODEL_URL unused."""
+        """A flag comes before its variable."""
         try:
             variables = cls(**given(model_url=model_url, model_name=model))  # type: ignore[arg-type]
         except ValidationError as error:
             raise InvalidInput(re.sub(r"(?m)^\w+", lambda name: name[0].upper(), describe_problems(error))) from None
-        is_reference = model and not model_url and re.fullmatch(rf"{CHAT}.*|.*@.*|.*:\d+", model)
-        return variables.model_copy(update={"model_url": None}) if is_reference else variables
+        return variables.naming(model) if model and not model_url else variables
+
+    def naming(self, model: str) -> "ScriptVariables":
+        """For another model at the same URL, unless only the platform can mean its name."""
+        is_reference = re.fullmatch(rf"{CHAT}.*|.*@.*|.*:\d+", model)
+        return self.model_copy(update={"model_name": model, "model_url": None if is_reference else self.model_url})
 
     @property
     def tool_urls(self) -> dict[str, str]:

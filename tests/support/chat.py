@@ -60,7 +60,7 @@ def chat_server(write, usage=None):
 
 
 def chat_entry(server, **more):
-    return {"url": f"{server.url}/v1", "model": "a-model", **more}
+    return {"url": f"{server.url}/v1", "model": "a-model"} | more
 
 
 def bodies_at(server):

@@ -21,6 +21,7 @@ class Conditions(Request):
     search_results: int | None = None
     context_length: int | None = None
     """Can only lower the model's."""
+    steps: int | None = None
 
 
 @dataclass(frozen=True)
@@ -37,10 +38,11 @@ class Contender:
         name, policy = await policies.find(conditions.project, reference)
         habits = await offering(policy.habits, conditions.tools, services.tools)
         context_length = min(habits.limits.context_length, conditions.context_length or habits.limits.context_length)
+        limits = {"context_length": context_length, "steps": conditions.steps or habits.limits.steps}
         tools = conditions.model_dump(include={"corpus", "search_results"}, exclude_none=True)
         changes = {
             "sampling": conditions.sampling.applied_to(habits.sampling),
             "tools": habits.tools.model_copy(update=tools),
-            "limits": habits.limits.model_copy(update={"context_length": context_length}),
+            "limits": habits.limits.model_copy(update=limits),
         }
         return cls(name, policy, habits.model_copy(update=changes))

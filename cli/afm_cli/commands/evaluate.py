@@ -95,9 +95,10 @@ def evaluate(
 
     length = context_length or _CHAT_CONTEXT_LENGTH
     limits: dict[str, object] = {"context_length": length, "output_tokens": length}
-    settings, reference = ScriptVariables.load(model_url, model).with_model(
-        load_settings(home), dialect, instructions, limits, history=history, stream=stream
-    )
+    variables, chat = ScriptVariables.load(model_url, model), {"history": history, "stream": stream}
+    settings, reference = variables.with_model(load_settings(home), dialect, instructions, limits, **chat)
+    if against and (other := variables.naming(against)).model_url:
+        settings, against = other.with_model(settings, dialect, instructions, limits, **chat)
     conditions = {"project": project, "corpus": corpus, "tools": offered_tools(tools), "context_length": context_length}
     plan = {
         "name": name or re.sub("[^a-z0-9]+", "-", file.name.lower().partition(".")[0])[:63].strip("-") or "tasks",

@@ -57,7 +57,7 @@ def infer(
     frequency_penalty: Annotated[float | None, _flag("frequency_penalty", "Default: 0.")] = None,
     total_tokens: Annotated[int, _flag("total_tokens", "The context's length.", min=16, max=2**20)] = 131_072,
     web_topk: Annotated[int | None, _flag("web_topk", "Results of a search. Default: 10.", min=1, max=100)] = None,
-    max_steps_agent: Annotated[int, _flag("max_steps_agent", "Turns in agentic mode.", min=1, max=1000)] = 60,
+    max_steps_agent: Annotated[int | None, _flag("max_steps_agent", "Turns in agentic mode.", min=1, max=1000)] = None,
     max_steps_reasoning: Annotated[int, _flag("max_steps_reasoning", "Turns in reasoning mode.", min=1, max=1000)] = 6,
     max_steps_instant: Annotated[int, _flag("max_steps_instant", "Turns in instant mode.", min=1, max=1000)] = 6,
     parallel_per_dataset: Annotated[int, _flag("parallel_per_dataset", "Questions at once.", min=1, max=4096)] = 5,
@@ -95,10 +95,11 @@ def infer(
     from afm_trainers.contender import Conditions
 
     variables = ScriptVariables.load(model_url, model)
-    steps = {Mode.AGENTIC: max_steps_agent, Mode.REASONING: max_steps_reasoning, Mode.INSTANT: max_steps_instant}
     limits: dict[str, object] = {"context_length": total_tokens, "output_tokens": total_tokens, "seconds": 3000}
-    if is_like_the_script := bool(variables.model_url) and dialect in (None, "a2fm"):
-        limits["steps"] = max(steps.values())
+    is_like_the_script = bool(variables.model_url) and dialect in (None, "a2fm")
+    steps = {Mode.REASONING: max_steps_reasoning, Mode.INSTANT: max_steps_instant}
+    if max_steps_agent or is_like_the_script:
+        steps[Mode.AGENTIC] = max_steps_agent or 60
     settings, reference = variables.with_model(
         load_settings(home), dialect, instructions, limits, history=history, stream=stream, seconds=1200
     )
@@ -115,6 +116,7 @@ def infer(
         "tools": offered_tools(tools),
         "search_results": web_topk or (10 if is_like_the_script else None),
         "context_length": total_tokens,
+        "steps": max(steps.values()) if Mode.AGENTIC in steps else None,
     }
     errand = Errand(
         input_file=input_file,

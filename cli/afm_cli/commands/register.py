@@ -39,22 +39,26 @@ def register(
     target = {"project": project, "model": name, "stage": "register"}
     checked(RegisterVersionRequest, {**target, "checkpoint": "0" * 64})
     limits, tool_habits = given(context_length=context_length), given(offered=offered_tools(tools), corpus=corpus)
-    flags = given(dialect=dialect, instructions_file=instructions, limits=limits or None, tools=tool_habits or None)
-    if context_length:
-        limits["output_tokens"] = context_length
-    is_ours = (Path(source) / HABITS_FILE).exists()
-    habits = Habits.load(Path(source)) if is_ours and not flags else checked(AgentSpec, flags).habits()
+    own = Habits.load(Path(source)) if (Path(source) / HABITS_FILE).exists() else None
+    flags = given(dialect=dialect or (own and own.dialect), instructions_file=instructions, tools=tool_habits)
+    habits = checked(AgentSpec, {**flags, "limits": limits | given(output_tokens=context_length)}).habits()
+    if own and own.dialect == habits.dialect:
+        changes = {
+            "instructions": habits.instructions if instructions else own.instructions,
+            "limits": own.limits.model_copy(update=limits),
+            "tools": own.tools.model_copy(update=given(corpus=corpus)),
+        }
+        habits = own.model_copy(update=changes)
     require_extra("torch")
     from afm_trainers.base.pretrained import link_pretrained_model
 
     async def bring_in() -> ModelVersion:
         async with open_platform(load_settings(home), project) as platform:
-            described = await offering(habits, None, platform.services.tools)
+            described = await offering(habits, offered_tools(tools), platform.services.tools)
             with platform.artifacts.scratch.folder() as folder:
                 framing = await asyncio.to_thread(link_pretrained_model, folder, source)
                 yarn_overrides(folder, habits.limits.context_length)
-                framing = Habits.load(Path(source)).framing if is_ours else framing
-                described.model_copy(update={"framing": framing}).save(folder)
+                described.model_copy(update={"framing": own.framing if own else framing}).save(folder)
                 origin = Path(source).resolve().name if Path(source).is_dir() else source
                 checkpoint = await platform.artifacts.put(folder, Kind.CHECKPOINT, labels={"origin": origin})
             request = checked(RegisterVersionRequest, {**target, "checkpoint": checkpoint})

@@ -8,6 +8,7 @@ from afm.client.policies import Policies
 from afm.concurrency import as_stream, gather_or_cancel
 from afm.cost import Usage, usage_of
 from afm.errors import Outage
+from afm.fences import fenced_blocks
 from afm.habits import Habits
 from afm.offering import offering
 from afm.ports.agent import AskRequest, AskResponse, AskStreamRequest, AskStreamResponse, ListModelsRequest, ServedModel
@@ -17,7 +18,7 @@ from afm.ports.store import GetArtifactRequest, Kind, ListVersionsRequest
 from afm.records import PRODUCTION, WEB, seed_of
 from afm.runtime.settings import Settings
 from afm.tools import Toolbox
-from afm.trajectory import Author, Mode, Segment, StopReason, Trajectory
+from afm.trajectory import Mode, Segment, StopReason, Trajectory
 
 
 class AgentService:
@@ -54,14 +55,17 @@ class AgentService:
         options = EpisodeOptions(
             forced_mode=request.mode,
             sampling=request.sampling.applied_to(habits.sampling),
-            on_event=on_event if request.samples == 1 else None,
             habits=habits,
             shorten=True,
             max_cost=None if request.max_cost is None else request.max_cost / request.samples,
             prices=self._prices,
         )
+        # Of several samples only the chosen one is streamed, so their events are held back.
+        held: list[list[Event]] = [[] for _ in range(request.samples)]
+        listeners = [events.append if on_event and request.samples > 1 else on_event for events in held]
         played = await gather_or_cancel(
-            run_episode(request.question, policy, tools, replace(options, seed=seed)) for seed in _seeds(request)
+            run_episode(request.question, policy, tools, replace(options, seed=seed, on_event=listener))
+            for seed, listener in zip(_seeds(request), listeners, strict=True)
         )
         usage = sum((usage_of(trajectory, self._prices) for trajectory in played), Usage())
         # An outage may have taken the only answer, and then the others' failures do not speak for the model.
@@ -71,8 +75,9 @@ class AgentService:
                     raise Outage(trajectory.stop_detail)
         choice = await self._choose(request, played, usage)
         chosen = played[choice.index]
-        if on_event and request.samples > 1:
-            _replay(chosen, on_event)
+        if on_event:
+            for event in held[choice.index]:
+                on_event(event)
         return AskResponse(
             answer=chosen.answer,
             mode=chosen.mode,
@@ -106,7 +111,7 @@ class AgentService:
                 question=request.question,
                 candidates=tuple(trajectory.answer for trajectory in played),
                 selection=request.selection,
-                verifier="math" if all("\\boxed" in run.answer for run in played if run.answer) else "exact",
+                verifier=_kind_of([trajectory.answer for trajectory in played if trajectory.answer]),
                 max_cost=None if request.max_cost is None else max(0, request.max_cost - usage.full_cost),
             )
         )
@@ -117,15 +122,11 @@ def _seeds(request: AskRequest) -> list[int | None]:
     return [request.seed, *(None if request.seed is None else seed_of(request.seed, number) for number in further)]
 
 
-def _replay(trajectory: Trajectory, on_event: Callable[[Event], None]) -> None:
-    if trajectory.mode:
-        on_event(trajectory.mode)
-    for segment in trajectory.segments[1:]:
-        if segment.author is Author.MODEL:
-            on_event(Written(segment.text))
-        on_event(segment)
-    for call in trajectory.tool_calls:
-        on_event(call)
+def _kind_of(answers: Sequence[str]) -> str:
+    """The verifier whose idea of equal answers a vote goes by."""
+    if any(map(fenced_blocks, answers)):
+        return "code"
+    return "math" if all("\\boxed" in answer for answer in answers) else "exact"
 
 
 def _as_response(event: Event) -> AskStreamResponse:

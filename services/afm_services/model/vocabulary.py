@@ -14,7 +14,8 @@ class Vocabulary:
     def __init__(self, checkpoint: Path) -> None:
         config = json.loads((checkpoint / "config.json").read_bytes())
         generation_file = checkpoint / "generation_config.json"
-        end = (json.loads(generation_file.read_bytes()) if generation_file.exists() else config).get("eos_token_id")
+        generation = json.loads(generation_file.read_bytes()) if generation_file.exists() else {}
+        end = (config if generation.get("eos_token_id") is None else generation).get("eos_token_id")
         self.end_tokens = frozenset([end] if isinstance(end, int) else end or [])
         self.decode = decode = Tokenizer.load(checkpoint).decode
         self.piece = cache(lambda token: decode([token]))

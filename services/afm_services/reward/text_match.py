@@ -9,12 +9,13 @@ from collections.abc import Sequence
 _ARTICLES = frozenset({"a", "an", "the"})
 # Dropping these marks would make -5 equal 5, and 1.5 or 1/5 equal 15.
 _NUMBER_MARK_OR_OTHER = re.compile(r"((?<![\w-])-(?=\.?\d)|(?<![^\W\d])\.(?=\d)|(?<=\d)/(?=\d))|[^\w\s]|_")
+_WHOLE_WITH_ZEROS = re.compile(r"(?<!\S)(-?\d+)\.0+(?!\S)")  # Spreadsheets and pandas write 42 as 42.0.
 
 
 def words_of(text: str) -> list[str]:
     """Without case, punctuation or articles, unless that leaves nothing, as it would of the choice "A"."""
     folded = unicodedata.normalize("NFKC", text).casefold().replace("−", "-")
-    words = _NUMBER_MARK_OR_OTHER.sub(_unless_punctuation, folded).split()
+    words = _WHOLE_WITH_ZEROS.sub(r"\1", _NUMBER_MARK_OR_OTHER.sub(_unless_punctuation, folded)).split()
     return [word for word in words if word not in _ARTICLES] or words or folded.split()
 
 

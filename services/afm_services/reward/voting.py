@@ -1,12 +1,13 @@
 """The answer that most candidates give."""
 
+from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 
 
 async def majority(
     candidates: Sequence[str], wording: Callable[[str], str], are_equal: Callable[[str, str], Awaitable[bool]] | None
 ) -> int:
-    """The first candidate of the largest group. Blank ones have no vote, and a tie goes to the earliest group."""
+    """The commonest spelling in the largest group. Blank candidates have no vote, and a tie goes to the earliest."""
     alike: dict[str, list[int]] = {}
     for index, candidate in enumerate(candidates):
         if candidate.strip():
@@ -19,4 +20,5 @@ async def majority(
                 break
         else:
             groups.append(members)
-    return max(groups, key=len, default=[0])[0]
+    spellings = Counter(candidates)
+    return max(max(groups, key=len, default=[0]), key=lambda index: spellings[candidates[index]])

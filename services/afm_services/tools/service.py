@@ -1,4 +1,5 @@
 import asyncio
+import time
 from typing import TYPE_CHECKING, Any, Protocol
 
 from pydantic_core import from_json
@@ -11,6 +12,8 @@ from afm_services.upstream.caller import Outside
 
 if TYPE_CHECKING:
     from afm_services.tools.servers import McpServer
+
+_REST_SECONDS = 5
 
 
 class _Tool(Protocol):
@@ -28,6 +31,7 @@ class ToolService:
         self._functions = installed_functions()
         self._servers: list[McpServer] | None = None
         self._tools: dict[str, _Tool] = {}
+        self._failed: dict[str, tuple[float, Outage]] = {}
         self._finding = asyncio.Lock()
 
     async def describe_tools(self, request: DescribeToolsRequest) -> list[ToolDescription]:
@@ -67,27 +71,33 @@ class ToolService:
     async def _find(self, name: str) -> _Tool:
         if name in self._tools:
             return self._tools[name]
+        if name in self._functions:
+            return self._tools.setdefault(name, await asyncio.to_thread(FunctionTool, self._functions[name]))
         async with self._finding:
-            if name not in self._tools and name in self._functions:
-                self._tools[name] = await asyncio.to_thread(FunctionTool, self._functions[name])
-            if name not in self._tools and (outages := await self._list_servers()) and name not in self._tools:
+            if (outages := await self._list_servers(wanted=name)) and name not in self._tools:
                 raise outages[0]
         if name not in self._tools:
             raise InvalidInput(f"There is no tool {name!r}; there are: {', '.join([*BUILT_IN_TOOLS, *self._names()])}")
         return self._tools[name]
 
-    async def _list_servers(self) -> list[Outage]:
-        """A server that is down does not hide the others' tools."""
+    async def _list_servers(self, wanted: str | None = None) -> list[Outage]:
+        """Up to the one that has the wanted tool. One that is down hides no others, and is left alone for a moment."""
         if self._servers is None and (file := self._outside.settings.mcp_servers):
             from afm_services.tools.servers import read_servers
 
             self._servers = read_servers(file)
         outages = []
         for server in self._servers or ():
+            if wanted in self._tools:
+                break
+            if (failure := self._failed.get(server.name)) and time.monotonic() < failure[0] + _REST_SECONDS:
+                outages.append(Outage(*failure[1].args))
+                continue
             try:
                 for tool in await server.tools():
                     if tool.name not in self._functions:
                         self._tools.setdefault(tool.name, tool)
             except Outage as outage:
+                self._failed[server.name] = time.monotonic(), outage
                 outages.append(outage)
         return outages

@@ -1,5 +1,6 @@
 """A model from the Hugging Face hub or a folder, as a checkpoint of ours. No code that comes with it is run."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 import torch
 import transformers
 from huggingface_hub import snapshot_download
+from safetensors import SafetensorError, safe_open
 
 from afm.errors import InvalidInput
 from afm.habits import Framing
@@ -44,7 +46,23 @@ def link_pretrained_model(folder: Path, source: str) -> Framing:
         (folder / file.name).symlink_to(file.resolve())
     if not ((folder / "config.json").exists() and any(folder.glob("*.safetensors"))):
         raise InvalidInput(f"{source} needs a config.json and weights in safetensors files")
+    _check_weights(folder, source)
     return _write_tokenizer(folder, source)
+
+
+def _check_weights(folder: Path, source: str) -> None:
+    """Reads only their headers, which say how long each file must be."""
+    index, names = folder / "model.safetensors.index.json", {file.name for file in folder.glob("*.safetensors")}
+    if index.exists():
+        with _as_bad_input(source):
+            shards = set(json.loads(index.read_bytes()).get("weight_map", {}).values())
+        if missing := sorted(shards - names):
+            raise InvalidInput(f"{source} lacks {missing[0]}, which its index lists")
+    for name in sorted(names):
+        try:
+            safe_open(folder / name, "pt")
+        except (SafetensorError, OSError):
+            raise InvalidInput(f"{source}: {name} is not whole. Was it cut short, or left as a Git LFS link?") from None
 
 
 def _write_tokenizer(folder: Path, source: str) -> Framing:

@@ -11,7 +11,7 @@ from afm.records import Question, Record, checked
 from afm.tools import Toolbox
 from afm.trajectory import StopReason, Trajectory, Verdict
 from afm_trainers.contender import Contender
-from afm_trainers.infer.output import OutputRow, RoundFile, row_of, with_verdict
+from afm_trainers.infer.output import OutputRow, RoundFile, golden_answer_of, row_of, with_verdict
 from afm_trainers.marking import Marker, was_refused
 from afm_trainers.run import Progress
 
@@ -41,7 +41,7 @@ class Inference:
     outages: list[str]
 
     async def run_round(self, entries: Sequence[Entry], output: RoundFile) -> None:
-        pending = [index for index, row in enumerate(output.rows) if _is_open(row, entries[index])]
+        pending = [index for index, row in enumerate(output.rows) if self._is_open(row, entries[index])]
         done = len(entries) - len(pending)
         if done:
             self.progress.say(f"{done:,} of {len(entries):,} questions are already done in {output.path}.")
@@ -50,7 +50,8 @@ class Inference:
             nonlocal done
             entry, earlier = entries[index], output.rows[index]
             if earlier and earlier.get("prediction"):
-                output.rows[index] = await self._judged({**earlier, "error": None}, entry)
+                renewed = {**earlier, "error": None, "golden_answer": golden_answer_of(entry)}
+                output.rows[index] = await self._judged(renewed, entry)
             else:
                 output.put(index, await self._answered(entry, output.ids[index]))
             done += 1
@@ -61,6 +62,13 @@ class Inference:
             await map_bounded(settle, pending, self.concurrency)
         finally:
             output.save()
+
+    def _is_open(self, row: OutputRow | None, entry: Entry) -> bool:
+        """A verdict lapses when the gold answer or the verifier changes."""
+        if not (row and row.get("prediction")):
+            return True
+        is_current = row.get("golden_answer") == golden_answer_of(entry) and row.get("verifier") == self.marker.verifier
+        return bool(entry.fields["answers"]) and (row.get("llm_judge") is None or not is_current)
 
     async def _answered(self, entry: Entry, question_id: int) -> OutputRow:
         attempts = 1
@@ -82,15 +90,12 @@ class Inference:
     async def _judged(self, row: OutputRow, entry: Entry) -> OutputRow:
         if not entry.fields["answers"]:
             return with_verdict(row, Verdict.UNSCORED)
+        row = {**row, "verifier": self.marker.verifier}
         try:
             return with_verdict(row, (await self.marker.score(entry.task(), str(row["prediction"]))).verdict)
         except (Outage, InvalidInput) as error:
             self.outages.append(str(error))
             return with_verdict({**row, "error": str(error)}, Verdict.UNSCORED)
-
-
-def _is_open(row: OutputRow | None, entry: Entry) -> bool:
-    return not (row and row.get("prediction")) or (row.get("llm_judge") is None and bool(entry.fields["answers"]))
 
 
 def _is_worth_another_try(trajectory: Trajectory) -> bool:

@@ -10,7 +10,6 @@ from typing import Any
 from afm.dialects import dialect_named
 from afm.dialects.a2fm import WIRE_LABELS
 from afm.errors import InvalidInput
-from afm.readers.layouts import ANSWER_KEYS
 from afm.readers.questions import Entry
 from afm.readers.row import as_json
 from afm.runtime.scratch import publish_text
@@ -25,19 +24,22 @@ def round_file(output: Path, number: int, suffix: str) -> Path:
     return output.with_name(f"{output.name.removesuffix('.jsonl').removesuffix('.json')}.round_{number}.{suffix}")
 
 
+def golden_answer_of(entry: Entry) -> object:
+    answers = entry.fields["answers"]
+    return answers if len(answers) > 1 or entry.lists_answers else next(iter(answers), None)
+
+
 def row_of(entry: Entry, question_id: int, trajectory: Trajectory, attempts: int) -> OutputRow:
     """Without its verdict."""
     if trajectory.stop_reason in _FORMAT_FAILURES:
         status = "invalid_format" if trajectory.mode else "parse_error"
     else:
         status = "completed" if trajectory.answer else "error"
-    answers = entry.fields["answers"]
-    is_listed = len(answers) > 1 or isinstance(entry.row.first_of(*ANSWER_KEYS), list)
     return {
         "question_id": question_id,
         "question": entry.fields["question"],
         "Level": "-1" if entry.level is None else json.loads(as_json(entry.level)),
-        "golden_answer": answers if is_listed else next(iter(answers), None),
+        "golden_answer": golden_answer_of(entry),
         "prediction": trajectory.answer or None,
         "tag": WIRE_LABELS[trajectory.mode] if trajectory.mode else None,
         "steps": _steps_of(trajectory),

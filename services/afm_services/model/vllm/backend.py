@@ -33,6 +33,8 @@ class VllmBackend:
         self._policies: set[str] = set()
         self._users: Counter[str] = Counter()
         self._making_room = asyncio.Lock()
+        self._leaving: list[asyncio.Task[None]] = []
+        """At most one stop, which goes on even if the call that began it is cancelled."""
 
     async def open(self, name: str, checkpoint: Path, *, trainable: bool) -> Runner:
         if trainable:
@@ -42,7 +44,7 @@ class VllmBackend:
             return VllmRunner(name, checkpoint, lease)
 
     async def aclose(self) -> None:
-        await asyncio.gather(self._given.aclose(), *map(self._stop, list(self._fleets)))
+        await asyncio.gather(self._given.aclose(), *self._leaving, *map(self._stop, list(self._fleets)))
         await self._session.close()
 
     async def _open_policy(self, name: str, checkpoint: Path) -> VllmPolicy:
@@ -82,6 +84,8 @@ class VllmBackend:
     async def _start(self, launch: Launch) -> None:
         """Memory is freed first: the checkpoint that was used longest ago finishes its samples, and is stopped."""
         async with self._making_room:
+            if self._leaving:
+                await asyncio.wait(self._leaving)
             for name in [name for name, fleet in self._fleets.items() if fleet.is_dead]:
                 del self._fleets[name]
             if launch.name in self._fleets:
@@ -90,7 +94,8 @@ class VllmBackend:
                 oldest = next((name for name in self._fleets if name not in self._policies), None)
                 if oldest is None:
                     raise Exhausted("Policies in training take all the room: raise AFM_ENGINE_LOADED_MODELS")
-                await asyncio.shield(self._stop(oldest, gently=True))
+                self._leaving = [asyncio.create_task(self._stop(oldest, gently=True))]
+                await asyncio.wait(self._leaving)
             self._fleets[launch.name] = Fleet(launch, self._session)
 
     async def _stop(self, name: str, gently: bool = False) -> None:

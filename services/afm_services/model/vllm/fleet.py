@@ -92,9 +92,11 @@ class Fleet:
         lines: deque[str] = deque(maxlen=_KEPT_LINES)
         reading = asyncio.create_task(_read_log(process, lines))
         replica, was_ready = Replica(self._session, f"http://127.0.0.1:{port}", self._key), False
+        seconds = self._launch.settings.vllm_start_seconds
+        starting = asyncio.timeout(seconds)
         try:
             with suppress(TimeoutError):
-                async with asyncio.timeout(self._launch.settings.vllm_start_seconds):
+                async with starting:
                     while process.returncode is None and not (was_ready := await self._answers(replica)):
                         await asyncio.sleep(_POLL_SECONDS)
             if was_ready:
@@ -106,6 +108,8 @@ class Fleet:
             await reading
         errors = [line for line in lines if "Error" in line or "error:" in line]
         cause = " ".join(dict.fromkeys(errors[:1] + errors[-1:])) or f"status {process.returncode}"
+        if starting.expired():
+            cause = f"it was not ready in {seconds:g} seconds (AFM_VLLM_START_SECONDS)"
         self._last_words = cause.replace(self._key, "…")[:1000]
         return was_ready
 

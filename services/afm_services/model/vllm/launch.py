@@ -1,6 +1,7 @@
 """The command and the variables that start one vLLM server."""
 
 import json
+import math
 import os
 import shlex
 import shutil
@@ -27,6 +28,7 @@ class Launch:
 
     def command(self, port: int) -> list[str]:
         context_length = Habits.load(self.checkpoint).limits.context_length
+        sharers = self.settings.engine_loaded_models * math.ceil(self.settings.vllm_replicas / (len(_gpus()) or 1))
         options = {
             "served-model-name": self.name,
             "host": "127.0.0.1",
@@ -34,7 +36,7 @@ class Launch:
             "max-model-len": context_length,
             "logprobs-mode": "processed_logprobs",  # After temperature, as the trainer computes them.
             "generation-config": "vllm",
-            "gpu-memory-utilization": round(_GPU_SHARE / self.settings.engine_loaded_models, 3),
+            "gpu-memory-utilization": round(_GPU_SHARE / sharers, 3),
         }
         if overrides := yarn_overrides(self.checkpoint, context_length):
             options["hf-overrides"] = json.dumps(overrides)
@@ -45,9 +47,10 @@ class Launch:
     def environment(self, replica: int, key: str) -> dict[str, str]:
         """Replicas share out the GPUs that CUDA_VISIBLE_DEVICES lists."""
         own = {"VLLM_API_KEY": key, "VLLM_MAX_STOP_STRINGS": "16", "VLLM_SERVER_DEV_MODE": str(int(self.trainable))}
-        gpus = list(filter(None, os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")))
-        if each := len(gpus) // self.settings.vllm_replicas:
-            own["CUDA_VISIBLE_DEVICES"] = ",".join(gpus[replica * each : (replica + 1) * each])
+        if gpus := _gpus():
+            each = max(1, len(gpus) // self.settings.vllm_replicas)
+            first = replica * each % len(gpus)
+            own["CUDA_VISIBLE_DEVICES"] = ",".join(gpus[first : first + each])
         return {"VLLM_NO_USAGE_STATS": "1", **os.environ, **own}
 
     def _program(self) -> list[str]:
@@ -56,3 +59,7 @@ class Launch:
         if program is None:
             raise Conflict(f"{name} was not found. Set AFM_VLLM_COMMAND, or in the checkout run: pip install '.[vllm]'")
         return [program, *arguments]
+
+
+def _gpus() -> list[str]:
+    return list(filter(None, os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")))
