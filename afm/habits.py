@@ -34,7 +34,7 @@ BUILT_IN_TOOLS = tuple(tool.value for tool in ToolName)
 class ToolDescription(Record):
     name: ToolId
     description: str = Field(default="", max_length=20_000)
-    parameters_json: str = Field(default="{}", max_length=100_000)
+    parameters_json: str = Field(default="{}", min_length=1, max_length=100_000)
 
 
 class Limits(Spec):

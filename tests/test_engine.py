@@ -12,8 +12,9 @@ from afm.tokenizer import Tokenizer
 from afm.trajectory import Sampling
 from afm_services.model import batcher
 from afm_services.model.engine import Engine, EngineOptions
-from afm_services.model.generation import Generation, Vocabulary
+from afm_services.model.generation import Generation
 from afm_services.model.sampler import sample_tokens
+from afm_services.model.vocabulary import Vocabulary
 from afm_trainers.base.pretrained import write_pretrained_model
 from tests.support.models import ARCHITECTURES, plain_logprobs, plain_model, write_checkpoint
 
@@ -111,7 +112,7 @@ def test_draws_follow_the_probabilities_and_top_p_renormalises():
 )
 def test_a_stop_string_may_span_tokens_and_the_whole_last_token_is_kept(checkpoint, text, stop, kept):
     tokenizer = Tokenizer.load(checkpoint)
-    generation = Generation(request(tokenizer.encode(stop), stop=[stop]), Vocabulary(tokenizer.decode, [0]))
+    generation = Generation(request(tokenizer.encode(stop), stop=[stop]), Vocabulary(checkpoint))
     for token in tokenizer.encode(text):
         if not generation.finish_reason:
             generation.append(token, -1.0)

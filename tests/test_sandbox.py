@@ -56,9 +56,10 @@ PROGRAMS = [
 
 async def test_a_snippet_does_what_python_does_with_a_file(run, tmp_path):
     script, stdin = tmp_path / "main.py", "é 1\n2\n"
+    python = ["env", "--default-signal", sys.executable, script]  # A runner in the background ignores SIGINT.
     for program in PROGRAMS:
         script.write_text(program)
-        plain = subprocess.run([sys.executable, script], input=stdin, capture_output=True, text=True, cwd=tmp_path)
+        plain = subprocess.run(python, input=stdin, capture_output=True, text=True, cwd=tmp_path)
         jailed = await run(program, stdin)
         expected = (plain.returncode, plain.stdout, plain.stderr.replace(str(script), "/code/main.py"))
         assert (jailed.exit_code, jailed.stdout, jailed.stderr) == expected, program

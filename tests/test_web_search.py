@@ -140,7 +140,7 @@ async def test_with_the_first_provider_down_no_call_fails_and_it_is_rested(start
 
 async def test_a_hung_provider_is_rested_even_if_no_caller_waits_it_out(start, stand_ins):
     first, second = await stand_ins(lambda request: asyncio.Event().wait()), await stand_ins(brave)
-    services = await start(**serper_settings(first), **brave_settings(second), search_seconds=300)
+    services = await start(**serper_settings(first), **brave_settings(second), search_seconds=120)
     outcomes = []
     for number in range(FAILURES_BEFORE_REST + 3):
         hasty = asyncio.wait_for(hits_for(services, f"query {number}"), 1)
@@ -185,7 +185,7 @@ def test_the_authors_variables_are_read_and_mistakes_are_named(monkeypatch):
     assert "hidden" not in repr(settings)
     mistakes = {
         "AFM_SEARCH_PROVIDERS": ("brave", "needs AFM_BRAVE_KEYS"),
-        "AFM_CRAWL_PROVIDERS": ("direct,curl", "^AFM_CRAWL_PROVIDERS: "),
+        "AFM_CRAWL_PROVIDERS": ("direct,curl", "^AFM_CRAWL_PROVIDERS.1: "),
         "AFM_JUDGE_URL": ("localhost:8000", "^AFM_JUDGE_URL: Must be a URL"),
         "AFM_SUMMARY_URL": ("http://model.example/v1", "needs AFM_SUMMARY_MODEL"),
         "AFM_CACHE_URL": ("hidden@cache.example", "^AFM_CACHE_URL: Must start with valkey://"),

@@ -15,7 +15,7 @@ class DescribeToolsRequest(Record):
 
 class CallToolRequest(UpstreamRequest):
     name: ToolId
-    arguments_json: Text = "{}"
+    arguments_json: Text = Field(default="{}", min_length=1)
 
 
 class CallToolResponse(Record):

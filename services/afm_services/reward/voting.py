@@ -21,4 +21,5 @@ async def majority(
         else:
             groups.append(members)
     spellings = Counter(candidates)
-    return max(max(groups, key=len, default=[0]), key=lambda index: spellings[candidates[index]])
+    largest = max(groups, key=len, default=[0])
+    return max(largest, key=lambda index: spellings[candidates[index]])
