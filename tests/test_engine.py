@@ -11,8 +11,10 @@ from afm.ports.model import FinishReason, GenerateRequest
 from afm.tokenizer import Tokenizer
 from afm.trajectory import Sampling
 from afm_services.model import batcher
+from afm_services.model import engine as engine_module
 from afm_services.model.engine import Engine, EngineOptions
 from afm_services.model.generation import Generation
+from afm_services.model.layout import KvCache, Span, StepLayout
 from afm_services.model.sampler import sample_tokens
 from afm_services.model.vocabulary import Vocabulary
 from afm_trainers.base.pretrained import write_pretrained_model
@@ -57,6 +59,42 @@ async def test_greedy_output_equals_transformers_on_a_pretrained_model(tmp_path)
     texts = ["The capital of France is", "Once upon a time, in a land far from here, there lived a", "def main():"]
     encoded = [list(Tokenizer.load(tmp_path).encode(text)) for text in texts]
     await assert_greedy_equals_transformers(Engine(tmp_path, EngineOptions(64, batch_size=4)), tmp_path, encoded)
+
+
+def test_rollouts_of_one_prompt_read_it_together():
+    shared, others = list(range(8)), list(range(20, 28))
+    spans = [Span([*shared, own], 130, 1) for own in range(10, 14)] + [Span([*others, 30], 130, 1)]
+    groups = StepLayout(spans, KvCache(32), torch.device("cpu")).groups
+    assert [(group.size, group.row_index.tolist()) for group in groups] == [(1, [0, 1, 2]), (2, [3, 4])]
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+async def test_reading_a_prompt_together_changes_no_logprob(tmp_path, architecture):
+    checkpoint, chance = write_checkpoint(tmp_path, architecture), random.Random(0)
+    start = chance.choices(range(1, 250), k=150)
+    starts = [start] * 4 + [start[:cut] + chance.choices(range(1, 250), k=70) for cut in (64, 80, 100, 140, 150, 150)]
+    requests = [request(prompt, seed=seed) for seed, prompt in enumerate(starts)]
+    engine, model = Engine(checkpoint, OPTIONS), plain_model(checkpoint)
+    for asked, sample in zip(requests, await asyncio.gather(*map(engine.generate, requests)), strict=True):
+        expected = plain_logprobs(model, asked.token_ids + sample.token_ids)[-len(sample.token_ids) :]
+        assert sample.logprobs == pytest.approx(expected.tolist(), abs=1e-4)
+
+
+async def test_packed_bfloat16_weights_give_what_plain_ones_do_also_after_an_update(tmp_path, monkeypatch):
+    first, second = (write_checkpoint(tmp_path / str(seed), "qwen2", seed) for seed in (1, 2))
+    for checkpoint in (first, second):
+        plain_model(checkpoint).bfloat16().save_pretrained(checkpoint)
+
+    async def logprobs():
+        engine, asked = Engine(first, OPTIONS), request(prompts()[0], seed=1)
+        before = await engine.generate(asked)
+        await engine.update_weights(second / "model.safetensors", 1)
+        return before.logprobs, (await engine.generate(asked)).logprobs
+
+    before, after = await logprobs()
+    monkeypatch.setattr(engine_module, "pack_weights", lambda model: None)
+    assert before != after
+    assert before + after == pytest.approx(sum(await logprobs(), ()), abs=0.02)
 
 
 async def test_a_full_cache_and_split_prompts_change_no_output(checkpoint, monkeypatch):

@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
-from afm_services.model.attention import KvCache, Span, StepLayout
 from afm_services.model.blocks import BLOCK_TOKENS, BlockPool
 from afm_services.model.generation import Generation
+from afm_services.model.layout import KvCache, Span, StepLayout
 from afm_services.model.sampler import penalise, sample_tokens
 
 STEP_TOKENS = 2048

@@ -24,6 +24,7 @@ from afm_services.model.attention import PAGED_ATTENTION
 from afm_services.model.batcher import Batcher, blocks_for
 from afm_services.model.blocks import BLOCK_TOKENS
 from afm_services.model.generation import Generation
+from afm_services.model.packing import pack_weights
 from afm_services.model.vocabulary import Vocabulary
 
 MAX_REQUESTS = 8192
@@ -45,6 +46,7 @@ class EngineOptions:
 class Engine:
     def __init__(self, checkpoint: Path, options: EngineOptions) -> None:
         self._model = _load_model(checkpoint, options)
+        pack_weights(self._model)
         self._vocabulary = Vocabulary(checkpoint)
         self._context_length = options.context_length
         self._batcher = Batcher(self._model, _cache_blocks(self._model, options), options.batch_size)
@@ -142,6 +144,7 @@ class Engine:
             raise InvalidInput(f"The weights do not fit the model: {min(misfits)[0]} is missing, unknown or misshapen")
         for name, parameter in parameters.items():
             parameter.copy_(weights[name])
+        pack_weights(self._model)
         self._batcher.reset()
         self.weight_version = weight_version
 

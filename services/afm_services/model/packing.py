@@ -1,0 +1,25 @@
+"""Lays a bfloat16 model's matrices out for the CPU's kernels once, which a plain linear layer does at every call."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+MAX_PACKED_BYTES = 4 * 2**30  # The packed matrices are copies.
+
+_USUAL_ROWS = 16
+
+
+def pack_weights(model: Any) -> None:
+    """Call it again when the weights have changed."""
+    is_suited = model.device.type == "cpu" and model.dtype is torch.bfloat16 and torch.backends.mkldnn.is_available()
+    if is_suited and torch.ops.mkldnn._is_mkldnn_bf16_supported() and model.get_memory_footprint() <= MAX_PACKED_BYTES:
+        for layer in model.modules():
+            if type(layer) is torch.nn.Linear:
+                packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), _USUAL_ROWS)
+                layer.forward = partial(_multiply, packed, layer.bias)  # type: ignore[method-assign]
+
+
+def _multiply(packed: Tensor, bias: Tensor | None, rows: Tensor) -> Any:
+    return torch.ops.mkldnn._linear_pointwise(rows, packed, bias, "none", [], "")
