@@ -31,6 +31,7 @@ from afm.ports.store import Kind
 from afm.recipe.agent import AgentSpec
 from afm.runtime.settings import Settings
 from afm_cli.connection import open_platform
+from afm_trainers.base.precision import dtype_for
 from afm_trainers.base.pretrained import write_pretrained_model
 from benchmarks.harness import conclude, median_rates
 from infra import vllm_cpu
@@ -39,6 +40,7 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ROLLOUTS, PROMPT_TOKENS, TURNS, TURN_TOKENS, OBSERVATION_TOKENS = 12, 256, 3, 32, 64
 SAMPLED = ROLLOUTS * TURNS * TURN_TOKENS
 ROUNDS = 3
+PRECISION = dtype_for("auto", "cpu")
 
 
 def group(seed: int) -> tuple[list[int], list[list[list[int]]]]:
@@ -77,7 +79,7 @@ async def on_transformers(model: Any, seeds: "count[int]", keep_cache: bool) -> 
 
 
 def write_endless_model(folder: Path) -> None:
-    write_pretrained_model(folder, MODEL, torch.bfloat16)
+    write_pretrained_model(folder, MODEL, PRECISION)
     for name in ("config.json", "generation_config.json", "tokenizer_config.json"):
         values = json.loads((folder / name).read_bytes())
         (folder / name).write_text(json.dumps(values | {key: None for key in values if key.startswith("eos_token")}))
@@ -100,6 +102,7 @@ async def model_service(home: Path, checkpoint: str, backend: str) -> AsyncItera
         str(home),
     ]
     settings = {f"AFM_{name.upper()}": value for name, value in vllm_cpu.SETTINGS.items()}
+    settings["AFM_VLLM_ARGUMENTS"] += f" --dtype {str(PRECISION).removeprefix('torch.')}"
     variables = os.environ | vllm_cpu.VARIABLES | settings
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=variables) as process:
         try:
@@ -134,7 +137,7 @@ async def main() -> None:
                 "transformers_keeping_its_cache": partial(on_transformers, plain, count(), keep_cache=True),
                 "vllm": partial(on_service, vllm, checkpoint, count()),
             }
-            print(f"Warming up: {await median_rates(sides, rounds=1)}", flush=True)
+            print(f"Warming up in {PRECISION}: {await median_rates(sides, rounds=1)}", flush=True)
             rates = await median_rates(sides, ROUNDS)
             peaks = {"peak_mib": peak_mib(engine_pid), "vllm_peak_mib": peak_mib(vllm_pid)}
     ours, peer = rates.pop("engine"), rates.pop("transformers")

@@ -30,7 +30,7 @@ spec:
       snippetCharacters: 300
   model:
     pretrained: HuggingFaceTB/SmolLM2-135M-Instruct
-    precision: bfloat16  # Use float32 on a processor without bfloat16 instructions.
+    precision: auto  # bfloat16 where the processor has instructions for it, else float32.
   distill:
     teacher: search-and-quote
     maxTasks: 900

@@ -10,7 +10,7 @@ from afm.errors import Conflict, InvalidInput, Outage
 from afm.ports.model import FinishReason, GenerateRequest
 from afm.tokenizer import Tokenizer
 from afm.trajectory import Sampling
-from afm_services.model import batcher
+from afm_services.model import batcher, packing
 from afm_services.model import engine as engine_module
 from afm_services.model.engine import Engine, EngineOptions
 from afm_services.model.generation import Generation
@@ -80,10 +80,12 @@ async def test_reading_a_prompt_together_changes_no_logprob(tmp_path, architectu
         assert sample.logprobs == pytest.approx(expected.tolist(), abs=1e-4)
 
 
-async def test_packed_bfloat16_weights_give_what_plain_ones_do_also_after_an_update(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.02)])
+async def test_packed_weights_give_what_plain_ones_do_also_after_an_update(tmp_path, monkeypatch, dtype, tolerance):
+    monkeypatch.setattr(packing, "MIN_PACKED_BYTES", 0)
     first, second = (write_checkpoint(tmp_path / str(seed), "qwen2", seed) for seed in (1, 2))
     for checkpoint in (first, second):
-        plain_model(checkpoint).bfloat16().save_pretrained(checkpoint)
+        plain_model(checkpoint).to(dtype).save_pretrained(checkpoint)
 
     async def logprobs():
         engine, asked = Engine(first, OPTIONS), request(prompts()[0], seed=1)
@@ -94,7 +96,7 @@ async def test_packed_bfloat16_weights_give_what_plain_ones_do_also_after_an_upd
     before, after = await logprobs()
     monkeypatch.setattr(engine_module, "pack_weights", lambda model: None)
     assert before != after
-    assert before + after == pytest.approx(sum(await logprobs(), ()), abs=0.02)
+    assert before + after == pytest.approx(sum(await logprobs(), ()), abs=tolerance)
 
 
 async def test_a_full_cache_and_split_prompts_change_no_output(checkpoint, monkeypatch):

@@ -9,6 +9,7 @@ from safetensors.torch import load_file
 from afm.errors import AfmError, InvalidInput, Outage
 from afm.habits import Habits
 from afm.ports.store import Kind, ListVersionsRequest
+from afm_trainers.base.precision import dtype_for
 from afm_trainers.pipeline import runner
 from afm_trainers.prepare import load_split
 from afm_trainers.training import learner
@@ -109,7 +110,9 @@ def test_the_open_qa_recipe_runs_on_a_squad_file_and_a_chat_model(tmp_path):
         for n in range(30)
     ]
     (tmp_path / "squad.json").write_text(json.dumps({"data": articles}))
-    changes = overrides(f"tasks.file={tmp_path}/squad.json", f"model.pretrained={model}", "rl.steps=1")
+    changes = overrides(
+        f"tasks.file={tmp_path}/squad.json", f"model.pretrained={model}", "model.precision=bfloat16", "rl.steps=1"
+    )
     afm("run", ROOT / "recipes/open-qa-cpu.yaml", *changes, home=tmp_path, code=4)
 
     stages = report_of(tmp_path, "open-qa-cpu")["stages"]
@@ -118,6 +121,20 @@ def test_the_open_qa_recipe_runs_on_a_squad_file_and_a_chat_model(tmp_path):
     assert Habits.load(trained).prompt("Q").startswith("U:Put")
     assert Habits.load(trained).prompt("Q").endswith("Q|A:")
     assert {value.dtype for value in load_file(trained / "model.safetensors").values()} == {torch.bfloat16}
+
+
+@pytest.mark.parametrize(
+    ("capabilities", "expected"),
+    [
+        ({"avx512_f": True, "avx512_bf16": False, "amx_bf16": False}, torch.float32),
+        ({"avx512_f": True, "avx512_bf16": True, "amx_bf16": False}, torch.bfloat16),
+    ],
+)
+def test_automatic_precision_follows_the_processor(monkeypatch, capabilities, expected):
+    assert dtype_for("auto", "cpu") in (torch.float32, torch.bfloat16)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities)
+    assert dtype_for("auto", "cpu") is expected
+    assert dtype_for("float32", "cpu") is torch.float32
 
 
 async def test_a_loss_that_is_not_finite_stops_the_step_and_keeps_the_last_good_checkpoint(platform, monkeypatch):

@@ -85,7 +85,7 @@ class ModelSpec(Spec):
     registered: Annotated[Label, Field(min_length=1)] | None = None
     """NAME:VERSION or NAME@ALIAS, as it stands when the stage first runs."""
     scratch: ScratchSpec | None = None
-    precision: Literal["float32", "bfloat16"] = "float32"
+    precision: Literal["float32", "bfloat16", "auto"] = "float32"
     """Of checkpoints and matrix products. The optimiser always works in float32."""
 
     @model_validator(mode="after")

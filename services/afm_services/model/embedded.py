@@ -1,6 +1,7 @@
 """Runs checkpoints in this process."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from afm.habits import Habits
@@ -16,7 +17,12 @@ class EmbeddedBackend:
 
     async def open(self, name: str, checkpoint: Path, *, trainable: bool) -> Runner:
         async with self._one_load_at_a_time:
-            return await asyncio.to_thread(self._start_engine, checkpoint)
+            # A thread that has used torch keeps its OpenMP team until it ends. With more of those threads than cores,
+            # OpenMP sleeps between operations and sampling is a third slower, so the loader's thread is not kept.
+            loader = ThreadPoolExecutor(max_workers=1)
+            loading = loader.submit(self._start_engine, checkpoint)
+            loader.shutdown(wait=False)
+            return await asyncio.wrap_future(loading)
 
     async def aclose(self) -> None:
         """Engines hold nothing but memory."""

@@ -104,7 +104,7 @@ class StepLayout:
 
 
 def _bundles(placed: Sequence[tuple[int, Span]]) -> Iterator[list[tuple[int, Span]]]:
-    """Decoding sequences that share over a quarter of their blocks go together, and read those once. Others go alone."""
+    """Decoding sequences that share over a quarter of their blocks go together, to read those once."""
     by_start: dict[int, list[tuple[int, Span]]] = defaultdict(list)
     for first_row, span in placed:
         if span.count > 1 or len(span.blocks) < _SHORT_CONTEXT_BLOCKS:

@@ -9,6 +9,7 @@ from afm.habits import HABITS_FILE, Habits
 from afm.ports.store import Kind, ResolveModelRequest
 from afm.recipe.stages import ModelSpec
 from afm.trajectory import Trajectory
+from afm_trainers.base.precision import dtype_for
 from afm_trainers.base.pretrained import check_pretrained, write_pretrained_model
 from afm_trainers.base.scratch import write_scratch_model
 from afm_trainers.jsonl_artifacts import get_collection
@@ -51,7 +52,7 @@ async def _from_scratch(run: Run, spec: ModelSpec, folder: Path) -> str:
     else:
         source = run.artifact("tasks", "tasks")
         texts = [habits.prompt(task.question) for task in await load_split(run, "train")]
-    precision = getattr(torch, spec.precision)
+    precision = dtype_for(spec.precision, run.device)
     await compute(lambda: write_scratch_model(folder, scratch, habits, texts, precision, run.seed_for("base")))
     habits.save(folder)
     return source
@@ -62,7 +63,7 @@ async def _from_existing(run: Run, spec: ModelSpec, folder: Path) -> str:
     parent = await _resolve(run, spec.registered) if spec.registered else ""
     local = await run.artifacts.fetch(Kind.CHECKPOINT, parent) if parent else spec.folder
     source = str(local or spec.pretrained)
-    framing = await compute(lambda: write_pretrained_model(folder, source, getattr(torch, spec.precision)))
+    framing = await compute(lambda: write_pretrained_model(folder, source, dtype_for(spec.precision, run.device)))
     carried = Habits.load(local) if local and (local / HABITS_FILE).exists() else None
     run.habits().model_copy(update={"framing": carried.framing if carried else framing}).save(folder)
     return parent
