@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 _AT_ONCE = 64
-_VERIFIER_HELP = "exact, exact-all, exact-first, f1, math, code, judge, or an installed one."
+_VERIFIER_HELP = "exact, exact-all, exact-first, f1, choice, math, code, judge, or an installed one."
 
 
 @app.command()

@@ -11,6 +11,7 @@ from afm.runtime.workers import TooCostly, Workers
 from afm.shaping import shaped_reward
 from afm.trajectory import Verdict
 from afm_services.reward import text_match
+from afm_services.reward.choice import picked_letters, picks_an_answer
 from afm_services.reward.code import CodeVerifier
 from afm_services.reward.judge import Judge
 from afm_services.reward.outcome import Outcome, Verifier
@@ -35,6 +36,7 @@ class Verifiers:
                 for plugin in entry_points(group=PLUGINS)
             },
             **{name: partial(_match_text, match) for name, match in text_match.MATCHES.items()},
+            "choice": _match_choice,
             "math": partial(self._in_worker, self._own_workers, _MATH),
             "code": CodeVerifier(sandbox),
             "judge": self._judge,
@@ -62,9 +64,9 @@ class Verifiers:
 
         if request.selection is Selection.JUDGE and (choice := await self._judge.choose(request)):
             return choice
-        wording = str.strip if request.verifier in ("math", "code") else text_match.normalised
+        wordings = await asyncio.to_thread(_wordings, request)
         are_equal = have_one_value if request.verifier == "math" else None
-        return ChooseResponse(index=await majority(request.candidates, wording, are_equal))
+        return ChooseResponse(index=await majority(request.candidates, wordings, are_equal))
 
     async def aclose(self) -> None:
         await self._own_workers.aclose()
@@ -84,6 +86,20 @@ class Verifiers:
         if not isinstance(score, int | float) or not 0 <= score <= 1:
             raise Outage(f"The verifier {request.verifier!r} gave no score from 0 to 1")
         return Outcome(score=float(score))
+
+
+def _wordings(request: ChooseRequest) -> Sequence[str | None]:
+    """What each candidate votes for. One that is blank, or picks no option, has no vote."""
+    if request.verifier == "choice":
+        return picked_letters(request.question, request.candidates)
+    wording = str.strip if request.verifier in ("math", "code") else text_match.normalised
+    return [wording(candidate) if candidate.strip() else None for candidate in request.candidates]
+
+
+async def _match_choice(request: ScoreRequest) -> Outcome:
+    return Outcome(
+        score=await asyncio.to_thread(picks_an_answer, request.question, request.prediction, request.answers)
+    )
 
 
 async def _match_text(match: Callable[[str, Sequence[str]], float], request: ScoreRequest) -> Outcome:

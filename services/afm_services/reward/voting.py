@@ -5,13 +5,13 @@ from collections.abc import Awaitable, Callable, Sequence
 
 
 async def majority(
-    candidates: Sequence[str], wording: Callable[[str], str], are_equal: Callable[[str, str], Awaitable[bool]] | None
+    candidates: Sequence[str], wordings: Sequence[str | None], are_equal: Callable[[str, str], Awaitable[bool]] | None
 ) -> int:
-    """The commonest spelling in the largest group. Blank candidates have no vote, and a tie goes to the earliest."""
+    """The commonest spelling in the largest group. A wording of None is no vote, and a tie goes to the earliest."""
     alike: dict[str, list[int]] = {}
-    for index, candidate in enumerate(candidates):
-        if candidate.strip():
-            alike.setdefault(wording(candidate), []).append(index)
+    for index, wording in enumerate(wordings):
+        if wording is not None:
+            alike.setdefault(wording, []).append(index)
     groups: list[list[int]] = []
     for members in alike.values():
         for group in groups if are_equal else ():
