@@ -1,11 +1,14 @@
 """The agent loop. Serving, evaluation, RL rollouts and teachers all run this one function.
 
 An episode only ever appends segments. Unless it may be shortened, each turn's token ids extend the last turn's.
+
+Only the time that the model's code runs counts against an episode. How long a turn, a search or a page takes depends
+on the load, so turns are bounded by their tokens, and a service that hangs is an outage.
 """
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -15,17 +18,22 @@ from afm.dialects import dialect_named
 from afm.dialects.base import Round, ToolResult
 from afm.errors import InvalidInput, Outage, Refused
 from afm.habits import Habits, ToolName
+from afm.offload import offloaded
 from afm.ports.model import FinishReason, GenerateResponse
 from afm.ports.policy import ChatReply, Policy, TurnRequest
+from afm.prompting import prompt_for
 from afm.records import seed_of
 from afm.runtime.telemetry.episodes import watched_turn
 from afm.shortening import shortened, size_of
+from afm.tools import CODE_SECONDS_LEFT
 from afm.trajectory import Author, Mode, Sampling, Segment, Source, StopReason, ToolCall, Trajectory
+from afm.watchdog import watchdog
 
 STEPS_WITHOUT_TOOLS = 6
 
 _RESERVED_SHARE = 8  # A context is shortened when less than an eighth of it is free.
 _MODE_WITHIN_CHARACTERS = 4000
+_JAIL_START_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -60,6 +68,10 @@ class EpisodeOptions:
     prices: Prices = field(default_factory=Prices)
     steps: Mapping[Mode, int] = field(default_factory=dict)
     """Lowers the limit on steps in a mode."""
+    prompt: Segment | None = None
+    """From `prompt_for`, where several episodes share a question."""
+    wall_seconds: float | None = None
+    """For a caller who cannot wait longer. Queues count towards it, so past it the episode is an outage."""
 
 
 def check_mode(habits: Habits, mode: Mode | None) -> None:
@@ -71,22 +83,18 @@ async def run_episode(question: str, policy: Policy, tools: Equipment, options: 
     """Always ends with a stop reason: neither the model's failures nor an outage raise."""
     episode = _Episode(policy, tools, options)
     check_mode(episode.habits, options.forced_mode)
-    started, seconds = time.monotonic(), episode.habits.limits.seconds
+    started = time.monotonic()
     answer, stop_reason, stop_detail = "", StopReason.ANSWERED, ""
     try:
-        async with asyncio.timeout(seconds):
+        async with asyncio.timeout(options.wall_seconds):
             answer = await episode.play(question)
     except _Stop as stop:
         stop_reason, stop_detail = stop.args
     except Refused as refusal:
         stop_reason, stop_detail = StopReason.REFUSED, str(refusal)
     except TimeoutError:
-        stop_reason, stop_detail = StopReason.TIME_LIMIT, f"No answer in {seconds:g} seconds."
-        # The model decides how long its code runs, but not how long a search or a page takes.
-        if slow := [name for name in episode.awaited_tools if name != ToolName.CODE]:
-            stop_reason, stop_detail = StopReason.OUTAGE, f"{slow[0]}: no reply before the episode's time ran out"
-        elif time.monotonic() - episode.model_silent_since > seconds / 2:
-            stop_reason, stop_detail = StopReason.OUTAGE, "model: no reply before the episode's time ran out"
+        waited = time.monotonic() - started
+        stop_reason, stop_detail = StopReason.OUTAGE, f"The services were too slow: no answer in {waited:.0f} seconds"
     except Outage as outage:
         stop_reason, stop_detail = StopReason.OUTAGE, str(outage)
     return Trajectory(
@@ -102,11 +110,15 @@ async def run_episode(question: str, policy: Policy, tools: Equipment, options: 
         answer=answer,
         stop_reason=stop_reason,
         stop_detail=stop_detail,
-        well_formed=bool(answer) and episode.is_well_formed(),
+        well_formed=bool(answer) and await offloaded(_characters_in(episode.segments[1:]), episode.is_well_formed),
         seconds=time.monotonic() - started,
         sources=tuple(episode.sources.values()),
         shortened=episode.shortened,
     )
+
+
+def _characters_in(segments: Iterable[Segment]) -> int:
+    return sum(len(segment.text) for segment in segments)
 
 
 class _Stop(Exception):
@@ -131,8 +143,7 @@ class _Episode:
         self.rounds: list[Round] = []
         self.rounds_in_a_row = 0
         self.sources: dict[str, Source] = {}
-        self.awaited_tools: list[str] = []
-        self.model_silent_since = float("inf")
+        self.code_seconds = 0.0
         self.sampled = 0
         self.errors = 0
 
@@ -141,16 +152,11 @@ class _Episode:
         return tuple(call for calls in self.rounds for call in calls)
 
     async def play(self, question: str) -> str:
-        self._append_text(Author.PROMPT, self.habits.prompt(question, self.policy.escape))
-        if forced := self.options.forced_mode:
-            self._settle_mode(forced)
-            if prefix := self.habits.forced_prefixes[forced]:
-                self._append_text(Author.FORCED, prefix)
-
+        await self._open(question)
         step = 0
         while (step := step + 1) <= self._max_steps():
             sample = await self._sample(step)
-            turn = self.dialect.read_turn(sample.text)
+            turn = await offloaded(len(sample.text), self.dialect.read_turn, sample.text)
             self._settle_mode(turn.mode)
             self._append_sample(sample)
             if sample.finish_reason is FinishReason.LENGTH:
@@ -172,6 +178,20 @@ class _Episode:
                 raise _Stop(StopReason.NO_ANSWER, "The model stopped without an answer or a tool call.")
         raise _Stop(StopReason.STEP_LIMIT, f"No answer in {self._max_steps()} steps.")
 
+    async def _open(self, question: str) -> None:
+        """A prompt that cannot fit is left out of the record, since no model reads it."""
+        forced = self.options.forced_mode
+        opening = [self.options.prompt or await prompt_for(question, self.policy, self.habits)]
+        if forced:
+            self._settle_mode(forced)
+            if prefix := self.habits.forced_prefixes[forced]:
+                opening.append(self.policy.segment(Author.FORCED, prefix))
+        if (size := size_of(opening)) >= (most := self.limits.context_length):
+            taken = f"{size} tokens" + (" or more" if len(opening[0].text) < len(question) else "")
+            raise _Stop(StopReason.TOKEN_LIMIT, f"The prompt takes {taken}, and the context holds {most}.")
+        for segment in opening:
+            self._append_paid(segment)
+
     def is_well_formed(self) -> bool:
         return self.mode is not None and self.dialect.is_well_formed(self.mode, self.segments)
 
@@ -185,7 +205,8 @@ class _Episode:
         limits = self.limits
         fullest = limits.context_length - limits.context_length // _RESERVED_SHARE
         if self.options.shorten and step > 1 and size_of(self.context) > fullest:
-            self.context, self.shortened = shortened(self.segments, self.dialect, self.policy, fullest), True
+            characters, self.shortened = _characters_in(self.segments[1:]), True
+            self.context = await offloaded(characters, shortened, self.segments, self.dialect, self.policy, fullest)
         free, unspent = limits.context_length - size_of(self.context), limits.output_tokens - self.sampled
         room = min(free, unspent, limits.turn_tokens or free, self._affordable_tokens())
         if room <= 0:
@@ -196,7 +217,7 @@ class _Episode:
         def on_text(text: str) -> None:
             nonlocal written
             written += text
-            self.model_silent_since = time.monotonic()
+            heard()
             self.tell(Written(text))
             if self.mode is None and len(written) < _MODE_WITHIN_CHARACTERS:
                 self._settle_mode(self.dialect.read_turn(written).mode)
@@ -204,18 +225,15 @@ class _Episode:
         seed = None if self.options.seed is None else seed_of(self.options.seed, step)
         listener = on_text if self.options.on_event else None
         request = TurnRequest(tuple(self.context), room, self.sampling, self.dialect.stop_strings, seed, listener)
-        self.model_silent_since = time.monotonic()
-        sample = await watched_turn(self.policy, request)
+        async with watchdog(f"model {self.policy.name}", limits.seconds) as heard:
+            sample = await watched_turn(self.policy, request)
         if listener and (rest := sample.text[len(written) :]):
             listener(rest)
-        self.model_silent_since = float("inf")
         return sample
 
     async def _call_tools(self, written: Round) -> None:
-        # A call whose result the model no longer sees may be made again.
-        shown = sum(segment.author is Author.TOOL for segment in self.context)
-        earlier = self.rounds[len(self.rounds) - shown :]
-        calls = tuple(map(self.tools.check, self.dialect.settle_calls(written, earlier, self.rounds_in_a_row)))
+        characters = sum(len(call.arguments_json) for call in (*self.calls, *written))
+        calls = await offloaded(characters, self._checked, written)
         self._require_money_for(calls=calls)
         self.rounds.append(calls)
         self.rounds_in_a_row += 1
@@ -224,16 +242,34 @@ class _Episode:
         if all(call.error for call in calls):
             self._count_error()
         results = await gather_or_cancel(map(self._result_of, calls))
-        texts = [self.policy.escape(text) for text in map(self.dialect.text_of, calls, results)]
-        self._append_text(Author.TOOL, self.dialect.render_results(texts))
+        self.code_seconds += sum(result.code_seconds for result in results)
+        if self.code_seconds >= self.limits.seconds:
+            raise _Stop(StopReason.TIME_LIMIT, f"The model's code ran for its {self.limits.seconds:g} seconds.")
+        characters = sum(len(result.text) for result in results)
+        self._append_paid(await offloaded(characters, self._segment_of, calls, results))
         for source in (source for result in results for source in result.sources):
             self.sources.setdefault(source.url, source)
 
+    def _checked(self, written: Round) -> Round:
+        # A call whose result the model no longer sees may be made again.
+        shown = sum(segment.author is Author.TOOL for segment in self.context)
+        earlier = self.rounds[len(self.rounds) - shown :]
+        return tuple(map(self.tools.check, self.dialect.settle_calls(written, earlier, self.rounds_in_a_row)))
+
     async def _result_of(self, call: ToolCall) -> ToolResult:
-        self.awaited_tools.append(call.name)
-        result = await self.tools.result_of(call)
-        self.awaited_tools.remove(call.name)
-        return result
+        """Runs in a task of its own."""
+        if call.error:  # It reaches no service, so it is no sign that one is alive.
+            return await self.tools.result_of(call)
+        patience, left = self.limits.seconds, self.limits.seconds - self.code_seconds
+        if call.name == ToolName.CODE:
+            CODE_SECONDS_LEFT.set(left)
+            patience += left + _JAIL_START_SECONDS
+        async with watchdog(call.name, patience):
+            return await self.tools.result_of(call)
+
+    def _segment_of(self, calls: Round, results: Iterable[ToolResult]) -> Segment:
+        texts = [self.policy.escape(text) for text in map(self.dialect.text_of, calls, results)]
+        return self.policy.segment(Author.TOOL, self.dialect.render_results(texts))
 
     def _count_error(self) -> None:
         self.errors += 1
@@ -246,8 +282,7 @@ class _Episode:
             self.mode = mode
             self.tell(mode)
 
-    def _append_text(self, author: Author, text: str) -> None:
-        segment = self.policy.segment(author, text)
+    def _append_paid(self, segment: Segment) -> None:
         self._require_money_for(segment)
         self._append(segment)
 
@@ -306,7 +341,6 @@ class _Episode:
             return _Stop(StopReason.TOKEN_LIMIT, f"No answer in {limits.output_tokens} sampled tokens.")
         if used < limits.context_length:
             return _Stop(StopReason.TOKEN_LIMIT, f"A turn was cut off after {self.segments[-1].size} tokens.")
-        subject = "episode" if self.sampled else "prompt"
         return _Stop(
-            StopReason.TOKEN_LIMIT, f"The {subject} takes {used} tokens, and the context holds {limits.context_length}."
+            StopReason.TOKEN_LIMIT, f"The episode takes {used} tokens, and the context holds {limits.context_length}."
         )

@@ -32,6 +32,9 @@ class Usage(Record):
 
 
 def usage_of(trajectory: Trajectory, prices: Prices) -> Usage:
+    """An episode in which the model wrote nothing, as when its prompt was refused, costs nothing."""
+    if not any(part.author is Author.MODEL for part in trajectory.segments):
+        return Usage()
     return usage_so_far(trajectory.segments, trajectory.tool_calls, prices)
 
 

@@ -49,7 +49,7 @@ class Limits(Spec):
     context_length: int = Field(default=8192, ge=16, le=1_048_576)
     """All tokens in one episode."""
     seconds: float = Field(default=1200, gt=0, le=3000)
-    """For one episode."""
+    """Seconds that the model's code may run in one episode. A service that is silent for as long is an outage."""
 
 
 class ToolHabits(Spec):

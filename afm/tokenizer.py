@@ -7,6 +7,7 @@ from pathlib import Path
 import tokenizers
 from tokenizers.decoders import DecodeStream
 
+from afm.offload import LONG_TEXT_CHARACTERS
 from afm.records import digest_of
 
 TOKENIZER_FILE = "tokenizer.json"
@@ -33,6 +34,8 @@ class Tokenizer:
 
     def encode(self, text: str) -> tuple[int, ...]:
         """Control tokens in the text act as such: escape foreign text first."""
+        if len(text) >= LONG_TEXT_CHARACTERS:  # Only the batch call releases the GIL.
+            return tuple(self._tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids)
         return tuple(self._tokenizer.encode(text, add_special_tokens=False).ids)
 
     def decode(self, token_ids: Sequence[int]) -> str:

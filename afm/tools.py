@@ -2,14 +2,17 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
+
+from tenacity import retry, retry_if_exception_message, stop_after_delay, wait_random_exponential
 
 from afm.dialects.base import ToolResult
 from afm.errors import AfmError, InvalidInput, Outage
 from afm.fences import runnable_code
 from afm.habits import BUILT_IN_TOOLS, ToolHabits, ToolName
 from afm.ports.crawl import CrawlRequest
-from afm.ports.sandbox import ExecuteRequest, ExecutionStatus
+from afm.ports.sandbox import QUEUE_IS_FULL, ExecuteRequest, ExecutionStatus
 from afm.ports.search import DescribeWebSearchRequest, Hit, Search, SearchRequest
 from afm.ports.services import Services
 from afm.ports.tools import CallToolRequest
@@ -17,6 +20,7 @@ from afm.records import DEFAULT_CORPUS, DEFAULT_PROJECT, WEB, checked
 from afm.runtime.telemetry.episodes import watched_tool_call
 from afm.trajectory import Source, ToolCall
 from afm.upstream import Upstream
+from afm.watchdog import LONGEST_WAIT_SECONDS
 
 REQUIRED_ARGUMENTS: dict[str, str] = {ToolName.SEARCH: "query", ToolName.CRAWL: "url", ToolName.CODE: "code"}
 NO_OUTPUT = "The code printed nothing."
@@ -28,6 +32,9 @@ CODE_FAILURES = {
     ExecutionStatus.PROCESS_LIMIT: "The code started too many processes or threads.",
     ExecutionStatus.DISK_LIMIT: "The code ran out of disk space.",
 }
+
+CODE_SECONDS_LEFT: ContextVar[float | None] = ContextVar("code_seconds_left", default=None)
+"""Of the episode that makes the call. The sandbox stops a snippet that runs for longer."""
 
 _ToolRequest = SearchRequest | CrawlRequest | ExecuteRequest | CallToolRequest
 
@@ -82,12 +89,19 @@ class Toolbox:
             return ToolResult(f"Error: {page.error}")
         return ToolResult(f"[{page.title}]({page.url})\n{page.text}", (Source(url=page.url, title=page.title),))
 
+    @retry(
+        retry=retry_if_exception_message(match=f".*{QUEUE_IS_FULL}"),
+        wait=wait_random_exponential(0.25, max=10),
+        stop=stop_after_delay(LONGEST_WAIT_SECONDS),
+        reraise=True,
+    )
     async def execute(self, request: ExecuteRequest) -> ToolResult:
-        result = await self.services.sandbox.execute(request)
+        """Waits for room in a full queue, or how many episodes run at once would decide which are scored."""
+        result = await self.services.sandbox.execute(request.model_copy(update={"seconds": CODE_SECONDS_LEFT.get()}))
         if result.status is ExecutionStatus.OK:
-            return ToolResult(result.stdout.rstrip() or NO_OUTPUT)
+            return ToolResult(result.stdout.rstrip() or NO_OUTPUT, code_seconds=result.seconds)
         parts = (f"Error: {CODE_FAILURES[result.status]}", result.stdout.rstrip(), result.stderr.rstrip())
-        return ToolResult("\n".join(filter(None, parts)))
+        return ToolResult("\n".join(filter(None, parts)), code_seconds=result.seconds)
 
     async def _call_own_tool(self, request: CallToolRequest) -> ToolResult:
         result = await self.services.tools.call_tool(request)

@@ -1,12 +1,11 @@
 import asyncio
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 
 from afm.agent import EpisodeOptions, run_episode
 from afm.client.batches import index_documents
-from afm.cost import Prices, usage_of
+from afm.cost import Prices, Usage, usage_of
 from afm.dialects.a2fm import call_block
 from afm.dialects.blocks import block
 from afm.errors import Outage
@@ -137,6 +136,14 @@ async def test_a_question_longer_than_the_context_is_not_sent():
     policy = ScriptedPolicy(ANSWER, context_length=20)
     trajectory = await play(policy, None, question="x" * 50)
     assert (trajectory.stop_detail, policy.requests) == ("The prompt takes 51 tokens, and the context holds 20.", [])
+    assert (trajectory.stop_reason, usage_of(trajectory, Prices())) == (StopReason.TOKEN_LIMIT, Usage())
+
+
+@pytest.mark.parametrize("text", ["<answer>", "<<|im_end|><", "<ANSWER"])
+def test_a_tag_is_escaped_wherever_in_a_long_text_it_stands(text):
+    escape = ScriptedPolicy().escape
+    for before in range(2030, 2060):
+        assert escape("x" * before + text + "y" * 3000) == "x" * before + escape(text) + "y" * 3000
 
 
 @pytest.mark.parametrize("down", [None, "search", "crawl", "sandbox", "reward"])
@@ -157,10 +164,3 @@ async def test_a_missing_corpus_is_an_outage(tools):
     trajectory = await play(ScriptedPolicy(PLAN + SEARCH), replace(tools, corpus="elsewhere"))
     assert trajectory.stop_reason is StopReason.OUTAGE
     assert "no corpus 'elsewhere'" in trajectory.stop_detail
-
-
-async def test_time_that_runs_out_in_a_search_is_an_outage_and_in_code_the_models_fault(tools):
-    endless = SimpleNamespace(search=lambda request: asyncio.Future(), execute=lambda request: asyncio.Future())
-    slow = replace(tools, services=replace(tools.services, search=endless, sandbox=endless))
-    for call, reason in ((SEARCH, StopReason.OUTAGE), (call_block(ToolName.CODE, code="1"), StopReason.TIME_LIMIT)):
-        assert (await play(ScriptedPolicy(PLAN + call, seconds=0.5), slow)).stop_reason is reason

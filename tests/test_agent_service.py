@@ -3,6 +3,7 @@
 import asyncio
 import json
 import sys
+import threading
 from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,13 +15,14 @@ from afm import sdk
 from afm.client.artifacts import Artifacts
 from afm.client.batches import index_documents
 from afm.client.connection import connect
-from afm.cost import Prices
+from afm.cost import Prices, Usage
 from afm.dialects.blocks import block
 from afm.ports.reward import ChooseRequest
 from afm.ports.search import Document, IndexCorpusRequest
 from afm.ports.store import Kind, MoveAliasRequest, RegisterVersionRequest
 from afm.runtime.scratch import Scratch
 from afm.runtime.settings import Settings
+from afm.tokenizer import Tokenizer
 from afm.trajectory import Author, Mode, StopReason
 from afm_cli.embedded import embedded_services
 from afm_services.gateway.server import serve_gateway
@@ -105,7 +107,29 @@ async def test_a_request_limits_the_tools_and_changes_only_the_sampling_that_it_
             await running.client.ask("Where?", model="chat/m", tools=["teleport"])
     assert (result.answer, result.usage.tool_calls) == ("Error: There is no such tool. The tools are: none.", 0)
     first = bodies_at(running.server)[0]
-    assert ("web_search" in first["messages"][0]["content"], first["top_p"], first["temperature"]) == (False, 0.5, 1)
+    assert ("web_search" in first["messages"][0]["content"], first["top_p"]) == (False, 0.5)
+    assert "temperature" not in first
+
+
+async def test_a_long_question_is_read_once_off_the_event_loop_and_is_free_if_it_cannot_fit(
+    up, checkpoint, monkeypatch
+):
+    read, encode = [], Tokenizer.encode
+
+    def noting(tokenizer, text):
+        read.append((len(text), threading.current_thread() is threading.main_thread()))
+        return encode(tokenizer, text)
+
+    monkeypatch.setattr(Tokenizer, "encode", noting)
+    monkeypatch.setattr("afm.offload.LONG_TEXT_CHARACTERS", 1000)
+    async with up() as running:
+        await promote(running, checkpoint)
+        for model in ("tiny", "chat/m"):
+            result = await running.client.ask("<answer>水獺" * 100_000, model=model, samples=32, mode="instant")
+            assert (result.stop_reason, result.usage) == (StopReason.TOKEN_LIMIT, Usage())
+        assert not running.server.requests
+    ((length, on_the_loop),) = [reading for reading in read if reading[0] > 1000]
+    assert (length < 10_000, on_the_loop) == (True, False)
 
 
 async def test_no_cap_on_cost_is_ever_passed(up, checkpoint):

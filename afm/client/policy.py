@@ -1,9 +1,13 @@
 """A model behind the model service, as the agent loop's policy."""
 
+import asyncio
+from itertools import chain
+
 from afm.dialects import dialect_named
 from afm.errors import Outage
 from afm.escaping import Escaper
 from afm.habits import Habits
+from afm.offload import offloaded
 from afm.ports.model import DescribeModelRequest, GenerateRequest, GenerateResponse, GenerateStreamRequest, Model
 from afm.ports.policy import TurnRequest
 from afm.records import digest_of
@@ -27,7 +31,7 @@ class ServedPolicy:
     async def load(cls, models: Model, project: str, name: str) -> "ServedPolicy":
         described = await models.describe_model(DescribeModelRequest(project=project, model=name))
         habits = Habits.model_validate_json(described.habits_json)
-        return cls(models, project, name, habits, Tokenizer(described.tokenizer_json))
+        return cls(models, project, name, habits, await asyncio.to_thread(Tokenizer, described.tokenizer_json))
 
     def escape(self, text: str) -> str:
         return self._escape(text)
@@ -36,17 +40,8 @@ class ServedPolicy:
         return Segment(author=author, text=text, token_ids=self._tokenizer.encode(text))
 
     async def write_turn(self, request: TurnRequest) -> GenerateResponse:
-        generate = GenerateRequest(
-            project=self._project,
-            model=self.name,
-            token_ids=tuple(token for segment in request.context for token in segment.token_ids),
-            max_tokens=request.max_tokens,
-            sampling=request.sampling,
-            stop=request.stop,
-            seed=request.seed,
-            # By the prompt, so that a group's rollouts share a replica as an episode's turns do.
-            affinity=digest_of(request.context[0].text),
-        )
+        characters = sum(len(segment.text) for segment in request.context)
+        generate = await offloaded(characters, self._generate_request, request)
         if request.on_text is None:
             return await self._models.generate(generate)
         decode, result = self._tokenizer.piecewise_decoder(), None
@@ -57,3 +52,16 @@ class ServedPolicy:
         if result is None:
             raise Outage("The model's stream ended before its result")
         return result
+
+    def _generate_request(self, request: TurnRequest) -> GenerateRequest:
+        return GenerateRequest(
+            project=self._project,
+            model=self.name,
+            token_ids=tuple(chain.from_iterable(segment.token_ids for segment in request.context)),
+            max_tokens=request.max_tokens,
+            sampling=request.sampling,
+            stop=request.stop,
+            seed=request.seed,
+            # By the prompt, so that a group's rollouts share a replica as an episode's turns do.
+            affinity=digest_of(request.context[0].text),
+        )

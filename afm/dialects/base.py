@@ -28,6 +28,8 @@ class ToolResult:
     sources: tuple[Source, ...] = ()
     hits: tuple[Hit, ...] = ()
     """For a dialect that lists a search's results in a form of its own."""
+    code_seconds: float = 0.0
+    """How long the model's code ran."""
 
 
 class Dialect(Protocol):

@@ -7,6 +7,7 @@ from afm.records import Label, Record, Request
 
 MAX_CODE_CHARACTERS = 200_000
 MAX_OUTPUT_BYTES = 8 * 2**20
+QUEUE_IS_FULL = "The sandbox's queue is full"
 
 
 class ExecutionStatus(StrEnum):
@@ -25,6 +26,7 @@ class ExecuteRequest(Request):
     stdin: str = Field(default="", max_length=48_000_000)
     cpu_seconds: float | None = Field(default=None, gt=0)
     output_bytes: int | None = Field(default=None, ge=1, le=MAX_OUTPUT_BYTES)
+    seconds: float | None = Field(default=None, gt=0)
 
 
 class ExecuteResponse(Record):
@@ -32,6 +34,7 @@ class ExecuteResponse(Record):
     exit_code: int = 0
     stdout: str = ""
     stderr: str = ""
+    seconds: float = 0.0
 
 
 class Sandbox(Protocol):

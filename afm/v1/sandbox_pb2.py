@@ -24,19 +24,19 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14\x61\x66m/v1/sandbox.proto\x12\x06\x61\x66m.v1\"v\n\x0e\x45xecuteRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0b\n\x03run\x18\x02 \x01(\t\x12\x0c\n\x04\x63ode\x18\x03 \x01(\t\x12\r\n\x05stdin\x18\x04 \x01(\t\x12\x13\n\x0b\x63pu_seconds\x18\x05 \x01(\x01\x12\x14\n\x0coutput_bytes\x18\x06 \x01(\r\"m\n\x0f\x45xecuteResponse\x12\'\n\x06status\x18\x01 \x01(\x0e\x32\x17.afm.v1.ExecutionStatus\x12\x11\n\texit_code\x18\x02 \x01(\x05\x12\x0e\n\x06stdout\x18\x03 \x01(\t\x12\x0e\n\x06stderr\x18\x04 \x01(\t*\x95\x02\n\x0f\x45xecutionStatus\x12 \n\x1c\x45XECUTION_STATUS_UNSPECIFIED\x10\x00\x12\x17\n\x13\x45XECUTION_STATUS_OK\x10\x01\x12\x1b\n\x17\x45XECUTION_STATUS_FAILED\x10\x02\x12\x1f\n\x1b\x45XECUTION_STATUS_TIME_LIMIT\x10\x03\x12!\n\x1d\x45XECUTION_STATUS_MEMORY_LIMIT\x10\x04\x12!\n\x1d\x45XECUTION_STATUS_OUTPUT_LIMIT\x10\x05\x12\"\n\x1e\x45XECUTION_STATUS_PROCESS_LIMIT\x10\x06\x12\x1f\n\x1b\x45XECUTION_STATUS_DISK_LIMIT\x10\x07\x32L\n\x0eSandboxService\x12:\n\x07\x45xecute\x12\x16.afm.v1.ExecuteRequest\x1a\x17.afm.v1.ExecuteResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14\x61\x66m/v1/sandbox.proto\x12\x06\x61\x66m.v1\"\x87\x01\n\x0e\x45xecuteRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0b\n\x03run\x18\x02 \x01(\t\x12\x0c\n\x04\x63ode\x18\x03 \x01(\t\x12\r\n\x05stdin\x18\x04 \x01(\t\x12\x13\n\x0b\x63pu_seconds\x18\x05 \x01(\x01\x12\x14\n\x0coutput_bytes\x18\x06 \x01(\r\x12\x0f\n\x07seconds\x18\x07 \x01(\x01\"~\n\x0f\x45xecuteResponse\x12\'\n\x06status\x18\x01 \x01(\x0e\x32\x17.afm.v1.ExecutionStatus\x12\x11\n\texit_code\x18\x02 \x01(\x05\x12\x0e\n\x06stdout\x18\x03 \x01(\t\x12\x0e\n\x06stderr\x18\x04 \x01(\t\x12\x0f\n\x07seconds\x18\x05 \x01(\x01*\x95\x02\n\x0f\x45xecutionStatus\x12 \n\x1c\x45XECUTION_STATUS_UNSPECIFIED\x10\x00\x12\x17\n\x13\x45XECUTION_STATUS_OK\x10\x01\x12\x1b\n\x17\x45XECUTION_STATUS_FAILED\x10\x02\x12\x1f\n\x1b\x45XECUTION_STATUS_TIME_LIMIT\x10\x03\x12!\n\x1d\x45XECUTION_STATUS_MEMORY_LIMIT\x10\x04\x12!\n\x1d\x45XECUTION_STATUS_OUTPUT_LIMIT\x10\x05\x12\"\n\x1e\x45XECUTION_STATUS_PROCESS_LIMIT\x10\x06\x12\x1f\n\x1b\x45XECUTION_STATUS_DISK_LIMIT\x10\x07\x32L\n\x0eSandboxService\x12:\n\x07\x45xecute\x12\x16.afm.v1.ExecuteRequest\x1a\x17.afm.v1.ExecuteResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'afm.v1.sandbox_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_EXECUTIONSTATUS']._serialized_start=264
-  _globals['_EXECUTIONSTATUS']._serialized_end=541
-  _globals['_EXECUTEREQUEST']._serialized_start=32
-  _globals['_EXECUTEREQUEST']._serialized_end=150
-  _globals['_EXECUTERESPONSE']._serialized_start=152
-  _globals['_EXECUTERESPONSE']._serialized_end=261
-  _globals['_SANDBOXSERVICE']._serialized_start=543
-  _globals['_SANDBOXSERVICE']._serialized_end=619
+  _globals['_EXECUTIONSTATUS']._serialized_start=299
+  _globals['_EXECUTIONSTATUS']._serialized_end=576
+  _globals['_EXECUTEREQUEST']._serialized_start=33
+  _globals['_EXECUTEREQUEST']._serialized_end=168
+  _globals['_EXECUTERESPONSE']._serialized_start=170
+  _globals['_EXECUTERESPONSE']._serialized_end=296
+  _globals['_SANDBOXSERVICE']._serialized_start=578
+  _globals['_SANDBOXSERVICE']._serialized_end=654
 # @@protoc_insertion_point(module_scope)

@@ -59,6 +59,7 @@ class ExecuteRequest(_message.Message):
     STDIN_FIELD_NUMBER: _builtins.int
     CPU_SECONDS_FIELD_NUMBER: _builtins.int
     OUTPUT_BYTES_FIELD_NUMBER: _builtins.int
+    SECONDS_FIELD_NUMBER: _builtins.int
     project: _builtins.str
     run: _builtins.str
     code: _builtins.str
@@ -69,6 +70,8 @@ class ExecuteRequest(_message.Message):
     """Lowers the server's limit on CPU time."""
     output_bytes: _builtins.int
     """For stdout, and for stderr. Default: the server's. At most 8 MiB."""
+    seconds: _builtins.float
+    """Lowers the server's limit on wall time."""
     def __init__(
         self,
         *,
@@ -78,10 +81,11 @@ class ExecuteRequest(_message.Message):
         stdin: _builtins.str = ...,
         cpu_seconds: _builtins.float = ...,
         output_bytes: _builtins.int = ...,
+        seconds: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "cpu_seconds", b"cpu_seconds", "output_bytes", b"output_bytes", "project", b"project", "run", b"run", "stdin", b"stdin"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "cpu_seconds", b"cpu_seconds", "output_bytes", b"output_bytes", "project", b"project", "run", b"run", "seconds", b"seconds", "stdin", b"stdin"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -95,12 +99,15 @@ class ExecuteResponse(_message.Message):
     EXIT_CODE_FIELD_NUMBER: _builtins.int
     STDOUT_FIELD_NUMBER: _builtins.int
     STDERR_FIELD_NUMBER: _builtins.int
+    SECONDS_FIELD_NUMBER: _builtins.int
     status: Global___ExecutionStatus.ValueType
     exit_code: _builtins.int
     """128 plus the number of a signal that ended it."""
     stdout: _builtins.str
     """What was printed before a failure or a limit is kept."""
     stderr: _builtins.str
+    seconds: _builtins.float
+    """How long it ran, without its wait in the queue."""
     def __init__(
         self,
         *,
@@ -108,10 +115,11 @@ class ExecuteResponse(_message.Message):
         exit_code: _builtins.int = ...,
         stdout: _builtins.str = ...,
         stderr: _builtins.str = ...,
+        seconds: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["exit_code", b"exit_code", "status", b"status", "stderr", b"stderr", "stdout", b"stdout"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["exit_code", b"exit_code", "seconds", b"seconds", "status", b"status", "stderr", b"stderr", "stdout", b"stdout"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from afm.agent import EpisodeOptions, Event, Written, run_episode
+from afm.agent import EpisodeOptions, Event, Written, check_mode, run_episode
 from afm.client.policies import Policies
 from afm.concurrency import as_stream, gather_or_cancel
 from afm.cost import Usage, usage_of
@@ -12,6 +12,7 @@ from afm.errors import Conflict, NotFound, Outage
 from afm.fences import fenced_blocks
 from afm.habits import Habits
 from afm.offering import offering
+from afm.offload import offloaded
 from afm.ports.agent import (
     AskRequest,
     AskResponse,
@@ -25,6 +26,7 @@ from afm.ports.policy import Policy
 from afm.ports.reward import CheckVerifierRequest, ChooseRequest, ChooseResponse, Selection
 from afm.ports.services import Services
 from afm.ports.store import GetArtifactRequest, Kind, ListVersionsRequest, ResolveModelRequest
+from afm.prompting import prompt_for
 from afm.records import CHAT, DEFAULT_PROJECT, PRODUCTION, WEB, seed_of
 from afm.runtime.actor import ACTOR
 from afm.runtime.settings import Settings
@@ -34,6 +36,8 @@ from afm.trajectory import Mode, Segment, StopReason, Trajectory
 from afm_services.agent.keeping import Keeper
 from afm_services.agent.router import Router
 from afm_services.agent.split import Listener, answer_by
+
+WALL_SECONDS = 3000  # With the choice among samples, this stays within a call's deadline of an hour.
 
 
 class AgentService:
@@ -92,6 +96,7 @@ class AgentService:
 
     async def _play(self, request: AskRequest, name: str, policy: Policy, on_event: Listener | None) -> AskResponse:
         habits = await self._habits_for(request, policy.habits)
+        check_mode(habits, request.mode)
         tools = Toolbox(self._services, habits.tools, request.project, corpus=request.corpus or None)
         options = EpisodeOptions(
             forced_mode=request.mode,
@@ -100,6 +105,8 @@ class AgentService:
             shorten=True,
             max_cost=None if request.max_cost is None else request.max_cost / request.samples,
             prices=self._prices,
+            prompt=await prompt_for(request.question, policy, habits),
+            wall_seconds=WALL_SECONDS,
         )
         # Of several samples only the chosen one is streamed, so their events are held back.
         held: list[list[Event]] = [[] for _ in range(request.samples)]
@@ -148,7 +155,8 @@ class AgentService:
         return habits.model_copy(update={"limits": habits.limits.model_copy(update={"output_tokens": most})})
 
     async def _choose(self, request: AskRequest, played: Sequence[Trajectory], usage: Usage) -> ChooseResponse:
-        if len(played) == 1:
+        answers = [trajectory.answer for trajectory in played if trajectory.answer]
+        if len(played) == 1 or not answers:
             return ChooseResponse()
         return await self._services.reward.choose(
             ChooseRequest(
@@ -156,7 +164,7 @@ class AgentService:
                 question=request.question,
                 candidates=tuple(trajectory.answer for trajectory in played),
                 selection=request.selection,
-                verifier=_kind_of([trajectory.answer for trajectory in played if trajectory.answer]),
+                verifier=await offloaded(sum(map(len, answers)), _kind_of, answers),
                 max_cost=None if request.max_cost is None else max(0, request.max_cost - usage.full_cost),
             )
         )

@@ -1,5 +1,6 @@
 """Serves checkpoints from the store, and trainers' policies, on the embedded engine or on vLLM."""
 
+import asyncio
 import time
 import uuid
 from collections.abc import AsyncIterator, Callable
@@ -57,7 +58,7 @@ class ModelService:
         loaded = await self._find(request.project, request.model)
         return DescribeModelResponse(
             habits_json=(loaded.checkpoint / HABITS_FILE).read_text(encoding="utf-8"),
-            tokenizer_json=(loaded.checkpoint / TOKENIZER_FILE).read_text(encoding="utf-8"),
+            tokenizer_json=await asyncio.to_thread((loaded.checkpoint / TOKENIZER_FILE).read_text, encoding="utf-8"),
             takes_adapters=loaded.takes_adapters,
         )
 
@@ -107,7 +108,7 @@ class ModelService:
                 async for request in requests:
                     if file.tell() + len(request.data) > room:
                         raise InvalidInput("The weights are larger than the model")
-                    file.write(request.data)
+                    await asyncio.to_thread(file.write, request.data)
             await policy.runner.update_weights(folder / "weights", first.weight_version)
 
     async def close_policy(self, request: ClosePolicyRequest) -> None:

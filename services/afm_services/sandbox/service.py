@@ -3,7 +3,7 @@
 import asyncio
 
 from afm.errors import Exhausted, Outage
-from afm.ports.sandbox import ExecuteRequest, ExecuteResponse
+from afm.ports.sandbox import QUEUE_IS_FULL, ExecuteRequest, ExecuteResponse
 from afm.runtime.scratch import Scratch
 from afm.runtime.settings import Settings
 from afm.runtime.telemetry.metrics import SNIPPETS
@@ -25,7 +25,7 @@ class JailSandbox:
 
     async def execute(self, request: ExecuteRequest) -> ExecuteResponse:
         if self._admitted >= self._room:
-            raise Exhausted(f"The sandbox's queue is full: {self._admitted:,} snippets are running or waiting")
+            raise Exhausted(f"{QUEUE_IS_FULL}: {self._admitted:,} snippets are running or waiting")
         self._admitted += 1
         try:
             async with self._workers:

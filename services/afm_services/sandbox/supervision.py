@@ -21,6 +21,7 @@ from afm_services.sandbox.jail import MAX_PROCESSES
 _libc = ctypes.CDLL(None, use_errno=True)
 _CLOSE_ON_EXEC = 1
 _SAMPLE_SECONDS = 0.25
+_TICK_SECONDS = 0.05
 # How Python's last line of complaint starts when a system call met a limit.
 _LAST_WORDS = {
     ExecutionStatus.MEMORY_LIMIT: ("MemoryError", "numpy._core._exceptions._ArrayMemoryError", "OSError: [Errno 12]"),
@@ -52,12 +53,38 @@ def memory_file(text: str) -> Iterator[BinaryIO]:
         yield file
 
 
+class _Clock:
+    """A snippet's wall time. A snippet may end while the event loop is stalled, so a stall counts for little."""
+
+    def __init__(self, limit: float, on_limit: Callable[[], None]) -> None:
+        self._limit, self._on_limit = limit, on_limit
+        self._loop = asyncio.get_running_loop()
+        self._seconds, self._read_at = 0.0, self._loop.time()
+        self._timer = self._loop.call_later(_TICK_SECONDS, self._tick)
+
+    def stop(self) -> float:
+        self._timer.cancel()
+        return self._read()
+
+    def _read(self) -> float:
+        before, self._read_at = self._read_at, self._loop.time()
+        self._seconds += min(self._read_at - before, _SAMPLE_SECONDS)
+        return self._seconds
+
+    def _tick(self) -> None:
+        if self._read() >= self._limit:
+            self._on_limit()
+        else:
+            self._timer = self._loop.call_later(_TICK_SECONDS, self._tick)
+
+
 class Supervisor:
     """Owns one snippet's standard streams."""
 
     def __init__(self, request: ExecuteRequest, settings: Settings, stack: ExitStack) -> None:
         self._settings = settings
         self._cpu_seconds = min(request.cpu_seconds or settings.sandbox_cpu_seconds, settings.sandbox_cpu_seconds)
+        self._seconds = min(request.seconds or settings.sandbox_seconds, settings.sandbox_seconds)
         self._output_bytes = request.output_bytes or settings.sandbox_output_bytes
         self._limit_reached: ExecutionStatus | None = None
         self._given = stack.enter_context(ExitStack())
@@ -95,7 +122,7 @@ class Supervisor:
         for output in kept:
             os.set_blocking(output, False)
             loop.add_reader(output, read, output)
-        timer = loop.call_later(self._settings.sandbox_seconds, stop, ExecutionStatus.TIME_LIMIT)
+        clock = _Clock(self._seconds, lambda: stop(ExecutionStatus.TIME_LIMIT))
         sampling = asyncio.create_task(self._sample(snippet, stop))
         try:
             exit_code = await snippet.exit_code()
@@ -103,13 +130,13 @@ class Supervisor:
                 while read(output):
                     pass
         finally:
-            timer.cancel()
+            seconds = clock.stop()
             sampling.cancel()
             for output in kept:
                 loop.remove_reader(output)
         stdout, stderr = (data[: self._output_bytes].decode(errors="replace") for data in kept.values())
         status = self._limit_reached or _status_of(exit_code, stderr)
-        return ExecuteResponse(status=status, exit_code=exit_code, stdout=stdout, stderr=stderr)
+        return ExecuteResponse(status=status, exit_code=exit_code, stdout=stdout, stderr=stderr, seconds=seconds)
 
     async def _sample(self, snippet: Running, stop: Callable[[ExecutionStatus], None]) -> None:
         while not self._limit_reached:

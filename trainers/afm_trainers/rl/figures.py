@@ -36,6 +36,7 @@ def batch_figures(batch: Batch) -> Figures:
         "episode_tokens": (sum(part.size for part in rollout.segments) for rollout in scored),
         "tool_calls": (len(rollout.tool_calls) for rollout in scored),
         "truncated_share": (rollout.stop_reason is StopReason.TOKEN_LIMIT for rollout in scored),
+        "timed_out_share": (rollout.stop_reason is StopReason.TIME_LIMIT for rollout in scored),
         "unscored_share": (rollout.verdict is Verdict.UNSCORED for rollout in rollouts),
         "skipped_group_share": (not group.varies for group in groups),
     }
