@@ -8,6 +8,8 @@ import sys
 from contextlib import suppress
 
 import pytest
+from aiohttp import web
+from mcp.types import CallToolResult
 
 from afm.errors import InvalidInput, Outage
 from afm.habits import Habits
@@ -17,10 +19,12 @@ from afm.ports.tools import CallToolRequest, DescribeToolsRequest
 from afm.runtime.settings import Settings
 from afm.upstream import Upstream
 from afm_cli.connection import open_platform
+from afm_services.tools.contents import text_of
 from afm_trainers.pipeline import runner
 from tests.support.chat import bodies_at, calling, chat_entry, chat_server
 from tests.support.command import ROOT
 from tests.support.runs import run_on
+from tests.support.stand_ins import reply
 
 SERVER = str(ROOT / "tests/support/mcp_server.py")
 PLUGIN = '''
@@ -34,6 +38,27 @@ def convert(miles: float, unit: str = "km") -> dict:
     if unit != "km":
         raise ValueError("Only km.")
     return {unit: miles * 1.6}
+
+def evaluate(expression: str, key: str = "") -> str:
+    import os, re, socket, ssl
+    def unreachable():
+        try:
+            raise TimeoutError
+        except TimeoutError:
+            return {}["reply"]
+    def not_found():
+        raise ValueError("No such page.") from OSError("HTTP 404")
+    def fail(error):
+        raise error
+    return eval(expression)
+
+async def evaluate_async(expression: str, key: str = "") -> str:
+    return evaluate(expression, key)
+
+def nap() -> str:
+    import time
+    time.sleep(0.1)
+    return "Rested."
 
 async def stall() -> str:
     import asyncio
@@ -61,6 +86,7 @@ def own_tools(tmp_path, monkeypatch):
     (tmp_path / "ours-1.0.dist-info").mkdir()
     (tmp_path / "ours-1.0.dist-info/METADATA").write_text("Name: ours\nVersion: 1.0\n")
     points = "[afm.tools]\nconvert = ours:convert\nstall = ours:stall\nhang = ours:hang\n"
+    points += "evaluate = ours:evaluate\nevaluate_async = ours:evaluate_async\nnap = ours:nap\n"
     points += "[afm.teachers]\nours = ours:Teacher\n"
     (tmp_path / "ours-1.0.dist-info/entry_points.txt").write_text(points)
     (tmp_path / "ours.py").write_text(PLUGIN)
@@ -93,6 +119,99 @@ async def test_a_functions_mistakes_are_the_models_and_its_failures_are_outages(
     assert await call(services, "convert", miles=10) == (False, '{"km":16.0}')
     with pytest.raises(InvalidInput, match=r"no tool 'covert'; there are: .*convert"):
         await call(services, "covert")
+
+
+MISTAKES = {
+    "{}[key]": "KeyError: 'zebra'",
+    "{}['hunter2']": "KeyError",
+    "[][len(key)]": "IndexError",
+    "1 / key.count('x')": "ZeroDivisionError",
+    "key + 1": "TypeError",
+    "{}.get(key).name": "AttributeError",
+    "next(row for row in [] if row)": "StopIteration",
+    "re.compile('(')": "error",
+    "open(key)": "FileNotFoundError",
+}
+OUTAGES = (
+    "fail(ConnectionRefusedError())",
+    "fail(TimeoutError())",
+    "fail(socket.gaierror())",
+    "fail(ssl.SSLCertVerificationError())",
+    "unreachable()",
+    "os.environ['NO_SUCH_TOKEN']",
+    "open('no-such-settings.ini')",
+)
+
+
+@pytest.mark.parametrize("tool", ["evaluate", "evaluate_async"])
+async def test_what_a_bad_argument_raises_is_the_models_error(start, own_tools, tool):
+    services = await start()
+    for expression, shown in MISTAKES.items():
+        expected = (True, f"The tool failed on these arguments ({shown}).")
+        assert await call(services, tool, expression=expression, key="zebra") == expected
+    assert await call(services, tool, expression="not_found()") == (True, "No such page.")
+    for expression in OUTAGES:
+        with pytest.raises(Outage, match="The tool raised"):
+            await call(services, tool, expression=expression, key="zebra")
+
+
+async def test_the_wait_for_a_thread_is_not_the_functions_time(start, own_tools, monkeypatch):
+    monkeypatch.setattr("afm_services.tools.functions.MAX_THREADS", 1)
+    services = await start(tool_seconds=1.5)
+    assert await asyncio.gather(*(call(services, "nap") for _ in range(20))) == [(False, "Rested.")] * 20
+
+
+def test_each_kind_of_mcp_content_reaches_the_model():
+    def resource(**fields):
+        return {"type": "resource", "resource": {"uri": "wiki://otters", **fields}}
+
+    content = [
+        resource(text="Oban."),
+        resource(blob="eyJhIjogMX0=", mimeType="application/json"),
+        resource(blob="AAAA", mimeType="application/pdf"),
+        {"type": "resource_link", "uri": "wiki://herons", "name": "herons", "description": "Tall birds."},
+        {"type": "image", "data": "AAAA", "mimeType": "image/png"},
+        {"type": "audio", "data": "AAAA", "mimeType": "audio/wav"},
+    ]
+    result = CallToolResult.model_validate({"content": content, "structuredContent": {"名": 1}})
+    assert text_of(result).splitlines() == [
+        *("Resource wiki://otters:", "Oban.", "Resource wiki://otters:", '{"a": 1}'),
+        *("Resource wiki://otters:", "[application/pdf, which cannot be shown as text]"),
+        *("[herons](wiki://herons)", "Tall birds."),
+        *("[image/png, which cannot be shown as text]", "[audio/wav, which cannot be shown as text]", '{"名": 1}'),
+    ]
+
+
+async def test_an_expired_mcp_session_is_opened_again_and_no_call_runs_twice(start, stand_ins, tmp_path):
+    sessions, ran = ["expired"], []
+
+    async def with_sessions(request):
+        """The protocol of 2025-06-18. Only the newest session is known."""
+        if request.method != "POST":
+            return reply(405)
+        asked = await request.json()
+        if asked["method"] == "initialize":
+            sessions.append(f"session-{len(sessions)}")
+            about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "wiki", "version": "1"}}
+            result = {"protocolVersion": "2025-06-18", **about}
+        elif request.headers.get("Mcp-Session-Id") != sessions[-1]:
+            return web.Response(status=404 if "Mcp-Session-Id" in request.headers else 400)
+        elif "id" not in asked:
+            return web.Response(status=202)
+        elif asked["method"] == "tools/list":
+            result = {"tools": [{"name": "note", "inputSchema": {"type": "object"}}]}
+        else:
+            ran.append(asked["params"]["arguments"]["number"])
+            result = {"content": [{"type": "text", "text": "Noted."}]}
+        return reply(200, {"jsonrpc": "2.0", "id": asked["id"], "result": result}, Mcp_Session_Id=sessions[-1])
+
+    server = await stand_ins(with_sessions)
+    (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": {"wiki": {"url": f"{server.url}/mcp"}}}))
+    services = await start(mcp_servers=tmp_path / "mcp.json")
+    assert await call(services, "note", number=0) == (False, "Noted.")
+    sessions.append("expired")
+    results = await asyncio.gather(*(call(services, "note", number=number) for number in range(1, 21)))
+    assert (results, sorted(ran), len(sessions)) == ([(False, "Noted.")] * 20, list(range(21)), 4)
 
 
 async def test_an_mcp_server_that_dies_is_an_outage_and_is_started_again(start, own_tools):

@@ -3,12 +3,14 @@
 import asyncio
 import json
 import os
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
 import httpx2
-from mcp import Client, MCPError, StdioServerParameters, types
+from mcp import Client, MCPError, SessionNotFoundError, StdioServerParameters, types
 from mcp.client.streamable_http import streamable_http_client
 from pydantic import ConfigDict, Field, model_validator
 
@@ -17,11 +19,14 @@ from afm.habits import ToolDescription
 from afm.ports.tools import CallToolResponse
 from afm.readers.text import read_text
 from afm.records import Record, checked
+from afm_services.tools.contents import text_of
 
 MAX_TOOLS = 10_000
 
 _MAX_FILE_CHARACTERS = 2**20
 _START_SECONDS = 60
+
+ResultT = TypeVar("ResultT")
 
 
 class _Entry(Record):
@@ -55,53 +60,84 @@ def read_servers(path: Path) -> list["McpServer"]:
     return [McpServer(name, entry, path.parent) for name, entry in checked(_File, values, str(path)).servers.items()]
 
 
+@dataclass
+class _Connection:
+    client: "asyncio.Future[Client | Outage]"
+    holder: "asyncio.Task[None]"
+    """The SDK requires one task to open and close it."""
+    calls: int = 0
+
+
 class McpServer:
-    """Connects on first use, and again after a failure. One task holds the connection, as the SDK requires."""
+    """Connects on first use, and again after a failure or when its session has expired."""
 
     def __init__(self, name: str, entry: _Entry, folder: Path) -> None:
         self.name = name
         self._entry = entry
         self._folder = folder
-        self._holder: asyncio.Task[None] | None = None
-        self._client: asyncio.Future[Client | Outage] = asyncio.get_running_loop().create_future()
+        self._connection: _Connection | None = None
+        self._holders: set[asyncio.Task[None]] = set()
 
     async def tools(self) -> list["McpTool"]:
-        client, cursor = await self._connected(), None
-        listed: list[types.Tool] = []
-        try:
+        async def list_tools(client: Client) -> list[types.Tool]:
+            listed: list[types.Tool] = []
+            cursor = None
             async with asyncio.timeout(_START_SECONDS):
                 while cursor != "" and len(listed) < MAX_TOOLS:
                     page = await client.list_tools(cursor=cursor)
                     listed, cursor = listed + page.tools, page.next_cursor or ""
-        except Exception as error:  # noqa: BLE001  Each transport fails in ways of its own.
-            raise await self._failure(error, client) from None
-        return [McpTool(self, tool) for tool in listed]
+            return listed
+
+        return [McpTool(self, tool) for tool in await self._ask(list_tools)]
 
     async def call(self, name: str, arguments: dict[str, Any]) -> CallToolResponse:
-        client = await self._connected()
-        try:
-            result = await client.call_tool(name, arguments)
-        except Exception as error:  # noqa: BLE001
-            if isinstance(error, MCPError) and error.code == types.INVALID_PARAMS:
-                return CallToolResponse(text=error.message, is_error=True)
-            raise await self._failure(error, client) from None
-        parts = [part.text if isinstance(part, types.TextContent) else f"[{part.type}]" for part in result.content]
-        text = "\n".join(parts) or (json.dumps(result.structured_content) if result.structured_content else "")
-        return CallToolResponse(text=text, is_error=bool(result.is_error))
+        async def call_tool(client: Client) -> CallToolResponse:
+            try:
+                result = await client.call_tool(name, arguments)
+            except MCPError as error:
+                if error.code == types.INVALID_PARAMS and not isinstance(error, SessionNotFoundError):
+                    return CallToolResponse(text=error.message, is_error=True)
+                raise
+            return CallToolResponse(text=text_of(result), is_error=bool(result.is_error))
+
+        return await self._ask(call_tool)
 
     async def aclose(self) -> None:
-        if holder := self._holder:
-            self._holder = None
+        for holder in self._holders:
             holder.cancel()
-            await asyncio.gather(holder, return_exceptions=True)
+        await asyncio.gather(*self._holders, return_exceptions=True)
 
-    async def _connected(self) -> Client:
-        if self._holder is None or self._holder.done():
-            self._client = asyncio.get_running_loop().create_future()
-            self._holder = asyncio.create_task(self._hold(self._client))
-        if isinstance(client := await asyncio.shield(self._client), Outage):
-            raise client
-        return client
+    async def _ask(self, question: Callable[[Client], Awaitable[ResultT]], *, may_repeat: bool = True) -> ResultT:
+        """A server runs no request of a session that it has forgotten, so that one alone is safe to send again."""
+        connection = self._connected()
+        connection.calls += 1
+        try:
+            if isinstance(client := await asyncio.shield(connection.client), Outage):
+                raise client
+            try:
+                return await question(client)
+            except Exception as error:  # noqa: BLE001  Each transport fails in ways of its own.
+                has_expired = isinstance(error, SessionNotFoundError)
+                # Any other error that the server itself sent leaves the connection alone.
+                is_broken = has_expired or not isinstance(error, MCPError) or error.code == types.CONNECTION_CLOSED
+                if is_broken and self._connection is connection:
+                    self._connection = None
+                if not (has_expired and may_repeat):
+                    raise self._outage(error) from None
+        finally:
+            connection.calls -= 1
+            if connection is not self._connection and not connection.calls:  # Each call has had its own reply.
+                connection.holder.cancel()
+        return await self._ask(question, may_repeat=False)
+
+    def _connected(self) -> _Connection:
+        if self._connection is None or self._connection.holder.done():
+            client: asyncio.Future[Client | Outage] = asyncio.get_running_loop().create_future()
+            holder = asyncio.create_task(self._hold(client))
+            self._holders.add(holder)
+            holder.add_done_callback(self._holders.discard)
+            self._connection = _Connection(client, holder)
+        return self._connection
 
     async def _hold(self, connected: "asyncio.Future[Client | Outage]") -> None:
         cause: BaseException = asyncio.CancelledError()
@@ -127,13 +163,6 @@ class McpServer:
         http = httpx2.AsyncClient(headers=headers, timeout=httpx2.Timeout(None, connect=30))
         return streamable_http_client(expand(entry.url), http_client=await stack.enter_async_context(http))
 
-    async def _failure(self, error: Exception, client: Client) -> Outage:
-        """An error that the server itself sent leaves the connection, and the other calls on it, alone."""
-        is_broken = not isinstance(error, MCPError) or error.code == types.CONNECTION_CLOSED
-        if is_broken and self._client.done() and self._client.result() is client:
-            await self.aclose()
-        return self._outage(error)
-
     def _outage(self, error: BaseException) -> Outage:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
@@ -151,5 +180,6 @@ class McpTool:
         fields = {"description": self._tool.description or "", "parameters_json": json.dumps(self._tool.input_schema)}
         return checked(ToolDescription, {"name": self.name, **fields}, f"The tool {self.name[:200]!r}")
 
-    async def call(self, arguments: dict[str, Any]) -> CallToolResponse:
-        return await self._server.call(self.name, arguments)
+    async def call(self, arguments: dict[str, Any], seconds: float) -> CallToolResponse:
+        async with asyncio.timeout(seconds):
+            return await self._server.call(self.name, arguments)

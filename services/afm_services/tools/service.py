@@ -20,7 +20,8 @@ class _Tool(Protocol):
     @property
     def description(self) -> ToolDescription: ...
 
-    async def call(self, arguments: dict[str, Any]) -> CallToolResponse: ...
+    async def call(self, arguments: dict[str, Any], seconds: float) -> CallToolResponse:
+        """Raises TimeoutError once it has run for `seconds`."""
 
 
 class ToolService:
@@ -50,8 +51,7 @@ class ToolService:
         async def call() -> CallToolResponse:
             tool, seconds = await self._find(request.name), self._outside.settings.tool_seconds
             try:
-                async with asyncio.timeout(seconds):
-                    result = await tool.call(arguments)
+                result = await tool.call(arguments, seconds)
             except TimeoutError:
                 raise Outage(f"The tool gave no reply in {seconds:g} seconds") from None
             text = result.text[:MAX_RESULT_CHARACTERS].encode(errors="replace").decode()
