@@ -1,6 +1,7 @@
 """Each provider's own requests and replies, and how providers stand in for one another."""
 
 import asyncio
+import json
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
@@ -31,16 +32,16 @@ async def always_failing(request):
 
 
 @pytest.mark.parametrize(
-    ("name", "first", "most"),
+    ("name", "first", "pages"),
     [
-        ("serper", {"title": "Serper", "date": "May 1, 2024"}, 50),
-        ("brave", {"title": "Brave's", "source": "Pages"}, 20),
-        ("searxng", {"title": "SearXNG"}, 25),
+        ("serper", {"title": "Serper", "date": "May 1, 2024"}, 5),
+        ("brave", {"title": "Brave's", "source": "Pages"}, 3),
+        ("searxng", {"title": "SearXNG"}, 2),
     ],
 )
-async def test_each_provider_is_asked_and_read_in_its_own_way(start, stand_ins, name, first, most):
+async def test_each_provider_is_asked_and_read_in_its_own_way(start, stand_ins, name, first, pages):
     handler, settings_for = PROVIDERS[name]
-    services = await start(**settings_for(await stand_ins(handler)))
+    services = await start(**settings_for(server := await stand_ins(handler)))
     hits = await hits_for(services, "otters & 水獺=?", limit=3)
     assert len(hits) == 3
     assert hits[0].model_dump(exclude_defaults=True) == {
@@ -48,9 +49,29 @@ async def test_each_provider_is_asked_and_read_in_its_own_way(start, stand_ins, 
         "snippet": "About otters & 水獺=?",
         **first,
     }
-    assert len(await hits_for(services, "otters", limit=50)) == most
+    later = [f"https://pages.example/otters-{number}" for number in range(2, 51)]
+    assert [hit.url for hit in await hits_for(services, "otters", limit=50)][1:] == later
+    assert len(server.requests) == 1 + pages
+    assert len(await hits_for(services, "otters", limit=100)) == 65
     assert await hits_for(services, "nothing") == ()
     assert await hits_for(services, "!!g " + "long " * 300)
+
+
+async def test_a_page_of_results_is_paid_for_once_even_if_the_next_fails(start, stand_ins):
+    server = await stand_ins(serper)
+    services = await start(**serper_settings(server), provider_rounds=1)
+    assert len(await hits_for(services, "otters", limit=5)) == 5
+    server.first.append(reply(500))
+    with pytest.raises(Outage):
+        await hits_for(services, "otters", limit=15)
+    assert len(await hits_for(services, "otters", limit=15)) == 15
+    assert [json.loads(request.body)["page"] for request in server.requests] == [1, 2, 2]
+
+
+async def test_a_recording_of_the_most_results_replays_a_search_for_fewer(start, stand_ins):
+    recording = await start(**serper_settings(await stand_ins(serper)), record="tape")
+    hits = await hits_for(recording, "otters", limit=100)
+    assert await hits_for(await start(replay="tape"), "otters", limit=20) == hits[:20]
 
 
 @pytest.mark.parametrize(

@@ -41,9 +41,10 @@ def reply(status, body=None, **headers):
     return web.json_response(body or {}, status=status, headers={k.replace("_", "-"): v for k, v in headers.items()})
 
 
-def pages_about(query, count):
-    """No page is about nothing, and every query finds the same first page."""
-    names = ["first", *(f"{query.replace(' ', '-')}-{number}" for number in range(2, count + 1))]
+def pages_about(query, count, page=1):
+    """No page is about nothing, and every other query finds 65, of which the first is always the same."""
+    names = ["first", *(f"{query.replace(' ', '-')}-{number}" for number in range(2, 66))]
+    names = names[(page - 1) * count : page * count]
     return [] if query == "nothing" else [(f"https://pages.example/{name}", f"About {query}") for name in names]
 
 
@@ -58,23 +59,26 @@ async def serper(request):
     asked = await request.json()
     organic = [
         {"title": "Serper", "link": url, "snippet": text, "position": position, "date": "May 1, 2024"}
-        for position, (url, text) in enumerate(pages_about(asked["q"], asked.get("num", 10)), 1)
+        for position, (url, text) in enumerate(
+            pages_about(asked["q"], min(asked.get("num", 10), 10), asked.get("page", 1)), 1
+        )
     ]
     return reply(200, {"searchParameters": {**asked, "engine": "google"}, "organic": organic, "credits": 1})
 
 
 async def brave(request):
     query, count = request.query["q"], int(request.query.get("count", 20))
+    offset = int(request.query.get("offset", 0))
     if (request.method, request.path) != ("GET", "/res/v1/web/search"):
         return reply(404)
     if request.headers.get("X-Subscription-Token") != KEY:
         return reply(422, {"type": "ErrorResponse", "error": {"code": "SUBSCRIPTION_TOKEN_INVALID", "status": 422}})
-    if count > 20 or len(query) > 400 or len(query.split()) > 50:
+    if count > 20 or offset > 9 or len(query) > 400 or len(query.split()) > 50:
         return reply(422, {"type": "ErrorResponse", "error": {"code": "VALIDATION", "status": 422}})
     marked = "{}" if request.query.get("text_decorations") == "false" else "<strong>{}</strong>"
     results = [
         {"title": "Brave&#x27;s", "url": url, "description": marked.format(text), "profile": {"name": "Pages"}}
-        for url, text in pages_about(query, count)
+        for url, text in pages_about(query, count, offset + 1)
     ]
     found = {"web": {"type": "search", "results": results}} if results else {}
     return reply(200, {"type": "search", "query": {"original": query}, **found})
@@ -88,7 +92,7 @@ async def searxng(request):
         return reply(302, Location="https://elsewhere.example/")
     results = [
         {"url": url, "title": "SearXNG", "content": text, "engine": "one", "publishedDate": None}
-        for url, text in pages_about(form["q"], 25)
+        for url, text in pages_about(form["q"], 25, int(form.get("pageno", 1)))
     ]
     return reply(200, {"query": form["q"], "results": results, "answers": [], "unresponsive_engines": []})
 

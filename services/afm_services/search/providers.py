@@ -8,20 +8,21 @@ from typing import Literal
 
 from pydantic import BaseModel, SecretStr
 
-from afm.ports.search import MAX_SNIPPET_CHARACTERS, Hit, SearchResponse
+from afm.ports.search import MAX_HITS, MAX_SNIPPET_CHARACTERS, Hit, SearchResponse
 from afm.runtime.troubles import REFUSED_KEY_SECONDS, KeyTrouble, Trouble, retry_after
 from afm_services.upstream.caller import Outside
 from afm_services.upstream.http import Reply
 from afm_services.upstream.providers import Provider
 
-PAGE_SIZE = 10
+PAGE_SIZE = 10  # Serper's, whatever `num` says. The others' pages are longer.
 _MAX_LABEL_CHARACTERS = 1000
 
 
 @dataclass(frozen=True)
 class WebQuery:
     text: str
-    count: int
+    page: int
+    """From 1."""
 
 
 def provider_named(name: str, outside: Outside) -> Provider[WebQuery, SearchResponse]:
@@ -30,11 +31,11 @@ def provider_named(name: str, outside: Outside) -> Provider[WebQuery, SearchResp
     return Brave(outside) if name == "brave" else Searxng(outside)
 
 
-def _found(query: WebQuery, results: Iterable[tuple[str | None, ...]]) -> SearchResponse:
+def _found(results: Iterable[tuple[str | None, ...]]) -> SearchResponse:
     """From each result's URL, snippet, title, date and source. A URL counts once."""
     hits: dict[str, Hit] = {}
     for url, snippet, *labels in results:
-        if url and url not in hits and len(hits) < query.count:
+        if url and url not in hits and len(hits) < MAX_HITS:
             title, date, source = ((label or "")[:_MAX_LABEL_CHARACTERS] for label in labels)
             text = (snippet or "")[:MAX_SNIPPET_CHARACTERS]
             hits[url] = Hit(url=url, snippet=text, title=title, date=date, source=source)
@@ -61,14 +62,14 @@ class Serper:
         self.keys: Sequence[SecretStr] = outside.settings.serper_keys
 
     def highest_price(self, question: WebQuery) -> float:
-        return self._settings.serper_price * (2 if question.count > PAGE_SIZE else 1)
+        return self._settings.serper_price
 
     async def ask(self, question: WebQuery, key: str) -> tuple[SearchResponse, float]:
         reply = await self._http.send(
             "POST",
             self._settings.serper_url,
             self._settings.search_seconds,
-            json={"q": question.text, "num": question.count},
+            json={"q": question.text, "page": question.page},
             headers={"X-API-KEY": key},
         )
         if reply.status == 400 and b"credits" in reply.body:
@@ -76,7 +77,7 @@ class Serper:
         results = (
             (page.link, page.snippet, page.title, page.date, page.source) for page in reply.read(_SerperReply).organic
         )
-        return _found(question, results), self.highest_price(question)
+        return _found(results), self.highest_price(question)
 
 
 class _BraveProfile(BaseModel):
@@ -117,7 +118,7 @@ class Brave:
             "GET",
             self._settings.brave_url,
             self._settings.search_seconds,
-            params={"q": text, "count": min(question.count, self._MAX_COUNT), "text_decorations": "false"},
+            params={"q": text, "count": self._MAX_COUNT, "offset": question.page - 1, "text_decorations": "false"},
             headers={"X-Subscription-Token": key},
         )
         if reply.status == 422 and b"SUBSCRIPTION_TOKEN_INVALID" in reply.body:
@@ -130,7 +131,7 @@ class Brave:
             for page in web.results
             for profile in [page.profile or _BraveProfile()]
         )
-        return _found(question, results), self.highest_price(question)
+        return _found(results), self.highest_price(question)
 
 
 def _seconds_to_reset(reply: Reply) -> float:
@@ -171,11 +172,13 @@ class Searxng:
         if not (text := self._COMMAND.sub("", question.text).strip()):
             return SearchResponse(), 0.0
         url = str(self._settings.searxng_url).rstrip("/").removesuffix("/search") + "/search"
-        reply = await self._http.send("POST", url, self._settings.search_seconds, data={"q": text, "format": "json"})
+        form = {"q": text, "format": "json", "pageno": str(question.page)}
+        reply = await self._http.send("POST", url, self._settings.search_seconds, data=form)
         if reply.status == 403:
             raise Trouble("HTTP 403: add json to search.formats in its settings.yml")
         found = reply.read(_SearxngReply)
-        if found.unresponsive_engines and not found.results:
+        # Some engine is nearly always down, so a later page that is empty is taken for the end.
+        if found.unresponsive_engines and not found.results and question.page == 1:
             raise Trouble("its engines do not answer")
         results = ((page.url, page.content, page.title, page.publishedDate, "") for page in found.results)
-        return _found(question, results), 0.0
+        return _found(results), 0.0

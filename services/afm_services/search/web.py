@@ -1,8 +1,11 @@
-"""Web search through whichever providers are set, each query paid for once."""
+"""Web search through whichever providers are set, each page of results paid for once."""
 
-from afm.errors import Conflict
+from functools import partial
+
+from afm.errors import Conflict, GaveUp
+from afm.offload import offloaded
 from afm.passages import most_relevant
-from afm.ports.search import MAX_HITS, DescribeWebSearchResponse, SearchRequest, SearchResponse
+from afm.ports.search import MAX_HITS, DescribeWebSearchResponse, Hit, SearchRequest, SearchResponse
 from afm_services.search.providers import PAGE_SIZE, WebQuery, provider_named
 from afm_services.upstream.caller import Outside
 from afm_services.upstream.providers import Providers
@@ -19,28 +22,39 @@ class WebSearch:
 
     async def search(self, request: SearchRequest) -> SearchResponse:
         caller = self._outside.caller_of(request)
-        # Providers charge by the page, so requests for fewer results share one call.
-        query = WebQuery(" ".join(request.query.split()), PAGE_SIZE if request.limit <= PAGE_SIZE else MAX_HITS)
-        call = ("search", query.text, query.count)
+        text, most_pages = " ".join(request.query.split()), -(-request.limit // PAGE_SIZE)
         fetched = False
 
-        async def fetch() -> SearchResponse:
+        async def fetch(page: int) -> SearchResponse:
             nonlocal fetched
             fetched = True
             if not self._names:
                 raise Conflict("No web search provider is set: set AFM_SERPER_KEYS, AFM_BRAVE_KEYS or AFM_SEARXNG_URL")
-            return await self._providers.ask(query, caller)
+            return await self._providers.ask(WebQuery(text, page), caller)
+
+        async def gather_pages() -> SearchResponse:
+            """Each is charged, retried and cached by itself, so a page that fails wastes none of the others."""
+            hits: dict[str, Hit] = {}
+            for page in range(1, most_pages + 1):
+                call = ("search", text, "page", page)
+                found = await caller.cached(SearchResponse, call, partial(fetch, page), _how_long_to_keep)
+                hits |= (new := {hit.url: hit for hit in found.hits if hit.url not in hits})
+                if not new or len(hits) >= most_pages * PAGE_SIZE:
+                    break
+            return SearchResponse(hits=tuple(hits.values())[: most_pages * PAGE_SIZE])
 
         self._searches += 1
-        found = await caller.recorded(
-            SearchResponse, call, lambda: caller.cached(SearchResponse, call, fetch, _how_long_to_keep)
-        )
+        try:
+            found = await caller.recorded(SearchResponse, ("search", text, most_pages * PAGE_SIZE), gather_pages)
+        except GaveUp:
+            if not caller.terms.replay or most_pages == 1:
+                raise
+            # Older recordings hold every search for over ten results as one for the most.
+            found = await caller.recorded(SearchResponse, ("search", text, MAX_HITS), gather_pages)
+        hits = found.hits[: request.limit]
         self._cache_hits += not fetched
-        hits = (
-            hit.model_copy(update={"snippet": most_relevant(hit.snippet, query.text, request.snippet_characters)})
-            for hit in found.hits[: request.limit]
-        )
-        return SearchResponse(hits=tuple(hits))
+        characters = sum(len(hit.snippet) for hit in hits)
+        return await offloaded(characters, _with_short_snippets, hits, text, request.snippet_characters)
 
     def describe(self) -> DescribeWebSearchResponse:
         return DescribeWebSearchResponse(
@@ -49,6 +63,11 @@ class WebSearch:
             cache_hits=self._cache_hits,
             replays=bool(self._outside.settings.replay),
         )
+
+
+def _with_short_snippets(hits: tuple[Hit, ...], query: str, characters: int) -> SearchResponse:
+    short = (hit.model_copy(update={"snippet": most_relevant(hit.snippet, query, characters)}) for hit in hits)
+    return SearchResponse(hits=tuple(short))
 
 
 def _how_long_to_keep(found: SearchResponse) -> float:
