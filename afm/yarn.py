@@ -1,6 +1,7 @@
 """Stretches a model's rotary positions to a longer context than it was trained on (YaRN, arXiv 2309.00071)."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,10 @@ from afm.errors import InvalidInput
 
 def yarn_overrides(checkpoint: Path, context_length: int) -> dict[str, Any]:
     """Changes to the model's configuration. There are none where the context fits: YaRN costs short texts a little."""
-    config = json.loads((checkpoint / "config.json").read_bytes())
+    return yarn_overrides_of(json.loads((checkpoint / "config.json").read_bytes()), context_length)
+
+
+def yarn_overrides_of(config: Mapping[str, Any], context_length: int) -> dict[str, Any]:
     positions = config.get("max_position_embeddings") or config.get("n_positions") or context_length
     rope = {
         "rope_theta": config.get("rope_theta"),

@@ -21,9 +21,12 @@ from tests.support.training import examples, in_bfloat16
 SEVEN_B = transformers.Qwen2Config(
     hidden_size=3584, intermediate_size=18944, num_hidden_layers=28, num_attention_heads=28, num_key_value_heads=4
 )
+WIDE_HEADS = transformers.Qwen3Config(
+    hidden_size=1024, intermediate_size=3072, num_attention_heads=16, num_key_value_heads=8, head_dim=128
+)
 
 
-@pytest.mark.parametrize("config", [SEVEN_B, transformers.GPT2Config(), transformers.MixtralConfig()])
+@pytest.mark.parametrize("config", [SEVEN_B, WIDE_HEADS, transformers.GPT2Config(), transformers.MixtralConfig()])
 def test_parameters_are_counted_from_a_configuration(config):
     with torch.device("meta"):
         real = transformers.AutoModelForCausalLM.from_config(config).num_parameters()

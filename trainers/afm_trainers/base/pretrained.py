@@ -13,8 +13,14 @@ from safetensors import SafetensorError, safe_open
 
 from afm.errors import InvalidInput, Missing
 from afm.habits import Framing
+from afm.yarn import yarn_overrides_of
 
 _MODEL_FILES = ["config.json", "generation_config.json", "model*.safetensors", "model.safetensors.index.json"]
+_DEFAULTED = (
+    *("max_position_embeddings", "n_positions", "vocab_size", "eos_token_id", "tie_word_embeddings"),
+    *("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "num_key_value_heads"),
+    "head_dim",
+)
 _MESSAGE = "\N{OBJECT REPLACEMENT CHARACTER}"
 
 
@@ -22,11 +28,10 @@ def check_pretrained(source: str, context_length: int) -> None:
     """Reads only the model's configuration."""
     with _as_bad_input(source, "spec.model.pretrained: "):
         config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
-    positions = getattr(config, "max_position_embeddings", None) or context_length
-    if context_length > positions:
-        raise InvalidInput(
-            f"spec.agent.limits.contextLength: {context_length} is over the model's {positions} positions"
-        )
+    try:
+        yarn_overrides_of(config.to_dict(), context_length)
+    except InvalidInput as error:
+        raise InvalidInput(f"spec.agent.limits.contextLength: {context_length} is too long. {error}") from None
 
 
 def write_pretrained_model(folder: Path, source: str, precision: torch.dtype) -> Framing:
@@ -47,7 +52,27 @@ def link_pretrained_model(folder: Path, source: str) -> Framing:
     if not ((folder / "config.json").exists() and any(folder.glob("*.safetensors"))):
         raise InvalidInput(f"{source} needs a config.json and weights in safetensors files")
     _check_weights(folder, source)
+    _write_defaults(folder, source)
     return _write_tokenizer(folder, source)
+
+
+def _write_defaults(folder: Path, source: str) -> None:
+    """Spells out what the configuration leaves to its architecture, for the parts that read it without transformers."""
+    file = folder / "config.json"
+    with _as_bad_input(source):
+        given = json.loads(file.read_bytes())
+        if not isinstance(given, dict):
+            raise ValueError("its config.json is not an object")
+        if given.get("model_type") not in transformers.CONFIG_MAPPING:
+            return
+        whole = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False).to_dict()
+    defaults = {key: whole[key] for key in _DEFAULTED if key not in given and whole.get(key) is not None}
+    rope = given.get("rope_parameters") or given.get("rope_scaling") or {}
+    if whole.get("rope_parameters") and not (given.get("rope_theta") or rope.get("rope_theta")):
+        defaults["rope_parameters"] = whole["rope_parameters"]
+    if defaults:
+        file.unlink()  # It is a link to the user's own.
+        file.write_text(json.dumps(given | defaults, indent=2), encoding="utf-8")
 
 
 def _check_weights(folder: Path, source: str) -> None:

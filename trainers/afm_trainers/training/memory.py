@@ -28,6 +28,8 @@ class ModelSizes:
     mlp_matrices: int = 3
     experts: int = 1
     active_experts: int = 1
+    query_width: int | None = None
+    """Of all the queries' heads together, where that is not the model's width."""
 
     @classmethod
     def of(cls, config: Mapping[str, Any]) -> "ModelSizes | None":
@@ -56,6 +58,7 @@ class ModelSizes:
             mlp_matrices=2 if "n_embd" in config else 3,
             experts=size("num_experts", "num_local_experts", otherwise=1),
             active_experts=size("num_experts_per_tok", otherwise=1),
+            query_width=heads * size("head_dim", otherwise=width // heads),
         )
 
     @classmethod
@@ -66,8 +69,13 @@ class ModelSizes:
         return replace(one_layer, layers=max(1, round((parameters - one_layer.outside_layers) / one_layer.in_a_layer)))
 
     @property
+    def attention_width(self) -> int:
+        """Of the queries, keys, values and attention's output together."""
+        return 2 * (self.query_width or self.width) + 2 * self.key_width
+
+    @property
     def in_a_layer(self) -> int:
-        return self.width * (2 * self.width + 2 * self.key_width + self.mlp_matrices * self.inner_width * self.experts)
+        return self.width * (self.attention_width + self.mlp_matrices * self.inner_width * self.experts)
 
     @property
     def outside_layers(self) -> int:
@@ -78,7 +86,7 @@ class ModelSizes:
         return self.layers * self.in_a_layer + self.outside_layers
 
     def in_adapters(self, rank: int) -> int:
-        edges = 6 * self.width + 2 * self.key_width + self.mlp_matrices * (self.width + self.inner_width)
+        edges = 4 * self.width + self.attention_width + self.mlp_matrices * (self.width + self.inner_width)
         return self.layers * rank * edges
 
 
@@ -109,7 +117,7 @@ class Footprint:
 
     def activations(self, tokens: int, recomputed: bool) -> float:
         sizes = self.sizes
-        kept = 4 * sizes.width + 2 * sizes.key_width + 4 * sizes.inner_width * sizes.active_experts
+        kept = 2 * sizes.width + sizes.attention_width + 4 * sizes.inner_width * sizes.active_experts
         # What passes between layers has the embeddings' type: float32 only where one process trains them.
         between_layers = sizes.width * (self.number_bytes if self.spec.lora or self.spec.workers > 1 else 4)
         in_a_layer = kept * self.number_bytes + 2 * sizes.width * 4
