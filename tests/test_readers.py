@@ -3,7 +3,7 @@ import json
 import pytest
 
 from afm.errors import InvalidInput
-from afm.readers import rows
+from afm.readers import limits
 from afm.readers.corpus import read_documents
 from afm.readers.tasks import read_tasks
 from afm.tasks import Splits, Task, split_by_source, without_leaks
@@ -65,7 +65,7 @@ def test_squad_gives_tasks_by_article_and_a_corpus(file, indent):
         (LINES + "[1]", "line 3: expected a JSON object"),
         ('{"frage": "x"}', "line 1: needs a value for question or .*; its keys are: frage"),
         ('{"question": "x", "answer": " "}', "line 1: answers.0: Must not be blank"),
-        ('{"question": "\\ud800", "answer": "x"}', "line 1: question"),
+        ('{"question": {"text": "x"}, "answer": "x"}', "line 1: question: Must be text"),
         (LINES + '{"id": 7, "question": "x", "answer": "y"}', "line 3: another task already has the id '7'"),
         (LINES.encode("cp1252", "replace"), "not UTF-8"),
         ("[" * 100_000, "nested too deeply"),
@@ -86,8 +86,8 @@ def test_a_sheet_that_begins_with_no_filled_cell_is_refused(file, content):
 
 @pytest.mark.parametrize("content", [LINES, json.dumps(ROWS, indent=2)])
 def test_sizes_are_limited(file, monkeypatch, content):
-    monkeypatch.setattr(rows, "MAX_LINE_CHARACTERS", 20)
-    monkeypatch.setattr(rows, "MAX_JSON_CHARACTERS", 100)
+    monkeypatch.setattr(limits, "MAX_LINE_CHARACTERS", 20)
+    monkeypatch.setattr(limits, "MAX_JSON_CHARACTERS", 100)
     with pytest.raises(InvalidInput, match=r"over \d+ characters"):
         read_tasks(file(content))
 

@@ -515,3 +515,45 @@ def test_the_command_prints_runs_and_reports_bad_lines(tmp_path):
     assert json.loads(printed.stdout)["steps"] == [{"act": "answer", "text": "a"}]
     assert printed.stderr.startswith(f"{path}, line 2: expected a JSON object at 'oops'\n")
     assert "no run that can be read" in afm("runs", path, "--layout", "alpaca", home=tmp_path, code=2).stderr
+
+
+def said(role, value):
+    return {"from": role, "value": value if isinstance(value, str) else json.dumps(value)}
+
+
+DEPTH, HEIGHT = {"name": "depth_of", "arguments": {"lake": "Ness"}}, {"name": "height_of", "arguments": {"hill": "Ben"}}
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        [
+            said("function_call", DEPTH),
+            said("observation", "9"),
+            said("function_call", HEIGHT),
+            said("observation", "7"),
+        ],
+        [said("function_call", [DEPTH, HEIGHT]), said("observation", ["9", "7"])],
+        [said("tool_call", DEPTH), said("tool_call", HEIGHT), said("tool_response", "9"), said("tool_response", "7")],
+        [
+            said("function_call", f"<think>Hm.</think>{json.dumps([DEPTH, HEIGHT])}"),
+            said("tool", "9"),
+            said("tool", "7"),
+        ],
+    ],
+)
+def test_calls_with_a_role_of_their_own_keep_their_results(read, work):
+    (run,) = read({"conversations": [said("human", "Which?"), *work, said("gpt", "The lake")]})
+    made = [(one.tool, json.loads(one.arguments_json), one.result) for step in run.steps for one in step.exchanges]
+    assert made == [("depth_of", {"lake": "Ness"}, "9"), ("height_of", {"hill": "Ben"}, "7")]
+    assert (run.answer, run.stop_reason) == ("The lake", StopReason.ANSWERED)
+
+
+def test_the_nulls_that_parquet_pads_with_are_no_arguments(tmp_path):
+    calls = [assistant(None, ("a", call["name"], call["arguments"])) for call in (DEPTH, HEIGHT)]
+    about = {"true_answer": None, "answer": "its own"}
+    rows = [{"messages": [user(), call, result("a", "9"), assistant("9")], "metadata": about} for call in calls]
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "a.parquet")
+    runs = list(read_runs(tmp_path / "a.parquet"))
+    assert [json.loads(run.steps[0].exchanges[0].arguments_json) for run in runs] == [{"lake": "Ness"}, {"hill": "Ben"}]
+    assert not any(run.answers for run in runs)

@@ -16,7 +16,11 @@ from afm.errors import InvalidInput
 from afm.ports.reward import ScoreRequest
 from afm.readers.questions import Reading
 from afm.readers.tasks import read_tasks
+from afm.recipe.loading import load_recipe
+from afm_cli.assessing import sample_of
+from afm_trainers.pipeline.preflight import check_recipe
 from tests.support.command import afm
+from tests.support.team import write_recipe
 
 CSV = 'id,question,answer,level\n1,"Café, or\n""tea""?",1.50,2\n2,Who?,"[""Ann"", ""Bo""]",\n'
 EXPECTED = [("1", 'Café, or\n"tea"?', ("1.50",), ("level 2",)), ("2", "Who?", ("Ann", "Bo"), ())]
@@ -205,3 +209,63 @@ def test_afm_tasks_prints_answers_as_strings(tmp_path):
     lines = afm("tasks", tmp_path / "a.parquet", "--question-key", "p", home=tmp_path).stdout.splitlines()
     assert [json.loads(line)["answers"] for line in lines] == [["18"], ["0.5"]]
     assert "there are: gaia" in afm("tasks", tmp_path / "a.parquet", "--preset", "gala", home=tmp_path, code=2).stderr
+
+
+ASKED = [{"role": "system", "content": "S"}, {"role": "user", "content": "Q?"}]
+PARTS = [{"role": "user", "content": [{"type": "text", "text": "Q?"}]}]
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"question": b"Q?", "answer": b"51"},
+        {"question": b"Q?", "answers": [b"51"], "thumbnail": b"\xff\xd8"},
+        {"prompt": json.dumps(ASKED), "reward_model": {"ground_truth": "51"}},
+        {"prompt": json.dumps(ASKED).encode(), "reward_model": json.dumps({"ground_truth": 51})},
+        {"prompt": str(ASKED), "reward_model": str({"ground_truth": "51"})},
+        {"prompt": "Do. Q?", "reward_model": {"ground_truth": '["51"]'}, "extra_info": '{"question": "Q?"}'},
+        {"prompt": PARTS, "reward_model": {"ground_truth": {"target": ["51"], "inputs": None}}},
+        {"prompt": json.dumps(PARTS), "answer": {"value": "51", "text": None}},
+        {"question": PARTS[0]["content"], "answer": "51"},
+    ],
+)
+def test_text_is_read_however_a_table_keeps_it(read, row):
+    assert [(task.question, task.answers) for task in read("a.parquet", [row]).tasks] == [("Q?", ("51",))]
+
+
+@pytest.mark.parametrize("question", ['[{"x": 1}]', "[1, 2]", '{"role": "chef"}', "[a] or [b]?"])
+def test_a_question_that_only_looks_like_messages_stays_as_it_is(read, question):
+    assert read("a.json", [{"question": question, "answer": "b"}]).tasks[0].question == question
+
+
+def test_bytes_that_are_not_text_are_refused_and_an_image_leaves_its_question_out(read, caplog):
+    rows = [{"question": "Café?".encode("cp1252"), "answer": "b"}]
+    assert read("a.parquet", rows, encoding="cp1252").tasks[0].question == "Café?"
+    with pytest.raises(InvalidInput, match="row 1: question holds bytes that are not text"):
+        read("a.parquet", rows)
+    with pytest.raises(InvalidInput, match="chat messages are kept in a text that is not valid JSON"):
+        read("a.json", [{"prompt": str(ASKED).replace("}, {", "}\n {"), "answer": "b"}])
+    pictured = [{"role": "user", "content": [{"type": "image"}, *PARTS[0]["content"]]}]
+    assert len(read("a.json", [{"prompt": prompt, "answer": "b"} for prompt in (pictured, PARTS)]).tasks) == 1
+    assert "left out 1 questions that come with a file or an image" in caplog.text
+
+
+def test_half_a_surrogate_pair_is_mended_aloud(read, caplog):
+    assert read("a.json", [{"question": "Why \U0001f600?", "answer": "b"}]).tasks
+    assert not caplog.text
+    (task,) = read("a.json", [{"question": "Why \ud83d?", "answers": ["\ude00b"]}]).tasks
+    assert (task.question, task.answers) == ("Why \ufffd?", ("\ufffdb",))
+    assert "line 1: half a character" in caplog.text
+
+
+def test_a_contests_site_is_no_source(read):
+    assert read("a.parquet", [{**LAYOUTS["codecontests"][1], "source": 2}]).tasks[0].source == ""
+
+
+def test_sources_that_cannot_be_split_or_resampled_are_said_aloud(tmp_path, caplog, capsys):
+    rows = [{"question": f"Q{number}?", "answer": "b", "source": f"site {number % 2}"} for number in range(40)]
+    spec = load_recipe(write_recipe(tmp_path, rows, splits={"testShare": 0.2})).spec
+    check_recipe(spec)
+    assert "sources are kept whole and 'site" in caplog.text
+    assert {task.source for task in sample_of(read_tasks(spec.tasks.file).tasks, None)} == {""}
+    assert "the 40 tasks form 2 groups" in capsys.readouterr().err

@@ -12,14 +12,20 @@ from itertools import cycle
 from typing import Any, NoReturn
 
 from afm.ports.reward import MAX_ANSWER_CHARACTERS
-from afm.readers.row import Row
+from afm.readers.choices import Options
+from afm.readers.row import Row, parse_json
 from afm.records import digest_of
 
 GSM8K_ENDING = re.compile(r"\n#### -?[\d,.]+\s*$")
 
-_MAX_PACKED_TESTS_BYTES = 2**30
+_MAX_PACKED_TESTS_BYTES = 2**29
+_DECODER = json.JSONDecoder()
 
 logger = logging.getLogger(__name__)
+
+
+def loads(text: str) -> Any:
+    return parse_json(text, _DECODER)
 
 
 def gaia(row: Row) -> dict[str, Any]:
@@ -56,10 +62,9 @@ def gpqa(row: Row) -> dict[str, Any]:
     question, right = row.required("Question"), row.required("Correct Answer").strip()
     wrong = [row.required(f"Incorrect Answer {number}").strip() for number in (1, 2, 3)]
     choices = sorted([right, *wrong], key=lambda choice: digest_of(question, choice))
-    listed = "\n".join(f"{letter}. {choice}" for letter, choice in zip("ABCD", choices, strict=True))
     letter = "ABCD"[choices.index(right)]
     return {
-        "question": f"{question.strip()}\n\n{listed}\n\nAnswer with the letter alone.",
+        "question": Options(choices).shown_under(question.strip()),
         "answers": [letter, f"{letter}. {right}", f"\\boxed{{{letter}}}"],
         "tags": row.first_of("High-level domain") or [],
     }
@@ -73,13 +78,14 @@ def codecontests(row: Row) -> dict[str, Any]:
     suites = [row.first_of(f"{kind}_tests") for kind in ("public", "private", "generated")]
     tests = [test for suite in filter(None, suites) for test in zip(suite["input"], suite["output"], strict=True)]
     question = f"{row.required('description')}\n\nWrite a Python program that reads stdin and prints the result."
-    return {"question": question, "answers": _as_tests(row, tests), "id": row.first_of("name")}
+    # Its `source` is the site, such as Codeforces, and no group of related tasks.
+    return {"question": question, "answers": _as_tests(row, tests), "id": row.first_of("name"), "source": ""}
 
 
 def livecodebench(row: Row) -> dict[str, Any]:
-    cases = [*json.loads(row.required("public_test_cases")), *_private_cases(row.first_of("private_test_cases"))]
+    cases = [*loads(row.required("public_test_cases")), *_private_cases(row.first_of("private_test_cases"))]
     tests = [(case["input"], case["output"]) for case in cases]
-    question, function = row.required("question_content"), json.loads(row.first_of("metadata") or "{}").get("func_name")
+    question, function = row.required("question_content"), loads(row.first_of("metadata") or "{}").get("func_name")
     if not function:
         task = "Write a Python program that reads stdin and prints the result."
         return {"question": f"{question}\n\n{task}", "answers": _as_tests(row, tests)}
@@ -99,7 +105,7 @@ def multi_hop(row: Row) -> dict[str, Any]:
     answer, listed = row.first_of("answer"), row.first_of("possible_answers")
     if aliases := row.first_of("answer_aliases"):  # MuSiQue.
         return {"answers": [answer, *aliases]}
-    return {"answers": json.loads(listed)} if isinstance(listed, str) else {}  # PopQA.
+    return {"answers": loads(listed)} if isinstance(listed, str) else {}  # PopQA.
 
 
 class _OnlyPlainValues(pickle.Unpickler):
@@ -110,19 +116,25 @@ class _OnlyPlainValues(pickle.Unpickler):
 def _private_cases(packed: str | None) -> Any:
     """JSON, or a JSON text that was pickled, compressed and written in base 64."""
     if not packed or packed.startswith("["):
-        return json.loads(packed or "[]")
+        return loads(packed or "[]")
     try:
-        pickled = zlib.decompressobj().decompress(base64.b64decode(packed), _MAX_PACKED_TESTS_BYTES)
-        return json.loads(_OnlyPlainValues(io.BytesIO(pickled)).load())
+        return loads(_OnlyPlainValues(io.BytesIO(_unpacked(packed))).load())
     except (zlib.error, pickle.UnpicklingError, EOFError) as error:
         raise ValueError(f"its private tests cannot be unpacked: {error}") from None
+
+
+def _unpacked(packed: str) -> bytes:
+    pickled = zlib.decompressobj().decompress(base64.b64decode(packed), _MAX_PACKED_TESTS_BYTES + 1)
+    if len(pickled) > _MAX_PACKED_TESTS_BYTES:
+        raise ValueError(f"its private tests unpack to over {_MAX_PACKED_TESTS_BYTES:,} bytes")
+    return pickled
 
 
 def _as_tests(row: Row, tests: list[tuple[str, str]]) -> dict[str, list[str]]:
     kept: list[tuple[str, str]] = []
     room = MAX_ANSWER_CHARACTERS - 1000
     for test in sorted(tests, key=lambda test: len(test[0])):
-        if (room := room - len(json.dumps(test))) < 0:
+        if (room := room - (len(json.dumps(test)) if sum(map(len, test)) <= room else room + 1)) < 0:
             logger.warning(
                 "%s: left out its %d largest tests, which are over the limit", row.place, len(tests) - len(kept)
             )

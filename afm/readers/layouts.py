@@ -1,6 +1,6 @@
 """Where a row keeps its question and its answers: the usual keys, verl's layout, and the papers' benchmarks."""
 
-import json
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -29,6 +29,8 @@ class Layout:
     """What is not under the usual keys, and whether the question has an `attachment`."""
     marks: tuple[str, ...] = ()
     """The keys by which it is known without being named."""
+    reads_options: bool = False
+    """Whether a row with options is a multiple-choice task."""
 
 
 def answer_keys_of(row: Row) -> tuple[str, ...]:
@@ -41,16 +43,17 @@ def answer_keys_of(row: Row) -> tuple[str, ...]:
 
 def _verl(row: Row) -> Fields:
     truth = row.required("reward_model.ground_truth")
-    if isinstance(truth, str) and truth.lstrip().startswith('{"'):
+    if isinstance(truth, str) and re.match(r'\s*[\[{]\s*"', truth):
         with suppress(ValueError, RecursionError):
-            truth = json.loads(truth)
+            truth = benchmarks.loads(truth)
     if isinstance(truth, dict):
         answers, verifier = (truth["target"], "exact") if "target" in truth else (truth, "code")
     else:
         answers, verifier = truth, "exact" if isinstance(truth, list) else "math"
     # The prompt of a question-answering row holds the instructions too, and those are the model's to bring.
     question = row.first_of("extra_info.question") or row.required("prompt")
-    return {"question": question, "answers": answers, "verifier": verifier}
+    verifier = "choice" if row.first_of("data_source") == "afm/choice" else verifier
+    return {"question": question, "answers": answers, "verifier": verifier, "attachment": row.first_of("images")}
 
 
 _MULTI_HOP = Layout("exact-first", benchmarks.multi_hop)
@@ -61,14 +64,16 @@ PRESETS = {
     "hle": Layout("judge", benchmarks.hle, ("answer_type", "image", "category")),
     "webwalker": Layout("judge", benchmarks.webwalker, ("question", "root_url")),
     "aime": Layout("math"),
-    "math500": Layout("math", marks=("problem", "solution", "answer")),
+    "math500": Layout("math", marks=("problem", "solution", "answer"), reads_options=True),
     "gsm8k": Layout("math", benchmarks.gsm8k),
-    "gpqa": Layout("exact", benchmarks.gpqa, ("Correct Answer", "Incorrect Answer 3")),
+    "gpqa": Layout("choice", benchmarks.gpqa, ("Correct Answer", "Incorrect Answer 3")),
+    "mmlu": Layout("choice", reads_options=True),
     "livecodebench": Layout("code", benchmarks.livecodebench, ("question_content", "public_test_cases")),
     "codecontests": Layout("code", benchmarks.codecontests, ("description", "public_tests")),
     "humaneval": Layout("code", benchmarks.humaneval, ("prompt", "test", "entry_point")),
     **dict.fromkeys(("nq", "triviaqa", "popqa", "hotpotqa", "2wiki", "musique", "bamboogle"), _MULTI_HOP),
 }
+_USUAL = Layout(reads_options=True)
 _VERL = Layout(fields=_verl, marks=("prompt", "reward_model"))
 
 
@@ -85,6 +90,6 @@ def layout_of(row: Row, preset: str | None) -> Layout:
         return _VERL
     if preset:
         return preset_named(preset)
-    if benchmarks.GSM8K_ENDING.search(str(row.first_of("answer"))[-100:]):
+    if isinstance(answer := row.first_of("answer"), str) and benchmarks.GSM8K_ENDING.search(answer[-100:]):
         return PRESETS["gsm8k"]
-    return next((layout for layout in PRESETS.values() if layout.marks and row.has(*layout.marks)), Layout())
+    return next((layout for layout in PRESETS.values() if layout.marks and row.has(*layout.marks)), _USUAL)

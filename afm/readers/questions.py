@@ -1,23 +1,30 @@
 """Reads the questions of a file in any layout, each with whatever else its row says."""
 
 import re
+import sys
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import model_validator
 
 from afm.errors import InvalidInput
+from afm.ports.reward import MAX_ANSWER_CHARACTERS
+from afm.readers import choices, limits
 from afm.readers.layouts import ID_KEYS, LEVEL_KEYS, QUESTION_KEYS, Fields, answer_keys_of, layout_of, preset_named
-from afm.readers.row import Row, texts_of
+from afm.readers.row import Row, structured, texts_of
 from afm.readers.rows import read_rows
 from afm.readers.squad import is_squad, squad_rows
-from afm.records import Label, Spec, checked, digest_of
+from afm.readers.text import within_memory
+from afm.records import MAX_TEXT_CHARACTERS, Label, Spec, checked, digest_of
 from afm.tasks import Task
 
 MAX_TASKS = 2_000_000
+
+_BYTES_BESIDE_TEXT = 1000  # Of a task in memory.
+_UNREAD_MESSAGES = re.compile(r"""\s*\[\s*\{\s*["'](?:role|content)["']\s*:.*["']role["']|\s*\[\s*\{\s*["']role["']""")
 
 
 class Reading(Spec):
@@ -57,25 +64,58 @@ class Entry:
     lists_answers: bool
     has_attachment: bool
     """A file or an image, which no model is shown."""
+    unsettled: choices.Answered | None = None
+    """A multiple-choice answer, until the rest of the file shows which letter it is."""
 
     def task(self) -> Task:
         return checked(Task, self.fields, self.row.place)
 
 
 def read_entries(path: Path, reading: Reading, *, need_answers: bool = True) -> Iterator[Entry]:
+    entries = _entries(path, reading, need_answers)
+    with within_memory(path):
+        for entry in entries:
+            yield from _settled([entry, *entries], reading) if entry.unsettled else [_with_id(entry)]
+
+
+def _entries(path: Path, reading: Reading, need_answers: bool) -> Iterator[Entry]:
     entry, has_answers = None, False
+    room = max_bytes = limits.max_task_bytes()
     for number, row in enumerate(_question_rows(path, reading), 1):
         if number > MAX_TASKS:
             raise InvalidInput(f"{path} has more than {MAX_TASKS:,} tasks")
-        entry = _entry(row, reading, need_answers)
-        has_answers = has_answers or bool(entry.fields["answers"])
+        try:
+            entry = _entry(row, reading, need_answers)
+        except InvalidInput as error:
+            raise InvalidInput(f"{row.place}: {str(error).removeprefix(f'{row.place}: ')}") from None
+        has_answers = has_answers or bool(entry.fields["answers"] or entry.unsettled)
+        # With no need of answers, as in inference, rows are kept whole, and so are those that wait to be settled.
+        kept = [entry.fields["question"], *entry.fields["answers"]]
+        kept += [] if need_answers and not entry.unsettled else row.values.values()
+        if (room := room - _BYTES_BESIDE_TEXT - sum(map(sys.getsizeof, kept))) < 0:
+            raise InvalidInput(f"{row.place}: the tasks take over a third of memory, {max_bytes:,} bytes")
         yield entry
     if entry and reading.answer_key and not has_answers:
         entry.row.required(reading.answer_key)
 
 
+def _settled(entries: list[Entry], reading: Reading) -> Iterator[Entry]:
+    answered = [entry.unsettled for entry in entries if entry.unsettled]
+    is_mmlu = bool(reading.preset and preset_named(reading.preset).verifier == "choice")
+    letters = choices.letters_of(answered, counts_from_0=is_mmlu)
+    for entry in entries:
+        answers = [next(letters)] if entry.unsettled else entry.fields["answers"]
+        yield _with_id(replace(entry, fields=entry.fields | {"answers": answers}, unsettled=None))
+
+
+def _with_id(entry: Entry) -> Entry:
+    """An id made from the content stays the same when rows are added or moved."""
+    entry.fields["id"] = entry.fields.pop("id") or digest_of(entry.fields)[:16]
+    return entry
+
+
 def file_rows(path: Path, reading: Reading) -> Iterator[Row]:
-    return read_rows(path, (*reading.question_keys, "question_content"), reading.encoding)
+    return read_rows(path, (*reading.question_keys, "question_content", *choices.QUESTION_KEYS), reading.encoding)
 
 
 def _question_rows(path: Path, reading: Reading) -> Iterator[Row]:
@@ -99,28 +139,65 @@ def _entry(row: Row, reading: Reading, need_answers: bool) -> Entry:
         own = layout.fields(row)
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
         raise InvalidInput(f"{row.place}: does not have the benchmark's layout: {error}") from None
-    answer_keys = (reading.answer_key,) if reading.answer_key else answer_keys_of(row)
-    question = row.required(reading.question_key) if reading.question_key else own.get("question") or _question_of(row)
+    options = choices.options_of(row) if layout.reads_options else None
+    if reading.question_key:
+        question = row.required(reading.question_key)
+    else:
+        question = own.get("question") or (options and _stem_of(row)) or _question_of(row)
+    question, has_other_parts = _text_of(question)
     if "answers" in own and not reading.answer_key:
         answers = own["answers"]
+    elif options and options.marked:
+        answers = list(options.marked)
     else:
-        answers = row.required(*answer_keys) if need_answers else row.first_of(*answer_keys)
-    source = row.first_of("source")
+        keys = (reading.answer_key,) if reading.answer_key else _answer_keys(row, options is not None)
+        answers = row.required(*keys) if need_answers else row.first_of(*keys)
+    source = own.get("source", row.first_of("source"))
     if isinstance(answers, dict) and "text" in answers:  # SQuAD as Hugging Face exports it.
         source = source or row.first_of("title")
     level = row.first_of(*LEVEL_KEYS)
     tags = [*texts_of(own.get("tags") or row.first_of("tags") or []), *_level_tags(level)]
+    texts = [] if answers is None else texts_of(_unwrapped(answers))
+    _check_lengths(question, texts)
+    verifier = preset_named(reading.preset).verifier if reading.preset else own.get("verifier", layout.verifier)
+    question, texts, unsettled = _stripped(question), list(map(_stripped, texts)), None
+    if options and question:
+        passage = choices.passage_of(row)
+        question = options.shown_under(question if passage in question else f"{passage}\n\n{question}")
+        unsettled = choices.Answered(row, options, texts) if any(texts) else None
+        verifier = "choice"
+    elif layout.reads_options and verifier == "choice" and not options:
+        raise InvalidInput("has no choices")
     fields = {
-        "question": _text_of(question),
-        "answers": [] if answers is None else [_stripped(answer) for answer in texts_of(_unwrapped(answers))],
+        "question": question,
+        "answers": texts,
         "tags": list(map(_label, tags)),
         "source": _label(source) if isinstance(source, str) else "",
         "needs": texts_of(row.first_of("needs") or []),
+        "id": _stripped(own.get("id") or row.first_of(*ID_KEYS)),
     }
-    # An id made from the content stays the same when rows are added or moved.
-    fields["id"] = _stripped(own.get("id") or row.first_of(*ID_KEYS)) or digest_of(fields)[:16]
-    verifier = preset_named(reading.preset).verifier if reading.preset else own.get("verifier", layout.verifier)
-    return Entry(row, fields, level, verifier, isinstance(answers, list), bool(own.get("attachment")))
+    has_attachment = has_other_parts or bool(own.get("attachment"))
+    return Entry(row, fields, level, verifier, isinstance(answers, list) and not options, has_attachment, unsettled)
+
+
+def _answer_keys(row: Row, has_options: bool) -> tuple[str, ...]:
+    """Beside options, `a` is the first of them."""
+    usual = answer_keys_of(row)
+    return (*(key for key in usual if key != "a"), *choices.ANSWER_KEYS) if has_options else usual
+
+
+def _check_lengths(question: Any, answers: list[Any]) -> None:
+    """Before either is copied."""
+    if not isinstance(question, str):
+        raise InvalidInput("question: Must be text, or a list of chat messages with one of the user's")
+    if len(question) > 2 * MAX_TEXT_CHARACTERS:
+        raise InvalidInput(f"question: over {MAX_TEXT_CHARACTERS:,} characters")
+    if sum(len(answer) for answer in answers if isinstance(answer, str)) > MAX_ANSWER_CHARACTERS:
+        raise InvalidInput(f"answers: over {MAX_ANSWER_CHARACTERS:,} characters")
+
+
+def _stem_of(row: Row) -> Any:
+    return row.first_of("question.stem") or (not row.first_of(*QUESTION_KEYS) and row.first_of(*choices.QUESTION_KEYS))
 
 
 def _question_of(row: Row) -> Any:
@@ -143,12 +220,35 @@ def _unwrapped(answers: Any) -> list[Any]:
     return found
 
 
-def _text_of(question: Any) -> Any:
-    """Of a list of chat messages, the user's last."""
-    if isinstance(question, list):
-        said = [item.get("content") for item in question if isinstance(item, dict) and item.get("role") == "user"]
-        question = said[-1] if said else question
-    return _stripped(question)
+def _text_of(question: Any) -> tuple[Any, bool]:
+    """Of a list of chat messages, the user's last. Also whether it has a part that is not text, such as an image."""
+    items = structured(question)
+    items = [items] if isinstance(items, dict) and "role" in items else items
+    if isinstance(items, str) and _UNREAD_MESSAGES.match(items[:100_000]) and items.rstrip().endswith("}]"):
+        raise InvalidInput("question: its chat messages are kept in a text that is not valid JSON")
+    if not (items and isinstance(items, list) and all(isinstance(item, dict) for item in items)):
+        return question, False
+    said = [item for item in items if item.get("role", item.get("from")) in ("user", "human")]
+    content = said[-1].get("content", said[-1].get("value")) if said else items
+    if isinstance(content, str):
+        parts = structured(content)
+        return _joined(parts) if _are_parts(parts) else (content, False)
+    return _joined(content) if _are_parts(content) else (question, False)
+
+
+def _are_parts(value: Any) -> bool:
+    if not (isinstance(value, list) and all(isinstance(part, dict) and "type" in part for part in value)):
+        return False
+    return any(map(_is_text_part, value))
+
+
+def _is_text_part(part: dict[str, Any]) -> bool:
+    return part["type"] in ("text", "input_text") and isinstance(part.get("text"), str)
+
+
+def _joined(parts: list[dict[str, Any]]) -> tuple[str, bool]:
+    texts = [part["text"] for part in parts if _is_text_part(part)]
+    return "\n".join(texts), len(texts) < len(parts)
 
 
 def _level_tags(level: Any) -> list[str]:

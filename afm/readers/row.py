@@ -1,14 +1,23 @@
 """One row of a user's file, whatever the file's format."""
 
+import ast
 import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from afm.errors import InvalidInput
+from afm.readers import limits
+from afm.records import mended
 
 _NOT_PART_OF_A_KEY = re.compile(r"[\s_-]+")
+_ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_OPENS_A_CONTAINER = re.compile(r"\s*[\[{]")
+_PYTHON_STRING = re.compile(r"""'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+\"""")
+_LONGEST_PYTHON_LITERAL = 2**18
+NOT_TEXT = "holds bytes that are not text; if they are text that is not UTF-8, name its encoding"
 
 
 class Numeral(str):
@@ -20,7 +29,50 @@ DECODER = json.JSONDecoder(parse_int=Numeral, parse_float=Numeral)
 
 def folded(key: str) -> str:
     """`Final answer`, `final_answer` and `finalAnswer` are one key."""
+    return (_folded if len(key) < 100 else _folded.__wrapped__)(key)
+
+
+@lru_cache(maxsize=4096)
+def _folded(key: str) -> str:
     return _NOT_PART_OF_A_KEY.sub("", key).casefold()
+
+
+def with_whole_characters(value: Any, source: str) -> Any:
+    """A value that was parsed from `source`, with U+FFFD for half a surrogate pair, as a text that was cut leaves."""
+
+    def mend(part: Any) -> Any:
+        if isinstance(part, dict):
+            return {mended(key): mend(item) for key, item in part.items()}
+        return list(map(mend, part)) if isinstance(part, list) else mended(part)
+
+    return mend(value) if _ESCAPED_SURROGATE.search(source) else value
+
+
+def parse_json(text: str, decoder: json.JSONDecoder = DECODER) -> Any:
+    """For JSON that is kept in a row's text. Raises ValueError."""
+    if limits.end_of_values(text, limits.MAX_ROW_VALUES):
+        raise ValueError(f"over {limits.MAX_ROW_VALUES:,} values")
+    return with_whole_characters(decoder.decode(text), text)
+
+
+def decoded(value: Any) -> Any:
+    """Tables and tool calls keep lists and objects as JSON text."""
+    if isinstance(value, str) and _OPENS_A_CONTAINER.match(value):
+        with suppress(ValueError):
+            return parse_json(value)
+    return value
+
+
+def structured(value: Any) -> Any:
+    """A list or an object that a text holds as JSON or as pandas writes it. Anything else stays as it is."""
+    with suppress(ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
+        value = decoded(value)
+        if isinstance(value, str) and len(value) <= _LONGEST_PYTHON_LITERAL and _OPENS_A_CONTAINER.match(value):
+            literal = ast.literal_eval(value.strip())
+            # numpy leaves out the commas, and Python would join its strings.
+            if not re.search(r"\0\s*\0", _PYTHON_STRING.sub("\0", value)):
+                return parse_json(json.dumps(literal))
+    return value
 
 
 def plain_value(value: Any) -> Any:
@@ -31,6 +83,8 @@ def plain_value(value: Any) -> Any:
 def texts_of(value: Any) -> list[Any]:
     """One value or a list, as a list. An object, such as a task's tests, becomes its JSON text."""
     items = value if isinstance(value, list) else [value]
+    if any(isinstance(item, bytes) for item in items):
+        raise InvalidInput(NOT_TEXT)
     try:
         return [as_json(item) if isinstance(item, bool | dict) else item for item in items]
     except RecursionError:
@@ -43,6 +97,8 @@ def as_json(value: Any) -> str:
         return "{" + ",".join(f"{json.dumps(key)}:{as_json(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):
         return "[" + ",".join(map(as_json, value)) + "]"
+    if isinstance(value, bytes):
+        return f'"({len(value):,} bytes)"'
     return str(value) if isinstance(value, Numeral) else json.dumps(value)
 
 
@@ -58,7 +114,7 @@ class Row:
     values: dict[str, Any]
 
     def first_of(self, *keys: str) -> Any:
-        """A dot in a key reaches into an object."""
+        """A dot in a key reaches into an object, even one that is kept as text."""
         return next((value for value in map(self._get, keys) if value is not None), None)
 
     def has(self, *keys: str) -> bool:
@@ -71,16 +127,27 @@ class Row:
                 raise InvalidInput(f"{self.place}: {empty} has no value")
             found = ", ".join(key[:40] for key in list(self.values)[:20]) or "none"
             raise InvalidInput(f"{self.place}: needs a value for {' or '.join(keys[:4])}; its keys are: {found}")
+        if isinstance(value, bytes):
+            raise InvalidInput(f"{self.place}: {next(key for key in keys if self._get(key) is value)} {NOT_TEXT}")
         return value
 
     @cached_property
     def _by_folded_key(self) -> dict[str, Any]:
         return {folded(key): value for key, value in reversed(self.values.items())}
 
+    @cached_property
+    def _objects(self) -> dict[str, Any]:
+        return {}
+
+    def _object_at(self, key: str) -> Any:
+        if key not in self._objects:
+            self._objects[key] = structured(self._get(key))
+        return self._objects[key]
+
     def _get(self, key: str) -> Any:
         if key in self.values:
             return self.values[key]
         outer, dot, inner = key.partition(".")
-        if dot and isinstance(nested := self._get(outer), dict):
+        if dot and isinstance(nested := self._object_at(outer), dict):
             return Row(self.place, nested).first_of(inner)
         return self._by_folded_key.get(folded(key))

@@ -1,86 +1,109 @@
 """Reads a file as rows that know their place in it: JSON, JSONL, CSV or TSV, any of them in gzip, or Parquet."""
 
 import json
-from collections.abc import Collection, Iterator
+import logging
+from collections.abc import Callable, Collection, Iterator
+from itertools import count
 from pathlib import Path
 from typing import Any, TextIO
 
 from afm.errors import InvalidInput
+from afm.readers import limits
 from afm.readers.parquet import parquet_rows
-from afm.readers.row import DECODER, Row
+from afm.readers.row import DECODER, Row, with_whole_characters
 from afm.readers.sheets import sheet_rows
-from afm.readers.text import format_of, open_text
+from afm.readers.text import format_of, open_text, within_memory
 
-MAX_JSON_CHARACTERS = 512 * 2**20
-MAX_LINE_CHARACTERS = 256 * 2**20
+_PIECE = 2**20
+_AS_JSONL = ": save it as JSONL, with a short row on each line"
+
+logger = logging.getLogger(__name__)
 
 
 def read_rows(path: Path, known_keys: Collection[str], encoding: str | None = None) -> Iterator[Row]:
     """A sheet's header has one of `known_keys`."""
     if format_of(path) in (".xlsx", ".xls", ".ods"):
         raise InvalidInput(f"{path} is a workbook: export its sheet as CSV")
-    if format_of(path) == ".parquet":
-        yield from parquet_rows(path)
-    elif format_of(path) in (".csv", ".tsv"):
-        with open_text(path, encoding, newline="") as file:
-            yield from sheet_rows(path, _sheet_lines(path, file), known_keys, MAX_LINE_CHARACTERS)
-    else:
-        yield from _json_rows(path, encoding)
+    with within_memory(path):
+        if format_of(path) == ".parquet":
+            yield from parquet_rows(path, encoding)
+        elif format_of(path) in (".csv", ".tsv"):
+            with open_text(path, encoding, newline="") as file:
+                yield from sheet_rows(path, file, known_keys)
+        else:
+            with open_text(path, encoding) as file:
+                yield from _JsonFile(path, file).rows()
 
 
-def _sheet_lines(path: Path, file: TextIO) -> Iterator[str]:
-    for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS + 1), ""), 1):
-        if len(line) > MAX_LINE_CHARACTERS:
-            raise InvalidInput(f"{path}, line {number}: over {MAX_LINE_CHARACTERS:,} characters")
-        yield line
+class _JsonFile:
+    def __init__(self, path: Path, file: TextIO) -> None:
+        self._path, self._file, self._has_mended = path, file, False
 
-
-def _json_rows(path: Path, encoding: str | None) -> Iterator[Row]:
-    """JSONL is streamed. A file whose first line is not a whole object is one JSON document."""
-    with open_text(path, encoding) as file:
-        lines = _numbered_lines(path, file)
-        first_number, first_line = next(lines, (0, ""))
-        if not first_line:
-            raise InvalidInput(f"{path} is empty")
-        if first_line.lstrip().startswith("{") and first_line.rstrip().endswith("}"):
-            yield _row(f"{path}, line {first_number}", _parse(first_line, path, first_number))
-            for number, line in lines:
-                if len(line) > MAX_LINE_CHARACTERS:
-                    raise InvalidInput(f"{path}, line {number}: over {MAX_LINE_CHARACTERS:,} characters")
-                yield _row(f"{path}, line {number}", _parse(line, path, number))
+    def rows(self) -> Iterator[Row]:
+        """JSONL is streamed. A file whose first line is not a whole object is one JSON document."""
+        numbers = count(1)
+        for number in numbers:
+            text = self._read(self._file.readline, limits.MAX_JSON_CHARACTERS, number, advice=_AS_JSONL)
+            if not text:
+                raise InvalidInput(f"{self._path} is empty")
+            if not text.isspace():
+                break
+        is_jsonl = text[:_PIECE].lstrip().startswith("{") and text[-_PIECE:].rstrip().endswith("}")
+        if not is_jsonl:
+            text = self._read(self._file.read, limits.MAX_JSON_CHARACTERS, number, text, _AS_JSONL)
+        value = self._parse(text, number, limits.MAX_DOCUMENT_VALUES)
+        del text
+        if isinstance(value, list):
+            value.reverse()  # Each row is let go when it has been read.
+            yield from (_row(f"{self._path}, item {item}", value.pop()) for item in range(1, len(value) + 1))
             return
-        text = first_line + file.read(MAX_JSON_CHARACTERS + 1 - len(first_line))
-    document = _parse(text, path, first_number)
-    if isinstance(document, list):
-        yield from (_row(f"{path}, item {number}", item) for number, item in enumerate(document, 1))
-    else:
-        yield _row(str(path), document)
+        yield _row(f"{self._path}, line {number}" if is_jsonl else str(self._path), value)
+        del value
+        for number in numbers:
+            if not (text := self._read(self._file.readline, limits.MAX_LINE_CHARACTERS, number)):
+                return
+            if not text.isspace():
+                row = _row(f"{self._path}, line {number}", self._parse(text, number, limits.MAX_ROW_VALUES))
+                del text
+                yield row
 
+    def _read(self, read: Callable[[int], str], limit: int, line: int, start: str = "", advice: str = "") -> str:
+        """In pieces, so that what is too long is refused before it is held."""
+        pieces, characters, is_ascii = [start] if start else [], len(start), start.isascii()
+        while piece := read(_PIECE):
+            pieces.append(piece)
+            characters, is_ascii = characters + len(piece), is_ascii and piece.isascii()
+            if over := limits.characters_over(limit, characters, is_ascii):
+                raise InvalidInput(f"{self._path}, line {line}: {over}{advice}")
+            if read == self._file.readline and piece.endswith("\n"):
+                break
+        return "".join(pieces)
 
-def _numbered_lines(path: Path, file: TextIO) -> Iterator[tuple[int, str]]:
-    # The first line may be a whole document, so it gets a document's limit.
-    limit, number = MAX_JSON_CHARACTERS, 0
-    while line := file.readline(limit + 1):
-        number += 1
-        if line.strip():
-            limit = MAX_LINE_CHARACTERS
-            yield number, line
+    def _parse(self, text: str, first_line: int, max_values: int) -> Any:
+        place = f"{self._path}, line {first_line}"
+        if limits.end_of_values(text, max_values):
+            raise InvalidInput(f"{place}: over {max_values:,} values{_AS_JSONL}")
+        try:
+            value = DECODER.decode(text if len(text) > _PIECE else text.rstrip())
+            whole = with_whole_characters(value, text)
+            if whole is not value and not self._has_mended and whole != value:
+                self._has_mended = True
+                logger.warning("%s: half a character (a lone surrogate, such as \\ud83d) is read as U+FFFD", place)
+        except json.JSONDecodeError as error:
+            raise self._not_json(error, first_line) from None
+        except RecursionError:
+            raise InvalidInput(f"{place}: nested too deeply") from None
+        return whole
 
-
-def _parse(text: str, path: Path, first_line: int) -> Any:
-    if len(text) > MAX_JSON_CHARACTERS:
-        raise InvalidInput(f"{path} is over {MAX_JSON_CHARACTERS:,} characters: save it as JSONL")
-    try:
-        return DECODER.decode(text.rstrip())
-    except json.JSONDecodeError as error:
-        found = repr(text[error.pos : error.pos + 30].partition("\n")[0]) if text[error.pos :].strip() else "the end"
-        line = first_line + error.lineno - 1
-        if text.startswith("{") and (error.lineno, error.colno) == (2, 1) and found.startswith("'{"):
+    def _not_json(self, error: json.JSONDecodeError, first_line: int) -> InvalidInput:
+        following, line = error.doc[error.pos : error.pos + 30], first_line + error.lineno - 1
+        found = repr(following.partition("\n")[0]) if following.strip() else "the end"
+        if not following and error.doc.endswith("\n"):
+            line -= 1
+        if error.doc.startswith("{") and (error.lineno, error.colno) == (2, 1) and found.startswith("'{"):
             line, found = first_line, "its end"  # JSONL whose first row is not closed.
-        place = f"{path}, line {line}"
-        raise InvalidInput(f"{place}: not valid JSON or JSONL: {error.msg.removesuffix(' at')} at {found}") from None
-    except RecursionError:
-        raise InvalidInput(f"{path}, line {first_line}: nested too deeply") from None
+        problem = f"{error.msg.removesuffix(' at')} at {found}"
+        return InvalidInput(f"{self._path}, line {line}: not valid JSON or JSONL: {problem}")
 
 
 def _row(place: str, value: Any) -> Row:

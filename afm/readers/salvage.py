@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from afm.errors import InvalidInput
+from afm.readers import limits
 from afm.readers.row import BadRow, Numeral
 from afm.readers.text import open_text
 
@@ -126,6 +127,8 @@ class _Scanner:
             while len(self._text) - self._at < size and self._read_more():
                 pass
             window = self._text[self._at : self._at + size]
+            if cut := limits.end_of_values(window, limits.MAX_ROW_VALUES):
+                window, size = window[:cut], cut
             try:
                 value, end = _DECODER.raw_decode(window, offset)
                 return value, self._at + end
@@ -138,6 +141,8 @@ class _Scanner:
                     where = repr(found) if found else "the end of the line"
                     where += f" on line {self.line + error.lineno - 1}" if error.lineno > 1 else ""
                     raise InvalidInput(f"not valid JSON: {error.msg.removesuffix(' at')} at {where}") from None
+            if cut:
+                raise InvalidInput(f"over {limits.MAX_ROW_VALUES:,} values")
             if size == MAX_VALUE_CHARACTERS:
                 raise InvalidInput(f"over {MAX_VALUE_CHARACTERS:,} characters")
             size = min(4 * size, MAX_VALUE_CHARACTERS)

@@ -1,42 +1,68 @@
 """Reads CSV and TSV as spreadsheets export them."""
 
-import ast
 import csv
-import json
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, TextIO
 
 from afm.errors import InvalidInput
-from afm.readers.row import Row, folded
+from afm.readers import limits
+from afm.readers.row import Row, folded, structured
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_LINES = 20
 _LONGEST_HEADER = 100_000
 
 
-def sheet_rows(path: Path, lines: Iterator[str], known_keys: Collection[str], max_cell: int) -> Iterator[Row]:
+class _Lines:
+    """Counts a row's characters over all its lines, since a cell in quotes may have many."""
+
+    def __init__(self, path: Path, file: TextIO) -> None:
+        self._path, self._file, self._number = path, file, 0
+        self.held = 0
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> str:
+        limit = limits.MAX_SHEET_ROW_CHARACTERS
+        if not (line := self._file.readline(limit + 1 - self.held)):
+            raise StopIteration
+        self._number, self.held = self._number + 1, self.held + len(line)
+        if self.held > limit:
+            advice = "check its quotes, or save the file as JSONL"
+            raise InvalidInput(f"{self._path}, line {self._number}: a row is over {limit:,} characters; {advice}")
+        return line
+
+
+def sheet_rows(path: Path, file: TextIO, known_keys: Collection[str]) -> Iterator[Row]:
     """The header is the first line that has a known key, which also shows the delimiter. Titles may stand above it."""
-    head = list(islice(lines, _HEADER_WITHIN_LINES))
-    csv.field_size_limit(max(max_cell, csv.field_size_limit()))
+    lines, head = _Lines(path, file), []
+    for line in islice(lines, _HEADER_WITHIN_LINES):
+        head.append(line)
+        if len(line) > _LONGEST_HEADER:
+            break
+    csv.field_size_limit(max(limits.MAX_SHEET_ROW_CHARACTERS, csv.field_size_limit()))
     skipped, delimiter = _find_header(path, head, {folded(key) for key in known_keys})
     reader = csv.reader(chain(head[skipped:], lines), delimiter=delimiter, skipinitialspace=True, strict=True)
     place = f"{path}, line {skipped + 1}"
     try:
-        header = [name.strip() for name in next(reader)]
-        named = [folded(name) for name in header if name]
-        if twice := [name for name in header if name and named.count(folded(name)) > 1]:
+        if len(names := next(reader)) > limits.MAX_COLUMNS:
+            raise InvalidInput(f"{place}: has over {limits.MAX_COLUMNS:,} columns")
+        header = [name.strip() for name in names]
+        named = Counter(folded(name) for name in header if name)
+        if twice := [name for name in header if name and named[folded(name)] > 1]:
             raise InvalidInput(f"{place}: two columns are named {twice[0]!r}")
         width = max(index for index, name in enumerate(header, 1) if name)
         while True:
-            place = f"{path}, line {skipped + reader.line_num + 1}"
+            place, lines.held = f"{path}, line {skipped + reader.line_num + 1}", 0
             if (cells := next(reader, None)) is None:
                 return
-            if any(map(str.strip, cells[width:])):
+            if any(map(str.strip, islice(cells, width, None))):
                 raise InvalidInput(f"{place}: has more cells than the header; put a cell with {delimiter!r} in quotes")
-            if any(map(str.strip, cells)) and [cell.strip() for cell in cells] != header:
+            if any(map(str.strip, cells)) and [cell.strip() for cell in cells[:width]] != header[:width]:
                 filled = zip(header, chain(cells, [""] * width), strict=False)
                 yield Row(place, {name: _value_of(cell) for name, cell in filled if name})
     except csv.Error as error:
@@ -63,16 +89,6 @@ def _find_header(path: Path, head: Iterable[str], known: set[str]) -> tuple[int,
 def _value_of(cell: str) -> Any:
     """A sheet holds a list of strings as JSON or as pandas writes it."""
     text = cell.strip()
-    if text[:2] in ('["', "['") and text.endswith("]"):
-        with suppress(ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
-            items = _list_in(text)
-            if all(isinstance(item, str) for item in items):
-                return items
+    if text[:2] in ('["', "['") and isinstance(items := structured(text), list):
+        return items if all(isinstance(item, str) for item in items) else text
     return cell.replace("\r\n", "\n").strip(" ") if text else None
-
-
-def _list_in(text: str) -> Any:
-    with suppress(ValueError):
-        return json.loads(text)
-    items = ast.literal_eval(text)
-    return items if repr(items) == text else [None]  # numpy leaves out the commas, and Python would join its strings.

@@ -34,6 +34,15 @@ def open_text(
         raise InvalidInput(f"{path}: {error.strerror}") from None
 
 
+@contextmanager
+def within_memory(path: Path) -> Iterator[None]:
+    """For a process with less memory than the limits assume."""
+    try:
+        yield
+    except MemoryError:
+        raise InvalidInput(f"{path} needs more memory than this process has: leave out its largest rows") from None
+
+
 def read_text(path: Path, max_characters: int) -> str:
     with open_text(path) as file:
         text = file.read(max_characters + 1)

@@ -61,7 +61,8 @@ class TasksSpec(Reading):
     """Documents to search. Default: the generator's, or a SQuAD file's paragraphs, or else what `afm index` built."""
     index: IndexSpec = Field(default_factory=IndexSpec)
     verifier: Name | None = None
-    """Default: the preset's, or `exact`. It must be set if the file's layout calls for another."""
+    """Default: the preset's, `choice` for a file of multiple-choice rows, or else `exact`. It must be set if the file's
+    layout calls for another."""
     validation_share: Share = 0.1
     """Of a file's tasks, for choosing RL's checkpoint. Sources are kept whole."""
     test_share: Share = 0.2

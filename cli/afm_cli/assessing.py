@@ -8,6 +8,7 @@ from afm.client.policies import Policies
 from afm.errors import InvalidInput
 from afm.evaluation.comparison import fewest_clusters
 from afm.exit_codes import ExitCode
+from afm.plain_text import report_json
 from afm.ports.reward import CheckVerifierRequest
 from afm.readers.tasks import TaskFile
 from afm.records import digest_of
@@ -34,7 +35,13 @@ def sample_of(tasks: list[Task], limit: int | None) -> list[Task]:
     """The same for every model and run. A few sources, such as the names of data sets, are too few to resample."""
     chosen = {task.id for task in sorted(tasks, key=lambda task: digest_of(task.id))[:limit]}
     sample = [task for task in tasks if task.id in chosen]
-    if len({task.cluster for task in sample}) < fewest_clusters():
+    if (clusters := len({task.cluster for task in sample})) < fewest_clusters():
+        if clusters < len(sample):
+            complain(
+                f"Grouped by `source`, the {len(sample):,} tasks form {clusters} groups, and resampling needs "
+                f"{fewest_clusters()}. So each task is resampled alone, and intervals are too narrow if a source's "
+                "tasks are related."
+            )
         return [task.model_copy(update={"source": ""}) for task in sample]
     return sample
 
@@ -71,7 +78,7 @@ async def run_assessment(
         show_json(estimates) if as_json else show("\n".join(map(str, estimates)))
         return ExitCode.DONE
     findings = Findings.of(plan.name, plan.verifier, tasks, all_series)
-    publish_text(findings.model_dump_json(indent=2), folder / "report.json")
+    publish_text(report_json(findings), folder / "report.json")
     publish_text(page_of(findings, tasks, all_series), page_file)
     if as_json:
         show_json(findings)

@@ -28,18 +28,23 @@ class Material:
     documents: Iterable[Document] | None
     production: dict[str, int | str] = field(default_factory=dict)
     """What was taken from production, for the stage's result."""
+    verifier: str = ""
+    """What the file calls for, where the recipe names none."""
 
 
 def read_material(spec: PipelineSpec) -> Material:
     """All but the tasks from production, which need the store."""
     splits = Splits([], [], [])
     documents: Iterable[Document] | None = None
+    verifier = ""
     if spec.tasks.file:
         try:
             read = read_tasks(spec.tasks.file, spec.tasks)
         except InvalidInput as error:
             raise InvalidInput(f"spec.tasks.file: {error}") from None
-        if not spec.tasks.verifier and (others := read.verifiers - {spec.tasks.chosen_verifier}):
+        if not (spec.tasks.verifier or spec.tasks.production) and read.verifiers == {"choice"}:
+            verifier = "choice"
+        elif not spec.tasks.verifier and (others := read.verifiers - {spec.tasks.chosen_verifier}):
             raise InvalidInput(f"spec.tasks.verifier: Must be set, because the file's layout calls for {min(others)}")
         splits = split_by_source(read.tasks, spec.tasks.validation_share, spec.tasks.test_share)
         has_paragraphs = is_squad(next(file_rows(spec.tasks.file, spec.tasks)))
@@ -48,8 +53,8 @@ def read_material(spec: PipelineSpec) -> Material:
         generator = load_generator(spec.tasks, spec.seed)
         splits, documents = generator.splits(), generator.documents()
     if spec.agent.tools.corpus == WEB:
-        return Material(splits, None)
-    return Material(splits, read_documents(spec.tasks.corpus) if spec.tasks.corpus else documents)
+        return Material(splits, None, verifier=verifier)
+    return Material(splits, read_documents(spec.tasks.corpus) if spec.tasks.corpus else documents, verifier=verifier)
 
 
 async def gather_material(run: Run) -> Material:
@@ -102,6 +107,7 @@ async def prepare(run: Run) -> StageOutput:
     left_out = {"asked_again_in_held_out": read - kept, "need_a_missing_tool": kept - usable}
     details = {**counts, "left_out": left_out, "missing_tools": sorted(run.missing_tools)}
     details |= {"production": material.production} if material.production else {}
+    details |= {"verifier": material.verifier} if material.verifier else {}
     return StageOutput(headline=headline, artifacts=artifacts, details=details)
 
 

@@ -46,6 +46,11 @@ class StageResult(StageOutput):
     seconds: float
 
 
+def verifier_of(spec: PipelineSpec, prepared: StageResult | None) -> str:
+    """The tasks stage records the verifier that its file calls for, since a gate runs without the file."""
+    return spec.tasks.verifier or (prepared and prepared.details.get("verifier")) or spec.tasks.chosen_verifier
+
+
 @dataclass
 class Run:
     recipe: Recipe
@@ -77,6 +82,10 @@ class Run:
     @property
     def project(self) -> str:
         return self.spec.project
+
+    @property
+    def verifier(self) -> str:
+        return verifier_of(self.spec, self.results.get("tasks"))
 
     def seed_for(self, *purpose: object) -> int:
         return seed_of(self.spec.seed, *purpose)

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, model_validator
 
 from afm.habits import ToolName
-from afm.readers.row import folded
-from afm.readers.runs.draft import NO_RESULT, Logged, LoggedText, decoded, json_of, text_of
+from afm.readers.row import decoded, folded
+from afm.readers.runs.draft import NO_RESULT, Logged, LoggedText, json_of, text_of
 from afm.recorded import Exchange
 
 FINAL_ANSWER = "final_answer"
@@ -47,6 +47,8 @@ class LoggedCall(Logged):
     def _flattened(cls, call: Any) -> Any:
         if isinstance(call, dict) and isinstance(inner := call.get("function") or call.get("custom"), dict):
             return {"id": call.get("id"), "arguments": inner.get("input"), **inner}
+        if isinstance(call, dict) and "arguments" not in call:
+            return {**call, "arguments": call.get("parameters", call.get("args"))}
         return call
 
     @property

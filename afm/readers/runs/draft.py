@@ -1,7 +1,6 @@
 """A run while it is being read, and the forms that logs give to text and token counts."""
 
 import json
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
@@ -9,7 +8,7 @@ from pydantic import AliasChoices, BeforeValidator, ConfigDict, Field
 
 from afm.cost import Usage
 from afm.errors import InvalidInput
-from afm.readers.row import DECODER, as_json
+from afm.readers.row import NOT_TEXT, as_json
 from afm.readers.runs.foreign_tags import holds_a_result
 from afm.recorded import MAX_STEPS, Act, Exchange, Step
 from afm.records import Prose, Record
@@ -23,14 +22,6 @@ def json_of(value: Any) -> str:
     return json.dumps(json.loads(as_json(value)), ensure_ascii=False, allow_nan=False)
 
 
-def decoded(value: Any) -> Any:
-    """Tables and tool calls keep lists and objects as JSON text."""
-    if isinstance(value, str) and value.lstrip()[:1] in ("[", "{"):
-        with suppress(ValueError):
-            return DECODER.decode(value)
-    return value
-
-
 def is_content_parts(value: Any) -> bool:
     return isinstance(value, list) and all(
         isinstance(part, dict) and (part.get("type") in ("image", "image_url") or isinstance(part.get("text"), str))
@@ -42,6 +33,8 @@ def text_of(value: Any) -> str:
     """Text, the text among content parts, or else the value as JSON."""
     if value is None or isinstance(value, str):
         return str(value or "")
+    if isinstance(value, bytes):
+        raise InvalidInput(NOT_TEXT)
     if is_content_parts(value):
         return "\n".join(part["text"] for part in value if part.get("text"))
     try:

@@ -7,10 +7,10 @@ from typing import Any, Literal
 from afm.errors import InvalidInput
 from afm.readers.layouts import ID_KEYS
 from afm.readers.questions import Reading
-from afm.readers.row import BadRow, Row, texts_of
+from afm.readers.row import BadRow, Row, decoded, texts_of
 from afm.readers.rows import read_rows
 from afm.readers.runs import alpaca, memory, messages
-from afm.readers.runs.draft import Draft, decoded, text_of
+from afm.readers.runs.draft import Draft, text_of
 from afm.readers.salvage import salvaged_values
 from afm.readers.text import format_of
 from afm.recorded import RecordedRun

@@ -6,10 +6,10 @@ from typing import Any
 from pydantic import Field, NonNegativeFloat
 
 from afm.errors import InvalidInput
-from afm.readers.row import Row
+from afm.readers.row import Row, decoded
 from afm.readers.runs.calls import LoggedCall, shared_out
 from afm.readers.runs.code_actions import ANSWER_CALL, CodeAction
-from afm.readers.runs.draft import Draft, Logged, LoggedText, Tokens, decoded, text_of
+from afm.readers.runs.draft import Draft, Logged, LoggedText, Tokens, text_of
 from afm.recorded import MAX_STEPS, Act
 from afm.records import checked
 from afm.trajectory import StopReason

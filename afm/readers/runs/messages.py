@@ -7,9 +7,9 @@ from typing import Annotated, Any
 from pydantic import AliasChoices, BeforeValidator, Field, model_validator
 
 from afm.errors import InvalidInput
-from afm.readers.row import Row
-from afm.readers.runs.calls import LoggedCall
-from afm.readers.runs.draft import Draft, Logged, LoggedText, Tokens, decoded, text_of
+from afm.readers.row import Row, decoded, folded
+from afm.readers.runs.calls import LoggedCall, shared_out
+from afm.readers.runs.draft import Draft, Logged, LoggedText, Tokens, text_of
 from afm.readers.runs.tagged import (
     Block,
     blocks_in,
@@ -29,14 +29,16 @@ KEYS = ("messages", "conversations", "conversation", "request.messages", "reques
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
     **dict.fromkeys(("user", "human"), "user"),
-    **dict.fromkeys(("assistant", "gpt"), "assistant"),
-    **dict.fromkeys(("tool", "function", "observation"), "tool"),
+    **dict.fromkeys(("assistant", "gpt", "chatgpt", "model", "bot"), "assistant"),
+    **dict.fromkeys(("tool", "function", "observation", "ipython"), "tool"),
+    **dict.fromkeys(("toolresponse", "toolresult", "functionresponse"), "tool"),
 }
+_CALLING_ROLES = ("functioncall", "toolcall", "toolcalls")
 _CUT_SHORT = {"length": StopReason.TOKEN_LIMIT, "content_filter": StopReason.REFUSED}
 
 
 def _role_of(name: Any) -> str:
-    if not (role := _ROLES.get(str(name).strip().lower())):
+    if not (role := _ROLES.get(folded(str(name)))):
         raise ValueError("Must be system, user, assistant or tool")
     return role
 
@@ -109,6 +111,8 @@ def read_messages(row: Row) -> Draft:
     reply = decoded(row.first_of("response.body", "response", "completion")) or row.values
     if isinstance(items, list) and isinstance(reply, dict) and reply.get("choices"):
         items = [*items, reply]
+    if isinstance(items, list) and len(items) <= MAX_STEPS:
+        items = _with_calls_as_fields(items)
     log = checked(_Log, {"messages": items, "model": row.first_of("model"), "usage": decoded(row.first_of("usage"))})
     messages = [message for message in log.messages if message.role != "system"]
     asked = [message.text for message in takewhile(lambda message: message.role == "user", messages)]
@@ -119,6 +123,49 @@ def read_messages(row: Row) -> Draft:
     draft.question = question_in("\n\n".join(asked))
     draft.credit(0, None if draft.has_tokens else log.usage, log.model)
     return draft
+
+
+def _with_calls_as_fields(items: list[Any]) -> list[Any]:
+    """In ShareGPT's layout a call is a message with a role of its own, and those in a row are made side by side."""
+    messages: list[Any] = []
+    calls: list[Any] = []
+    for index, item in enumerate(items):
+        role, content = _role_and_content(item)
+        if role in _CALLING_ROLES:
+            thought, made = _calls_in(content)
+            if not calls:
+                messages.append({"role": "assistant", "content": thought, "tool_calls": calls})
+            calls += made
+            continue
+        following = _role_and_content(items[index + 1])[0] if index + 1 < len(items) else ""
+        if len(calls) > 1 and _ROLES.get(role) == "tool" and _ROLES.get(following) != "tool":  # One result for all.
+            parts = list(map(text_of, listed)) if isinstance(listed := decoded(content), list) else []
+            messages += [{"role": "tool", "content": part} for part in shared_out(text_of(content), parts, len(calls))]
+        else:
+            messages.append(item)
+        calls = []
+    return messages
+
+
+def _role_and_content(item: Any) -> tuple[str, Any]:
+    if not isinstance(item, dict):
+        return "", None
+    return folded(str(item.get("role") or item.get("from"))), item.get("content", item.get("value"))
+
+
+def _calls_in(content: Any) -> tuple[str, list[Any]]:
+    """One call or a list of them, and the thought that may stand before."""
+    thought = ""
+    if isinstance(content, str) and content.lstrip().startswith("<think>"):
+        thought, closing, content = content.partition("</think>")
+        thought += closing
+    if isinstance(content, str) and content.lstrip().startswith("<tool_call>"):
+        calls = [decoded(body) for name, body in blocks_in(content) if name == "tool_call"]
+    else:
+        calls = found if isinstance(found := decoded(content), list) else [found]
+    if not (calls and all(isinstance(call, dict) for call in calls)):
+        raise InvalidInput("a call's message is not a JSON object with a name and arguments, or a list of those")
+    return thought, calls
 
 
 def _is_logged_twice(earlier: _Message, last: _Message) -> bool:

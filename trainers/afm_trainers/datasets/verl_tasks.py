@@ -23,7 +23,7 @@ from afm_trainers.datasets.exports import MESSAGES
 from afm_trainers.datasets.files import DataSet
 from afm_trainers.datasets.tables import table_writer
 from afm_trainers.jsonl_artifacts import collection_records
-from afm_trainers.run import StageResult
+from afm_trainers.run import StageResult, verifier_of
 
 Split = Literal["rl", "train", "validation", "test"]
 
@@ -58,7 +58,7 @@ class RunTasks:
             raise NotFound(f"The run {run!r} has selected no tasks for RL: export its train split")
         artifact, part = (selection, "train") if split == "rl" else (prepared.artifacts["tasks"], split)
         tasks = await collection_records(artifacts, Kind.TASKS, artifact, part, Task)
-        return cls(split, tasks, habits, spec.tasks.chosen_verifier)
+        return cls(split, tasks, habits, verifier_of(spec, prepared))
 
 
 def export_tasks(source: RunTasks, folder: Path, stem: str, data_source: str | None = None) -> tuple[Path, int]:

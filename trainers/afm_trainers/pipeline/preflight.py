@@ -2,6 +2,7 @@
 
 import logging
 import pkgutil
+from collections import Counter
 
 from afm.errors import Exhausted, InvalidInput, Missing, NotFound, Outage
 from afm.evaluation.comparison import fewest_clusters
@@ -163,6 +164,7 @@ async def find_missing_tools(run: Run) -> frozenset[str]:
 def _check_tasks(spec: PipelineSpec, read: Splits) -> None:
     teacher = spec.distill and spec.distill.teacher and load_teacher(spec.distill, spec.agent.habits())
     splits = without_leaks(read)
+    _warn_if_sources_are_too_large(spec, read)
     _check_splits(spec, splits)
     _warn_if_the_gate_cannot_decide(spec, splits)
     if teacher:
@@ -184,6 +186,21 @@ def _check_splits(spec: PipelineSpec, splits: Splits) -> None:
         if tag not in tags:
             raise InvalidInput(
                 f"spec.rl.mix.{tag}: no training task has this tag; there are: {', '.join(sorted(tags)[:20])}"
+            )
+
+
+def _warn_if_sources_are_too_large(spec: PipelineSpec, splits: Splits) -> None:
+    """A source is dealt whole, so one that is larger than a split's share decides that split's size."""
+    tasks = [*splits.train, *splits.validation, *splits.test]
+    shares = [share for share in (spec.tasks.validation_share, spec.tasks.test_share) if 0 < share < 1]
+    sources = Counter(task.source for task in tasks if task.source)
+    if spec.tasks.file and shares and sources:
+        ((largest, size),) = sources.most_common(1)
+        if size > max(1, min(shares) * len(tasks)):
+            logger.warning(
+                "The tasks split into %d for training, %d for validation and %d for the test, because sources are kept "
+                "whole and %r has %d of them. If `source` does not mark related tasks, rename that column.",
+                *(len(splits.train), len(splits.validation), len(splits.test), largest, size),
             )
 
 

@@ -48,7 +48,7 @@ class Player:
 
     @classmethod
     def of(cls, run: Run, policy: str, concurrency: int) -> "Player":
-        verifier, upstream = run.spec.tasks.chosen_verifier, run.spec.upstream
+        verifier, upstream = run.verifier, run.spec.upstream
         return cls(
             run.project,
             run.recipe.name,
