@@ -1,8 +1,10 @@
 """Running coroutines side by side, so that one failure leaves none of them running."""
 
 import asyncio
+import threading
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextvars import ContextVar, copy_context
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -10,6 +12,8 @@ _ITEMS_AHEAD = 2
 
 ItemT = TypeVar("ItemT")
 ResultT = TypeVar("ResultT")
+
+_ABANDONED: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
 
 
 async def gather_or_cancel(work: Iterable[Awaitable[ResultT]]) -> list[ResultT]:
@@ -51,6 +55,28 @@ async def as_stream(work: Callable[[Callable[[ItemT], None]], Coroutine[Any, Any
     finally:
         working.cancel()
         await asyncio.gather(working, return_exceptions=True)
+
+
+async def in_thread(work: Callable[..., ResultT], *arguments: object, threads: Executor | None = None) -> ResultT:
+    """Like `asyncio.to_thread`, but if this is cancelled, the work ends at its next step through `while_wanted`.
+
+    The event loop runs only between the work's Python instructions, so no single native call in it may take long.
+    """
+    abandoned, context = threading.Event(), copy_context()
+    context.run(_ABANDONED.set, abandoned)
+    try:
+        return await asyncio.get_running_loop().run_in_executor(threads, lambda: context.run(work, *arguments))
+    finally:
+        abandoned.set()
+
+
+def while_wanted(items: Iterable[ItemT]) -> Iterator[ItemT]:
+    """The items. Under `in_thread`, it raises once the caller has been cancelled."""
+    abandoned = _ABANDONED.get()
+    for item in items:
+        if abandoned and abandoned.is_set():
+            raise asyncio.CancelledError
+        yield item
 
 
 async def from_thread(items: Iterator[ItemT]) -> AsyncIterator[ItemT]:

@@ -4,7 +4,7 @@ import math
 import re
 from collections import Counter
 
-from afm.words import words_in
+from afm.words import each_word
 
 _SENTENCE_END = re.compile(r"(?<=[^A-Z\s][.!?])\s+|(?<=[。！？।؟])|\n+")
 _GAP = " … "
@@ -12,7 +12,7 @@ _GAP = " … "
 
 def _stems(text: str) -> set[str]:
     # Five letters are enough to match "defended" with "defenders"; numbers must match whole.
-    return {word if word.isdigit() else word[:5] for word in words_in(text)}
+    return {word if word.isdigit() else word[:5] for word in each_word(text)}
 
 
 def most_relevant(text: str, query: str, max_characters: int) -> str:
@@ -21,7 +21,7 @@ def most_relevant(text: str, query: str, max_characters: int) -> str:
         return text
     sentences = [sentence.strip() for sentence in _SENTENCE_END.split(text) if sentence.strip()]
     wanted = _stems(query)
-    matches = [wanted & _stems(sentence) for sentence in sentences]
+    matches = [tuple(wanted & _stems(sentence)) for sentence in sentences]
     counts = Counter(stem for match in matches for stem in match)
     scores = [math.fsum(math.log(1 + len(sentences) / counts[stem]) for stem in match) for match in matches]
 

@@ -5,8 +5,17 @@ import json
 import re
 from typing import Annotated, Any, ClassVar, NamedTuple, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetCoreSchemaHandler,
+    StringConstraints,
+    ValidationError,
+)
 from pydantic.alias_generators import to_camel
+from pydantic_core import CoreSchema
 
 from afm.errors import InvalidInput
 
@@ -67,6 +76,29 @@ class Record(BaseModel):
         frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True, hide_input_in_errors=True
     )
 
+    names_every_bad_item: ClassVar[bool] = False
+    """Otherwise each list and map is checked up to its first bad item, so that errors cannot outgrow the input."""
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: type[BaseModel], handler: GetCoreSchemaHandler, /) -> CoreSchema:
+        schema = handler(source)
+        if not cls.names_every_bad_item:
+            _fail_fast(handler.resolve_ref_schema(schema).get("schema"), cls)
+        return schema
+
+
+def _fail_fast(schema: object, owner: type) -> None:
+    """Records within the owner have their own say."""
+    if isinstance(schema, list):
+        for part in schema:
+            _fail_fast(part, owner)
+    elif isinstance(schema, dict) and not (schema.get("type") == "model" and schema["cls"] is not owner):
+        if schema.get("type") in ("list", "tuple", "dict"):
+            schema["fail_fast"] = True
+        for key, part in schema.items():
+            if key != "default" or schema.get("type") != "default":
+                _fail_fast(part, owner)
+
 
 class Rule(NamedTuple):
     """What a validator checks, in CEL, so that Kubernetes refuses the same. A field that was left out has no value."""
@@ -86,6 +118,8 @@ class Spec(Record):
 
     model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True, use_attribute_docstrings=True)
 
+    names_every_bad_item = True
+
     rules: ClassVar[tuple[Rule, ...]] = ()
     """They add to those of the base classes."""
 
@@ -104,11 +138,15 @@ RecordT = TypeVar("RecordT", bound=Record)
 def describe_problems(error: ValidationError, prefix: str = "") -> str:
     """One line for each problem, led by the field's path. Values are left out: they may be secret or huge."""
     lines = []
-    for problem in error.errors()[:20]:
-        path = ".".join(str(part) for part in (prefix, *problem["loc"]) if part != "")
+    for problem in error.errors(include_url=False, include_input=False)[:20]:
+        path = ".".join(str(part)[:200] for part in (prefix, *problem["loc"]) if part != "")
         message = _PLAIN_MESSAGES.get(problem.get("ctx", {}).get("pattern", ""), problem["msg"])
         if problem["type"] == "extra_forbidden":
             message = "Unknown field"
+        elif problem["type"] == "string_unicode":
+            message = "Is not Unicode text: it holds half a surrogate pair, such as \\ud83d, or undecodable bytes"
+        elif problem["type"] == "iteration_error":
+            message = problem["ctx"]["error"].partition(": ")[2]
         message = message.removeprefix("Value error, ")
         lines.append(f"{path}: {message}" if path else message)
     return "\n".join(lines)

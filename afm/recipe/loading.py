@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import reduce
+from itertools import chain
 from operator import getitem
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 from pydantic import ValidationError
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 from afm.errors import InvalidInput
 from afm.recipe.manifest import Recipe
@@ -19,6 +21,7 @@ from afm.records import RecordT, describe_problems
 
 MAX_RECIPE_BYTES = 2**20
 MAX_EXPANDED_CHARACTERS = 8 * 2**20
+MAX_EXPANDED_VALUES = 200_000
 STAGE_SECTIONS = ("model", "distill", "sft", "rl", "evaluate", "promote")
 
 _TOP_FIELDS = ("apiVersion", "kind", "metadata", "spec")
@@ -70,12 +73,11 @@ def strictly(spec_type: type[RecordT], values: Any, path: str = "") -> RecordT:
 def _parse_yaml(source: bytes | str, place: str) -> Any:
     """Plain JSON values. Aliases are expanded under a limit, so that a few lines cannot fill the memory."""
     try:
-        pieces, size = [], 0
-        for piece in json.JSONEncoder(default=str).iterencode(YAML(typ="safe", pure=True).load(source)):
-            pieces.append(piece)
-            if (size := size + len(piece)) > MAX_EXPANDED_CHARACTERS:
-                raise InvalidInput(f"{place}: its aliases expand to over {MAX_EXPANDED_CHARACTERS:,} characters")
-        return json.loads("".join(pieces))
+        yaml = YAML(typ="safe", pure=True)
+        if (root := yaml.compose(source)) is None:
+            return None
+        _require_small_expansion(root, place)
+        return json.loads(json.dumps(yaml.constructor.construct_document(root), default=str))
     except MarkedYAMLError as error:
         number = error.problem_mark.line
         lines = (source.decode(errors="replace") if isinstance(source, bytes) else source).split("\n")
@@ -85,6 +87,28 @@ def _parse_yaml(source: bytes | str, place: str) -> Any:
         raise InvalidInput(f"{place} is not valid YAML in UTF-8: {error}") from None
     except RecursionError:
         raise InvalidInput(f"{place} is nested too deeply") from None
+
+
+def _require_small_expansion(root: Node, place: str) -> None:
+    """Counts before anything is built, since building is what copies the entries that a merge key names."""
+    sizes: dict[int, tuple[int, int] | None] = {}
+
+    def size_of(node: Node) -> tuple[int, int]:
+        if isinstance(node, ScalarNode):
+            return 1, len(node.value)
+        if id(node) not in sizes:
+            sizes[id(node)] = None
+            parts = [size_of(part) for part in (chain(*node.value) if isinstance(node, MappingNode) else node.value)]
+            values, characters = 1 + sum(part[0] for part in parts), sum(part[1] for part in parts)
+            if values > MAX_EXPANDED_VALUES or characters > MAX_EXPANDED_CHARACTERS:
+                limits = f"{MAX_EXPANDED_VALUES:,} values or {MAX_EXPANDED_CHARACTERS:,} characters"
+                raise InvalidInput(f"{place}: its contents and aliases expand to over {limits}")
+            sizes[id(node)] = values, characters
+        if not (size := sizes[id(node)]):
+            raise ValueError("an alias is inside what it stands for")
+        return size
+
+    size_of(root)
 
 
 def _apply(override: str, document: dict[str, Any]) -> None:

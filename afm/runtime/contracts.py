@@ -4,10 +4,11 @@ The port's method `get_artifact` is the RPC `GetArtifact`. It returns either a r
 response, which mirrors it, or the value of the response's only field.
 """
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, get_args, get_origin, get_type_hints
+from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 import grpc
 from google.protobuf.message import Message
@@ -15,6 +16,7 @@ from google.protobuf.message_factory import GetMessageClass
 from pydantic import TypeAdapter
 from pydantic.alias_generators import to_snake
 
+from afm.concurrency import in_thread
 from afm.errors import (
     AfmError,
     Conflict,
@@ -40,7 +42,8 @@ from afm.ports.search import Search
 from afm.ports.store import Store
 from afm.ports.tools import Tools
 from afm.records import Record, checked
-from afm.runtime.wire import from_message, to_fields
+from afm.runtime.message_limits import require_within_limits
+from afm.runtime.wire import from_message, has_many_values, to_fields
 from afm.v1 import (
     access_pb2,
     agent_pb2,
@@ -82,6 +85,17 @@ STATUS_CODES: dict[type[AfmError], grpc.StatusCode] = {
     Outage: grpc.StatusCode.UNAVAILABLE,
 }
 
+_QUICK_BYTES = 32 * 1024
+# They are few, since each takes turns with the event loop, and their own, since others' threads wait for messages.
+_CONVERTERS = ThreadPoolExecutor(2, "convert")
+
+ResultT = TypeVar("ResultT")
+
+
+async def decoded(decode: Callable[[bytes], ResultT], data: bytes) -> ResultT:
+    """Off the event loop, unless there is so little that a thread would cost more."""
+    return decode(data) if len(data) <= _QUICK_BYTES else await in_thread(decode, data, threads=_CONVERTERS)
+
 
 class Method:
     """One RPC, and the conversions for both of its ends."""
@@ -118,6 +132,19 @@ class Method:
 
     def write_request(self, request: Record) -> Message:
         return self.request_class(**to_fields(vars(request).items(), self.descriptor.input_type))
+
+    def parse_request(self, data: bytes) -> Message:
+        require_within_limits(data, self.descriptor.input_type)
+        return self.request_class.FromString(data)
+
+    async def encode_result(self, result: Any) -> bytes:
+        def encode() -> bytes:
+            return self.write_result(result).SerializeToString()
+
+        return await in_thread(encode, threads=_CONVERTERS) if has_many_values(result) else encode()
+
+    async def decode_result(self, data: bytes) -> Any:
+        return await decoded(lambda data: self.read_result(self.response_class.FromString(data)), data)
 
     def read_request(self, message: Message) -> Any:
         return checked(self.request_type, from_message(message))

@@ -5,17 +5,19 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import grpc
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import DecodeError
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from afm.errors import AfmError, Conflict, Exhausted, GaveUp, InvalidInput, is_full_disk
 from afm.runtime.access.guard import Guard, Visit
-from afm.runtime.contracts import CONTRACTS, KEEPALIVE, MESSAGE_LIMITS, STATUS_CODES, TRANSFER_SECONDS, Method
+from afm.runtime.contracts import CONTRACTS, KEEPALIVE, MESSAGE_LIMITS, STATUS_CODES, TRANSFER_SECONDS, Method, decoded
 from afm.runtime.settings import LOOPBACK
+from afm.runtime.slow_clients import CLIENT_SECONDS
 from afm.runtime.telemetry.calls import served_call
 
 MAX_CONCURRENT_CALLS = 20_000
@@ -23,14 +25,24 @@ MAX_AGENT_CALLS = 256
 """Products wait for these. The other services take trainers' whole batches, which may as well queue."""
 CONNECTION_SECONDS = 10
 """How long a replica keeps a connection. A client looks its name up again only when one ends."""
+IDLE_SECONDS = 600
+"""A connection with no call is then closed. Its client opens another by itself."""
+MESSAGE_SECONDS = 120
+"""For the message of a call that has only one. Until it comes, the call takes up room."""
 READY = "ready"
 """The health of all of a server's services together. That of "" says only that the process answers."""
 _MAX_DETAIL_CHARACTERS = 1500  # A status travels in a header, and larger ones are refused.
+_CONNECTION_OPTIONS = [
+    # With port reuse, a second server would silently take half of the first one's calls.
+    ("grpc.so_reuseport", 0),
+    ("grpc.server_handshake_timeout_ms", 1000 * CLIENT_SECONDS),
+    ("grpc.max_connection_idle_ms", 1000 * IDLE_SECONDS),
+]
 _DO_NOT_RETRY = (("grpc-retry-pushback-ms", "-1"),)
 
 logger = logging.getLogger(__name__)
 
-_Context = grpc.aio.ServicerContext[bytes, Message]
+_Context = grpc.aio.ServicerContext[bytes, bytes]
 
 
 def address_of(host: str, port: int) -> str:
@@ -64,10 +76,9 @@ class Server:
         options = [
             *MESSAGE_LIMITS,
             *KEEPALIVE,
+            *_CONNECTION_OPTIONS,
             # By default a client that pings more often than every five minutes is cut off.
             ("grpc.http2.min_ping_interval_without_data_ms", 5000),
-            # With port reuse, a second server would silently take half of the first one's calls.
-            ("grpc.so_reuseport", 0),
             # By default a burst of over 1,000 calls is cancelled at random before any handler sees it.
             ("grpc.server.max_pending_requests", MAX_CONCURRENT_CALLS),
             ("grpc.server.max_pending_requests_hard_limit", MAX_CONCURRENT_CALLS),
@@ -83,7 +94,7 @@ class Server:
         self._serving: dict[str, bool] = {}
         self._guard = guard
         self.address = _bind(self._server, host, port, tls)
-        self._probed = grpc.aio.server(options=[("grpc.so_reuseport", 0)]) if health_port else None
+        self._probed = grpc.aio.server(options=_CONNECTION_OPTIONS) if health_port else None
         if self._probed and health_port:
             _bind(self._probed, host, health_port, None)
 
@@ -154,9 +165,9 @@ class _Servicer:
         """Every request is taken as a stream of bytes, so a call can be refused before its message is received."""
         method = self._method
         make = grpc.stream_stream_rpc_method_handler if method.gives_stream else grpc.stream_unary_rpc_method_handler
-        return make(self._serve, None, method.response_class.SerializeToString)
+        return make(self._serve)
 
-    async def _serve(self, _: object, context: _Context) -> Message | None:
+    async def _serve(self, _: object, context: _Context) -> bytes | None:
         method, room = self._method, self._room
         with served_call(method, context):
             async with self._statuses(context), asyncio.timeout(method.deadline_seconds):
@@ -171,24 +182,28 @@ class _Servicer:
                     if visit:
                         visit.end()
 
-    async def _answer(self, context: _Context, visit: Visit | None) -> Message | None:
+    async def _answer(self, context: _Context, visit: Visit | None) -> bytes | None:
         method = self._method
-        request = self._read_stream(context, visit) if method.takes_stream else await self._read(context, visit)
+        async with asyncio.timeout(MESSAGE_SECONDS):
+            request = self._read_stream(context, visit) if method.takes_stream else await self._read(context, visit)
         if request is None:
             raise InvalidInput("The call has no message")
         if not method.gives_stream:
-            return self._write(await self._call(request), visit)
+            return await self._write(await self._call(request), visit)
         async with aclosing(self._call(request)) as results:
             async for result in results:
-                await context.write(self._write(result, visit))
+                await context.write(await self._write(result, visit))
         return None
 
     async def _read(self, context: _Context, visit: Visit | None) -> Any:
         """None after the last."""
         if not isinstance(data := await context.read(), bytes):
             return None
+        return await decoded(partial(self._decode, visit), data)
+
+    def _decode(self, visit: Visit | None, data: bytes) -> Any:
         try:
-            message = self._method.request_class.FromString(data)
+            message = self._method.parse_request(data)
         except DecodeError:
             raise InvalidInput(f"The message is no {self._method.descriptor.input_type.name}") from None
         if visit:
@@ -199,10 +214,10 @@ class _Servicer:
         while (request := await self._read(context, visit)) is not None:
             yield request
 
-    def _write(self, result: object, visit: Visit | None) -> Message:
+    async def _write(self, result: object, visit: Visit | None) -> bytes:
         if visit:
             visit.count(result)
-        return self._method.write_result(result)
+        return await self._method.encode_result(result)
 
     @asynccontextmanager
     async def _statuses(self, context: _Context) -> AsyncIterator[None]:

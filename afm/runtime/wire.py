@@ -12,9 +12,12 @@ from typing import Any
 from google.protobuf.message import Message
 from pydantic.alias_generators import to_snake
 
+from afm.concurrency import while_wanted
+from afm.errors import InvalidInput
 from afm.records import mended
 
 _TIMESTAMP = "google.protobuf.Timestamp"
+_QUICK_VALUES = 10_000
 
 Converter = Callable[[Any], Any]
 
@@ -26,8 +29,27 @@ def to_fields(values: Iterable[tuple[str, Any]], descriptor: Any) -> dict[str, A
 
 
 def from_message(message: Message) -> dict[str, Any]:
-    """The fields that are set, as plain values for a record to validate."""
+    """The fields that are set, for a record to validate once.
+
+    A list of messages is converted as it is validated. So no item past the list's limit or its first error is looked
+    at, and other threads can run between any two items.
+    """
     return {field.name: _reader(field)(value) for field, value in message.ListFields()}
+
+
+def has_many_values(value: object) -> bool:
+    """Whether converting it takes more than a few milliseconds. A text is only copied, so it counts as one."""
+    waiting, count = [value], 0
+    while waiting and count <= _QUICK_VALUES:
+        part = waiting.pop()
+        if isinstance(part, tuple | list | dict):
+            count += len(part)
+            if hasattr(next(iter(part), None), "__pydantic_fields_set__"):
+                waiting += part
+        elif hasattr(part, "__pydantic_fields_set__"):  # Many times quicker than isinstance, for a record.
+            count += len(vars(part))
+            waiting += vars(part).values()
+    return count > _QUICK_VALUES
 
 
 @cache
@@ -51,8 +73,17 @@ def _reader(field: Any) -> Converter:
         # A slice is copied in C, twice as fast as the numbers can be iterated.
         return (lambda values: values[:]) if field.is_repeated else lambda value: value
     if field.message_type.full_name == _TIMESTAMP:
-        return lambda timestamp: timestamp.ToDatetime(UTC)
-    return dict if _is_map(field) else _for_each(field, from_message)
+        return lambda timestamp: _time_of(timestamp, field.name)
+    if _is_map(field):
+        return dict
+    return (lambda messages: map(from_message, while_wanted(messages))) if field.is_repeated else from_message
+
+
+def _time_of(timestamp: Any, name: str) -> Any:
+    try:
+        return timestamp.ToDatetime(UTC)
+    except ValueError:
+        raise InvalidInput(f"{name}: Must be a time in the years 1 to 9999") from None
 
 
 def _for_each(field: Any, convert: Converter) -> Converter:

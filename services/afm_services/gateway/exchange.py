@@ -5,6 +5,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from http import HTTPStatus
 from typing import Any, get_type_hints
 
@@ -12,14 +13,19 @@ import pydantic_core
 from fastapi import Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import ConfigDict
+from starlette.requests import ClientDisconnect
 
 from afm.errors import AfmError, Conflict, Exhausted, Forbidden, InvalidInput, NotFound, Outage, Unauthenticated
 from afm.ports.services import Services
 from afm.records import Record, checked
+from afm.runtime.contracts import decoded
 from afm.runtime.settings import Settings
 
 MAX_BODY_BYTES = 8 * 2**20
+MAX_BODY_VALUES = 100_000
 DEADLINE_SECONDS = 500
+CLIENT_LEFT = 499
+"""nginx's status for a request that its client gave up. Only the metrics see it."""
 
 PROJECT = ContextVar("project", default="")
 """The one that the running request names in a header, or else its key's."""
@@ -62,14 +68,20 @@ class Backend:
         """`route` takes a `body`, whose annotation says how to check it."""
         body_type = get_type_hints(route)["body"]
 
+        async def serve(data: bytes) -> Response:
+            reply = await route(await decoded(partial(_parsed, body_type), data), self)
+            if isinstance(reply, Response):
+                return reply
+            return Response(pydantic_core.to_json(reply, inf_nan_mode="null"), media_type="application/json")
+
         async def answer(request: Request) -> Response:
             try:
                 async with asyncio.timeout(seconds):
-                    body = checked(body_type, await _json_of(request))
-                    reply = await _while_connected(request, route(body, self))
+                    return await _while_connected(request, serve(await _body_of(request)))
+            except ClientDisconnect:
+                return Response(status_code=CLIENT_LEFT)
             except TimeoutError:
                 raise _Refusal("The request ran past its time limit", HTTPStatus.GATEWAY_TIMEOUT) from None
-            return reply if isinstance(reply, Response) else JSONResponse(reply)
 
         return answer
 
@@ -80,24 +92,40 @@ class _Refusal(AfmError):
         self.status = status
 
 
-async def _json_of(request: Request) -> Any:
+async def _body_of(request: Request) -> bytes:
     data = bytearray()
     async for chunk in request.stream():
         data += chunk
         if len(data) > MAX_BODY_BYTES:
             raise _Refusal(f"The body is over {MAX_BODY_BYTES // 2**20} MiB", HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
+    return bytes(data)
+
+
+def _parsed(body_type: type[Record], data: bytes) -> Record:
+    if _has_too_many_values(data):
+        raise _Refusal(f"The body has over {MAX_BODY_VALUES:,} JSON values", HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
     try:
-        return pydantic_core.from_json(data)
+        values = pydantic_core.from_json(data)
     except ValueError as error:
         raise _Refusal(f"The body is not valid JSON: {error}", HTTPStatus.BAD_REQUEST) from None
+    return checked(body_type, values)
 
 
-async def _while_connected(request: Request, work: Awaitable[object]) -> object:
+def _has_too_many_values(data: bytes) -> bool:
+    """Found without parsing. Each value but the outermost follows a comma or an opening bracket outside any string."""
+    most_quotes = 4 * MAX_BODY_VALUES  # Those of a value and of its key.
+    pieces = data.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', most_quotes + 1)
+    syntax = b"0".join(pieces[::2]).translate(None, b" \t\r\n")
+    values = sum(map(syntax.count, (b",", b"[", b"{"))) - syntax.count(b"[]") - syntax.count(b"{}")
+    return values > MAX_BODY_VALUES or len(pieces) > most_quotes + 1
+
+
+async def _while_connected(request: Request, work: Awaitable[Response]) -> Response:
     """Once its body is read, all that a request can still receive is word that its caller has gone."""
     working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
     try:
         await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
-        return working.result() if working.done() else Response()
+        return working.result() if working.done() else Response(status_code=CLIENT_LEFT)
     finally:
         working.cancel()
         leaving.cancel()

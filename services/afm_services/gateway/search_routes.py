@@ -1,10 +1,12 @@
 """/search, in A²FM's form or AFM's, and AFM's /retrieve."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Annotated
 
+from fastapi.responses import StreamingResponse
 from pydantic import Field
+from pydantic_core import to_json
 
 from afm.concurrency import gather_or_cancel, map_bounded
 from afm.errors import InvalidInput
@@ -21,6 +23,7 @@ from afm_services.gateway.exchange import Backend, Body
 
 MAX_JOINED_QUERIES = 20
 MAX_QUERIES = 2048
+MAX_RETRIEVED_BYTES = 512 * 2**20
 
 _TOP_UP = 3
 _AT_ONCE = 64
@@ -59,15 +62,30 @@ async def retrieve(body: RetrieveBody, backend: Backend) -> object:
     corpus = backend.settings.gateway_corpus
     corpus = DEFAULT_CORPUS if corpus in ("", WEB) else corpus
 
-    async def documents(query: str) -> list[object]:
+    size = 0
+
+    async def documents(query: str) -> bytes:
+        """As JSON, so that the whole reply is never encoded in one call."""
+        nonlocal size
         hits = await _hits(
             backend, query, corpus=corpus, limit=body.topk or 3, snippet_characters=MAX_SNIPPET_CHARACTERS
         )
-        if body.return_scores:
-            return [{"document": _as_document(hit), "score": hit.score} for hit in hits]
-        return list(map(_as_document, hits))
+        scored = [{"document": _as_document(hit), "score": hit.score} for hit in hits]
+        found = to_json(scored if body.return_scores else [entry["document"] for entry in scored])
+        if (size := size + len(found)) > MAX_RETRIEVED_BYTES:
+            raise InvalidInput(f"queries: the reply is over {MAX_RETRIEVED_BYTES // 2**20} MiB. Send fewer at once")
+        return found
 
-    return {"result": await map_bounded(documents, body.queries, _AT_ONCE)}
+    lists = await map_bounded(documents, body.queries, _AT_ONCE)
+    return StreamingResponse(_as_result(lists), media_type="application/json")
+
+
+async def _as_result(lists: Sequence[bytes]) -> AsyncIterator[bytes]:
+    yield b'{"result":['
+    for index, found in enumerate(lists):
+        yield b"," + found if index else found
+        await asyncio.sleep(0)  # Sending does not wait while the client keeps up.
+    yield b"]}"
 
 
 def share_out(found: Mapping[str, Sequence[Hit]], wanted: int) -> dict[str, list[Hit]]:

@@ -3,6 +3,7 @@
 import asyncio
 import math
 import socket
+import sys
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
@@ -13,6 +14,11 @@ from afm.errors import Conflict
 from afm.runtime.server import address_of
 from afm.runtime.settings import Settings
 from afm_services.gateway.app import build_app
+from afm_services.gateway.connections import TimedConnection
+
+# The event loop waits this long for a computing thread after each system call, and one health check makes hundreds.
+# Python's own 5 ms would add up to seconds.
+_SWITCH_SECONDS = 0.0005
 
 
 class _GuestServer(uvicorn.Server):
@@ -48,12 +54,14 @@ async def serve_gateway(
             build_app(channel, channels, settings),
             log_config=None,
             lifespan="off",
+            http=TimedConnection,
             ws="none",
             timeout_graceful_shutdown=math.ceil(settings.stop_grace_seconds),
             ssl_certfile=settings.tls_cert_file,
             ssl_keyfile=settings.tls_key_file,
         )
-        server = _GuestServer(config)
+        server, usual_switch = _GuestServer(config), sys.getswitchinterval()
+        sys.setswitchinterval(_SWITCH_SECONDS)
         serving = asyncio.create_task(server.serve([listener]))
         try:
             yield f"{'https' if config.is_ssl else 'http'}://{address_of(host, listener.getsockname()[1])}"
@@ -62,3 +70,4 @@ async def serve_gateway(
                 await server.see_callers_off()
             server.should_exit = True
             await serving
+            sys.setswitchinterval(usual_switch)

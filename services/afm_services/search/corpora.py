@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from afm.client.artifacts import Artifacts
+from afm.concurrency import in_thread
 from afm.errors import Conflict, InvalidInput
 from afm.ports.search import IndexCorpusRequest, IndexCorpusResponse
 from afm.ports.store import Kind
@@ -72,7 +73,7 @@ class Corpora:
                 step = _EMBEDDED_BETWEEN_REPORTS if first.dense else MAX_DOCUMENTS
                 for start in range(0, len(request.documents), step):
                     documents = request.documents[start : start + step]
-                    await asyncio.to_thread(builder.add, documents)
+                    await in_thread(builder.add, documents)
                     if first.dense:
                         await asyncio.to_thread(append_vectors, folder, embedder, documents)
                     yield IndexCorpusResponse(documents=builder.documents)

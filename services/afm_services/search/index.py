@@ -1,14 +1,17 @@
 """A corpus's documents and words, as a tantivy index in a folder. Documents are numbered in their order."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 
 import tantivy
 
+from afm.concurrency import while_wanted
 from afm.ports.search import Document
-from afm.words import words_in
+from afm.words import each_word, words_in
 
 _WRITER_BYTES = 128_000_000
+_WORDS_AT_ONCE = 100_000
 _ANALYZER_NAME = "words"
 
 
@@ -36,11 +39,13 @@ class IndexBuilder:
         self.documents = 0
 
     def add(self, documents: Iterable[Document]) -> None:
-        for document in documents:
+        for document in while_wanted(documents):
             entry = tantivy.Document()
             entry.add_unsigned("number", self.documents)
             entry.add_text("url", document.url)
-            entry.add_text("words", " ".join(words_in(f"{document.title}\n{document.text}")))
+            words = each_word(f"{document.title}\n{document.text}")
+            while some := list(islice(words, _WORDS_AT_ONCE)):
+                entry.add_text("words", " ".join(some))
             entry.add_bytes("document", document.model_dump_json(exclude_defaults=True).encode())
             self._writer.add_document(entry)
             self.documents += 1
@@ -69,14 +74,15 @@ class WordIndex:
         return {int(number or 0): score for number, (score, _) in zip(numbers, hits, strict=True)}
 
     def document(self, number: int) -> Document:
-        return self._in_order(self._term("number", number, "basic"), 1)[0]
+        return next(self._in_order(self._term("number", number, "basic"), 1))
 
-    def passages_at(self, url: str, limit: int) -> list[Document]:
+    def passages_at(self, url: str, limit: int) -> Iterator[Document]:
         return self._in_order(self._term("url", url, "basic"), limit)
 
     def _term(self, field: str, value: str | int, option: str) -> tantivy.Query:
         return tantivy.Query.term_query(self._schema, field, value, option)
 
-    def _in_order(self, query: tantivy.Query, limit: int) -> list[Document]:
+    def _in_order(self, query: tantivy.Query, limit: int) -> Iterator[Document]:
         found = self._searcher.search(query, limit, count=False, order_by_field="number", order=tantivy.Order.Asc)
-        return [Document.model_validate_json(self._searcher.doc(address)["document"][0]) for _, address in found.hits]
+        for _, address in while_wanted(found.hits):
+            yield Document.model_validate_json(self._searcher.doc(address)["document"][0])

@@ -1,8 +1,9 @@
-import asyncio
 from collections.abc import AsyncIterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 from afm.client.artifacts import Artifacts
+from afm.concurrency import in_thread
 from afm.passages import most_relevant
 from afm.ports import search as port
 from afm.records import WEB
@@ -12,12 +13,15 @@ from afm_services.search.web import WebSearch
 from afm_services.upstream.caller import Outside
 
 _MAX_PASSAGES_OF_A_PAGE = 200
+_THREADS = 4
 
 
 class SearchService:
     def __init__(self, artifacts: Artifacts, outside: Outside) -> None:
         self._corpora = Corpora(artifacts, outside.settings)
         self._web = WebSearch(outside)
+        # Of its own, so that long searches leave the loop's threads to the other services in the process.
+        self._threads = ThreadPoolExecutor(_THREADS, "search")
 
     async def search(self, request: port.SearchRequest) -> port.SearchResponse:
         if request.corpus == WEB:
@@ -25,29 +29,37 @@ class SearchService:
         corpus = await self._corpora.named(request.project, request.corpus)
         retrieval = request.retrieval or (port.Retrieval.HYBRID if corpus.embedding_model else port.Retrieval.BM25)
         if retrieval is port.Retrieval.BM25:
-            return await asyncio.to_thread(
-                lambda: _hits(corpus, corpus.words.best(request.query, request.limit), request)
+            return await in_thread(
+                lambda: _hits(corpus, corpus.words.best(request.query, request.limit), request), threads=self._threads
             )
         vectors = await self._corpora.vectors_of(request.project, corpus)
         ranking = await vectors.best(request.query, CANDIDATES)
         if retrieval is port.Retrieval.HYBRID:
-            ranking = fuse(await asyncio.to_thread(corpus.words.best, request.query, CANDIDATES), ranking)
-        return await asyncio.to_thread(_hits, corpus, ranking, request)
+            ranking = fuse(
+                await in_thread(corpus.words.best, request.query, CANDIDATES, threads=self._threads), ranking
+            )
+        return await in_thread(_hits, corpus, ranking, request, threads=self._threads)
 
     async def get_document(self, request: port.GetDocumentRequest) -> port.Document | None:
-        """Passages that share a URL are one page."""
         corpus = await self._corpora.named(request.project, request.corpus)
-        passages = await asyncio.to_thread(corpus.words.passages_at, request.url, _MAX_PASSAGES_OF_A_PAGE)
-        if not passages:
-            return None
-        text = "\n\n".join(passage.text for passage in passages)[: port.MAX_DOCUMENT_CHARACTERS]
-        return passages[0].model_copy(update={"text": text})
+        return await in_thread(_page_at, corpus, request.url, threads=self._threads)
 
     def index_corpus(self, requests: AsyncIterator[port.IndexCorpusRequest]) -> AsyncIterator[port.IndexCorpusResponse]:
         return self._corpora.build(requests)
 
     async def describe_web_search(self, request: port.DescribeWebSearchRequest) -> port.DescribeWebSearchResponse:
         return self._web.describe()
+
+
+def _page_at(corpus: Corpus, url: str) -> port.Document | None:
+    """Passages that share a URL are one page."""
+    passages = corpus.words.passages_at(url, _MAX_PASSAGES_OF_A_PAGE)
+    if not (first := next(passages, None)):
+        return None
+    text = first.text
+    while len(text) < port.MAX_DOCUMENT_CHARACTERS and (passage := next(passages, None)):
+        text += f"\n\n{passage.text}"
+    return first.model_copy(update={"text": text[: port.MAX_DOCUMENT_CHARACTERS]})
 
 
 def _hits(corpus: Corpus, ranking: Mapping[int, float], request: port.SearchRequest) -> port.SearchResponse:

@@ -4,6 +4,7 @@ import asyncio
 from contextlib import suppress
 from functools import lru_cache
 
+from afm.concurrency import in_thread, while_wanted
 from afm.errors import Conflict, NotFound
 from afm.ports.store import Artifact, Kind
 from afm.tokenizer import TOKENIZER_FILE, Tokenizer
@@ -20,7 +21,7 @@ async def token_texts(reader: Reader, trajectory: Trajectory) -> list[list[str]]
             definition = await reader.file(await _checkpoint_of(reader, trajectory), TOKENIZER_FILE)
             tokenizer = await asyncio.to_thread(_parsed, definition)
             if tokenizer.fingerprint == trajectory.tokenizer_fingerprint:
-                return await asyncio.to_thread(lambda: [_spelled(part, tokenizer) for part in trajectory.segments])
+                return await in_thread(lambda: [_spelled(part, tokenizer) for part in trajectory.segments])
     return [[] for _ in trajectory.segments]
 
 
@@ -39,6 +40,6 @@ def _parsed(definition: bytes) -> Tokenizer:
 
 def _spelled(segment: Segment, tokenizer: Tokenizer) -> list[str]:
     decode = tokenizer.piecewise_decoder()
-    texts = [decode([token]) for token in segment.token_ids]
+    texts = [decode([token]) for token in while_wanted(segment.token_ids)]
     # A sampled segment's ids can run past its text, by the token that ends it.
     return texts if "".join(texts).startswith(segment.text) else []
