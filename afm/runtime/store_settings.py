@@ -27,7 +27,8 @@ class StoreSettings(BaseSettings):
 
     database_url: Annotated[SecretStr | None, BeforeValidator(_is_database_url)] = None
     """`postgresql://USER:PASSWORD@HOST:PORT/DATABASE`, with any of libpq's options after `?`. Write `@`, `/` and `?` in
-    a password as `%40`, `%2F` and `%3F`. Default: SQLite, in the home."""
+    a password as `%40`, `%2F` and `%3F`. `prepare_threshold=N` prepares a statement once it has run N times. Unset or
+    0, none is prepared, as a pooler needs. Default: SQLite, in the home."""
 
     s3_url: Annotated[str | None, BeforeValidator(_is_server_url)] = None
     """`https://HOST` or `http://HOST:PORT`. `SSL_CERT_FILE` names a private authority. Default: a folder in the

@@ -1,4 +1,4 @@
-"""A real PostgreSQL, which `make test` installs."""
+"""A real PostgreSQL, which `make test` installs, and a real PgBouncer, which is the system's."""
 
 import os
 import pwd
@@ -11,6 +11,7 @@ import time
 import uuid
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import psycopg
 
@@ -51,10 +52,9 @@ class Postgres:
         settings = [f"--{name}={value}" for name, value in self._options.items()]
         self._process = self._launch("postgres", "-D", "data", *settings)
         while self._process.poll() is None:
-            try:
-                return psycopg.connect(self.url()).close()
-            except psycopg.OperationalError:
-                time.sleep(0.05)
+            if _answers(self.url()):
+                return
+            time.sleep(0.05)
         raise AssertionError(self._log())
 
     def stop(self):
@@ -81,6 +81,41 @@ class Postgres:
 
     def _log(self):
         return (self._folder / "log").read_text()
+
+
+@contextmanager
+def pgbouncer(url):
+    """The database's URL by way of a pooler in transaction mode, whose two server connections take turns."""
+    program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
+    assert program, "These tests need `pgbouncer` on PATH"
+    port, server = free_port(), urlsplit(url).port
+    pooled = url.replace(f":{server}/", f":{port}/")
+    with tempfile.TemporaryDirectory(prefix="afm-pgbouncer-") as name:
+        folder = Path(name)
+        (folder / "users").write_text(f'"afm" "{PASSWORD}"')
+        (folder / "pool.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={server}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            "auth_type = scram-sha-256\nauth_file = users\n"
+            "pool_mode = transaction\ndefault_pool_size = 2\nserver_round_robin = 1\n"
+        )
+        launcher, user = _not_root(folder)
+        with subprocess.Popen([*launcher, program, "pool.ini"], cwd=folder, **user) as process:
+            try:
+                while not _answers(pooled):
+                    assert process.poll() is None
+                    time.sleep(0.05)
+                yield pooled
+            finally:
+                process.kill()
+
+
+def _answers(url):
+    try:
+        psycopg.connect(url).close()
+    except psycopg.OperationalError:
+        return False
+    return True
 
 
 def _not_root(folder):

@@ -2,10 +2,14 @@
 
 Its text cannot hold NUL. So every connection writes U+0000 as U+0001 U+0001, and U+0001 as U+0001 U+0002, and reads
 them back. That holds for every text column and parameter, and keeps equality and order.
+
+Nothing outlasts a transaction: no lock, setting, cursor or, unless the URL asks for it, prepared statement. So a pooler
+may give each transaction another server connection.
 """
 
+import re
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 import psycopg
@@ -27,32 +31,32 @@ _CONNECTION_DEFAULTS = {
     "keepalives_interval": "5",
     "tcp_user_timeout": "30000",
 }
+# A replica that hangs in a transaction loses its locks, and no call waits for one without end.
+_TIME_LIMITS = "SET LOCAL lock_timeout = '60s'; SET LOCAL idle_in_transaction_session_timeout = '60s'"
+# libpq and poolers report these as failures to connect, which would be waited out for ever.
+_BAD_OPTION = re.compile(r'invalid (integer value|"?\w+"? value|port number).*|unsupported startup parameter.*')
 
 
 class Postgres:
     def __init__(self, secret_url: SecretStr) -> None:
         try:
             url = sa.make_url(secret_url.get_secret_value()).set(drivername="postgresql+psycopg")
+            self.engine = _engine_at(url)
         except (sa.exc.ArgumentError, ValueError):
             raise InvalidInput("AFM_DATABASE_URL: Must be postgresql://USER:PASSWORD@HOST:PORT/DATABASE") from None
         self.name = f"PostgreSQL at {url.host or 'localhost'}:{url.port or 5432}/{url.database or ''}"
-        self.engine = sa.create_engine(
-            url.set(query={**_CONNECTION_DEFAULTS, **url.query, "client_encoding": "utf8"}),
-            isolation_level="READ COMMITTED",
-            pool_size=8,
-            max_overflow=24,
-            pool_pre_ping=True,
-            hide_parameters=True,
-        )
         sa.event.listen(self.engine, "connect", self._configure)
         self._reader = self.engine.execution_options(isolation_level="REPEATABLE READ")
 
-    def transaction(self, *, writes: bool) -> AbstractContextManager[sa.Connection]:
-        return (self.engine if writes else self._reader).begin()
+    @contextmanager
+    def transaction(self, *, writes: bool) -> Iterator[sa.Connection]:
+        with (self.engine if writes else self._reader).begin() as db:
+            db.exec_driver_sql(_TIME_LIMITS)
+            yield db
 
     @contextmanager
     def migrating(self) -> Iterator[sa.Connection]:
-        with self.engine.begin() as db:
+        with self.transaction(writes=True) as db:
             db.exec_driver_sql("SET LOCAL lock_timeout = 0")  # Another replica may be building an index.
             db.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
             yield db
@@ -61,7 +65,7 @@ class Postgres:
         cause = str(error.orig).partition("\n")[0]
         match error.orig:
             case errors.DiskFull():
-                return Exhausted(f"The disk of {self.name} is full")
+                return Exhausted(f"The disk is full: free some space for {self.name}")
             case errors.DataCorrupted() | errors.IndexCorrupted():
                 return Corrupt(f"{self.name} is damaged: {cause}")
             case errors.InsufficientPrivilege():
@@ -71,6 +75,10 @@ class Postgres:
                 return Outage(f"{self.name} takes no writes: {cause}")
             case errors.ProgramLimitExceeded():
                 return InvalidInput(f"A value is too long for {self.name}: {cause}")
+            case errors.DuplicatePreparedStatement() | errors.InvalidSqlStatementName():
+                return Conflict(f"{self.name} keeps no prepared statements: take prepare_threshold out of its URL")
+            case psycopg.OperationalError() if error.statement is None and (bad := _BAD_OPTION.search(cause)):
+                return InvalidInput(f"AFM_DATABASE_URL: {bad[0]}")
             case psycopg.ProgrammingError() if error.statement is None:
                 return InvalidInput(f"AFM_DATABASE_URL: {cause}")
         return None
@@ -83,9 +91,30 @@ class Postgres:
             connection.adapters.register_dumper(python_type, dumper)
         for text_type in ("text", "varchar"):
             connection.adapters.register_loader(text_type, _TextLoader)
-        # A replica that hangs in a transaction loses its locks, and no call waits for one without end.
-        connection.execute("SET lock_timeout = '60s'; SET idle_in_transaction_session_timeout = '60s'")
-        connection.commit()
+
+
+def _engine_at(url: sa.URL) -> sa.Engine:
+    """Only libpq's options are passed on. psycopg would take others, such as `autocommit`, for its own arguments."""
+    options = {**_CONNECTION_DEFAULTS, "client_encoding": "utf8", **url.query}
+    for name, value in options.items():
+        if not isinstance(value, str) and name != "host":
+            raise InvalidInput(f"AFM_DATABASE_URL: The option {name!r} is given twice")
+    threshold = str(options.pop("prepare_threshold", "0")).lower()
+    if not re.fullmatch(r"[0-9]{1,9}|none", threshold):
+        raise InvalidInput("AFM_DATABASE_URL: prepare_threshold must be a whole number, or 0 to prepare nothing")
+    if unknown := options.keys() - {option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()}:
+        raise InvalidInput(f"AFM_DATABASE_URL: libpq has no option {min(unknown)!r}. A pooler needs none")
+    if str(options["client_encoding"]).lower() not in ("utf8", "utf-8", "unicode"):
+        raise InvalidInput("AFM_DATABASE_URL: client_encoding must be UTF8")
+    return sa.create_engine(
+        url.set(query=options),
+        connect_args={"prepare_threshold": None if threshold == "none" else int(threshold) or None},
+        isolation_level="READ COMMITTED",
+        pool_size=8,
+        max_overflow=24,
+        pool_pre_ping=True,
+        hide_parameters=True,
+    )
 
 
 class _TextDumper(Dumper):
