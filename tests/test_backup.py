@@ -2,7 +2,7 @@
 
 import json
 import stat
-from contextlib import closing
+from functools import partial
 
 import pytest
 
@@ -50,8 +50,9 @@ def back_up(site, folder):
 
 
 def restore(folder, settings):
-    with Scratch.under(settings.home) as scratch, closing(open_database(settings)) as target:
-        return backups.restore(folder, target, open_shelves(settings), scratch, lambda line: None)
+    with Scratch.under(settings.home) as scratch:
+        open_target = partial(open_database, settings, restoring=True)
+        return backups.restore(folder, open_target, open_shelves(settings), scratch, lambda line: None)
 
 
 def files_in(folder):
@@ -134,9 +135,9 @@ async def test_a_folder_of_something_else_is_neither_written_nor_restored(settin
 
 
 async def test_a_write_protected_backup_is_restored_from_a_copy_that_can_be_written(settings, tmp_path, monkeypatch):
-    def opened(path):
+    def opened(path, refuse):
         assert path.stat().st_mode & stat.S_IWUSR  # Root would write to it regardless.
-        return Database(path)
+        return Database(path, refuse)
 
     folder = tmp_path / "backup"
     async with open_site(settings) as site:

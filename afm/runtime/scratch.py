@@ -56,6 +56,16 @@ def _owning(folder: Path) -> Iterator[Path]:
             lock.unlink(missing_ok=True)
 
 
+def has_no_room(folder: Path) -> bool:
+    """By a trial write, which also meets a quota or a lack of inodes. For libraries that hide the system's error."""
+    try:
+        with tempfile.TemporaryFile(dir=folder) as trial:
+            trial.write(bytes(2**20))
+    except OSError as error:
+        return is_full_disk(error)
+    return False
+
+
 def publish_folder(folder: Path, destination: Path) -> None:
     """Flushes a folder to disk and renames it. Destinations are named by content, so one that exists is only mended."""
     for path in (*folder.iterdir(), folder):

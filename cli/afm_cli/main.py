@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from afm.errors import AfmError, InvalidInput, NotFound, Stopped
+from afm.errors import AfmError, InvalidInput, NotFound, Stopped, is_full_disk
 from afm.exit_codes import ExitCode
 from afm_cli.commands import (
     ask,
@@ -82,8 +82,14 @@ def main() -> None:
     except Stopped as stop:
         complain(str(stop))
         sys.exit(ExitCode.STOPPED)
-    except (AfmError, OSError) as error:
-        complain(f"Error: {error}", logging.ERROR)
+    except Exception as error:
+        if is_full_disk(error) and not isinstance(error, AfmError):
+            message = f"The disk is full: free some space for {getattr(error, 'filename', None) or 'what is written'}"
+        elif isinstance(error, AfmError | OSError):
+            message = str(error)
+        else:
+            raise
+        complain(f"Error: {message}", logging.ERROR)
         code = ExitCode.BAD_INPUT if isinstance(error, InvalidInput | NotFound) else ExitCode.FAILED
-        leave_outcome({"exit": code, "error": str(error)})
+        leave_outcome({"exit": code, "error": message})
         sys.exit(code)

@@ -3,6 +3,7 @@
 import asyncio
 import shutil
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -84,10 +85,12 @@ def copy(as_json: AsJson = False, home: Home = None) -> None:
         raise InvalidInput("Say where to copy to, with AFM_DATABASE_URL and the AFM_S3_ variables")
     require_extra("services")
     from afm_services.store.copying import copy_store
-    from afm_services.store.database import Database, open_database
+    from afm_services.store.database import open_database
     from afm_services.store.shelves import open_shelves, shelves_in
 
-    with closing(Database(_database_in(settings.home))) as source, closing(open_database(settings)) as target:
+    _require_store_in(settings.home)
+    embedded = settings.model_copy(update={"database_url": None, "s3_url": None})
+    with closing(open_database(embedded)) as source, closing(open_database(settings)) as target:
         copied = copy_store(source, shelves_in(settings.home), target, open_shelves(settings), complain)
     _conclude(copied, as_json)
 
@@ -131,8 +134,9 @@ def restore(
     from afm_services.store.shelves import open_shelves
 
     _require_own_store(settings, may_be_new=True)
-    with Scratch.under(settings.home) as scratch, closing(open_database(settings)) as target:
-        _conclude(backups.restore(folder, target, open_shelves(settings), scratch, complain), as_json)
+    with Scratch.under(settings.home) as scratch:
+        open_target = partial(open_database, settings, restoring=True)
+        _conclude(backups.restore(folder, open_target, open_shelves(settings), scratch, complain), as_json)
 
 
 @app.command()
@@ -169,15 +173,14 @@ def _require_own_store(settings: "Settings", *, may_be_new: bool = False) -> Non
         if settings.address or "store" in settings.addresses:
             raise InvalidInput("The store runs elsewhere: run this with its home, or with its AFM_DATABASE_URL")
         if not may_be_new:
-            _database_in(settings.home)
+            _require_store_in(settings.home)
 
 
-def _database_in(home: Path) -> Path:
+def _require_store_in(home: Path) -> None:
     from afm_services.store.database import SQLITE_FILE
 
-    if not (home / SQLITE_FILE).is_file():
+    if not ((home / SQLITE_FILE).is_file() or any(home.glob("artifacts/*/[!.]*/*"))):
         raise NotFound(f"{home} has no store: name the home with --home or AFM_HOME")
-    return home / SQLITE_FILE
 
 
 def _show_pruned(pruned: "Pruned", counts: dict[str, int], dry_run: bool) -> None:

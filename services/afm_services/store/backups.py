@@ -5,6 +5,7 @@ stands until the new one is whole.
 """
 
 import shutil
+from collections.abc import Callable
 from contextlib import closing
 from datetime import datetime
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Literal
 
 from filelock import FileLock, Timeout
 
-from afm.errors import Conflict, InvalidInput, NotFound
+from afm.errors import Conflict, Corrupt, InvalidInput, NotFound
 from afm.records import Record
 from afm.runtime.scratch import Scratch, publish_text, publishing
 from afm_services.store.copying import Copied, Report, Stored, copy_files, copy_rows, copy_store, stored_in
@@ -43,13 +44,21 @@ def back_up(source: Database, source_files: Shelves, folder: Path, say: Report) 
         raise Conflict(f"Another backup is being made in {folder}") from None
 
 
-def restore(folder: Path, target: Database, target_files: Shelves, scratch: Scratch, say: Report) -> Copied:
-    """The folder is only read: an older release's backup is migrated in a copy."""
+def restore(
+    folder: Path, open_target: Callable[[], Database], target_files: Shelves, scratch: Scratch, say: Report
+) -> Copied:
+    """The folder is only read: an older release's backup is migrated in a copy. A bad one makes no new store."""
+
+    def refuse() -> None:
+        raise Corrupt(f"The backup is damaged: {folder / SQLITE_FILE} is empty or missing")
+
     if not (folder / _LABEL_FILE).exists() or not _label_of(folder).taken:
         raise NotFound(f"{folder} holds no finished backup")
+    if not (folder / SQLITE_FILE).exists():
+        refuse()
     with scratch.folder() as place:
         shutil.copyfile(folder / SQLITE_FILE, place / SQLITE_FILE)  # Without its mode, which may forbid writing.
-        with closing(Database(place / SQLITE_FILE)) as source:
+        with closing(Database(place / SQLITE_FILE, refuse)) as source, closing(open_target()) as target:
             return copy_store(source, shelves_in(folder), target, target_files, say)
 
 

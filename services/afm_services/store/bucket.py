@@ -11,12 +11,15 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from io import BytesIO
+from typing import Any
+from xml.etree import ElementTree
 
 import certifi
 import urllib3
 from minio import Minio
 from minio.datatypes import Part
 from minio.error import MinioException, S3Error
+from minio.xml import findtext
 
 from afm.errors import Conflict, Exhausted, InvalidInput, Outage
 from afm.ports.store import ArtifactFile, Manifest
@@ -32,6 +35,19 @@ _WRONG_PLACES = ("NoSuchBucket", "AuthorizationHeaderMalformed", "PermanentRedir
 _FULL = ("XMinioStorageFull", "XMinioAdminBucketQuotaExceeded", "QuotaExceeded")
 
 
+class _Pool(urllib3.PoolManager):
+    """S3 may send 200 before its work is done, and then an error as the body. minio takes that for success."""
+
+    def urlopen(self, method: str, url: str, redirect: bool = True, **options: Any) -> urllib3.BaseHTTPResponse:  # type: ignore[override]
+        response = super().urlopen(method, url, redirect, **options)
+        # An object's own bytes are streamed, and so are never taken for an error.
+        if response.status == 200 and options.get("preload_content", True) and b"<Error" in response.data:
+            body = ElementTree.fromstring(response.data.strip())  # Spaces keep the connection open meanwhile.
+            if body.tag.rpartition("}")[2] == "Error":
+                raise S3Error(response, findtext(body, "Code"), None, None, None, None)
+        return response
+
+
 class Bucket:
     """Made if it is not there."""
 
@@ -44,7 +60,7 @@ class Bucket:
         self.description = f"the bucket {self.name} at {settings.s3_url}"
         scheme, _, host = settings.s3_url.rstrip("/").partition("://")
         # minio's own pool waits five minutes for a server that does not answer, five times.
-        pool = urllib3.PoolManager(
+        pool = _Pool(
             maxsize=32,
             timeout=urllib3.Timeout(connect=5, read=120),
             retries=urllib3.Retry(total=3, read=1, backoff_factor=0.1, status_forcelist=[500, 502, 503, 504]),
@@ -63,6 +79,10 @@ class Bucket:
 
     def shelf(self, project: str, manifest: Manifest) -> "BucketShelf":
         return BucketShelf(self, f"{self._prefix}/{project}/{manifest.artifact_id}/", manifest)
+
+    def holds_artifacts(self) -> bool:
+        with self.own_errors():
+            return any(self.client.list_objects(self.name, f"{self._prefix}/", recursive=True))
 
     def check(self) -> None:
         """Tries what the keys must be allowed to do, and leaves nothing."""
@@ -106,7 +126,7 @@ class BucketShelf:
     def held(self) -> dict[str, int]:
         held = {}
         with self._own_errors():
-            sizes = {found.object_name: found.size for found in self._client.list_objects(self._bucket, self._prefix)}
+            sizes = self._sizes()
             for file in self.manifest.files:
                 if sizes.get(self._key(file)) == file.size:
                     held[file.name] = file.size
@@ -116,7 +136,13 @@ class BucketShelf:
 
     @contextmanager
     def receiving(self) -> Iterator[None]:
+        """The parts stay until the bucket itself lists every file as whole, whatever it answered to the writes."""
         yield
+        with self._own_errors():
+            sizes = self._sizes()
+        for file in self.manifest.files:
+            if sizes.get(self._key(file)) != file.size:
+                raise Outage(f"The bucket {self._bucket} accepted {file.name}, and does not hold it: store it again")
         self._abort_uploads()
 
     def write(self, file: ArtifactFile, offset: int, pieces: Iterable[bytes]) -> None:
@@ -157,6 +183,9 @@ class BucketShelf:
 
     def _key(self, file: ArtifactFile) -> str:
         return self._prefix + file.name
+
+    def _sizes(self) -> dict[str | None, int | None]:
+        return {found.object_name: found.size for found in self._client.list_objects(self._bucket, self._prefix)}
 
     def _upload_parts(self, key: str, upload: str, first: int, contents: Iterable[bytes]) -> Iterator[Part]:
         def upload_part(number: int, data: bytes) -> Part:

@@ -19,10 +19,11 @@ import sqlalchemy as sa
 from pydantic import SecretStr
 from sqlalchemy.dialects import postgresql, sqlite
 
-from afm.errors import AfmError, Conflict, Outage
+from afm.errors import AfmError, Conflict, Corrupt, Outage
 from afm.records import seed_of
 from afm.runtime.extras import require_extra
 from afm.runtime.settings import Settings
+from afm_services.store.shelves import holds_artifacts
 from afm_services.store.sqlite import Sqlite
 
 SQLITE_FILE = "store.sqlite"
@@ -77,9 +78,9 @@ class _Backend(Protocol):
 class Database:
     """Migrated when it is opened. While it cannot be reached, every call is an Outage."""
 
-    def __init__(self, place: Path | SecretStr) -> None:
-        """A SQLite file, or PostgreSQL's URL."""
-        self._backend = _backend_at(place)
+    def __init__(self, place: Path | SecretStr, before_creating: Callable[[], None] = lambda: None) -> None:
+        """A SQLite file, or PostgreSQL's URL. `before_creating` may refuse a file that is missing or has no tables."""
+        self._backend = _backend_at(place, before_creating)
         self.name, self.engine = self._backend.name, self._backend.engine
         try:
             self._migrate()
@@ -140,13 +141,25 @@ class Database:
             raise
 
 
-def open_database(settings: Settings) -> Database:
-    return Database(settings.database_url or settings.home / SQLITE_FILE)
+def open_database(settings: Settings, *, restoring: bool = False) -> Database:
+    """Artifacts with no records show that the records were lost. A new store would hide that."""
+    path = settings.home / SQLITE_FILE
+
+    def refuse_if_lost() -> None:
+        if not restoring and holds_artifacts(settings):
+            files = "name another AFM_S3_PREFIX" if settings.s3_url else f"move {settings.home / 'artifacts'} away"
+            raise Corrupt(
+                f"{path} is empty or missing, but the store has artifacts, so its records were lost. "
+                "Put the file back, run `afm store restore BACKUP`, or set AFM_DATABASE_URL if they are in PostgreSQL. "
+                f"To start a new store, {files}"
+            )
+
+    return Database(settings.database_url or path, refuse_if_lost)
 
 
-def _backend_at(place: Path | SecretStr) -> _Backend:
+def _backend_at(place: Path | SecretStr, before_creating: Callable[[], None]) -> _Backend:
     if isinstance(place, Path):
-        return Sqlite(place)
+        return Sqlite(place, before_creating)
     require_extra("cluster")
     from afm_services.store.postgres import Postgres
 

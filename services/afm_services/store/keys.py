@@ -67,6 +67,11 @@ def find(db: sa.Connection, digest: str) -> ApiKey | None:
     return _key_of(row) if row else None
 
 
+def any_works(db: sa.Connection) -> bool:
+    """In any project."""
+    return db.scalar(sa.select(api_keys.c.id).filter_by(revoked=None).limit(1)) is not None
+
+
 def list_all(db: sa.Connection, project: str) -> list[ApiKey]:
     revoked = _query(project=project).where(api_keys.c.revoked.is_not(None)).order_by(api_keys.c.revoked.desc())
     rows = [*db.execute(_query(project=project, revoked=None)), *db.execute(revoked.limit(MAX_KEYS))]

@@ -30,8 +30,8 @@ def move(db: sa.Connection, request: MoveAliasRequest) -> AliasMove:
     return _apply(db, request.project, made)
 
 
-def roll_back(db: sa.Connection, request: RollBackAliasRequest) -> AliasMove:
-    lock(db, "model", request.project, request.model)
+def earlier_holder(db: sa.Connection, request: RollBackAliasRequest) -> int:
+    """The version that a rollback leads to."""
     holders: list[int] = []
     for earlier in list_moves(db, request.project, request.model, alias=request.alias):
         if earlier.kind is MoveKind.ROLLBACK:
@@ -42,11 +42,19 @@ def roll_back(db: sa.Connection, request: RollBackAliasRequest) -> AliasMove:
         raise Conflict(f"{request.model}@{request.alias} is not at version {request.from_version}")
     if len(holders) == 1:
         raise Conflict(f"{request.model}@{request.alias} has no earlier version to go back to")
+    return holders[-2]
+
+
+def roll_back(db: sa.Connection, request: RollBackAliasRequest, to_version: int) -> AliasMove:
+    """`to_version` is the earlier holder whose files were checked."""
+    lock(db, "model", request.project, request.model)
+    if earlier_holder(db, request) != to_version:
+        raise Conflict(f"{request.model}@{request.alias} has moved meanwhile: try again")
     made = AliasMove(
         model=request.model,
         alias=request.alias,
-        from_version=holders[-1],
-        to_version=holders[-2],
+        from_version=request.from_version,
+        to_version=to_version,
         kind=MoveKind.ROLLBACK,
         reason=request.reason,
         created=now(),

@@ -2,14 +2,15 @@ import asyncio
 from collections.abc import AsyncIterator, Iterator
 from functools import partial
 
-from afm.concurrency import feed_thread, from_thread
-from afm.errors import InvalidInput
+from afm.concurrency import feed_thread, from_thread, in_thread
+from afm.errors import Corrupt, InvalidInput
 from afm.ports import store as port
 from afm.runtime.settings import Settings
 from afm.runtime.transfer import receive, send
 from afm.upstream import Spending
 from afm_services.store import budgets, catalogue, promotions, recordings, registry, trajectories, uploads
 from afm_services.store.database import open_database
+from afm_services.store.integrity import find_damage
 from afm_services.store.shelves import open_shelves
 
 
@@ -27,7 +28,8 @@ class StoreService:
                 with self.database.transaction(writes=True) as db:
                     trajectories.put(db, rows)
 
-        await feed_thread(write, (trajectories.rows_of(request) async for request in requests if request.trajectories))
+        batches = (await in_thread(trajectories.rows_of, request) async for request in requests if request.trajectories)
+        await feed_thread(write, batches)
 
     async def list_trajectories(self, request: port.ListTrajectoriesRequest) -> port.ListTrajectoriesResponse:
         return await self.database.read(trajectories.list_page, request)
@@ -76,10 +78,13 @@ class StoreService:
         return await self.database.read(registry.resolve, request.project, request.reference)
 
     async def move_alias(self, request: port.MoveAliasRequest) -> port.AliasMove:
+        await self._require_intact(request.project, request.model, request.version)
         return await self.database.write(promotions.move, request)
 
     async def roll_back_alias(self, request: port.RollBackAliasRequest) -> port.AliasMove:
-        return await self.database.write(promotions.roll_back, request)
+        earlier = await self.database.read(promotions.earlier_holder, request)
+        await self._require_intact(request.project, request.model, earlier)
+        return await self.database.write(promotions.roll_back, request, earlier)
 
     async def list_alias_moves(self, request: port.ListAliasMovesRequest) -> list[port.AliasMove]:
         return await self.database.read(promotions.list_moves, request.project, request.model)
@@ -95,3 +100,13 @@ class StoreService:
 
     async def replay_reply(self, request: port.ReplayReplyRequest) -> str | None:
         return await self.database.read(recordings.replay, request)
+
+    async def _require_intact(self, project: str, model: str, number: int) -> None:
+        """Outside the move's transaction, whose locks would keep other writes waiting while the files are read."""
+        version = await self.database.read(registry.get_version, project, model, number)
+        checkpoint = await self.database.read(catalogue.find, project, version.checkpoint)
+        if damage := await asyncio.to_thread(find_damage, self._shelves(project, checkpoint.manifest)):
+            raise Corrupt(
+                f"{version.reference} is damaged, so the alias stays: {damage}. Put back the files of artifact "
+                f"{checkpoint.id}, or choose another version with `afm promote NAME:VERSION --override REASON`"
+            )

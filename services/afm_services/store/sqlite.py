@@ -1,6 +1,6 @@
 """What is particular to SQLite. A write takes the lock when it begins, so what it reads cannot change under it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -9,13 +9,14 @@ import sqlalchemy as sa
 from filelock import FileLock
 
 from afm.errors import AfmError, Corrupt, Exhausted
+from afm.runtime.scratch import has_no_room
 
 _LOCK_WAIT_SECONDS = 60
 
 
 class Sqlite:
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, before_creating: Callable[[], None]) -> None:
+        self._path, self._before_creating = path, before_creating
         self.name = str(path)
         url = sa.URL.create("sqlite", database=str(path))
         self.engine = sa.create_engine(url, connect_args={"timeout": _LOCK_WAIT_SECONDS}, hide_parameters=True)
@@ -29,13 +30,21 @@ class Sqlite:
 
     @contextmanager
     def migrating(self) -> Iterator[sa.Connection]:
-        with FileLock(self._path.with_suffix(".lock")), self.transaction(writes=True) as db:
-            yield db
+        with FileLock(self._path.with_suffix(".lock")):
+            # Before it is opened: SQLite deletes the log of an empty file, which may hold all that is left.
+            if not (has_bytes := self._path.exists() and self._path.stat().st_size):
+                self._before_creating()
+            with self.transaction(writes=True) as db:
+                if has_bytes and not sa.inspect(db).get_table_names():
+                    self._before_creating()
+                yield db
 
     def explain(self, error: sa.exc.DBAPIError) -> AfmError | None:
         code = getattr(error.orig, "sqlite_errorname", "")
-        if code == "SQLITE_FULL":
-            return Exhausted(f"The disk that holds {self.name} is full")
+        # SQLite names a full disk only if a page's write meets it, and not if its log or shared memory does.
+        may_be_full = code.startswith(("SQLITE_IOERR", "SQLITE_CANTOPEN"))
+        if code == "SQLITE_FULL" or (may_be_full and has_no_room(self._path.parent)):
+            return Exhausted(f"The disk is full: free some space for {self.name}")
         if code.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
             return Corrupt(f"{self.name} is damaged: {error.orig}")
         return None

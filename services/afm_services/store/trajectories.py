@@ -13,6 +13,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from afm.concurrency import while_wanted
 from afm.errors import InvalidInput
 from afm.ports.store import ListTrajectoriesRequest, ListTrajectoriesResponse, PutTrajectoriesRequest
 from afm.records import seed_of
@@ -32,7 +33,7 @@ def rows_of(request: PutTrajectoriesRequest) -> list[Row]:
     """Of those with one id, the last stands."""
     shared = {"project": request.project, "format_version": FORMAT_VERSION, "created": now()}
     rows = {}
-    for trajectory in request.trajectories:
+    for trajectory in while_wanted(request.trajectories):
         if not trajectory.id:
             raise InvalidInput("trajectories: each needs an id")
         body = trajectory.model_dump_json()

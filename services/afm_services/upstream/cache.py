@@ -9,7 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
-from afm.errors import Outage
+from afm.errors import Outage, is_full_disk
+from afm.runtime.scratch import has_no_room
 from afm.runtime.settings import Settings
 
 _SOCKET_SECONDS = 2
@@ -98,6 +99,8 @@ class SqliteCache:
         try:
             return await asyncio.get_running_loop().run_in_executor(self._thread, work)
         except (sqlite3.Error, OSError) as error:
+            if is_full_disk(error) or await asyncio.to_thread(has_no_room, self._path.parent):
+                raise Outage(f"The disk is full: free some space for {self._path}") from None
             raise Outage(f"{self._path}: {error}") from None
 
 
