@@ -25,15 +25,28 @@ QUIET = ["--disable-background-networking", "--disable-component-update", "--dis
 expect.set_options(timeout=60_000)
 
 
+async def type_over(page, field, text):
+    """As a person does. `fill` would hide whatever the field held, and send no keys."""
+    await page.click(field)
+    await page.keyboard.press("Control+A")
+    await page.keyboard.press("Backspace")
+    await page.keyboard.type(text)
+
+
 @pytest.fixture
 async def console(tmp_path, stand_ins):
     """No page may raise an error, break its content policy, or ask another host for anything."""
-    may_answer = asyncio.Event()
+    may_answer, is_waiting, was_cancelled = asyncio.Event(), asyncio.Event(), asyncio.Event()
 
     async def write(asked):
         if not (result := last_result(asked)):
             return using("web_search", query="otters")
-        await may_answer.wait()
+        is_waiting.set()
+        try:
+            await may_answer.wait()
+        except asyncio.CancelledError:
+            was_cancelled.set()
+            raise
         return block("answer", result.splitlines()[-1])
 
     chromium, chat = shutil.which("chromium"), {"m": chat_entry(await stand_ins(chat_server(write)), stream=True)}
@@ -54,13 +67,70 @@ async def console(tmp_path, stand_ins):
 
         async def enter(role, project="default"):
             await page.click("#open-access")
-            await page.fill("input[name=key]", (await site.key(role, project)).secret)
+            await page.keyboard.type((await site.key(role, project)).secret)
             await page.get_by_role("button", name="Save").click()
 
         await page.goto("/console")
-        yield SimpleNamespace(page=page, own=site.own, enter=enter, may_answer=may_answer)
+        yield SimpleNamespace(
+            page=page,
+            own=site.own,
+            key=site.key,
+            enter=enter,
+            may_answer=may_answer,
+            is_waiting=is_waiting,
+            was_cancelled=was_cancelled,
+        )
         assert errors == []
         assert all(url.removeprefix("blob:").startswith(str(site.http.base_url)) for url in asked)
+
+
+async def test_a_pasted_key_signs_in_and_outlasts_a_reload_and_a_project_is_saved_alone(console):
+    page, main = console.page, console.page.locator("main")
+    key, project = page.get_by_label("API key"), page.get_by_role("textbox", name="Project")
+    await page.get_by_role("button", name="Enter a key").click()
+    await expect(key).to_have_value("")
+    await project.click()
+    await page.keyboard.type("other ")
+    await page.keyboard.press("Enter")
+    await page.reload()
+    await expect(page.locator("#open-access")).to_have_text("Project: other")
+
+    await page.get_by_role("button", name="Enter a key").click()
+    secret = (await console.key("trainer", "other")).secret
+    await page.keyboard.insert_text(f" {secret}\n")
+    await page.get_by_role("button", name="Save").click()
+    await expect(main).to_contain_text("No runs yet")
+    await page.reload()
+    await expect(main).to_contain_text("No runs yet")
+
+    await page.click("#open-access")
+    await expect(key).to_have_value(secret)
+    await type_over(page, "input[name=project]", "x" * 64)
+    await page.keyboard.press("Enter")
+    await expect(page.locator("#access input:invalid")).to_have_value("x" * 64)
+    await page.get_by_role("button", name="Cancel").click()
+    await page.click("#open-access")
+    await expect(project).to_have_value("other")
+    await page.keyboard.press("Backspace")
+    await page.keyboard.press("Enter")
+    await expect(main).to_contain_text("This needs an API key")
+
+
+async def test_stop_ends_the_episode_whatever_the_form_holds(console):
+    page = console.page
+    await index_documents(console.own.search, IndexCorpusRequest(), [Document(url="doc:1", text="Otters swim.")])
+    await console.enter("caller")
+    await page.get_by_role("link", name="Playground").click()
+    await page.select_option("select[name=model]", "chat/m")
+    await type_over(page, "textarea", "Where do otters live?")
+    await page.get_by_role("button", name="Ask").click()
+    await asyncio.wait_for(console.is_waiting.wait(), 60)
+    await type_over(page, "textarea", "")
+    await type_over(page, "input[name=temperature]", "9")
+    await page.get_by_role("button", name="Stop").click()
+    await expect(page.locator(".episode .notice")).to_have_text("Stopped.")
+    await asyncio.wait_for(console.was_cancelled.wait(), 60)
+    await expect(page.get_by_role("button", name="Ask")).to_be_visible()
 
 
 async def test_a_key_opens_its_own_projects_runs_models_and_funnel(console):
@@ -111,7 +181,7 @@ async def test_trajectories_are_filtered_compared_and_shown_by_their_trained_tok
 
 async def test_markup_stays_text_on_the_page_and_a_formula_stays_text_in_the_export(console):
     page, formulas = console.page, ["=1+1", "+cmd", "@SUM(A1)", "\t=1", "a;=1"]
-    segments = [Segment(author=author, text=f"<plan>{MARKUP}</plan>") for author in Author]
+    segments = [Segment(author=author, text=f"<plan>{MARKUP}\u202e\x1b</plan>") for author in Author]
     marked = {
         "run": "odd",
         "answer": MARKUP,
@@ -126,7 +196,7 @@ async def test_markup_stays_text_on_the_page_and_a_formula_stays_text_in_the_exp
     await console.enter("trainer")
     await page.goto("/console/#/trajectories?run=odd")
     await expect(page.locator(".question")).to_have_text(MARKUP)
-    await expect(page.locator("[data-author=model] [data-role=plan] pre")).to_have_text(MARKUP)
+    await expect(page.locator("[data-author=model] [data-role=plan] pre")).to_have_text(f"{MARKUP}\ufffd\ufffd")
     await expect(page.locator("main img, main script, main a[href^=javascript]")).to_have_count(0)
 
     async with page.expect_download() as download:
@@ -144,7 +214,7 @@ async def test_the_playground_shows_an_episode_before_it_ends(console):
     await console.enter("caller")
     await page.get_by_role("link", name="Playground").click()
     await page.select_option("select[name=model]", "chat/m")
-    await page.fill("textarea", "Where do otters live?")
+    await type_over(page, "textarea", "Where do otters live?")
     await page.keyboard.press("Enter")
     await expect(page.locator(".call")).to_contain_text("web_search")
     await expect(page.locator("[data-author=tool]")).to_contain_text(MARKUP)

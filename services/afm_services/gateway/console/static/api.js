@@ -7,8 +7,11 @@ export class Refusal extends Error {
   }
 }
 
+/** The tab's "key" or "project". Never as a property: `sessionStorage.key` is a method. */
+export const saved = (name) => sessionStorage.getItem(name) ?? "";
+
 async function send(route, body, signal) {
-  const { key, project } = sessionStorage;
+  const [key, project] = [saved("key"), saved("project")];
   const response = await fetch(`api/${route}`, {
     method: "POST",
     headers: {

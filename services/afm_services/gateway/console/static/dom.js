@@ -1,5 +1,9 @@
 // Builds elements. A string only ever becomes a text node or an attribute's value, so no text can act as markup.
 
+// Control codes, and those that reverse what follows them.
+const UNSHOWABLE = /[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
+const plain = (child) => (typeof child === "string" ? child.replace(UNSHOWABLE, "\ufffd") : child);
+
 function build(create, selector, content) {
   const [tag, ...classes] = selector.split(".");
   const element = create(tag);
@@ -22,7 +26,7 @@ export const svg = (selector, ...content) =>
 /** Replaces the children. null, false and "" stand for nothing. */
 export function fill(element, ...children) {
   element.replaceChildren();
-  for (const child of children.flat(Infinity)) if (child || child === 0) element.append(child);
+  for (const child of children.flat(Infinity)) if (child || child === 0) element.append(plain(child));
   return element;
 }
 

@@ -1,5 +1,6 @@
 // Shows the page that the address names: #/PAGE/NAME?PARAMETERS.
 
+import { saved } from "./api.js";
 import { empty, fill, h, onKeys, report } from "./dom.js";
 import { funnelPage } from "./funnel.js";
 import { modelsPage } from "./models.js";
@@ -21,7 +22,7 @@ async function show() {
   const [, wanted, name = "", query] = location.hash.match(/^#\/(\w+)(?:\/([^?]*))?(?:\?(.*))?$/) ?? [];
   const page = Object.hasOwn(PAGES, wanted) ? wanted : "runs";
   for (const tab of tabs) tab.setAttribute("aria-current", tab.hash === `#/${page}` ? "page" : "false");
-  fill(accessButton, sessionStorage.project ? `Project: ${sessionStorage.project}` : "Project and key");
+  fill(accessButton, saved("project") ? `Project: ${saved("project")}` : "Project and key");
   report();
   main.setAttribute("aria-busy", "true");
   let content;
@@ -46,14 +47,16 @@ function failure({ status, message }) {
 }
 
 function openAccess() {
-  for (const input of access.querySelectorAll("input")) input.value = sessionStorage[input.name] ?? "";
+  for (const input of access.querySelectorAll("input")) input.value = saved(input.name);
   access.showModal();
+  access.querySelector("input").select(); // A pasted key replaces the old one, which shows only as dots.
 }
 
 access.addEventListener("submit", () => {
-  for (const input of access.querySelectorAll("input")) sessionStorage[input.name] = input.value.trim();
+  for (const input of access.querySelectorAll("input")) sessionStorage.setItem(input.name, input.value.trim());
   show();
 });
+document.querySelector("#close-access").addEventListener("click", () => access.close());
 accessButton.addEventListener("click", openAccess);
 document.querySelector("#open-keys").addEventListener("click", () => keys.showModal());
 main.addEventListener("keydown", ({ key }) => key === "Escape" && main.focus({ preventScroll: true }));

@@ -14,6 +14,8 @@ export async function playgroundPage({ parameters, signal }) {
   }
   const answers = h("div.answers");
   const button = h("button.primary", "Ask");
+  // It submits nothing, so it works whatever the fields hold.
+  const stop = h("button.primary", { type: "button", hidden: true, onclick: () => asking.abort() }, "Stop");
   const onkeydown = (event) => {
     if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
     event.preventDefault();
@@ -31,13 +33,14 @@ export async function playgroundPage({ parameters, signal }) {
       field("Mode", select({ name: "mode" }, [["", "Its own choice"], ...MODES.map((mode) => [mode])])),
       field("Temperature", h("input", { name: "temperature", type: "number", min: 0, max: 2, step: "any", placeholder: "Its own" })),
       button,
+      stop,
     ),
   );
   let asking = null;
 
   async function onsubmit(event) {
     event.preventDefault();
-    if (asking) return asking.abort();
+    if (asking) return;
     const { model, mode, temperature } = Object.fromEntries(new FormData(form));
     const ask = { question: question.value, model, mode: mode || null, sampling: temperature ? { temperature: Number(temperature) } : {} };
     const card = h("article.card.episode");
@@ -45,10 +48,11 @@ export async function playgroundPage({ parameters, signal }) {
     answers.children[MOST_KEPT]?.remove();
     question.select();
     asking = new AbortController();
-    fill(button, "Stop");
+    [button.hidden, stop.hidden] = [true, false];
     await answer(card, ask, tags, AbortSignal.any([signal, asking.signal]));
     asking = null;
-    fill(button, "Ask");
+    if (document.activeElement === stop) question.focus();
+    [button.hidden, stop.hidden] = [false, true];
   }
 
   const hint = h("p.muted", "A model knows only what it was taught. The quickstart's understands, for one: ", h("code", "Kindly compute 738*46."));
