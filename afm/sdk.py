@@ -6,8 +6,9 @@ from typing import Any, Literal, Self, TypedDict, Unpack
 
 import grpc
 
-from afm.client.connection import dial, own_errors
+from afm.client.connection import dial
 from afm.client.credentials import bearing
+from afm.client.failures import own_errors
 from afm.cost import Usage
 from afm.errors import AfmError, Conflict, Exhausted, Forbidden, InvalidInput, NotFound, Outage, Unauthenticated
 from afm.ports.agent import AskRequest, AskStreamRequest, ListModelsRequest, SendFeedbackRequest, ServedModel
@@ -97,7 +98,7 @@ class _Caller:
         self._channel = dial(self._grpc, address, settings, tls=bool(tls))
         self._metadata = bearing(settings.api_key.get_secret_value() if settings.api_key else "")
         self._project, self._names_project = project or DEFAULT_PROJECT, bool(project)
-        self._timeout = timeout
+        self._address, self._timeout = address, timeout
 
     def _start(self, method: Method, request: Record) -> Any:
         codecs = (method.request_class.SerializeToString, method.response_class.FromString)
@@ -127,7 +128,7 @@ class Client(_Caller):
     _grpc = grpc
 
     def ask(self, question: str, **options: Unpack[Options]) -> Answer:
-        with own_errors(_ASK):
+        with own_errors(_ASK, self._address):
             answer: Answer = _ASK.read_result(self._start(_ASK, self._question(question, options)))
         return answer
 
@@ -135,18 +136,18 @@ class Client(_Caller):
         """The last event has the result. Closing the stream cancels the work."""
         call = self._start(_ASK_STREAM, AskStreamRequest(ask=self._question(question, options)))
         try:
-            with own_errors(_ASK_STREAM):
+            with own_errors(_ASK_STREAM, self._address):
                 yield from map(_ASK_STREAM.read_result, call)
         finally:
             call.cancel()
 
     def feedback(self, answer_id: str, **feedback: Unpack[Feedback]) -> None:
         """Replaces any earlier feedback on that answer."""
-        with own_errors(_SEND_FEEDBACK):
+        with own_errors(_SEND_FEEDBACK, self._address):
             self._start(_SEND_FEEDBACK, self._opinion(answer_id, feedback))
 
     def models(self) -> list[ServedModel]:
-        with own_errors(_LIST_MODELS):
+        with own_errors(_LIST_MODELS, self._address):
             return list(_LIST_MODELS.read_result(self._start(_LIST_MODELS, self._listing())))
 
     def close(self) -> None:
@@ -165,7 +166,7 @@ class AsyncClient(_Caller):
     _grpc = grpc.aio
 
     async def ask(self, question: str, **options: Unpack[Options]) -> Answer:
-        with own_errors(_ASK):
+        with own_errors(_ASK, self._address):
             answer: Answer = _ASK.read_result(await self._start(_ASK, self._question(question, options)))
         return answer
 
@@ -173,7 +174,7 @@ class AsyncClient(_Caller):
         """The last event has the result. Closing the stream cancels the work."""
         call = self._start(_ASK_STREAM, AskStreamRequest(ask=self._question(question, options)))
         try:
-            with own_errors(_ASK_STREAM):
+            with own_errors(_ASK_STREAM, self._address):
                 async for message in call:
                     yield _ASK_STREAM.read_result(message)
         finally:
@@ -181,11 +182,11 @@ class AsyncClient(_Caller):
 
     async def feedback(self, answer_id: str, **feedback: Unpack[Feedback]) -> None:
         """Replaces any earlier feedback on that answer."""
-        with own_errors(_SEND_FEEDBACK):
+        with own_errors(_SEND_FEEDBACK, self._address):
             await self._start(_SEND_FEEDBACK, self._opinion(answer_id, feedback))
 
     async def models(self) -> list[ServedModel]:
-        with own_errors(_LIST_MODELS):
+        with own_errors(_LIST_MODELS, self._address):
             return list(_LIST_MODELS.read_result(await self._start(_LIST_MODELS, self._listing())))
 
     async def aclose(self) -> None:

@@ -7,8 +7,8 @@ import grpc
 import httpx
 import pytest
 
+from afm.plain_text import plain
 from afm.v1 import agent_pb2, agent_pb2_grpc, search_pb2, search_pb2_grpc, trajectory_pb2
-from afm_cli.terminal import plain
 from tests.support.command import ROOT, afm, afm_json, afm_up
 
 QUESTION = "Please name the emblem of Belava."

@@ -6,23 +6,26 @@ from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 import grpc
 from google.protobuf.message import Message
 
 from afm.client.credentials import Credentials, Metadata
-from afm.errors import GaveUp, Outage, Unauthenticated
+from afm.client.failures import broken_connection, own_errors
+from afm.errors import GaveUp, Unauthenticated
 from afm.ports.services import Services
 from afm.records import Record
 from afm.runtime.access_settings import AccessSettings, load_access_settings
-from afm.runtime.contracts import CONTRACTS, KEEPALIVE, MESSAGE_LIMITS, STATUS_CODES, Method, contracts_of
+from afm.runtime.contracts import CONTRACTS, KEEPALIVE, MESSAGE_LIMITS, Method, contracts_of
 from afm.runtime.telemetry.calls import trace_metadata
 from afm.runtime.tls import channel_credentials
 
 if TYPE_CHECKING:
     from afm.runtime.settings import ServiceName
 
-_ERRORS = {code: error for error, code in STATUS_CODES.items()}
+# For messages. A channel does not tell what it dials.
+_ADDRESSES: WeakKeyDictionary[grpc.aio.Channel, str] = WeakKeyDictionary()
 # The agent service retries its own calls, so retrying it would multiply the attempts. A team's tool may have effects.
 _NOT_RETRIED = ("agent", "tools")
 _RETRIES = {
@@ -76,6 +79,7 @@ async def open_channels(
 
 def open_channel(address: str, settings: AccessSettings | None = None) -> grpc.aio.Channel:
     channel: grpc.aio.Channel = dial(grpc.aio, address, settings or load_access_settings())
+    _ADDRESSES[channel] = address
     return channel
 
 
@@ -117,8 +121,9 @@ def _client(channel: grpc.aio.Channel, contract: str, metadata: Callable[[], Met
 def _caller(
     channel: grpc.aio.Channel, method: Method, metadata: Callable[[], Metadata], is_a_service: bool
 ) -> Callable[..., Any]:
-    codecs = (method.request_class.SerializeToString, method.response_class.FromString)
+    codecs = (method.request_class.SerializeToString, None)
     rpc = getattr(channel, method.shape)(method.path, *codecs)
+    address = _ADDRESSES.get(channel, "")
 
     @contextmanager
     def started(request: Any) -> Iterator[Any]:
@@ -127,7 +132,7 @@ def _caller(
         outgoing = _messages(request, method, failures) if method.takes_stream else method.write_request(request)
         call = rpc(outgoing, timeout=method.deadline_seconds, metadata=metadata() + trace_metadata())
         try:
-            with own_errors(method):
+            with own_errors(method, address):
                 yield call
         except BaseException as error:
             call.cancel()
@@ -135,19 +140,19 @@ def _caller(
                 raise failures[0] from None
             # It also cancels a call whose connection breaks between two writes, though no one asked for that.
             if method.takes_stream and isinstance(error, asyncio.CancelledError) and not _is_being_cancelled():
-                raise Outage(f"{method.descriptor.name} failed: the connection broke") from None
+                raise broken_connection(method, address) from None
             if is_a_service and isinstance(error, Unauthenticated):  # No fault of the caller's, or of the model's.
                 raise GaveUp(f"The {method.contract_name} service refuses this process's own key") from None
             raise
 
     async def one_result(request: Any) -> Any:
         with started(request) as call:
-            return method.read_result(await call)
+            return await method.decode_result(await call)
 
     async def results(request: Any) -> AsyncIterator[Any]:
         with started(request) as call:
             async for message in call:
-                yield method.read_result(message)
+                yield await method.decode_result(message)
 
     return results if method.gives_stream else one_result
 
@@ -166,17 +171,3 @@ async def _messages(
     except Exception as failure:
         failures.append(failure)
         raise
-
-
-@contextmanager
-def own_errors(method: Method) -> Iterator[None]:
-    try:
-        yield
-    except grpc.RpcError as error:
-        if error.code() is grpc.StatusCode.UNIMPLEMENTED:
-            raise Outage(
-                f"The server has no {method.path[1:]}: it runs other services, or an older release. Check the address"
-            ) from None
-        error_type = _ERRORS.get(error.code(), Outage)
-        context = f"{method.descriptor.name} failed ({error.code().name}): " if error_type is Outage else ""
-        raise error_type(f"{context}{error.details()}") from None

@@ -10,9 +10,11 @@ from pydantic import SecretStr
 
 from afm.client.artifacts import Artifacts
 from afm.client.connection import connect
-from afm.errors import Conflict
+from afm.errors import Conflict, Forbidden
+from afm.ports.access import Role, WhoAmIRequest
 from afm.ports.services import Services
 from afm.records import DEFAULT_PROJECT, Request, checked
+from afm.runtime.access.roles import too_low
 from afm.runtime.extras import require_extra
 from afm.runtime.scratch import Scratch, publish_text, publishing
 from afm.runtime.settings import Settings
@@ -25,6 +27,19 @@ class Platform:
     settings: Settings
     address: str
     """Reaches every service, for other processes. `services` go straight to those that run elsewhere."""
+    is_joined: bool = False
+    """Whether the services were running already, and were not started for this command."""
+
+    @asynccontextmanager
+    async def needing(self, role: Role, act: str) -> AsyncIterator[None]:
+        """A refusal names the role for the whole act, and not the lower one that its first call takes."""
+        try:
+            yield
+        except Forbidden:
+            held = (await self.services.access.who_am_i(WhoAmIRequest())).role
+            if held.includes(role):
+                raise
+            raise too_low(act, role, held) from None
 
 
 @asynccontextmanager
@@ -38,16 +53,15 @@ async def open_platform(settings: Settings, project: str, *, join_running: bool 
             with suppress(FileNotFoundError, PermissionError):
                 own_key = SecretStr((settings.home / "up.key").read_text(encoding="utf-8"))
                 settings = settings.model_copy(update={"service_key": own_key})
-        elsewhere = {} if address else settings.addresses
+        is_joined, elsewhere = bool(address), {} if address else settings.addresses
         if not address:
             require_extra("services")
             from afm_cli.embedded import embedded_services
 
             address = await stack.enter_async_context(embedded_services(settings, scratch))
         services = await stack.enter_async_context(connect(address, elsewhere, settings))
-        yield Platform(
-            services, Artifacts(services.store, scratch, settings.home / "cache", project), settings, address
-        )
+        artifacts = Artifacts(services.store, scratch, settings.home / "cache", project)
+        yield Platform(services, artifacts, settings, address, is_joined)
 
 
 def project_folder(home: Path, project: str) -> Path:

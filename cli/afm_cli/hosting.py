@@ -7,7 +7,7 @@ import secrets
 import signal
 import sys
 from collections.abc import Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, closing
 from typing import get_args
 
 from pydantic import SecretStr
@@ -37,6 +37,7 @@ async def host_all(settings: Settings, grpc_port: int, http_port: int) -> None:
         complain("Calls need a key: `afm keys create NAME --role ROLE`, on this home, makes one.")
     with Scratch.under(settings.home) as scratch:
         async with embedded_services(settings, scratch, grpc_port, probe=True) as address:
+            await _warn_of_unchecked_keys(settings)
             with announcing(settings.home, address, None if given else settings.service_key):
                 async with serve_gateway(address, http_port, settings) as url:
                     await _until_stopped(
@@ -83,6 +84,7 @@ async def host_one(
                 health_port=health_port,
             )
         )
+        await _warn_of_unchecked_keys(settings)
         if service == "store":
             # By default, a thread that PostgreSQL or S3 has answered waits 5 ms for the one that decodes messages.
             sys.setswitchinterval(0.0002)
@@ -121,7 +123,25 @@ async def _host_gateway(settings: Settings, port: int) -> None:
             embedded_services(_on_loopback(_with_service_key(settings)), scratch, probe=True) as address,
             serve_gateway(address, port, settings, is_replica=True) as url,
         ):
+            await _warn_of_unchecked_keys(settings)
             await _until_stopped(f"Serving gateway on {url}")
+
+
+async def _warn_of_unchecked_keys(settings: Settings) -> None:
+    """Whoever has made keys expects them to count. A store that runs elsewhere says so itself."""
+    if settings.needs_keys or "store" in settings.addresses:
+        return
+    from afm_services.store import keys
+    from afm_services.store.database import open_database
+
+    with closing(open_database(settings)) as database:
+        if settings.admin_key or await database.read(keys.any_works):
+            remedy = "unset AFM_OPEN_ACCESS and set AFM_SERVICE_KEY" if settings.open_access else "set AFM_SERVICE_KEY"
+            complain(
+                f"Keys are not checked on {settings.host}: a call with any key or none may do everything, "
+                f"with no key's limits. To check them, {remedy} to a secret of 24 characters or more.",
+                logging.WARNING,
+            )
 
 
 def _with_service_key(settings: Settings) -> Settings:

@@ -7,7 +7,8 @@ from contextlib import contextmanager
 import rich.progress
 from rich.console import Console
 
-from afm_cli.terminal import complain, plain
+from afm.plain_text import plain
+from afm_cli.terminal import complain
 from afm_trainers.run import StageResult
 
 _LOG_EVERY_SECONDS = 10

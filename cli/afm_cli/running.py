@@ -3,6 +3,8 @@
 from collections.abc import Collection
 
 from afm.exit_codes import ExitCode
+from afm.plain_text import report_json
+from afm.ports.access import Role
 from afm.recipe.manifest import Recipe
 from afm.runtime.scratch import publish_text
 from afm.runtime.settings import Settings
@@ -21,9 +23,13 @@ from afm_trainers.run import Run
 async def run_recipe(recipe: Recipe, settings: Settings, only: Collection[str]) -> ExitCode:
     """Training gets services of its own, so that it neither slows nor depends on a running `afm up`."""
     brings_corpus = check_recipe(recipe.spec)
+    role = Role.PROMOTER if recipe.spec.promote and not only else Role.TRAINER
     report_file = project_folder(settings.home, recipe.spec.project) / "runs" / recipe.name / "report.json"
     with exclusively(report_file.with_name("run.lock"), f"The run {recipe.name!r} is going on in another process"):
-        async with open_platform(settings, recipe.spec.project, join_running=False) as platform:
+        async with (
+            open_platform(settings, recipe.spec.project, join_running=False) as platform,
+            platform.needing(role, "This run"),
+        ):
             with terminal_progress() as progress:
                 run = Run(recipe, platform.services, platform.artifacts, progress, settings, platform.address)
                 stages = await runner.plan(run, brings_corpus, only)
@@ -33,7 +39,7 @@ async def run_recipe(recipe: Recipe, settings: Settings, only: Collection[str]) 
                 await runner.execute(run, stages)
             report = await Report.of(run)
             holder = report.promotion and await holder_of(run, recipe.model_name, report.promotion.alias)
-        publish_text(report.model_dump_json(indent=2), report_file)
+        publish_text(report_json(report), report_file)
     show_report(report)
     if report.promotion:
         show_promotion(report.promotion, holder.reference if holder else "")

@@ -1,23 +1,17 @@
 """Printing. Results go to stdout and the rest to stderr. Text is shown as text: no markup, no control codes."""
 
 import logging
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from afm.plain_text import plain
 from afm.runtime.telemetry import logs
 
 if TYPE_CHECKING:
     from afm.ports.store import Artifact
 
-_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-
 logger = logging.getLogger(__name__)
-
-
-def plain(text: str) -> str:
-    return _CONTROL_CHARACTER.sub("\N{REPLACEMENT CHARACTER}", text)
 
 
 def show(text: str, end: str = "\n") -> None:
@@ -43,7 +37,9 @@ def show_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     from rich.table import Column, Table
     from rich.text import Text
 
-    table = Table(*(Column(header, overflow="fold") for header in headers), box=box.SIMPLE_HEAD, show_edge=False)
+    table = Table(
+        *(Column(Text(plain(header)), overflow="fold") for header in headers), box=box.SIMPLE_HEAD, show_edge=False
+    )
     for row in rows:
         table.add_row(*(Text(plain(str(cell))) for cell in row))
     Console(width=None if sys.stdout.isatty() else 200).print(table)

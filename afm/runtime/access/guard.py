@@ -12,7 +12,7 @@ from afm.ports.access import SERVICE_KEY, Access, ApiKey, FindKeyRequest, digest
 from afm.runtime.access.account import Account
 from afm.runtime.access.keyring import Keyring, bearer_of
 from afm.runtime.access.metering import METERED, Meter, cost_after
-from afm.runtime.access.roles import LEAST_ROLES
+from afm.runtime.access.roles import LEAST_ROLES, too_low
 from afm.runtime.actor import ACTOR, ACTOR_HEADER, Actor
 from afm.runtime.contracts import Method
 from afm.runtime.settings import Settings
@@ -43,7 +43,7 @@ class Guard:
             raise Unauthenticated("This server takes only AFM_SANDBOX_KEY. With an API key, call the agent service")
         account = await self._keyring.account_of(secret)
         if not account.key.role.includes(least):
-            raise Forbidden(f"{rpc} takes the role {least}, and this key's is {account.key.role}")
+            raise too_low(rpc, least, account.key.role)
         if rpc in METERED:
             account.require_funds()
         account.take_turn(counted=rpc != "WhoAmI")  # The gateway asks that by itself, at no cost to its callers.

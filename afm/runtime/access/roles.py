@@ -1,5 +1,6 @@
 """The least role for each RPC. One that is not here is refused to everyone."""
 
+from afm.errors import Forbidden
 from afm.ports.access import Role
 
 _RPCS = {
@@ -43,3 +44,8 @@ _RPCS = {
 LEAST_ROLES = {
     (contract, rpc): role for role, own in _RPCS.items() for contract, rpcs in own.items() for rpc in rpcs.split()
 }
+
+
+def too_low(act: str, needed: Role, held: Role) -> Forbidden:
+    advice = "" if needed is Role.SERVICE else f". An admin makes such a key: `afm keys create NAME --role {needed}`"
+    return Forbidden(f"{act} takes the role {needed}, and this key's is {held}{advice}")

@@ -12,7 +12,8 @@ from afm_cli.options import AsJson, Home, Project, given
 from afm_cli.terminal import complain, show, show_json, show_table
 
 if TYPE_CHECKING:
-    from afm.ports.access import Access, ApiKey, AuditEvent
+    from afm.ports.access import Access, ApiKey, AuditEvent, CreateKeyResponse
+    from afm_cli.connection import Platform
 
 app = typer.Typer(no_args_is_help=True, help="Make, list, limit and revoke a project's API keys.")
 audit_app = typer.Typer()
@@ -43,12 +44,18 @@ def create(
     home: Home = None,
 ) -> None:
     """Make a key, and print its secret this once."""
-    from afm.ports.access import CreateKeyRequest
+    from afm.ports.access import NO_KEY, CreateKeyRequest, WhoAmIRequest
     from afm.records import checked
 
     limits = given(calls_per_minute=calls_per_minute, calls_at_once=calls_at_once, monthly_dollars=monthly_dollars)
     request = checked(CreateKeyRequest, {"project": project, "name": name, "role": role.value, "limits": limits})
-    made = _ask(home, project, lambda access: access.create_key(request))
+
+    async def make(platform: "Platform") -> "CreateKeyResponse":
+        if platform.is_joined and await platform.services.access.who_am_i(WhoAmIRequest()) == NO_KEY:
+            complain(f"Keys are not checked at {platform.address}. To check them, restart it with AFM_SERVICE_KEY set.")
+        return await platform.services.access.create_key(request)
+
+    made = on_platform(home, project, make)
     if as_json:
         show_json(made)
     else:

@@ -144,13 +144,14 @@ def gate(
 async def _promote_here(
     reference: str, alias: str, run: str, override: str | None, as_json: bool, project: str, home: Path | None
 ) -> ExitCode:
+    from afm.ports.access import Role
     from afm.ports.store import MoveAliasRequest
     from afm.records import checked
     from afm.runtime.extras import require_extra
     from afm.runtime.settings import load_settings
     from afm_cli.connection import open_platform
 
-    async with open_platform(load_settings(home), project) as platform:
+    async with open_platform(load_settings(home), project) as platform, platform.needing(Role.PROMOTER, "A promotion"):
         candidate = await resolve(platform.services.store, project, reference)
         target = {"project": project, "model": candidate.model, "alias": alias, "version": candidate.version}
         if override is not None:

@@ -43,19 +43,16 @@ def rollback(
     home: Home = None,
 ) -> None:
     """Give an alias back to the version that had it before."""
+    from afm.ports.access import Role
     from afm.ports.store import RollBackAliasRequest
     from afm.records import checked
 
     async def undo(platform: "Platform") -> "AliasMove":
-        holder = await resolve(platform.services.store, project, f"{model}@{alias}")
-        fields = {
-            "project": project,
-            "model": model,
-            "alias": alias,
-            "from_version": holder.version,
-            "reason": reason,
-        }
-        return await platform.services.store.roll_back_alias(checked(RollBackAliasRequest, fields))
+        async with platform.needing(Role.PROMOTER, "A rollback"):
+            holder = await resolve(platform.services.store, project, f"{model}@{alias}")
+            fields = {"project": project, "model": model, "alias": alias, "reason": reason}
+            request = checked(RollBackAliasRequest, {**fields, "from_version": holder.version})
+            return await platform.services.store.roll_back_alias(request)
 
     show_move(on_platform(home, project, undo), as_json)
 
