@@ -1,0 +1,21 @@
+"""Foreign text as a person may be shown it: with nothing that moves a cursor, ends a file or reorders a line."""
+
+import re
+
+from pydantic import BaseModel
+
+# Control codes but tab and newline, the codes that set the direction of what follows, and what is no character.
+_UNSHOWABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def plain(text: str) -> str:
+    return _UNSHOWABLE.sub("\N{REPLACEMENT CHARACTER}", text.replace("\r\n", "\n"))
+
+
+def plain_json(text: str) -> str:
+    """JSON with the same values, in which those characters are escapes."""
+    return _UNSHOWABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def report_json(report: BaseModel) -> str:
+    return plain_json(report.model_dump_json(indent=2))
