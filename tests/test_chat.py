@@ -84,7 +84,7 @@ async def test_a_server_that_ignores_stop_strings_or_never_ends_is_cut_off(play,
 @pytest.mark.parametrize(
     ("status", "calls", "reason", "detail"),
     [
-        (400, 1, StopReason.REFUSED, "HTTP 400: No to …"),
+        (400, 1, StopReason.OUTAGE, "HTTP 400: No to …"),
         (401, 1, StopReason.OUTAGE, "the key is refused"),
         (404, 1, StopReason.OUTAGE, "HTTP 404: No to …"),
         (503, 3, StopReason.OUTAGE, "HTTP 503"),

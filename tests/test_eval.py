@@ -10,16 +10,17 @@ import pytest
 from afm.cost import Usage
 from afm.dialects.blocks import block
 from afm.evaluation.comparison import compare
-from afm.evaluation.metrics import TaskResult, measure
+from afm.evaluation.metrics import Metrics, TaskResult, measure
 from afm.evaluation.scaling import accuracy_of_picks, pass_at
 from afm.habits import Habits
+from afm.plain_text import report_json
 from afm.trajectory import StopReason, Verdict
 from tests.support.chat import chat_entry, chat_server, instant, question_of
 from tests.support.command import afm, afm_json, afm_serve
 from tests.support.models import write_checkpoint
 from tests.support.stand_ins import KEY, chat_model, reply
 
-TRAP = "<script>alert(1)</script>"
+TRAP = "<script>alert(1)</script>\x1b[2J\u202e"
 SHORTER = ["--name", "shorter", "--context-length", 200]
 
 
@@ -46,6 +47,19 @@ def test_more_tries_at_the_same_tasks_do_not_pass_for_more_tasks():
     once, often = ([result for task in "abcdefghij" for result in tries(task, "1" * k)] for k in (1, 16))
     assert measure(often).accuracy_interval[0] <= measure(once).accuracy_interval[0]
     assert compare(often, often).accuracy == compare(once, once).accuracy
+
+
+def test_the_share_that_timed_out_is_known_of_figures_that_were_stored_without_it():
+    results = tries("a", "1100")
+    results[3] = results[3].model_copy(update={"stop_reason": StopReason.TIME_LIMIT})
+    stored = measure(results).model_dump_json(exclude={"timed_out_share"})
+    assert measure(results).timed_out_share == Metrics.model_validate_json(stored).timed_out_share == 0.25
+
+
+def test_a_report_in_json_keeps_its_values_and_holds_no_control_code():
+    (result,) = tries("a\0\x1b\x9b\u202e\u2066é", "1")
+    text = report_json(result)
+    assert (TaskResult.model_validate_json(text), text.replace("\n", "").isprintable()) == (result, True)
 
 
 async def test_two_models_are_measured_compared_and_reported(stand_ins, tmp_path):
@@ -108,7 +122,7 @@ async def test_two_models_are_measured_compared_and_reported(stand_ins, tmp_path
     assert (page.xpath("//script | //link | //*[@src]"), len(page.xpath("//svg"))) == ([], 3)
     targets = [page.get_element_by_id(link.removeprefix("#")) for link in page.xpath("//a/@href")]
     assert [target.findtext("h3") for target in targets[1:]] == ["t0", "t1", "t3"]
-    assert targets[1].text_content().count(TRAP) == 5
+    assert targets[1].text_content().count("<script>alert(1)</script>\ufffd[2J\ufffd") == 5
 
 
 async def test_an_outage_is_unscored_and_resume_plays_only_that(stand_ins, tmp_path):
@@ -158,7 +172,7 @@ def test_a_registered_checkpoint_is_evaluated_on_a_model_service_of_its_own(tmp_
         0,
         {},
     )
-    assert "UNAVAILABLE" in afm(*command, home=tmp_path, env={"AFM_ADDRESSES__MODEL": address}, code=1).stderr
+    assert "The model service at" in afm(*command, home=tmp_path, env={"AFM_ADDRESSES__MODEL": address}, code=1).stderr
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,7 @@ async def test_every_question_gets_one_row_and_a_second_run_retries_only_the_una
         "Code?": calling("code_execute", code="print(6 * 7)"),
         "Wrong?": lambda _: instant("41"),
         "Rubbish?": lambda _: "la la",
-        "Refused?": lambda _: reply(400, {"error": {"message": "No."}}),
+        "Refused?": lambda _: reply(400, {"error": {"message": "Content Exists Risk"}}),
         "Lost?": calling("teleport"),
     }
     server = await stand_ins(chat_server(lambda body: writers[question_of(body)](body)))
@@ -92,6 +92,18 @@ async def test_a_back_end_that_goes_down_gives_unscored_rows_and_keeps_the_finis
     ]
     assert len({row["question_id"] for row in rows}) == 61
     assert "60 questions are unscored" in result.stderr
+
+
+async def test_a_streak_of_one_refusal_stops_a_run_and_the_next_run_gets_past_it(infer, stand_ins):
+    refusal = {"error": {"message": "Not in your region."}}
+    server = await stand_ins(
+        chat_server(lambda body: instant("42") if question_of(body) == "A?" else reply(400, refusal))
+    )
+    questions = asked(*(f"{n}?" for n in range(10)), "A?")
+    result, rows = await infer(server, questions, "--parallel_per_dataset", "1", code=1)
+    assert ("Not in your region" in result.stderr, columns(rows, "outcome")) == (True, [("unscored",)] * 10)
+    _, rows = await infer(server, questions, "--parallel_per_dataset", "1", code=1)
+    assert columns(rows, "outcome") == [("unscored",)] * 10 + [("correct",)]
 
 
 async def test_the_authors_tool_servers_and_judge_are_used_and_no_key_is_kept(infer, stand_ins, tmp_path):

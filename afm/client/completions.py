@@ -1,23 +1,16 @@
 """One call to an OpenAI-style route for text or chat completions, streamed or not."""
 
 import json
-import re
 from collections.abc import AsyncGenerator
-from contextlib import suppress
 from http import HTTPStatus
 from typing import Any, TypeVar
 
 import aiohttp
 from pydantic import BaseModel
-from pydantic_core import from_json
 
-from afm.errors import Refused
+from afm.client.refusals import failure_of
 from afm.runtime.http import as_trouble, read_at_most, read_whole
-from afm.runtime.troubles import Rejection, Trouble, retry_after
-
-_MAX_MESSAGE_CHARACTERS = 300
-_ABOUT_THE_REQUEST = (HTTPStatus.BAD_REQUEST, HTTPStatus.REQUEST_ENTITY_TOO_LARGE, HTTPStatus.UNPROCESSABLE_ENTITY)
-_ABOUT_MODERATION = re.compile(r"moderation|flagged|content.(policy|filter)", re.IGNORECASE)
+from afm.runtime.troubles import retry_after
 
 ChunkT = TypeVar("ChunkT", bound=BaseModel)
 
@@ -27,14 +20,15 @@ async def completion_chunks(
 ) -> AsyncGenerator[ChunkT]:
     """Each event of a stream, or the one reply. Closing it closes the connection, which stops the server's work.
 
-    Raises Refused for a fault of this request, Rejection for one that every request would meet, and else Trouble.
+    Raises Refused for a fault of this question, Rejection for any other that will not pass, and else Trouble.
     """
     headers = {"Accept": "application/json, text/event-stream", **({"Authorization": f"Bearer {key}"} if key else {})}
     timeout = aiohttp.ClientTimeout(seconds, sock_connect=30)
     with as_trouble(seconds):
         async with session.post(url, json=body, headers=headers, timeout=timeout, allow_redirects=False) as response:
             if response.status != HTTPStatus.OK:
-                raise await _failure_of(response, key)
+                wait = retry_after(response.headers.get("Retry-After", ""))
+                raise failure_of(response.status, await read_at_most(response, 2**16), key, wait)
             if response.content_type != "text/event-stream":
                 yield _read(await read_whole(response), chunk_type, key)
                 return
@@ -47,27 +41,4 @@ def _read(data: bytes, chunk_type: type[ChunkT], key: str) -> ChunkT:
     try:
         return chunk_type.model_validate(json.loads(data))  # Unlike pydantic's parser, it takes half a surrogate pair.
     except (ValueError, RecursionError):
-        raise Trouble(_message_in(data, key) or "the reply is not in the documented form") from None
-
-
-async def _failure_of(response: aiohttp.ClientResponse, key: str) -> Exception:
-    status = response.status
-    cause = ": ".join(filter(None, [f"HTTP {status}", _message_in(await read_at_most(response, 2**16), key)]))
-    if status == HTTPStatus.FORBIDDEN and _ABOUT_MODERATION.search(cause):
-        return Refused("The model's server refused the request (its content filter)")
-    if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
-        return Rejection(f"HTTP {status}, the key is refused")  # Servers quote parts of it.
-    if status in _ABOUT_THE_REQUEST:
-        return Refused(f"The model's server refused the request ({cause})")
-    if status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS) or status >= 500:
-        return Trouble(cause, retry_after(response.headers.get("Retry-After", "")))
-    return Rejection(cause)
-
-
-def _message_in(body: bytes, key: str) -> str:
-    with suppress(ValueError, AttributeError):
-        error = from_json(body)
-        error = error.get("error", error)
-        message = str(error if isinstance(error, str) else error.get("message") or error.get("detail") or "")
-        return (message.replace(key, "…") if key else message)[:_MAX_MESSAGE_CHARACTERS]
-    return ""
+        raise failure_of(HTTPStatus.OK, data, key) from None

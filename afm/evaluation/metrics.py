@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Literal
 
+from pydantic import Field
+
 from afm.cost import Prices, Usage, usage_of
 from afm.evaluation.intervals import Interval, accuracy_interval
 from afm.records import Record
@@ -53,6 +55,10 @@ class Metrics(Record):
     unscored: int
     stop_reasons: dict[StopReason, int]
     mode_share: dict[Mode, float]
+    # Worked out from the counts, so that figures which were stored without it have it too.
+    timed_out_share: float = Field(
+        default_factory=lambda known: known["stop_reasons"].get(StopReason.TIME_LIMIT, 0) / max(known["tasks"], 1)
+    )
     accuracy: float | None = None
     accuracy_interval: Interval | None = None
     cost_of_pass: float | None = None

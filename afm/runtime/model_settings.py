@@ -8,7 +8,7 @@ from pydantic_settings import BaseSettings
 
 from afm.recipe.agent import AgentSpec
 from afm.records import DEVICE, Label, Name, Spec
-from afm.runtime.tool_settings import HttpUrl, Several, ToolSettings
+from afm.runtime.tool_settings import ChatField, ExtraFields, HttpUrl, Several, ToolSettings
 
 Backend = Literal["embedded", "vllm"]
 History = Literal["turns", "single"]
@@ -26,6 +26,10 @@ class ChatModelSettings(Spec):
     history: History = "turns"
     """Tools' results are the user's messages, or all after the prompt is a `single` message of the assistant's, as the
     authors' clients send it."""
+    omit: Several[ChatField] = ()
+    """Fields that are left out of each request, even where they were set, such as `["temperature"]`."""
+    extra: ExtraFields = Field(default_factory=dict)
+    """Fields that are added to each request, or replace ours, such as `{"reasoning_effort": "low"}`."""
     seconds: float = Field(default=600, gt=0, le=3000)
     """The wait for one reply."""
     patience_seconds: float = Field(default=60, ge=0, le=3000)

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import AliasChoices, BeforeValidator, Field, NonNegativeFloat, SecretStr, model_validator
+from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field, NonNegativeFloat, SecretStr, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from afm.ports.sandbox import MAX_OUTPUT_BYTES
@@ -25,6 +25,12 @@ def _is_cache_url(value: object) -> object:
     return value
 
 
+def _leaves_the_call_alone(fields: dict[str, Any]) -> dict[str, Any]:
+    if taken := fields.keys() & {"model", "messages", "stream"}:
+        raise ValueError(f"{min(taken)} cannot be set here")
+    return fields
+
+
 def _cores() -> int:
     return os.cpu_count() or 1
 
@@ -37,6 +43,18 @@ def _also(*names: str) -> Any:
 Several = Annotated[tuple[ItemT, ...], NoDecode, BeforeValidator(_split)]
 HttpUrl = Annotated[str, Field(pattern=HTTP_URL)]
 Keys = Several[SecretStr]
+ChatField = Literal[
+    "temperature",
+    "top_p",
+    "presence_penalty",
+    "frequency_penalty",
+    "seed",
+    "stop",
+    "max_tokens",
+    "max_completion_tokens",
+    "stream_options",
+]
+ExtraFields = Annotated[dict[str, Any], Field(max_length=100), AfterValidator(_leaves_the_call_alone)]
 
 
 class ToolSettings(BaseSettings):
@@ -74,13 +92,13 @@ class ToolSettings(BaseSettings):
     serper_url: Annotated[HttpUrl, _also("AFM_SERPER_URL", "SERPAPI_BASE_URL")] = "https://google.serper.dev/search"
     """Serper's route."""
     serper_price: NonNegativeFloat = 0.001
-    """Dollars for a search. Serper charges double for over ten results."""
+    """Dollars for one page of ten results."""
     brave_keys: Keys = ()
     """Used in turn."""
     brave_url: HttpUrl = "https://api.search.brave.com/res/v1/web/search"
     """Brave's route."""
     brave_price: NonNegativeFloat = 0.005
-    """Dollars for a search."""
+    """Dollars for one page of twenty results."""
     searxng_url: HttpUrl | None = None
     """An instance with `json` in its `search.formats`."""
     embedding_model: str = "intfloat/e5-small-v2"
@@ -115,6 +133,12 @@ class ToolSettings(BaseSettings):
     """Dollars for 1,000 tokens."""
     summary_output_price: NonNegativeFloat = 0.0
     """Dollars for 1,000 tokens."""
+    summary_max_tokens: int = Field(default=4096, ge=16, le=1_048_576)
+    """The most tokens in one reply of the summariser, its thinking included."""
+    summary_omit: Several[ChatField] = ()
+    """Fields that are left out of each request to the summariser."""
+    summary_extra: ExtraFields = Field(default_factory=dict)
+    """Fields that are added to each request to the summariser, as JSON, such as `{"reasoning_effort": "low"}`."""
     summary_allowed_urls: Several[HttpUrl] = ()
     """Summarisers that a caller may name. They get the caller's key, never the server's."""
     judge_url: Annotated[HttpUrl | None, _also("AFM_JUDGE_URL", "GRM_BASE_URL")] = None
@@ -127,6 +151,12 @@ class ToolSettings(BaseSettings):
     """Dollars for 1,000 tokens."""
     judge_output_price: NonNegativeFloat = 0.0
     """Dollars for 1,000 tokens."""
+    judge_max_tokens: int = Field(default=4096, ge=16, le=1_048_576)
+    """The most tokens in one reply of the judge, its thinking included. If it needs more, the answer is unscored."""
+    judge_omit: Several[ChatField] = ()
+    """Fields that are left out of each request to the judge."""
+    judge_extra: ExtraFields = Field(default_factory=dict)
+    """Fields that are added to each request to the judge, as JSON, such as `{"temperature": 0}`."""
 
     workers: int = Field(default_factory=_cores, ge=1)
     """Processes in each pool that reads pages or verifies answers. Default: the number of cores."""

@@ -6,6 +6,8 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
 REFUSED_KEY_SECONDS = 600
+# Marks a refusal that is not the question's fault. Only an error's text reaches a job from a service or a worker.
+PROVIDER_REFUSED = "the provider refused the call"
 _FIRST_BACKOFF_SECONDS = 0.5
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from afm.agent import EpisodeOptions, check_mode
+from afm.client.chat_client import as_defaults
 from afm.client.policies import Policies
 from afm.dialects.a2fm import WIRE_LABELS
 from afm.errors import InvalidInput
@@ -16,7 +17,7 @@ from afm.records import digest_of
 from afm.runtime.http import open_session
 from afm.runtime.scratch import publish_text
 from afm.runtime.settings import Settings
-from afm.trajectory import Mode
+from afm.trajectory import Mode, Sampling
 from afm_cli.connection import exclusively, open_platform
 from afm_cli.progress import terminal_progress
 from afm_cli.script_variables import ScriptVariables
@@ -40,6 +41,8 @@ class Errand:
     rounds: range
     model: str
     conditions: Conditions
+    usual_sampling: Sampling
+    """What the conditions hold as the script's defaults, which a provider may decline."""
     forced_mode: Mode | None
     steps: Mapping[Mode, int]
     attempts: int
@@ -61,12 +64,17 @@ async def run_inference(errand: Errand, settings: Settings, variables: ScriptVar
         services = platform.services
         contender = await Contender.find(errand.model, errand.conditions, policies, services)
         check_mode(contender.habits, errand.forced_mode)
-        marker = Marker(services.reward, project, _RUN, "judge" if await has_judge(services.reward) else "exact")
+        is_choice = all(entry.verifier == "choice" for entry in entries)
+        verifier = "choice" if is_choice else "judge" if await has_judge(services.reward) else "exact"
+        marker = Marker(services.reward, project, _RUN, verifier)
         if marker.verifier == "exact":
             complain("No judge is set (OPENAI_API_URL or AFM_JUDGE_URL), so llm_judge is 0 or 1 by exact match.")
         servers = {"session": session, "urls": variables.tool_urls, "summariser": variables.summariser(settings)}
         tools = ToolServers(services, contender.habits.tools, project, _RUN, **servers)  # type: ignore[arg-type]
-        options = EpisodeOptions(errand.forced_mode, habits=contender.habits, shorten=True, steps=errand.steps)
+        sampling = as_defaults(contender.habits.sampling, errand.usual_sampling)
+        options = EpisodeOptions(
+            errand.forced_mode, sampling, habits=contender.habits, shorten=True, steps=errand.steps
+        )
         outages: list[str] = []
         for number in errand.rounds:
             path = round_file(errand.output_file, number, "jsonl")

@@ -30,6 +30,7 @@ _ROWS: dict[str, Callable[[Metrics], str]] = {
     "output tokens a task": lambda metrics: _figure(metrics.mean_output_tokens, "{:.1f}"),
     "tool calls a task": lambda metrics: _figure(metrics.mean_tool_calls, "{:.2f}"),
     "well formed": lambda metrics: _figure(metrics.format_rate, "{:.1%}"),
+    "timed out": lambda metrics: f"{metrics.timed_out_share:.1%}",
     "unscored": lambda metrics: f"{metrics.unscored:,} of {metrics.tasks:,}",
 }
 

@@ -55,7 +55,7 @@ async def _job_of(run: Run, stage: str, checkpoint: str) -> TrialJob:
         run=run.recipe.name,
         stage=stage,
         model=checkpoint,
-        verifier=run.spec.tasks.chosen_verifier,
+        verifier=run.verifier,
         prices=spec.prices,
         corpus=run.corpus,
         upstream=run.spec.upstream,

@@ -53,7 +53,7 @@ def infer(
     adaptive: Annotated[
         Adaptive, typer.Option(metavar="MODE", help="auto, instant, reasoning_agent or toolcalling_agent.")
     ] = Adaptive.AUTO,
-    temperature: Annotated[float | None, typer.Option(help="Default: 1, or a checkpoint's own.")] = None,
+    temperature: Annotated[float | None, typer.Option(help="Default: the model's own.")] = None,
     top_p: Annotated[float | None, _flag("top_p", "Default: 0.9, or a checkpoint's own.")] = None,
     presence_penalty: Annotated[float | None, _flag("presence_penalty", "Default: 0.")] = None,
     frequency_penalty: Annotated[float | None, _flag("frequency_penalty", "Default: 0.")] = None,
@@ -90,7 +90,7 @@ def infer(
     from afm.records import checked
     from afm.runtime.extras import require_extra
     from afm.runtime.settings import load_settings
-    from afm.trajectory import Mode
+    from afm.trajectory import Mode, Sampling
     from afm_cli.script_variables import ScriptVariables
 
     if start_round >= end_round:
@@ -108,15 +108,16 @@ def infer(
     settings, reference = variables.with_model(
         load_settings(home), dialect, instructions, limits, history=history, stream=stream, seconds=1200
     )
+    usual = Sampling(top_p=0.9) if top_p is None and is_like_the_script else Sampling()
     sampling = {
         "temperature": temperature,
-        "top_p": 0.9 if top_p is None and is_like_the_script else top_p,
+        "top_p": top_p,
         "presence_penalty": presence_penalty,
         "frequency_penalty": frequency_penalty,
     }
     conditions = {
         "project": project,
-        "sampling": sampling,
+        "sampling": sampling | usual.model_dump(exclude_unset=True),
         "corpus": corpus,
         "tools": offered_tools(tools),
         "search_results": web_topk or (10 if is_like_the_script else None),
@@ -130,6 +131,7 @@ def infer(
         rounds=range(start_round, end_round),
         model=reference,
         conditions=checked(Conditions, conditions),
+        usual_sampling=usual,
         forced_mode=MODES_BY_LABEL.get(adaptive),
         steps=steps,
         attempts=attempts,

@@ -2,15 +2,17 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 
+from afm.client.chat_client import base_of
 from afm.errors import GaveUp, InvalidInput
 from afm.ports.reward import ChooseRequest, ChooseResponse, ScoreRequest
 from afm.records import RecordT
+from afm.runtime.troubles import PROVIDER_REFUSED
 from afm_services.reward.outcome import Outcome
 from afm_services.upstream.caller import Caller, Outside
-from afm_services.upstream.chat import ChatModel, Prompt, base_of
+from afm_services.upstream.chat import ChatModel, Prompt
 from afm_services.upstream.providers import Providers
 
 MAX_PREDICTION_CHARACTERS = 50_000
@@ -35,15 +37,8 @@ class Judge:
     def __init__(self, outside: Outside) -> None:
         self._outside = outside
         settings = outside.settings
-        self._model = ChatModel(
-            "judge",
-            outside,
-            base_of(settings.judge_url or ""),
-            settings.judge_model,
-            settings.judge_keys,
-            settings.judge_input_price,
-            settings.judge_output_price,
-        )
+        url = base_of(settings.judge_url or "")
+        self._model = ChatModel("judge", outside, url, settings.judge_model, settings.judge_keys)
         self._providers = Providers([self._model], settings)
 
     def require_model(self) -> None:
@@ -57,7 +52,13 @@ class Judge:
             return Outcome(score=0, reason=f"The answer is longer than {MAX_PREDICTION_CHARACTERS:,} characters.")
         caller = self._outside.caller_of(request)
         case = {"question": request.question, "accepted_answers": request.answers, "prediction": request.prediction}
-        return await self._decide("judge", _INSTRUCTIONS, case, caller, Outcome, _judgement_in)
+
+        async def wrong_if_to_blame(refusal: str) -> Outcome | None:
+            """The prediction is to blame only if the same case is taken without it."""
+            bare = await self._providers.ask(_prompt(_INSTRUCTIONS, case | {"prediction": ""}), caller)
+            return None if bare.refusal else Outcome(score=0, reason=f"The judge will not read the answer. {refusal}")
+
+        return await self._decide("judge", _INSTRUCTIONS, case, caller, Outcome, _judgement_in, wrong_if_to_blame)
 
     async def choose(self, request: ChooseRequest) -> ChooseResponse | None:
         """None if there is nothing to choose from, or the judge might cost more than is allowed."""
@@ -83,15 +84,23 @@ class Judge:
         caller: Caller,
         decision_type: type[RecordT],
         read: Callable[[str], RecordT | None],
+        when_refused: Callable[[str], Awaitable[RecordT | None]] | None = None,
     ) -> RecordT:
         async def ask() -> RecordT:
             self.require_model()
             for _ in range(_ATTEMPTS):
-                if decision := read(await self._providers.ask(_prompt(instructions, case), caller)):
+                answer = await self._providers.ask(_prompt(instructions, case), caller)
+                if answer.cut_off:  # Another try would cost as much, and end the same.
+                    raise GaveUp(self._model.cap_reached)
+                if answer.refusal:
+                    if when_refused and (decision := await when_refused(answer.refusal)):
+                        return decision
+                    raise GaveUp(f"judge: {PROVIDER_REFUSED}. {answer.refusal}")
+                if decision := read(answer.text):
                     return decision
             raise GaveUp(f"judge: none of {_ATTEMPTS} replies held a judgement")
 
-        call = (kind, self._model.url, self._model.model, instructions, case)
+        call = (kind, *self._model.identity, instructions, case)
         return await caller.recorded(decision_type, (kind, case), lambda: caller.cached(decision_type, call, ask))
 
 

@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
-from pydantic import BaseModel, Field, SecretStr
+from pydantic import SecretStr
 
+from afm.client.chat_client import ChatClient, ChatRequest
+from afm.client.refusals import KeyRejection, RateLimit
+from afm.errors import Refused
 from afm.runtime.troubles import REFUSED_KEY_SECONDS, KeyTrouble
 from afm_services.upstream.caller import Outside
 
-MAX_REPLY_TOKENS = 4096  # A reasoning model spends most of them unseen.
 _FRAMING_TOKENS = 256
 
 
@@ -19,62 +22,57 @@ class Prompt:
     """From users, pages and models. It has a message of its own."""
 
 
-class _Message(BaseModel):
-    content: str | None = None
+@dataclass(frozen=True)
+class Answer:
+    text: str = ""
+    """What follows any thinking."""
+    cut_off: bool = False
+    refusal: str = ""
+    """Why the server will not take this material: it is too long, or filtered."""
 
 
-class _Choice(BaseModel):
-    message: _Message
-
-
-class _Usage(BaseModel):
-    prompt_tokens: int = Field(ge=0, lt=2**32)
-    completion_tokens: int = Field(ge=0, lt=2**32)
-
-
-class _Completion(BaseModel):
-    choices: list[_Choice] = Field(min_length=1)
-    usage: _Usage | None = None
-
-
-def base_of(url: str) -> str:
-    return url.rstrip("/").removesuffix("/chat/completions")
-
-
-@dataclass
 class ChatModel:
-    name: str
-    outside: Outside
-    url: str
-    model: str
-    keys: Sequence[SecretStr]
-    input_price: float
-    output_price: float
+    def __init__(
+        self, role: Literal["judge", "summary"], outside: Outside, url: str, model: str, keys: Sequence[SecretStr]
+    ) -> None:
+        settings = outside.settings
+        omit, extra, self._max_tokens, self._input_price, self._output_price = (
+            getattr(settings, f"{role}_{name}")
+            for name in ("omit", "extra", "max_tokens", "input_price", "output_price")
+        )
+        self.name = "judge" if role == "judge" else "summariser"
+        self.keys = keys
+        self.url = url
+        self.identity = (url, model, *([extra] if extra else []))
+        """What its replies are cached under."""
+        self.cap_reached = (
+            f"{self.name}: its reply was cut off. Raise AFM_{role.upper()}_MAX_TOKENS, which is {self._max_tokens:,}"
+        )
+        self._http = outside.http
+        self._client = ChatClient(self.name, url, model, settings.chat_seconds, omit, extra)
 
     def highest_price(self, question: Prompt) -> float:
         """No tokenizer makes more tokens than there are bytes."""
         size = len((question.instructions + question.material).encode())
-        return self._price(size + _FRAMING_TOKENS, MAX_REPLY_TOKENS)
+        return self._price(size + _FRAMING_TOKENS, self._max_tokens)
 
-    async def ask(self, question: Prompt, key: str) -> tuple[str, float]:
-        """Sends no temperature, which some reasoning models refuse, and returns the text after any thinking."""
+    async def ask(self, question: Prompt, key: str) -> tuple[Answer, float]:
         messages = [
             {"role": "system", "content": question.instructions},
             {"role": "user", "content": question.material},
         ]
-        reply = await self.outside.http.send(
-            "POST",
-            f"{base_of(self.url)}/chat/completions",
-            self.outside.settings.chat_seconds,
-            json={"model": self.model, "messages": messages, "max_completion_tokens": MAX_REPLY_TOKENS},
-            headers={"Authorization": f"Bearer {key}"} if key else {},
-        )
-        if reply.status == 429 and b"insufficient_quota" in reply.body:
-            raise KeyTrouble("the key is out of credit", REFUSED_KEY_SECONDS)
-        completion = reply.read(_Completion)
-        usage = completion.usage
-        price = self._price(usage.prompt_tokens, usage.completion_tokens) if usage else self.highest_price(question)
-        return (completion.choices[0].message.content or "").rpartition("</think>")[2].strip(), price
+        try:
+            reply = await self._client.complete(self._http.session, key, ChatRequest(messages, self._max_tokens))
+        except Refused as refusal:
+            return Answer(refusal=str(refusal)), 0
+        except KeyRejection as rejection:
+            raise KeyTrouble(str(rejection), REFUSED_KEY_SECONDS) from None
+        except RateLimit as limit:
+            raise KeyTrouble(str(limit), limit.wait) from None
+        read, written = reply.usage.prompt_tokens, reply.usage.completion_tokens
+        price = self.highest_price(question) if read is None or written is None else self._price(read, written)
+        text = reply.text.rpartition("</think>")[2].strip()
+        return Answer("" if text.startswith("<think>") else text, reply.cut_off), price
 
     def _price(self, input_tokens: int, output_tokens: int) -> float:
-        return (input_tokens * self.input_price + output_tokens * self.output_price) / 1000
+        return float(input_tokens * self._input_price + output_tokens * self._output_price) / 1000

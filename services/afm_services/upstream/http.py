@@ -40,16 +40,16 @@ class Reply:
 
 class ProviderHttp:
     @cached_property
-    def _session(self) -> aiohttp.ClientSession:
+    def session(self) -> aiohttp.ClientSession:
         return open_session()
 
     async def send(self, method: str, url: str, seconds: float, **options: Any) -> Reply:
         """Follows no redirect, which would carry the key to another host."""
         options |= {"timeout": aiohttp.ClientTimeout(seconds), "allow_redirects": False}
         with as_trouble(seconds):
-            async with self._session.request(method, url, **options) as response:
+            async with self.session.request(method, url, **options) as response:
                 return Reply(response.status, response.headers, await read_whole(response))
 
     async def aclose(self) -> None:
-        if "_session" in vars(self):
-            await self._session.close()
+        if "session" in vars(self):
+            await self.session.close()

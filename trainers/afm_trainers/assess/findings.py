@@ -19,6 +19,8 @@ class ModelFindings(Record):
     """Its accuracy is avg@k. Its counts are of episodes."""
     by_chosen_mode: dict[Mode, Metrics]
     forced: dict[Mode, Summary]
+    not_measured: tuple[Mode, ...] = ()
+    """The modes that its provider cannot force."""
     pass_at: dict[int, Rate]
     vote: Rate | None
     best_of_n: Rate | None
@@ -72,15 +74,14 @@ def _model_findings(adaptive: Series, all_series: Sequence[Series]) -> ModelFind
     chosen = {mode: [result for result in results if result.mode is mode] for mode in Mode}
     passes = {k: pass_at(k, by_task) for k in sorted({samples, *(2**power for power in range(samples.bit_length()))})}
     picked = {selection: accuracy_of_picks(by_task, picks) for selection, picks in adaptive.picks.items()}
+    own = [series for series in all_series if series.contender is adaptive.contender]
+    forced = {series.forced_mode: _results(series) for series in own if series.forced_mode}
     return ModelFindings(
         model=adaptive.contender.name,
         adaptive=summarise(results),
         by_chosen_mode={mode: measure(part) for mode, part in chosen.items() if part},
-        forced={
-            series.forced_mode: summarise(_results(series))
-            for series in all_series
-            if series.forced_mode and series.contender is adaptive.contender
-        },
+        forced={mode: summarise(part) for mode, part in forced.items() if part},
+        not_measured=tuple(mode for mode, part in forced.items() if not part),
         pass_at={k: rate for k, rate in passes.items() if rate},
         vote=picked.get(Selection.VOTE),
         best_of_n=picked.get(Selection.JUDGE),

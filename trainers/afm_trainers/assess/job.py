@@ -8,13 +8,14 @@ from itertools import product
 
 from pydantic import Field
 
+from afm.client.chat_client import CANNOT_FORCE
 from afm.concurrency import map_bounded
 from afm.cost import Prices
 from afm.errors import Exhausted, Outage
 from afm.evaluation.metrics import TaskResult
 from afm.ports.reward import MAX_CANDIDATES, ChooseRequest, Selection
 from afm.ports.services import Services
-from afm.records import Name, Record, Seed, digest_of, seed_of
+from afm.records import CHAT, Name, Record, Seed, digest_of, seed_of
 from afm.runtime.settings import Settings
 from afm.tasks import Task
 from afm.trajectory import Mode
@@ -60,6 +61,7 @@ class Series:
     contender: Contender
     forced_mode: Mode | None
     tries: list[list[Try]] = field(default_factory=list)
+    """There are none if the mode cannot be forced, which is neither the model's failure nor an outage."""
     picks: dict[Selection, list[int | None]] = field(default_factory=dict)
 
 
@@ -96,9 +98,13 @@ class Assessor:
         for series in all_series:
             played = tries[series.contender.name]
             series.tries = [played[series.forced_mode, task.id] for task in tasks]
+            if any(CANNOT_FORCE in one.detail for of_task in series.tries for one in of_task):
+                series.tries = []
             if self.plan.samples > 1 and series.forced_mode is None:
                 for selection in selections:
                     series.picks[selection] = await self._picks(series, tasks, selection)
+        for name in dict.fromkeys(series.contender.name for series in all_series if not series.tries):
+            self.progress.say(f"{name}: {CANNOT_FORCE}. Those are not measured.")
         return all_series
 
     def _modes_of(self, contender: Contender) -> list[Mode | None]:
@@ -112,7 +118,9 @@ class Assessor:
         sitting = Sitting(
             project=project, run=plan.name, stage=STAGE, model=model, verifier=plan.verifier, prices=plan.prices
         )
-        identity = digest_of(plan.name, model.name, model.habits_digest, plan.verifier)
+        entry = self.settings.chat_models.get(model.name.removeprefix(CHAT))
+        changed_fields = [entry.omit, entry.extra] if entry and (entry.omit or entry.extra) else []
+        identity = digest_of(plan.name, model.name, model.habits_digest, plan.verifier, *changed_fields)
         trials = {}
         for mode, task, number in product(self._modes_of(contender), tasks, range(plan.samples)):
             trial = Trial(task=task, seed=seed_of(plan.seed, task.id, number), forced_mode=mode)
@@ -150,6 +158,8 @@ class Assessor:
         return tries
 
     async def _picks(self, series: Series, tasks: Sequence[Task], selection: Selection) -> list[int | None]:
+        outages: list[Outage] = []
+
         async def pick(index: int) -> int | None:
             request = ChooseRequest(
                 project=self.conditions.project,
@@ -161,10 +171,14 @@ class Assessor:
             )
             try:
                 return (await self.services.reward.choose(request)).index
-            except Outage:
+            except Outage as outage:
+                outages.append(outage)
                 return None
 
-        return await map_bounded(pick, range(len(tasks)), self.plan.concurrency)
+        picks = await map_bounded(pick, range(len(tasks)), self.plan.concurrency)
+        if outages:
+            self.progress.say(f"The {selection} picked no answer for {len(outages):,} tasks. The first: {outages[0]}")
+        return picks
 
 
 def excerpt(text: str, characters: int = _SHOWN_CHARACTERS) -> str:

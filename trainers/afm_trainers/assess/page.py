@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import jinja2
 
 from afm.evaluation.intervals import Interval
+from afm.plain_text import plain
 from afm.tasks import Task
 from afm_trainers.assess.findings import Findings
 from afm_trainers.assess.job import Series, excerpt
@@ -38,7 +39,7 @@ def page_of(findings: Findings, tasks: Sequence[Task], all_series: Sequence[Seri
         loader=jinja2.PackageLoader("afm_trainers.assess", "."), autoescape=True, undefined=jinja2.StrictUndefined
     )
     environment.filters["excerpt"] = excerpt
-    return environment.get_template("page.html").render(
+    page = environment.get_template("page.html").render(
         findings=findings,
         comparison=comparison_line(findings),
         tables=tables_of(findings),
@@ -46,6 +47,7 @@ def page_of(findings: Findings, tasks: Sequence[Task], all_series: Sequence[Seri
         failed=failed[:MAX_FAILED_TASKS],
         failed_count=len(failed),
     )
+    return plain(page)
 
 
 def _plots(findings: Findings) -> dict[str, list[_Bar]]:

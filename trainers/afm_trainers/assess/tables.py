@@ -40,6 +40,7 @@ def tables_of(findings: Findings) -> list[Table]:
             row(f"vote of {k}", lambda model: _rate(model.vote)),
             row(f"best of {k}", lambda model: _rate(model.best_of_n)),
         ]
+    overall.append(row("timed out", lambda model: f"{model.adaptive.timed_out_share:.1%}"))
     overall.append(row("unscored", lambda model: f"{model.adaptive.unscored:,} of {model.adaptive.tasks:,}"))
     tags = sorted(models[0].adaptive.slices, key=lambda tag: not tag.startswith("level "))[:MAX_SLICES]
     slices = [[tag, *(_accuracy(model.adaptive.slices[tag]) for model in models)] for tag in tags]
@@ -74,10 +75,12 @@ def _costs(model: ModelFindings) -> Table:
             *(f"${1000 * cost:.4f}" if cost else "-" for cost in (metrics.cost_of_pass, metrics.full_cost_of_pass)),
             f"{metrics.mean_output_tokens or 0:.1f}",
             f"{metrics.mean_tool_calls or 0:.2f}",
+            f"{metrics.timed_out_share:.1%}",
         ]
         for label, metrics in labelled_modes(model).items()
     ]
-    headers = ["", "accuracy", "1,000 passes", "with fees", "output tokens", "tool calls"]
+    headers = ["", "accuracy", "1,000 passes", "with fees", "output tokens", "tool calls", "timed out"]
+    rows += [[f"forced {mode}", "not measured", *["-"] * (len(headers) - 2)] for mode in model.not_measured]
     return Table(f"Cost of pass of {model.model}", headers, rows)
 
 

@@ -22,9 +22,10 @@ from afm.trajectory import Mode, Trajectory, Verdict
 from afm.upstream import Upstream
 from afm_trainers.batches.account import patiently
 from afm_trainers.batches.job import Job
+from afm_trainers.batches.refusals import RefusalStreak
 from afm_trainers.batches.work import Done, Work
 from afm_trainers.contender import Conditions, Contender
-from afm_trainers.marking import Marker
+from afm_trainers.marking import Marker, first_outage
 
 _HELD_CHARACTERS = 2**23
 
@@ -83,7 +84,8 @@ async def _open(
                 )
             return Done(played, usage_of(played, sitting.prices).full_cost, spoilt=played.verdict is Verdict.UNSCORED)
 
-        yield play
+        streak = RefusalStreak()
+        yield lambda trial: streak.watch(trial.task.id, partial(play, trial), lambda done: first_outage([done.result]))
 
 
 async def _contender_of(sitting: Sitting, policies: Policies, services: Services) -> Contender:
@@ -99,7 +101,7 @@ async def _contender_of(sitting: Sitting, policies: Policies, services: Services
     return contender
 
 
-# An evaluation reports its unscored episodes, however many they are.
+# An evaluation reports its unscored episodes, however many they are, unless its provider refuses them all.
 TRIALS = Work("evaluate", Sitting, Trial, Trajectory, _open, most_spoilt_in_a_row=None)
 
 

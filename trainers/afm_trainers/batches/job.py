@@ -8,12 +8,13 @@ from functools import cached_property
 from typing import Generic
 
 from afm.concurrency import map_bounded
-from afm.errors import NotFound
+from afm.errors import AfmError, NotFound
 from afm.ports.ledger import JobItem, JobRequest, StartJobRequest
 from afm.ports.services import Services
 from afm.records import checked, digest_of
 from afm.runtime.extras import require_extra
 from afm.runtime.settings import Settings
+from afm.runtime.troubles import PROVIDER_REFUSED
 from afm_trainers.batches.account import Account, body_of, last_word
 from afm_trainers.batches.doing import Outbox, result_of, too_many_spoilt, until_first_ends
 from afm_trainers.batches.work import ItemT, PlanT, ResultT, Work
@@ -83,10 +84,16 @@ class Job(Generic[PlanT, ItemT, ResultT]):
         def count(done: int) -> None:
             on_done(len(self.items) - len(left) + done)
 
-        if left and self.settings.broker_url:
-            await self._hand_out(left, started.round, concurrency, count)
-        elif left:
-            await self._do_here(left, concurrency, started.dollars, max_dollars, count)
+        try:
+            if left and self.settings.broker_url:
+                await self._hand_out(left, started.round, concurrency, count)
+            elif left:
+                await self._do_here(left, concurrency, started.dollars, max_dollars, count)
+        except AfmError as error:
+            # Where only spoilt items were left, the same few may always be refused, and the rest still stand.
+            if PROVIDER_REFUSED not in str(error) or (await self.standing()).left:
+                raise
+            self.say(str(error))
         return await self.standing()
 
     async def results(self) -> AsyncIterator[tuple[str, ResultT]]:

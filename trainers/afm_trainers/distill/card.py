@@ -1,6 +1,7 @@
 """A data set's card. It holds counts and settings, and no text of a user, page or model."""
 
 from afm.habits import Habits
+from afm.plain_text import plain
 from afm.recipe.distill import FiltersSpec
 from afm_trainers.distill.funnel import Funnel
 
@@ -36,7 +37,7 @@ _CARD = """\
 def card_of(
     name: str, funnel: Funnel, habits: Habits, filters: FiltersSpec, verifier: str, sources: list[str], trusted: bool
 ) -> str:
-    return _CARD.format(
+    card = _CARD.format(
         name=name,
         funnel=funnel,
         habits=habits,
@@ -48,3 +49,4 @@ def card_of(
         stages="\n".join(f"| {' | '.join(row)} |" for row in funnel.table()),
         filters=filters.model_dump_json(by_alias=True, exclude_none=True, indent=2),
     )
+    return plain(card)

@@ -39,7 +39,7 @@ class Course:
             spec=spec,
             habits=habits,
             corpus=run.corpus,
-            verifier=run.spec.tasks.chosen_verifier,
+            verifier=run.verifier,
             models=await _lasting_names(run, spec),
         )
         teacher = spec.model_dump(mode="json", include={"team", "teacher", "options"}, exclude_defaults=True)
@@ -137,6 +137,8 @@ async def _going_on(job: TeachingJob) -> TeachingJob:
 
 
 def _behind(run: Run, lasting_name: str) -> str:
-    """A chat model's entry may be pointed at another model."""
-    is_chat = lasting_name.startswith(CHAT)
-    return run.settings.chat_models[lasting_name.removeprefix(CHAT)].model if is_chat else lasting_name
+    """A chat model's entry may be pointed at another model, or ask otherwise of it."""
+    if not lasting_name.startswith(CHAT):
+        return lasting_name
+    entry = run.settings.chat_models[lasting_name.removeprefix(CHAT)]
+    return digest_of(entry.model, entry.extra) if entry.extra else entry.model

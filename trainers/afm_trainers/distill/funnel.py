@@ -10,6 +10,7 @@ from typing import Literal
 import pyarrow as pa
 
 from afm.cost import Usage
+from afm.plain_text import report_json
 from afm.recorded import Act, RecordedRun
 from afm.records import Record
 from afm.trajectory import Mode
@@ -137,4 +138,4 @@ def tallying(folder: Path) -> Iterator[Tally]:
     with table_writer(folder / _RUNS_FILE, pa.schema([(name, pa.string()) for name in _COLUMNS])) as add_row:
         tally = Tally(add_row)
         yield tally
-    (folder / FUNNEL_FILE).write_text(tally.funnel().model_dump_json(indent=2), encoding="utf-8")
+    (folder / FUNNEL_FILE).write_text(report_json(tally.funnel()), encoding="utf-8")

@@ -19,6 +19,7 @@ from afm.tasks import Task
 from afm.tools import Toolbox
 from afm.trajectory import Mode, StopReason, Verdict
 from afm.upstream import UpstreamRequest
+from afm_trainers.batches.refusals import RefusalStreak
 from afm_trainers.batches.work import Done, Work
 from afm_trainers.distill.team.team import Team
 from afm_trainers.distill.team.voices import ModelVoice, ScriptVoice, Voice
@@ -65,10 +66,11 @@ class Tries(Record):
         return next((run.stop_detail for run in self.runs if run.stop_reason is StopReason.OUTAGE), "")
 
 
+_Teach = Callable[[Assignment], Awaitable[Done[Tries]]]
+
+
 @asynccontextmanager
-async def _open(
-    lesson: Lesson, services: Services, settings: Settings
-) -> AsyncIterator[Callable[[Assignment], Awaitable[Done[Tries]]]]:
+async def _open(lesson: Lesson, services: Services, settings: Settings) -> AsyncIterator[_Teach]:
     scope = (lesson.project, lesson.run)
     make_team = partial(
         Team,
@@ -83,7 +85,7 @@ async def _open(
                 for named, lasting in lesson.models.items()
             }
             team = make_team(name="team", conduct=spec, voice_of=partial(_cast, spec, voices), prices=spec.prices)
-            yield partial(_by_models, team, voices)
+            yield _watched(partial(_by_models, team, voices))
     else:
         script = load_teacher(lesson.spec, lesson.habits)
         voice = ScriptVoice(lesson.spec.teacher or "", script)
@@ -93,7 +95,12 @@ async def _open(
             mode = script.mode_for(given.task, random.Random(seed_of(given.seed, 1)))
             return await _try_modes(team, given.model_copy(update={"modes": (mode,)}))
 
-        yield by_script
+        yield _watched(by_script)
+
+
+def _watched(teach: _Teach) -> _Teach:
+    streak = RefusalStreak()
+    return lambda given: streak.watch(given.task.id, partial(teach, given), lambda done: done.result.outage)
 
 
 def _cast(spec: TeamSpec, voices: dict[str, Voice], role: Role, mode: Mode) -> Voice:

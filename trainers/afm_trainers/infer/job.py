@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from afm.agent import EpisodeOptions, run_episode
 from afm.concurrency import map_bounded
@@ -9,8 +10,10 @@ from afm.errors import InvalidInput, Outage
 from afm.readers.questions import Entry
 from afm.records import Question, Record, checked
 from afm.runtime.telemetry.episodes import Watcher
+from afm.runtime.troubles import PROVIDER_REFUSED
 from afm.tools import Toolbox
 from afm.trajectory import StopReason, Trajectory, Verdict
+from afm_trainers.batches.refusals import RefusalStreak
 from afm_trainers.contender import Contender
 from afm_trainers.infer.output import OutputRow, RoundFile, golden_answer_of, row_of, with_verdict
 from afm_trainers.marking import Marker, was_refused
@@ -43,11 +46,13 @@ class Inference:
 
     async def run_round(self, entries: Sequence[Entry], output: RoundFile) -> None:
         pending = [index for index, row in enumerate(output.rows) if self._is_open(row, entries[index])]
+        # Questions that are always refused must not stop each run before it reaches the rest.
+        pending.sort(key=lambda index: PROVIDER_REFUSED in _error_in(output.rows[index]))
         done = len(entries) - len(pending)
         if done:
             self.progress.say(f"{done:,} of {len(entries):,} questions are already done in {output.path}.")
 
-        async def settle(index: int) -> None:
+        async def settle(index: int) -> OutputRow | None:
             nonlocal done
             entry, earlier = entries[index], output.rows[index]
             if earlier and earlier.get("prediction"):
@@ -57,10 +62,14 @@ class Inference:
                 output.put(index, await self._answered(entry, output.ids[index]))
             done += 1
             self.progress.update(done, len(entries))
+            return output.rows[index]
 
+        streak = RefusalStreak()
         output.set_aside(pending)
         try:
-            await map_bounded(settle, pending, self.concurrency)
+            await map_bounded(
+                lambda index: streak.watch(str(index), partial(settle, index), _error_in), pending, self.concurrency
+            )
         finally:
             output.save()
 
@@ -99,6 +108,10 @@ class Inference:
         except (Outage, InvalidInput) as error:
             self.outages.append(str(error))
             return with_verdict({**row, "error": str(error)}, Verdict.UNSCORED)
+
+
+def _error_in(row: OutputRow | None) -> str:
+    return str(row.get("error") or "") if row else ""
 
 
 def _is_worth_another_try(trajectory: Trajectory) -> bool:

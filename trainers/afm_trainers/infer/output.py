@@ -10,6 +10,7 @@ from typing import Any
 from afm.dialects import dialect_named
 from afm.dialects.a2fm import WIRE_LABELS
 from afm.errors import InvalidInput
+from afm.plain_text import plain_json
 from afm.readers.questions import Entry
 from afm.readers.row import as_json
 from afm.runtime.scratch import publish_text
@@ -114,9 +115,9 @@ class RoundFile:
 
 
 def _line(row: OutputRow) -> str:
-    # Half a surrogate pair in `raw` is written as its escape, and so are the line breaks that only Unicode knows.
-    text = json.dumps(row, ensure_ascii=False).encode(errors="backslashreplace").decode()
-    return text.translate({code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}) + "\n"
+    # The line breaks that only Unicode knows are escapes too.
+    text = plain_json(json.dumps(row, ensure_ascii=False))
+    return text.translate({code: f"\\u{code:04x}" for code in (0x2028, 0x2029)}) + "\n"
 
 
 def _read(path: Path) -> list[OutputRow]:

@@ -9,7 +9,11 @@ from afm.recorded import Act, Step
 from afm.tasks import Task
 from afm.trajectory import Mode
 
-_ANSWER_FORMS = {"math": "the result alone, in \\boxed{}", "code": "the whole program, in a ```py fence"}
+_ANSWER_FORMS = {
+    "math": "the result alone, in \\boxed{}",
+    "code": "the whole program, in a ```py fence",
+    "choice": "the letter of the one right option, alone",
+}
 _SHORT_ANSWER = "the answer alone, in as few words as possible"
 _HANDOVERS = {
     Role.SEARCH: "SEARCH: what the search agent should find",

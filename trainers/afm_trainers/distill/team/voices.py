@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from afm.client.chat import estimate_tokens
+from afm.client.chat_client import as_defaults
 from afm.cost import Prices
 from afm.ports.model import FinishReason
 from afm.ports.policy import ChatReply, Policy, TurnRequest
@@ -44,7 +45,7 @@ class ModelVoice:
         self.name = name
         self.prices = prices
         self._policy = policy
-        self._sampling = spec.sampling
+        self._sampling = as_defaults(spec.sampling, TeamSpec.model_fields["sampling"].default)
         self._context_length = policy.habits.limits.context_length
         self._reply_tokens = min(spec.reply_tokens, self._context_length // 2)
         self.room = float((self._context_length - self._reply_tokens) * _FEWEST_BYTES_PER_TOKEN)
