@@ -1,5 +1,6 @@
 """Multiple-choice rows in their published layouts. The questions are made up."""
 
+import asyncio
 import json
 
 import pyarrow.parquet
@@ -12,6 +13,8 @@ from afm.recipe.loading import load_recipe
 from afm_trainers.pipeline import runner
 from afm_trainers.pipeline.preflight import check_recipe
 from afm_trainers.run import Run
+from tests.support.chat import chat_server, instant
+from tests.support.command import afm, afm_json
 from tests.support.runs import RecordedProgress
 from tests.support.team import write_recipe
 
@@ -145,3 +148,13 @@ async def test_a_run_and_its_later_gates_score_with_choice_unless_told(platform,
     later = run_of(await runner.stored_recipe(run.recipe.name, platform.artifacts))
     await runner.reopen(later)
     assert (run.verifier, later.verifier) == (verifier, verifier)
+
+
+async def test_eval_and_infer_score_with_choice(file, stand_ins, tmp_path):
+    server, path = await stand_ins(chat_server(lambda _: instant("Answer: (C)"))), file(answered("C", "A"))
+    model = ["--model-url", f"{server.url}/v1", "--model", "a", "--tool", "none"]
+    found = await asyncio.to_thread(afm_json, "eval", path, *model, home=tmp_path)
+    assert found["verifier"] == "choice"
+    files = ["--input_file", path, "--output_file", tmp_path / "out.jsonl"]
+    done = await asyncio.to_thread(afm, "infer", *files, *model, home=tmp_path)
+    assert "1 correct, 1 wrong" in done.stdout

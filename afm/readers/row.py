@@ -13,7 +13,7 @@ from afm.readers import limits
 from afm.records import mended
 
 _NOT_PART_OF_A_KEY = re.compile(r"[\s_-]+")
-_ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_LONE_SURROGATE = re.compile(r"\\u[dD](?:[89abAB]..(?!\\u[dD][c-fC-F])|(?<![^\\]\\u[dD][89abAB]..\\u[dD])[c-fC-F])")
 _OPENS_A_CONTAINER = re.compile(r"\s*[\[{]")
 _PYTHON_STRING = re.compile(r"""'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+\"""")
 _LONGEST_PYTHON_LITERAL = 2**18
@@ -45,7 +45,7 @@ def with_whole_characters(value: Any, source: str) -> Any:
             return {mended(key): mend(item) for key, item in part.items()}
         return list(map(mend, part)) if isinstance(part, list) else mended(part)
 
-    return mend(value) if _ESCAPED_SURROGATE.search(source) else value
+    return mend(value) if _LONE_SURROGATE.search(source) else value
 
 
 def parse_json(text: str, decoder: json.JSONDecoder = DECODER) -> Any:

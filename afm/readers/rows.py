@@ -51,7 +51,7 @@ class _JsonFile:
         is_jsonl = text[:_PIECE].lstrip().startswith("{") and text[-_PIECE:].rstrip().endswith("}")
         if not is_jsonl:
             text = self._read(self._file.read, limits.MAX_JSON_CHARACTERS, number, text, _AS_JSONL)
-        value = self._parse(text, number, limits.MAX_DOCUMENT_VALUES)
+        value = self._parse(text, number, limits.MAX_DOCUMENT_VALUES, _AS_JSONL)
         del text
         if isinstance(value, list):
             value.reverse()  # Each row is let go when it has been read.
@@ -79,10 +79,10 @@ class _JsonFile:
                 break
         return "".join(pieces)
 
-    def _parse(self, text: str, first_line: int, max_values: int) -> Any:
+    def _parse(self, text: str, first_line: int, max_values: int, advice: str = "") -> Any:
         place = f"{self._path}, line {first_line}"
         if limits.end_of_values(text, max_values):
-            raise InvalidInput(f"{place}: over {max_values:,} values{_AS_JSONL}")
+            raise InvalidInput(f"{place}: over {max_values:,} values{advice}")
         try:
             value = DECODER.decode(text if len(text) > _PIECE else text.rstrip())
             whole = with_whole_characters(value, text)
