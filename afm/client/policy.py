@@ -11,8 +11,11 @@ from afm.offload import offloaded
 from afm.ports.model import DescribeModelRequest, GenerateRequest, GenerateResponse, GenerateStreamRequest, Model
 from afm.ports.policy import TurnRequest
 from afm.records import digest_of
+from afm.shortening import size_of
 from afm.tokenizer import Tokenizer
 from afm.trajectory import Author, Segment
+
+_LONG_CONTEXT_TOKENS = 65_536
 
 
 class ServedPolicy:
@@ -25,6 +28,7 @@ class ServedPolicy:
         self._models = models
         self._project = project
         self._tokenizer = tokenizer
+        self._one_long_request = asyncio.Lock()
         self._escape = Escaper([*dialect_named(habits.dialect).tags, *tokenizer.control_tokens])
 
     @classmethod
@@ -40,8 +44,11 @@ class ServedPolicy:
         return Segment(author=author, text=text, token_ids=self._tokenizer.encode(text))
 
     async def write_turn(self, request: TurnRequest) -> GenerateResponse:
-        characters = sum(len(segment.text) for segment in request.context)
-        generate = await offloaded(characters, self._generate_request, request)
+        if (tokens := size_of(request.context)) < _LONG_CONTEXT_TOKENS:
+            generate = self._generate_request(request)
+        else:  # Sending one holds the event loop for a moment, so those of many samples must not follow at once.
+            async with self._one_long_request:
+                generate = await offloaded(tokens, self._generate_request, request)
         if request.on_text is None:
             return await self._models.generate(generate)
         decode, result = self._tokenizer.piecewise_decoder(), None

@@ -18,6 +18,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from afm.errors import Conflict, Exhausted, InvalidInput
+from afm.offload import offloaded
 from afm.ports.model import GenerateRequest, GenerateResponse
 from afm.yarn import yarn_overrides
 from afm_services.model.attention import PAGED_ATTENTION
@@ -68,7 +69,7 @@ class Engine:
     ) -> GenerateResponse:
         if len(self._replies) >= MAX_REQUESTS:
             raise Exhausted(f"The engine already has {MAX_REQUESTS} requests")
-        self._vocabulary.check(request, self._context_length)
+        await offloaded(len(request.token_ids), self._vocabulary.check, request, self._context_length)
         generation = Generation(request, self._vocabulary)
         reply: asyncio.Future[GenerateResponse] = asyncio.get_running_loop().create_future()
         async with self._entrance:
