@@ -260,6 +260,28 @@ def test_queries_follow_the_mix_and_none_is_skipped():
     assert len({task.id for task in [task for task in drawn if task.tags == ("b",)][:50]}) == 50
 
 
+def test_a_task_of_weight_zero_is_never_drawn(caplog):
+    tasks = [Task(id=tags, question="?", answers=["!"], tags=list(tags)) for tags in ("a", "ab", "b", "c")]
+    drawn = islice(draw_queries(tasks, {"a": 1, "b": 0, "gone": 1}, random.Random(0)), 50)
+    assert {task.id for task in drawn} == {"a"}
+    assert "drawn for gone" in caplog.text
+    with pytest.raises(InvalidInput, match="a tag among gone"):
+        draw_queries(tasks, {"b": 0, "gone": 1}, random.Random(0))
+
+
+def test_only_the_same_call_is_a_repeat():
+    def reward(*calls):
+        made = rollout(AGENTIC, 1).model_copy(update={"tool_calls": calls})
+        return rewards_of([made], algorithm="grpo", reward={"repetitionPenalty": 0.5})[0]
+
+    def call(arguments):
+        return ToolCall(name="find", arguments_json=arguments)
+
+    assert reward(*[ToolCall(error="Malformed.")] * 2, *[ToolCall(name="code", error="No fence.")] * 2) == 1
+    assert reward(call('{"a": 1, "b": 2}'), call('{"a": 2, "b": 1}')) == 1
+    assert reward(call('{"a": 1, "b": 2}'), call('{"b": 2, "a": 1}')) == 0.5
+
+
 def test_the_cheapest_accurate_checkpoint_is_chosen_and_not_the_latest():
     def validation(step, accuracy, cost, unscored=0):
         metrics = Metrics(

@@ -1,20 +1,35 @@
 """Which tasks each step trains on."""
 
+import logging
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, count
 
+from afm.errors import InvalidInput
 from afm.tasks import Task
+
+_log = logging.getLogger(__name__)
 
 
 def draw_queries(tasks: Sequence[Task], mix: Mapping[str, float], chance: random.Random) -> Iterator[Task]:
     """Endless. Each draw picks a tag by its weight, and a tag's tasks all come up before any comes again."""
-    pools = {tag: [task for task in tasks if tag in task.tags] for tag in sorted(mix)}  # Kubernetes sorts a map.
-    weighted = [(pool, mix[tag]) for tag, pool in pools.items() if pool and mix[tag]] or [(list(tasks), 1.0)]
+    weighted = _pools(tasks, mix) if mix else [(list(tasks), 1.0)]
     streams = [_epochs(pool, chance) for pool, _ in weighted]
     weights = [weight for _, weight in weighted]
-    while True:
-        yield next(chance.choices(streams, weights)[0])
+    return (next(chance.choices(streams, weights)[0]) for _ in count())
+
+
+def _pools(tasks: Sequence[Task], mix: Mapping[str, float]) -> list[tuple[list[Task], float]]:
+    """A tag of weight 0 keeps a task out, whatever its other tags are."""
+    allowed = [task for task in tasks if all(mix.get(tag, 1) for tag in task.tags)]
+    # Sorted, because Kubernetes sorts a map.
+    pools = {tag: [task for task in allowed if tag in task.tags] for tag in sorted(mix) if mix[tag]}
+    empty = ", ".join(tag for tag, pool in pools.items() if not pool)
+    if not any(pools.values()):
+        raise InvalidInput(f"spec.rl.mix: none of the tasks for RL has a tag among {empty} and no tag of weight 0")
+    if empty:
+        _log.warning("spec.rl.mix: no task for RL can be drawn for %s, so the other tags share all draws.", empty)
+    return [(pool, mix[tag]) for tag, pool in pools.items() if pool]
 
 
 def _epochs(pool: Sequence[Task], chance: random.Random) -> Iterator[Task]:

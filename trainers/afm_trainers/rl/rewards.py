@@ -1,5 +1,6 @@
 """From a query's rollouts to their rewards and advantages. None stands for an unscored rollout."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, pstdev
@@ -72,9 +73,15 @@ def _shaping(spec: RewardSpec, max_tokens: int) -> Shaping:
 
 
 def _conduct(rollout: Trajectory) -> Conduct:
-    calls = [(call.name, call.arguments_json) for call in rollout.tool_calls]
+    # A call that could not be read has no arguments to repeat.
+    read = [call for call in rollout.tool_calls if call.arguments_json or not call.error]
+    calls = [(call.name, _in_key_order(call.arguments_json or "{}")) for call in read]
     repeated = len(set(calls)) < len(calls)
     return Conduct(bad_format=not rollout.well_formed, repeated=repeated, tokens=sampled_tokens(rollout))
+
+
+def _in_key_order(arguments_json: str) -> str:
+    return json.dumps(json.loads(arguments_json), sort_keys=True)
 
 
 def _success_rate(rollouts: Sequence[Trajectory]) -> float:
