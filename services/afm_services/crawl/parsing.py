@@ -8,6 +8,8 @@ import trafilatura
 import webencodings
 from protego import Protego
 
+from afm_services.crawl.markup import spell_out
+
 MAX_TEXT_CHARACTERS = 1_000_000
 MAX_TITLE_CHARACTERS = 1000
 
@@ -62,6 +64,7 @@ def _from_html(content: str) -> tuple[str, str]:
     if tree is None:
         return "", ""
     title = " ".join((tree.findtext(".//title") or "").split())
+    spell_out(tree)
     return title, trafilatura.extract(tree, include_comments=False, favor_recall=True) or ""
 
 
