@@ -4,7 +4,7 @@ import pytest
 
 from afm.errors import InvalidInput
 from afm.ports.reward import ChooseRequest, ScoreRequest
-from afm_services.reward.choice import picked_letters
+from afm_services.reward.choice import picked_letter
 
 AIR = "Which gas is most of the air?\nA. Oxygen\nB. Argon\nC. Carbon dioxide\nD. Nitrogen\nAnswer with the letter."
 
@@ -89,7 +89,7 @@ PICKS_NONE = [
 @pytest.mark.parametrize("question", [AIR, ""])
 def test_every_clear_way_to_give_a_letter_is_read_and_no_hedge(question):
     replies = [reply for reply in PICKS_D + PICKS_NONE if question or "Nitrogen" not in reply]
-    picks = dict(zip(replies, picked_letters(question, replies), strict=True))
+    picks = {reply: picked_letter(question, reply) for reply in replies}
     assert {reply[-80:]: pick for reply, pick in picks.items() if pick != ("D" if reply in PICKS_D else None)} == {}
 
 
@@ -119,7 +119,7 @@ def test_every_clear_way_to_give_a_letter_is_read_and_no_hedge(question):
 def test_an_options_own_text_counts_where_it_is_unambiguous(options, picks):
     shown = [f"{letter}. {text}" for letter, text in zip("ABCDEFGHIJ", options, strict=False)]
     question = "\n".join(["An example:", "A. Yes", "B. No", "Which?", *shown])
-    assert dict(zip(picks, picked_letters(question, list(picks)), strict=True)) == picks
+    assert {reply: picked_letter(question, reply) for reply in picks} == picks
 
 
 async def test_the_service_scores_and_votes_by_letter(services):
@@ -129,8 +129,10 @@ async def test_the_service_scores_and_votes_by_letter(services):
 
     assert [await score(prediction, "D") for prediction in ("Answer: D", "Answer: A", "A, D")] == [1, 0, 0]
     assert await score("D", "Nitrogen") == await score("D", "D. Nitrogen", r"\boxed{D}") == 1
-    with pytest.raises(InvalidInput, match="'Helium' is neither"):
-        await score("D", "Helium")
+    assert await score("Hm. " * 5000 + "Answer: D", "D") == 1
+    for prediction in ("D", "Hm. " * 5000):
+        with pytest.raises(InvalidInput, match="'Helium' is neither"):
+            await score(prediction, "Helium")
     candidates = ("A or B", "A or B", "A or B", "A", "Answer: D", "Nitrogen")
     vote = await services.reward.choose(ChooseRequest(verifier="choice", question=AIR, candidates=candidates))
     assert vote.index == 4

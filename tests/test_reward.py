@@ -70,6 +70,38 @@ SAME_VALUE = [
     ("2√3", r"\sqrt{12}"),
     ("5²", "25"),
     ("½", "0.5"),
+    *[(mixed, "13/4") for mixed in ("3 1/4", "3¼", r"3\ 1/4", r"3\frac14", "The answer is 3 1/4.", "3 1/4 cups")],
+    *[("-3 1/4", "-3.25"), ("3.25", "3 1/4"), ("(1 1/2, 2)", "(1.5, 2)"), ("2⅛", "17/8"), ("It is $3 1/4$.", "3.25")],
+    *[
+        ("1 000", "1000"),
+        (r"12\,345\,678", "12345678"),
+        (r"0.1\overline{6}", "1/6"),
+        ("2¹⁰", "1024"),
+        ("10**3", "1000"),
+    ],
+    *[("5 million", "5000000"), ("54 apples", "54"), ("50%", "0.5"), ("50%", "50"), ("0.333333", "1/3")],
+    *[(r"\frac{1}{80!}", r"\frac{81}{81!}"), (r"\sqrt{2}+\sqrt{3}-\sqrt{5+2\sqrt{6}}", "0"), (r"\ln 4", r"2\ln 2")],
+    *[(r"\sin^2 x + \cos^2 x", "1"), ("2, 1", "1, 2")],
+    *[("02:30", "2:30"), ("It is 2:30 now.", "2:30"), ("16:30", r"4:30 \text{ p.m.}"), ("4:30", "4:30 PM")],
+    *[("4:6", "2:3"), ("2:3", "2/3"), ("1:15", r"\frac{1}{15}"), ("12:18", "2:3"), ("4 : 6 : 10", "2:3:5")],
+    *[("The ratio is 2:3:5.", "2:3:5"), ("a:b:c = 2:3:5", "2:3:5"), (r"2:2\sqrt3:4", r"1:\sqrt{3}:2")],
+    *[("2024-1-5", "2024-01-05"), ("10–15", "10-15"), ("It takes 10-15 days.", "10-15"), ("5-3", "2")],
+    *[
+        (f"6*9=54\n{end}", "54")
+        for end in ("#### 54\nDone", "#### 54\nNot 56.", "####\n54\nNot 56.", "#### 54 (not 56)")
+    ],
+    ("So 6*9 #### 54\r\nI checked it 2 times.", "54"),
+    ("#### Step 1\nTake 6.\n#### Step 2: multiply\nThat makes 54.", "54"),
+    *[(r"Answer: 2\sqrt{3}", r"\sqrt{12}"), ("The answer is (3, 4).", "(3,4)"), ("The answer is 5, at 2:30", "5")],
+    *[
+        ("The answer is 3 + 4 = 7", "7"),
+        ("The answer is 12 people.", "12"),
+        ("The answer is 5!", "5"),
+        ("1:2", "10:20"),
+    ],
+    ("#### Final Answer\n54", "54"),
+    ("#### 54\n#### Notes\nA slip gives 56.", "54"),
+    ("The answer is 54.\nA slip gives $56$.", "54"),
 ]
 OTHER_VALUE = [
     ("74", "73"),
@@ -88,12 +120,22 @@ OTHER_VALUE = [
     ("0.0000003", "0.0000001"),
     ("1e3", "3e"),
     ("east", "seat"),
+    *[(r"Answer: 2\sqrt{3}", "2"), ("The answer is 5 or 6.", "5"), ("3 fourths", "3")],
+    *[("3 1/4", "1"), ("The answer is 3 1/4.", "1"), ("-3 1/4", "-11/4"), ("1 2", "3"), ("1 000", "0"), ("2²³", "64")],
+    *[(r"\frac{1}{80!}", r"\frac{1}{81!}"), ("2^{-400}", "0"), (r"1+\frac{1}{80!}", r"1+\frac{1}{81!}")],
+    *[("(1, 2^{-99})", "(1, 2^{-98})"), (r"\frac{x}{80!}", r"\frac{x}{81!}"), ("x = 10^{-200}", "10^{-201}")],
+    *[("1, 2^{-99}", "1, 2^{-98}"), (r"1.5 \times 10^{-200}", r"2.5 \times 10^{-200}"), ("e^{-300}", "e^{-301}")],
+    *[("2:30", "1:15"), ("2:30", "1/15"), ("1/15", "2:30"), ("It is 2:30 now.", "2"), ("4:30 a.m.", "4:30 p.m.")],
+    *[("3:00", "4:00"), ("3 am", "3 pm"), ("1:02:30", "1:30:02"), (r"\boxed{2:3:5}", "2:5:3"), ("2:3:5", "2/15")],
+    *[("0:0:0", "2:3:5"), ("2:3", "3:2"), ("2024-05-01", "2024-01-05"), ("20-25", "10-15"), ("1/2/2020", "2/4/2020")],
+    *[(f"6*9=56\n#### 56{end}", "54") for end in ("\nA common slip gives 54.", ". A slip gives 54.", ", not 54")],
+    ("The answer is 56.\nA slip gives $54$.", "54"),
 ]
 
 
 async def test_math_accepts_the_same_value_and_no_other(services):
     accepted = [pair for pair in SAME_VALUE + OTHER_VALUE if (await score(services, "math", *pair)).score]
-    assert accepted == SAME_VALUE
+    assert set(accepted) ^ set(SAME_VALUE) == set()
 
 
 async def test_answers_that_hang_the_verifier_are_wrong_and_take_no_worker_for_good(start):
@@ -150,6 +192,53 @@ async def test_right_programs_pass_in_every_style(services):
         assert result.verdict is Verdict.CORRECT, (program, result.reason)
 
 
+async def test_programs_are_judged_as_livecodebench_judges_them(services):
+    def prints(output):
+        return json.dumps({"inputs": ["4"], "outputs": [output]})
+
+    def returns(result, argument="4"):
+        return f'{{"fn_name": "f", "inputs": [[{argument}]], "outputs": [{result}]}}'
+
+    deep, long = "def f(n): return n and 1 + f(n - 1)\n", "1" + "0" * 5000
+    right = [
+        ("print(gcd(4, 6), Counter('aa')['a'], pow(2, 3, 5), math.isqrt(int(sys.stdin.read())))", prints("2 2 3 2")),
+        (
+            "def f(n: List[int]): return [bisect_left([1], n), deque([n]).pop(), reduce(add, [n, n])]",
+            returns([1, 4, 8]),
+        ),
+        (f"{deep}print(f(40000))", prints("40000")),
+        (deep, returns(40000, 40000)),
+        ("print(10 ** 5000)", prints(long)),
+        ("def f(n): return 10 ** 5000", returns(long)),
+        ("def f(n): return len(str(n))", returns(5001, long)),
+        ("print(2.0, 1e3)", prints("2 1000")),
+        ("def f(n): return n / 2, 1", returns([2, 1])),
+        ("def f(a, b): return a + b\nclass Solution:\n    def f(self, n): return f(n, n)", returns(8)),
+        ("class Solution: pass\ndef f(n): return n", returns(4)),
+        ("print(4)\nsys.exit(1)", prints("4")),
+        ("n = 3\ndef up():\n    nonlocal n\n    n += 1\nup()\nprint(n)\nreturn", prints("4")),
+        ("from __future__ import annotations\nif __name__ == '__main__': print(open(0).read())", prints("4")),
+        (
+            "import threading as t\ndef f():\n    global n\n    print(n := input())\nt.Thread(target=f).start()",
+            prints("4"),
+        ),
+        ("print(*range(5000), sep='.0\\n')", prints("\n".join(map(str, range(5000))))),
+        ("Hm. " * 5000 + "```python\ndef f(n): return n[::-1]\n```", returns([*range(5000)][::-1], [*range(5000)])),
+    ]
+    wrong = [
+        ("print(50000000000000001)", prints("50000000000000000")),
+        ("print(2.0000001)", prints("2")),
+        ("print('Case', 2.0)", prints("Case 2")),
+        ("print('sNaN')", prints("2")),
+        ("print(4)\nraise ValueError", prints("4")),
+        ("def f(n): return 10 ** 5000 + 1", returns(long)),
+        ("def f(n): return f(n)", returns(4)),
+    ]
+    for case in right + wrong:
+        result = await score(services, "code", *case)
+        assert result.score == (case in right), (case[0], result.reason)
+
+
 WRONG_PROGRAMS = [
     "pass",
     "exit(0)",
@@ -188,6 +277,7 @@ async def test_an_endless_program_is_wrong_and_a_missing_jail_is_an_outage(start
 
 async def test_tests_that_prove_nothing_are_refused(services):
     unusable = ["{broken", '{"stdin": [], "expected_output": []}', '{"inputs": ["1"], "outputs": []}', "42", "not ) py"]
+    unusable.append("{" + " " * 20_000)
     for tests in [*unusable, "def check(f): assert f(1, 2) == 3"]:
         with pytest.raises(InvalidInput, match="The tests"):
             await score(services, "code", ADD, tests)

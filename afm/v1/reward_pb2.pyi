@@ -132,7 +132,7 @@ class ScoreRequest(_message.Message):
     project: _builtins.str
     run: _builtins.str
     verifier: _builtins.str
-    """"exact" (the default), "exact-all", "exact-first", "f1", "math", "code", "judge", or an installed one."""
+    """"exact" (the default), "exact-all", "exact-first", "f1", "choice", "math", "code", "judge", or an installed one."""
     question: _builtins.str
     prediction: _builtins.str
     """At most 1,000,000 characters."""

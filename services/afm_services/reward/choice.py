@@ -6,8 +6,6 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 
-from afm.errors import InvalidInput
-
 # A pick is read from this many characters, so the work on a long reply is a few scans.
 _NEAR = 2000
 _LAST_STATEMENTS = 20
@@ -41,7 +39,7 @@ _CONCLUSION = re.compile(
 )
 _LETTER = re.compile(r"[(\[]?([A-Z](?![A-Za-z0-9+°]|'[a-z]|[-.][a-z])|[a-z](?=[)\]:]|\.(?!\w)| ?(?:\n|$)))[)\]']?")
 # "A" and "I" are also words.
-_WORD_AFTER = r" (?!(?:is|was|or|and|because|since|as|seems|looks|could|might|may|too|also|but|which)\b)[a-z0-9]"
+_WORD_AFTER = r" (?!(?:is|was|if|or|and|because|since|as|seems|looks|could|might|may|too|also|but|which)\b)[a-z0-9]"
 _AS_A_WORD = re.compile(rf"A{_WORD_AFTER}|I (?!(?:is|or|and|because|since)\b)[a-z]")
 _MENTION = re.compile(
     r"(?<![A-Za-z0-9°'-])[A-Z](?![A-Za-z0-9'])|(?<=\()[a-z](?=\))|(?<![\w'.])[a-z](?= ?(?:[,/)]|$))|(?<=[A-Z]-)[A-Z]\b"
@@ -66,20 +64,20 @@ _DENIED = re.compile(
     r" ?(?:(?:is|was|seems) (?:wrong|incorrect|false|not (?:correct|right|the))|isn't|can(?:no|')t be)"
 )
 _APPROVED = re.compile(r" ?(?:is|seems) (?:the )?(?:correct|right|best|answer|true)\b")
+_AFTER_AN_OPTION = re.compile(r" ?(?:$|[\n.,;(]|(?:or|and|because|since|is (?:the )?(?:correct|answer))\b)")
 _SENTENCE_END = re.compile(r"\n|(?<=[.!?])(?<!\b[A-Z]\.) ")
 _CLAUSE_END = re.compile(r"(?m)\n|;|(?<!^[A-Z])[.!?] |\b(?:but|because|since|although|though|while|whereas)\b")
 
 
-def picks_an_answer(question: str, prediction: str, answers: Sequence[str]) -> float:
-    options = _options_in(question)
-    accepted = {_Reader(options).pick(answer[:_NEAR]) for answer in answers} - {None}
-    if not accepted:
-        raise InvalidInput(f"The answer {answers[0][:50]!r} is neither the letter of one option nor its text")
-    return float(_Reader(options).pick(prediction) in accepted)
+def picks_an_answer(question: str, prediction: str, answers: Sequence[str]) -> bool | None:
+    """None if no accepted answer is an option."""
+    reader = _Reader(_options_in(question))
+    accepted = {reader.pick(answer[:_NEAR]) for answer in answers} - {None}
+    return reader.pick(prediction) in accepted if accepted else None
 
 
-def picked_letters(question: str, replies: Sequence[str]) -> list[str | None]:
-    return list(map(_Reader(_options_in(question)).pick, replies))
+def picked_letter(question: str, reply: str) -> str | None:
+    return _Reader(_options_in(question)).pick(reply)
 
 
 def _options_in(question: str) -> dict[str, str]:
@@ -151,9 +149,9 @@ class _Reader:
         for start in (bare, bare[_end_of(_FILLER, bare) :].lstrip(_BOXED)):
             named, found = self._named(start), _LETTER.match(start)
             letter = found[1].upper() if found and not _AS_A_WORD.match(start) else ""
-            if named and not (found and letter in self._letters and len(named[1]) >= len(start) - found.end()):
-                if re.match(r" ?(?:$|[\n.,;(]|(?:or|and|because|since|is (?:the )?(?:correct|answer))\b)", named[1]):
-                    return named
+            is_only_a_letter = named and found and letter in self._letters and len(named[1]) >= len(start) - found.end()
+            if named and not is_only_a_letter and _AFTER_AN_OPTION.match(named[1]):
+                return named
             if found and letter in self._letters:
                 return letter, start[found.end() :]
         return None

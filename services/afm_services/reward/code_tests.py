@@ -1,12 +1,14 @@
 """The forms in which a task gives its tests. docs/rewards.md shows each."""
 
 import json
-from typing import Annotated, Any, Self
+import sys
+from typing import Annotated, Any, Self, TypedDict
 
 from pydantic import AliasChoices, BeforeValidator, ConfigDict, Field, model_validator
 
 from afm.errors import InvalidInput
 from afm.records import Record, checked
+from afm_services.reward.examiner import LONG_INTEGER
 
 MAX_TESTS = 2000
 
@@ -44,11 +46,42 @@ class AssertTests(_Tests):
 Tests = StreamTests | CallTests | AssertTests
 
 
-def read_tests(answer: str) -> Tests:
+class PackedTests(TypedDict, total=False):
+    """Tests as a few strings, which cross from a worker quickly however many values they hold."""
+
+    error: str
+    streams: list[tuple[str, str]]
+    orders_json: str
+    outputs_json: str
+
+
+def pack_tests(answer: str) -> PackedTests:
+    try:
+        tests = _read_tests(answer)
+    except InvalidInput as error:
+        return {"error": str(error)}
+    if isinstance(tests, StreamTests):
+        return {"streams": list(zip(tests.inputs, tests.outputs, strict=True))}
+    orders = dict(tests)
+    outputs = orders.pop("outputs", [])
+    return {"orders_json": _compact(orders), "outputs_json": _compact(outputs)}
+
+
+def read_json(text: str) -> Any:
+    """An integer with more digits than Python converts is kept as text, in an object of its own."""
+    longest = sys.int_info.default_max_str_digits
+    return json.loads(text, parse_int=lambda digits: int(digits) if len(digits) <= longest else {LONG_INTEGER: digits})
+
+
+def _compact(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def _read_tests(answer: str) -> Tests:
     if not answer.lstrip().startswith("{"):
         return checked(AssertTests, {"test": answer}, "The tests")
     try:
-        values = json.loads(answer)
+        values = read_json(answer)
     except (ValueError, RecursionError) as error:
         raise InvalidInput(f"The tests are not valid JSON: {error}") from None
     if "test" in values or "functional" in values:

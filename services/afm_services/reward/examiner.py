@@ -1,4 +1,4 @@
-"""The snippet that tests a program's functions. The sandbox gets this file as text.
+"""The snippet that tests a program's functions. The sandbox gets this file as text, with the prelude as a module.
 
 The program runs in a child that is forked before the tests are read, and that has no way to the report. Only plain
 values cross between the two. So the program cannot read the tests, end them early, patch what they call, or pass
@@ -18,6 +18,11 @@ import re
 import sys
 from collections.abc import Callable
 from typing import Any, BinaryIO
+
+from afm_services.reward import prelude
+
+LONG_INTEGER = "\0integer"
+"""The key under which an integer too long for the service's JSON writer travels as text."""
 
 _PLAIN: tuple[type[Any], ...] = (type(None), bool, int, float, str, bytes, bytearray, list, tuple, dict, set, frozenset)
 _BY_TEXT = {"builtins.complex", "decimal.Decimal", "fractions.Fraction"}
@@ -158,17 +163,20 @@ def _serve_program(line: Line) -> None:
     while True:
         action, *arguments = line.receive()
         try:
-            line.send(("", {**_ACTIONS, "load": load}[action](*arguments)))
+            line.send(("", {**_ACTIONS, "load": load, "preload": prelude.preload_names}[action](*arguments)))
         except Exception as error:  # noqa: BLE001
             kind = next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
             line.send((kind.__name__, str(error)))
 
 
 def _call_each(line: Line, program: str, fn_name: str, inputs: list[list[Any]]) -> list[Any]:
-    names = line.ask("load", ["from typing import *", program], {fn_name, "Solution"})
-    if not names:
+    line.ask("preload")
+    names = line.ask("load", [program], {fn_name, "Solution"})
+    method = getattr(names["Solution"](), fn_name, None) if "Solution" in names else None
+    function = names.get(fn_name) if method is None else method
+    if function is None:
         raise NameError(f"the program has no {fn_name}")
-    return [(names.get(fn_name) or getattr(names["Solution"](), fn_name))(*arguments) for arguments in inputs]
+    return [function(*arguments) for arguments in inputs]
 
 
 def _run_asserts(line: Line, program: str, test: str, entry_point: str, prompt: str) -> list[Any]:
@@ -269,8 +277,10 @@ def _examine(line: Line, orders: dict[str, Any]) -> str:
 def _main() -> None:
     requests, replies = os.pipe(), os.pipe()
     ctypes.CDLL(None).prctl(_SET_DUMPABLE, 0)
+    sys.set_int_max_str_digits(prelude.MAX_DIGITS)
     if not os.fork():
         try:
+            prelude.raise_limits()
             os.close(requests[1])
             _serve_program(Line(requests[0], replies[1], is_program=True))
         finally:
@@ -279,7 +289,10 @@ def _main() -> None:
     os.close(replies[1])
     report = os.dup(1)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-    verdict = _examine(Line(replies[0], requests[1], is_program=False), json.load(sys.stdin))
+    program, orders = json.load(
+        sys.stdin, object_hook=lambda value: int(value[LONG_INTEGER]) if LONG_INTEGER in value else value
+    )
+    verdict = _examine(Line(replies[0], requests[1], is_program=False), {"program": program, **orders})
     with os.fdopen(report, "w") as file:
         file.write(verdict)
     os._exit(0)

@@ -11,9 +11,10 @@ from afm.runtime.workers import TooCostly, Workers
 from afm.shaping import shaped_reward
 from afm.trajectory import Verdict
 from afm_services.reward import text_match
-from afm_services.reward.choice import picked_letters, picks_an_answer
+from afm_services.reward.choice import picked_letter, picks_an_answer
 from afm_services.reward.code import CodeVerifier
 from afm_services.reward.judge import Judge
+from afm_services.reward.offload import Offload
 from afm_services.reward.outcome import Outcome, Verifier
 from afm_services.reward.voting import majority
 from afm_services.upstream.caller import Outside
@@ -21,7 +22,6 @@ from afm_services.upstream.caller import Outside
 CORRECT_FROM = 0.5
 PLUGINS = "afm.verifiers"
 
-_QUICK_CHARACTERS = 10_000
 _MATH = "afm_services.reward.maths:is_equivalent"
 
 
@@ -29,21 +29,22 @@ class Verifiers:
     def __init__(self, sandbox: Sandbox, outside: Outside) -> None:
         self._settings = settings = outside.settings
         self._own_workers, self._plugin_workers = Workers(settings.workers), Workers(settings.workers, trusted=True)
+        self._offload = Offload(self._own_workers, settings.worker_seconds)
         self._judge = Judge(outside)
         self._verifiers: dict[str, Verifier] = {
             **{
                 plugin.name: partial(self._in_worker, self._plugin_workers, f"{plugin.module}:{plugin.attr}")
                 for plugin in entry_points(group=PLUGINS)
             },
-            **{name: partial(_match_text, match) for name, match in text_match.MATCHES.items()},
-            "choice": _match_choice,
+            **{name: partial(self._match_text, match) for name, match in text_match.MATCHES.items()},
+            "choice": self._match_choice,
             "math": partial(self._in_worker, self._own_workers, _MATH),
-            "code": CodeVerifier(sandbox),
+            "code": CodeVerifier(sandbox, self._own_workers),
             "judge": self._judge,
         }
 
     async def score(self, request: ScoreRequest) -> ScoreResponse:
-        outcome = await self._named(request.verifier)(request)
+        outcome = await self._outcome(request)
         verdict = Verdict.CORRECT if outcome.score >= CORRECT_FROM else Verdict.WRONG
         VERDICTS.record(1, request.verifier, verdict)
         return ScoreResponse(
@@ -60,11 +61,11 @@ class Verifiers:
 
     async def choose(self, request: ChooseRequest) -> ChooseResponse:
         async def have_one_value(one: str, other: str) -> bool:
-            return bool((await self._named("math")(ScoreRequest(prediction=one, answers=(other,)))).score)
+            return bool((await self._outcome(ScoreRequest(verifier="math", prediction=one, answers=(other,)))).score)
 
         if request.selection is Selection.JUDGE and (choice := await self._judge.choose(request)):
             return choice
-        wordings = await asyncio.to_thread(_wordings, request)
+        wordings = [await self._wording(request, candidate) for candidate in request.candidates]
         are_equal = have_one_value if request.verifier == "math" else None
         return ChooseResponse(index=await majority(request.candidates, wordings, are_equal))
 
@@ -77,33 +78,40 @@ class Verifiers:
             raise InvalidInput(f"There is no verifier {name!r}; there are: {', '.join(sorted(self._verifiers))}")
         return self._verifiers[name]
 
-    async def _in_worker(self, workers: Workers, function: str, request: ScoreRequest) -> Outcome:
-        arguments = (request.question, request.prediction, list(request.answers))
+    async def _outcome(self, request: ScoreRequest) -> Outcome:
         try:
-            score = await workers.run(function, *arguments, cpu_seconds=self._settings.worker_seconds)
+            return await self._named(request.verifier)(request)
         except TooCostly as reason:
             return Outcome(score=0, reason=f"Checking the answer {reason}.")
+
+    async def _in_worker(self, workers: Workers, function: str, request: ScoreRequest) -> Outcome:
+        arguments = (request.question, request.prediction, list(request.answers))
+        score = await workers.run(function, *arguments, cpu_seconds=self._settings.worker_seconds)
         if not isinstance(score, int | float) or not 0 <= score <= 1:
             raise Outage(f"The verifier {request.verifier!r} gave no score from 0 to 1")
         return Outcome(score=float(score))
 
+    async def _match_text(self, match: Callable[[str, Sequence[str]], float], request: ScoreRequest) -> Outcome:
+        size = len(request.prediction) * len(request.answers) + sum(map(len, request.answers))
+        return Outcome(score=await self._offload(match, request.prediction, request.answers, characters=size))
 
-def _wordings(request: ChooseRequest) -> Sequence[str | None]:
-    """What each candidate votes for. One that is blank, or picks no option, has no vote."""
-    if request.verifier == "choice":
-        return picked_letters(request.question, request.candidates)
-    wording = str.strip if request.verifier in ("math", "code") else text_match.normalised
-    return [wording(candidate) if candidate.strip() else None for candidate in request.candidates]
+    async def _match_choice(self, request: ScoreRequest) -> Outcome:
+        question, prediction, answers = request.question, request.prediction, request.answers
+        size = len(question) + len(prediction) + sum(map(len, answers))
+        is_right = await self._offload(picks_an_answer, question, prediction, answers, characters=size)
+        if is_right is None:
+            raise InvalidInput(f"The answer {answers[0][:50]!r} is neither the letter of one option nor its text")
+        return Outcome(score=float(is_right))
 
-
-async def _match_choice(request: ScoreRequest) -> Outcome:
-    return Outcome(
-        score=await asyncio.to_thread(picks_an_answer, request.question, request.prediction, request.answers)
-    )
-
-
-async def _match_text(match: Callable[[str, Sequence[str]], float], request: ScoreRequest) -> Outcome:
-    # A thread costs more than scoring a usual answer, but a long one must not hold up other calls.
-    if len(request.prediction) * len(request.answers) + sum(map(len, request.answers)) < _QUICK_CHARACTERS:
-        return Outcome(score=match(request.prediction, request.answers))
-    return Outcome(score=await asyncio.to_thread(match, request.prediction, request.answers))
+    async def _wording(self, request: ChooseRequest, candidate: str) -> str | None:
+        """What a candidate votes for. One that is blank, or picks no option, has no vote."""
+        await asyncio.sleep(0)  # Many short candidates add up.
+        if not candidate.strip() or request.verifier in ("math", "code"):
+            return candidate.strip() or None
+        try:
+            if request.verifier == "choice":
+                size = len(request.question) + len(candidate)
+                return await self._offload(picked_letter, request.question, candidate, characters=size)
+            return await self._offload(text_match.normalised, candidate, characters=len(candidate))
+        except TooCostly:
+            return candidate.strip()
