@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
@@ -9,6 +10,7 @@ from queue import SimpleQueue
 from typing import Any, TypeVar
 
 _ITEMS_AHEAD = 2
+_LONG_STEP_SECONDS = 0.1
 
 ItemT = TypeVar("ItemT")
 ResultT = TypeVar("ResultT")
@@ -71,12 +73,20 @@ async def in_thread(work: Callable[..., ResultT], *arguments: object, threads: E
 
 
 def while_wanted(items: Iterable[ItemT]) -> Iterator[ItemT]:
-    """The items. Under `in_thread`, it raises once the caller has been cancelled."""
-    abandoned = _ABANDONED.get()
+    """The items. Under `in_thread`, it raises once the caller has been cancelled, and it pauses after a long step.
+
+    The event loop gives way at each system call. Without the pause, it would wait for a whole native call each time.
+    """
+    if not (abandoned := _ABANDONED.get()):
+        yield from items
+        return
     for item in items:
-        if abandoned and abandoned.is_set():
+        if abandoned.is_set():
             raise asyncio.CancelledError
+        started = time.monotonic()
         yield item
+        if (seconds := time.monotonic() - started) > _LONG_STEP_SECONDS:
+            abandoned.wait(min(seconds / 4, _LONG_STEP_SECONDS))
 
 
 async def from_thread(items: Iterator[ItemT]) -> AsyncIterator[ItemT]:

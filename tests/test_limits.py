@@ -77,8 +77,8 @@ def overfull(message, size):
 
 
 def test_every_list_and_map_of_every_rpc_is_bounded_before_it_is_parsed(monkeypatch):
-    monkeypatch.setattr(message_limits, "MESSAGE_LIMIT", Count(100, 500))
-    monkeypatch.setattr(message_limits, "PART_LIMIT", Count(50, 200))
+    monkeypatch.setattr(message_limits, "MESSAGE_LIMIT", Count(100, 500, 99))
+    monkeypatch.setattr(message_limits, "PART_LIMIT", Count(50, 200, 99))
     cases = [(one, fields) for one in METHODS.values() for fields in overfull(one.descriptor.input_type, 501)]
     assert len(cases) > 30
     for method, fields in cases:
@@ -88,7 +88,7 @@ def test_every_list_and_map_of_every_rpc_is_bounded_before_it_is_parsed(monkeypa
 
 @pytest.mark.parametrize(("numbers", "fits"), [(100, True), (101, False)])
 def test_numbers_are_counted_whatever_their_width(monkeypatch, numbers, fits):
-    monkeypatch.setattr(message_limits, "PART_LIMIT", Count(50, 200))
+    monkeypatch.setattr(message_limits, "PART_LIMIT", Count(50, 200, 99))
     method, segment = METHODS["KeepRequest"], {"token_ids": [2**30] * numbers, "logprobs": [-1.0] * 100}
     message = method.request_class(trajectory={"segments": [segment]})
     if fits:
@@ -96,6 +96,15 @@ def test_numbers_are_counted_whatever_their_width(monkeypatch, numbers, fits):
     else:
         with pytest.raises(InvalidInput, match="200 numbers"):
             method.parse_request(message.SerializeToString())
+
+
+def test_one_trajectory_holds_less_text_than_a_message():
+    method, half = METHODS["PutTrajectories"], "a" * 9 * 2**20
+    method.parse_request(method.request_class(trajectories=[{"question": half}] * 2).SerializeToString())
+    with pytest.raises(InvalidInput, match="answer: One Trajectory holds at most 16,777,216 bytes of text"):
+        method.parse_request(
+            method.request_class(trajectories=[{"question": half, "answer": half}]).SerializeToString()
+        )
 
 
 def test_a_full_batch_of_long_episodes_is_within_the_limits():
@@ -181,6 +190,8 @@ async def test_a_body_of_empty_parts_is_refused_with_its_cause(gateway):  # noqa
         reply = await http.post("/v1/chat/completions", json=body)
         message = reply.json()["error"]["message"]
         assert (reply.status_code, said in message, ".1." in message) == (status, True, False)
+    reply = await http.post("/v1/chat/completions", json={"afm": dict.fromkeys(range(10_001), 0)})
+    assert (reply.status_code, "over 10,000 keys" in reply.text) == (413, True)
 
 
 async def reply_to(port, *pieces, pause=0.0):

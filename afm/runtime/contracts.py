@@ -89,10 +89,11 @@ _QUICK_BYTES = 32 * 1024
 # They are few, since each takes turns with the event loop, and their own, since others' threads wait for messages.
 _CONVERTERS = ThreadPoolExecutor(2, "convert")
 
+DataT = TypeVar("DataT", bytes, str)
 ResultT = TypeVar("ResultT")
 
 
-async def decoded(decode: Callable[[bytes], ResultT], data: bytes) -> ResultT:
+async def decoded(decode: Callable[[DataT], ResultT], data: DataT) -> ResultT:
     """Off the event loop, unless there is so little that a thread would cost more."""
     return decode(data) if len(data) <= _QUICK_BYTES else await in_thread(decode, data, threads=_CONVERTERS)
 

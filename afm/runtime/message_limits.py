@@ -15,12 +15,14 @@ class Count(NamedTuple):
     fields: int
     """At any depth. Each item of a list or map is one, but a list of numbers is one in all."""
     numbers: int
+    text_bytes: int
 
 
-MESSAGE_LIMIT = Count(fields=500_000, numbers=2**24)
-PART_LIMIT = Count(fields=100_000, numbers=2**22)
-"""For a message within the message, such as one trajectory. It is later written as JSON in one uninterrupted call."""
+MESSAGE_LIMIT = Count(fields=500_000, numbers=2**24, text_bytes=64 * 2**20)
+PART_LIMIT = Count(fields=100_000, numbers=2_200_000, text_bytes=16 * 2**20)
+"""For what is later converted in one uninterrupted call: one prompt, or a message within one, such as a trajectory."""
 
+_UNITS = ("fields and items", "numbers", "bytes of text")
 _VARINT, _LENGTH_DELIMITED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}
 _CONTINUATION_BYTES = bytes(range(128, 256))
@@ -29,14 +31,16 @@ _CONTINUATION_BYTES = bytes(range(128, 256))
 def require_within_limits(data: bytes, descriptor: Any) -> None:
     if len(data) > 2 * PART_LIMIT.fields:  # No field takes less than two bytes.
         try:
-            _count(data, 0, len(data), descriptor, MESSAGE_LIMIT)
+            has_numbers_of_its_own = bool(_layout(descriptor)[1])
+            _count(data, 0, len(data), descriptor, PART_LIMIT if has_numbers_of_its_own else MESSAGE_LIMIT)
         except IndexError:
             raise DecodeError from None
 
 
-def _count(data: bytes, at: int, end: int, descriptor: Any, limit: Count) -> tuple[int, int]:
-    parts, number_lists = _layout(descriptor)
-    fields = numbers = 0
+def _count(data: bytes, at: int, end: int, descriptor: Any, limit: Count) -> tuple[int, int, int]:
+    parts, number_lists, texts = _layout(descriptor)
+    most_fields, most_numbers, most_text = limit
+    fields = numbers = text = 0
     while at < end:
         tag, at = _varint(data, at)
         number, wire_type = tag >> 3, tag & 7
@@ -44,9 +48,11 @@ def _count(data: bytes, at: int, end: int, descriptor: Any, limit: Count) -> tup
         if wire_type == _LENGTH_DELIMITED:
             length, start = _varint(data, at)
             at = start + length
-            if number in parts:
-                more_fields, more_numbers = _count(data, start, at, parts[number], PART_LIMIT)
-                fields, numbers = fields + more_fields, numbers + more_numbers
+            if number in texts:
+                text += length
+            elif number in parts:
+                more = _count(data, start, at, parts[number], PART_LIMIT)
+                fields, numbers, text = fields + more[0], numbers + more[1], text + more[2]
             elif number in number_lists:
                 width = number_lists[number]
                 numbers += length // width if width else len(data[start:at].translate(None, _CONTINUATION_BYTES))
@@ -56,11 +62,15 @@ def _count(data: bytes, at: int, end: int, descriptor: Any, limit: Count) -> tup
             at += _FIXED_BYTES[wire_type]
         else:
             raise DecodeError
-        if fields > limit.fields or numbers > limit.numbers:
+        if fields > most_fields or numbers > most_numbers or text > most_text:
             field = descriptor.fields_by_number.get(number)
-            excess = f"{limit.fields:,} fields and items" if fields > limit.fields else f"{limit.numbers:,} numbers"
+            excess = next(
+                f"{most:,} {unit}"
+                for has, most, unit in zip((fields, numbers, text), limit, _UNITS, strict=True)
+                if has > most
+            )
             raise InvalidInput(f"{f'{field.name}: ' if field else ''}One {descriptor.name} holds at most {excess}")
-    return fields, numbers
+    return fields, numbers, text
 
 
 def _varint(data: bytes, at: int) -> tuple[int, int]:
@@ -76,12 +86,12 @@ def _varint(data: bytes, at: int) -> tuple[int, int]:
 
 
 @cache
-def _layout(descriptor: Any) -> tuple[dict[int, Any], dict[int, int]]:
-    """By field number: the types of the messages within, and the bytes of each item of a list of numbers (0: any)."""
+def _layout(descriptor: Any) -> tuple[dict[int, Any], dict[int, int], set[int]]:
+    """By field number: the messages' types, the bytes of each item of a list of numbers (0 if they vary), the texts."""
     parts, number_lists = {}, {}
     for field in descriptor.fields:
         if field.message_type and not field.message_type.GetOptions().map_entry:
             parts[field.number] = field.message_type
         elif field.is_packed:
             number_lists[field.number] = {field.TYPE_FLOAT: 4, field.TYPE_DOUBLE: 8}.get(field.type, 0)
-    return parts, number_lists
+    return parts, number_lists, {field.number for field in descriptor.fields if field.type == field.TYPE_STRING}

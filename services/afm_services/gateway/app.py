@@ -54,16 +54,18 @@ def build_app(own: grpc.aio.Channel, channels: Mapping[str, grpc.aio.Channel], s
     @app.get("/health")
     async def health(response: Response) -> dict[str, object]:
         """200 while the gRPC server takes calls. A machine without nsjail is healthy, and shows its sandbox as down."""
-        ready = await is_serving(own, "", _HEALTH_DEADLINE_SECONDS)
-        serving = await asyncio.gather(
-            *(is_serving(channels[name], each.full_name, _HEALTH_DEADLINE_SECONDS) for name, each in CONTRACTS.items())
+        checks = [
+            is_serving(channels[name], one.full_name, _HEALTH_DEADLINE_SECONDS) for name, one in CONTRACTS.items()
+        ]
+        ready, serving, cache = await asyncio.gather(
+            is_serving(own, "", _HEALTH_DEADLINE_SECONDS), asyncio.gather(*checks), cache_stats()
         )
         response.status_code = status.HTTP_200_OK if ready else status.HTTP_503_SERVICE_UNAVAILABLE
         return {
             "status": "healthy" if ready else "unavailable",
             "timestamp": time.time(),
             "services": dict(zip(CONTRACTS, serving, strict=True)),
-            "cache_stats": await cache_stats(),
+            "cache_stats": cache,
         }
 
     @app.get("/v1/models")

@@ -8,6 +8,7 @@ from afm.concurrency import map_bounded
 from afm.fences import runnable_code
 from afm.ports.sandbox import MAX_CODE_CHARACTERS, ExecuteRequest, ExecuteResponse, ExecutionStatus
 from afm.records import checked
+from afm.runtime.contracts import decoded
 from afm.tools import CODE_FAILURES
 from afm_services.gateway.exchange import Backend, Body, with_envelope
 
@@ -34,7 +35,7 @@ class CodeBody(Body):
 
 async def code_exec(body: CodeBody, backend: Backend) -> object:
     async def run(text: str) -> list[object]:
-        code = runnable_code(text)
+        code = await decoded(runnable_code, text)
         code = _WITH_FINAL_ANSWER.format(code=code) if "final_answer" in code else code
         request = checked(ExecuteRequest, {**backend.scope, "code": code, "output_bytes": _READ_BYTES})
         return _observation(await backend.services.sandbox.execute(request))

@@ -23,6 +23,7 @@ from afm.runtime.settings import Settings
 
 MAX_BODY_BYTES = 8 * 2**20
 MAX_BODY_VALUES = 100_000
+MAX_OBJECT_KEYS = 10_000
 DEADLINE_SECONDS = 500
 CLIENT_LEFT = 499
 """nginx's status for a request that its client gave up. Only the metrics see it."""
@@ -108,7 +109,20 @@ def _parsed(body_type: type[Record], data: bytes) -> Record:
         values = pydantic_core.from_json(data)
     except ValueError as error:
         raise _Refusal(f"The body is not valid JSON: {error}", HTTPStatus.BAD_REQUEST) from None
+    _require_small_objects(values)
     return checked(body_type, values)
+
+
+def _require_small_objects(body: object) -> None:
+    """Validation stops at a list's first bad item, but makes an error for every unknown key."""
+    waiting = [body]
+    while waiting:
+        if isinstance(value := waiting.pop(), list):
+            waiting += value
+        elif isinstance(value, dict):
+            if len(value) > MAX_OBJECT_KEYS:
+                raise _Refusal(f"An object has over {MAX_OBJECT_KEYS:,} keys", HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
+            waiting += value.values()
 
 
 def _has_too_many_values(data: bytes) -> bool:

@@ -27,6 +27,7 @@ MAX_RETRIEVED_BYTES = 512 * 2**20
 
 _TOP_UP = 3
 _AT_ONCE = 64
+_HITS_AT_ONCE = 640  # Replies that arrive together are encoded in one turn of the event loop.
 
 _Count = Annotated[int, Field(ge=1, le=MAX_HITS)]
 
@@ -62,21 +63,19 @@ async def retrieve(body: RetrieveBody, backend: Backend) -> object:
     corpus = backend.settings.gateway_corpus
     corpus = DEFAULT_CORPUS if corpus in ("", WEB) else corpus
 
-    size = 0
+    limit, size = body.topk or 3, 0
 
     async def documents(query: str) -> bytes:
         """As JSON, so that the whole reply is never encoded in one call."""
         nonlocal size
-        hits = await _hits(
-            backend, query, corpus=corpus, limit=body.topk or 3, snippet_characters=MAX_SNIPPET_CHARACTERS
-        )
+        hits = await _hits(backend, query, corpus=corpus, limit=limit, snippet_characters=MAX_SNIPPET_CHARACTERS)
         scored = [{"document": _as_document(hit), "score": hit.score} for hit in hits]
         found = to_json(scored if body.return_scores else [entry["document"] for entry in scored])
         if (size := size + len(found)) > MAX_RETRIEVED_BYTES:
             raise InvalidInput(f"queries: the reply is over {MAX_RETRIEVED_BYTES // 2**20} MiB. Send fewer at once")
         return found
 
-    lists = await map_bounded(documents, body.queries, _AT_ONCE)
+    lists = await map_bounded(documents, body.queries, min(_AT_ONCE, _HITS_AT_ONCE // limit))
     return StreamingResponse(_as_result(lists), media_type="application/json")
 
 

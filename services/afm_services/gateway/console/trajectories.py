@@ -4,6 +4,7 @@ from typing import Any
 
 from pydantic import Field
 
+from afm.concurrency import in_thread
 from afm.cost import Prices, usage_of
 from afm.dialects import ALL_TAGS
 from afm.errors import NotFound
@@ -43,7 +44,7 @@ async def list_trajectories(body: PageBody, backend: Backend) -> object:
     reader = Reader.of(backend)
     request = checked(ListTrajectoriesRequest, {**body.filters, "project": reader.project})
     page = await reader.store.list_trajectories(request)
-    summaries = [_summary(trajectory, backend.settings.prices) for trajectory in page.trajectories]
+    summaries = await in_thread(lambda: [_summary(one, backend.settings.prices) for one in page.trajectories])
     return {"trajectories": summaries, "next_page_token": page.next_page_token}
 
 
@@ -55,12 +56,17 @@ async def show_trajectory(body: OfTrajectory, backend: Backend) -> object:
     if not (body.id and page.trajectories):
         raise NotFound(f"Project {reader.project!r} has no trajectory {body.id!r}")
     trajectory = page.trajectories[0]
+    texts = await token_texts(reader, trajectory)
+    return await in_thread(_in_full, trajectory, texts, backend.settings.prices)
+
+
+def _in_full(trajectory: Trajectory, texts: list[list[str]], prices: Prices) -> dict[str, Any]:
     segments = [
         {"author": part.author, "text": part.text, "size": part.size, "tokens": tokens, "logprobs": part.logprobs}
-        for part, tokens in zip(trajectory.segments, await token_texts(reader, trajectory), strict=True)
+        for part, tokens in zip(trajectory.segments, texts, strict=True)
     ]
     return {
-        "summary": _summary(trajectory, backend.settings.prices),
+        "summary": _summary(trajectory, prices),
         **trajectory.model_dump(mode="json", exclude={"segments"}),
         "segments": segments,
         "tags": ALL_TAGS,
