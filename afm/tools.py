@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-from tenacity import retry, retry_if_exception_message, stop_after_delay, wait_random_exponential
+from tenacity import AsyncRetrying, retry_if_exception_message, stop_after_delay, wait_random_exponential
 
 from afm.dialects.base import ToolResult
 from afm.errors import AfmError, InvalidInput, Outage
@@ -89,15 +89,17 @@ class Toolbox:
             return ToolResult(f"Error: {page.error}")
         return ToolResult(f"[{page.title}]({page.url})\n{page.text}", (Source(url=page.url, title=page.title),))
 
-    @retry(
-        retry=retry_if_exception_message(match=f".*{QUEUE_IS_FULL}"),
-        wait=wait_random_exponential(0.25, max=10),
-        stop=stop_after_delay(LONGEST_WAIT_SECONDS),
-        reraise=True,
-    )
     async def execute(self, request: ExecuteRequest) -> ToolResult:
         """Waits for room in a full queue, or how many episodes run at once would decide which are scored."""
-        result = await self.services.sandbox.execute(request.model_copy(update={"seconds": CODE_SECONDS_LEFT.get()}))
+        request = request.model_copy(update={"seconds": CODE_SECONDS_LEFT.get()})
+        async for attempt in AsyncRetrying(
+            retry=retry_if_exception_message(match=f".*{QUEUE_IS_FULL}"),
+            wait=wait_random_exponential(0.25, max=10),
+            stop=stop_after_delay(LONGEST_WAIT_SECONDS),
+            reraise=True,
+        ):
+            with attempt:
+                result = await self.services.sandbox.execute(request)
         if result.status is ExecutionStatus.OK:
             return ToolResult(result.stdout.rstrip() or NO_OUTPUT, code_seconds=result.seconds)
         parts = (f"Error: {CODE_FAILURES[result.status]}", result.stdout.rstrip(), result.stderr.rstrip())

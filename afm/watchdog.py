@@ -30,6 +30,7 @@ async def watchdog(service: str, seconds: float) -> AsyncIterator[Callable[[], N
     """Raises Outage once the service has answered no one for `seconds`. Yields what to call for a part of a reply."""
     loop, progress = asyncio.get_running_loop(), _PROGRESS.setdefault(service, _Progress())
     waited = float(LONGEST_WAIT_SECONDS)
+    timer: asyncio.TimerHandle
 
     def heard() -> None:
         progress.replies += 1

@@ -6,6 +6,7 @@ from typing import Any
 
 import prometheus_client as prometheus
 
+from afm.runtime.slow_clients import time_out_connections
 from afm.runtime.telemetry import metrics
 from afm.runtime.telemetry.metrics import METRICS, OPEN_LABELS, Metric, Reading
 
@@ -52,6 +53,7 @@ def serving_metrics(host: str, port: int) -> Iterator[None]:
         families[name].series(labels)(value)
 
     server, _ = prometheus.start_http_server(port, host, registry)
+    time_out_connections(server)
     metrics.sink = keep
     try:
         yield

@@ -1,4 +1,5 @@
 import asyncio
+import importlib
 import time
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -83,9 +84,8 @@ class ToolService:
     async def _list_servers(self, wanted: str | None = None) -> list[Outage]:
         """Up to the one that has the wanted tool. One that is down hides no others, and is left alone for a moment."""
         if self._servers is None and (file := self._outside.settings.mcp_servers):
-            from afm_services.tools.servers import read_servers
-
-            self._servers = read_servers(file)
+            servers = await asyncio.to_thread(importlib.import_module, "afm_services.tools.servers")  # Takes a second.
+            self._servers = self._servers or servers.read_servers(file)
         outages = []
         for server in self._servers or ():
             if wanted in self._tools:

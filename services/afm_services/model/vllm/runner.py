@@ -3,10 +3,13 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
+from functools import partial
 from pathlib import Path
 
+from afm.client.refusals import BadRequest
 from afm.errors import Conflict, Outage, Refused
 from afm.habits import Habits
+from afm.offload import offloaded
 from afm.ports.model import FinishReason, GenerateRequest, GenerateResponse
 from afm.records import digest_of
 from afm.runtime.troubles import Trouble, backoff
@@ -29,13 +32,14 @@ class VllmRunner:
         self._context_length = Habits.load(checkpoint).limits.context_length
 
     async def generate(self, request: GenerateRequest, on_tokens: OnTokens | None = None) -> GenerateResponse:
-        self._vocabulary.check(request, self._context_length)
+        await offloaded(len(request.token_ids), self._vocabulary.check, request, self._context_length)
         sample = await self._sample(request, on_tokens)
         if sample.token_ids[-1] in self._vocabulary.end_tokens:
             reason = FinishReason.END_OF_TEXT
         else:
             reason = FinishReason.LENGTH if sample.finish_reason == "length" else FinishReason.STOP_STRING
-        return self._vocabulary.response(sample.token_ids, sample.logprobs, reason, self.weight_version)
+        respond = partial(self._vocabulary.response, sample.token_ids, sample.logprobs, reason, self.weight_version)
+        return await offloaded(len(sample.token_ids), respond)
 
     async def update_weights(self, safetensors_file: Path, weight_version: int) -> None:
         raise Conflict("A checkpoint's weights do not change")
@@ -64,7 +68,7 @@ class VllmRunner:
                 for replica in in_order_of_affinity(replicas, request):
                     try:
                         return await replica.sample(request, extras, report if on_tokens else None)
-                    except Refused as refusal:  # The request fits the checkpoint, so the server is set up otherwise.
+                    except (Refused, BadRequest) as refusal:  # It fits the checkpoint, so the server is set up wrongly.
                         raise Outage(f"vLLM: {refusal}") from None
                     except Trouble as trouble:
                         cause = f"vLLM: {trouble}"
