@@ -70,7 +70,7 @@ async def test_the_part_that_was_dialled_is_named(nobody):
     assert str(failure.value) == down("store", nobody)
 
 
-async def test_a_wrong_server_a_failing_one_and_one_that_stops_are_told_apart():
+async def test_a_wrong_server_failed_tls_and_one_that_stops_are_told_apart():
     class Reward:
         entered = asyncio.Event()
 
@@ -84,7 +84,7 @@ async def test_a_wrong_server_a_failing_one_and_one_that_stops_are_told_apart():
         choose = check_verifier
 
     async with serving(reward=Reward()) as (server, services):
-        with pytest.raises(Outage, match=f"^The agent service at {server.address} has no AskStream"):
+        with pytest.raises(Outage, match=f"^The server at {server.address} has no afm.v1.AgentService/AskStream"):
             await anext(services.agent.ask_stream(AskStreamRequest(ask=AskRequest(question="Why?"))))
         async with connect(server.address, settings=AccessSettings(tls_name="afm.test")) as by_tls:
             with pytest.raises(Outage, match="TLS failed"):

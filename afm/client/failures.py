@@ -51,8 +51,8 @@ def _error_of(code: grpc.StatusCode, details: str, method: Method, address: str)
     if code in _ERRORS and not (code is grpc.StatusCode.UNAVAILABLE and _BROKEN.match(details)):
         return _ERRORS[code](details)
     if code is grpc.StatusCode.UNIMPLEMENTED:
-        cause = "that server runs other services, or an older release"
-        return Outage(f"{part} has no {method.descriptor.name}: {cause}. Check the address")
+        server, cause = _at("The server", address), "it runs other services, or an older release"
+        return Outage(f"{server} has no {method.path[1:]}: {cause}. Check the address")
     if code is grpc.StatusCode.DEADLINE_EXCEEDED:
         return Outage(f"{part} did not answer in time. It may be overloaded: see its log, and try again")
     if code is grpc.StatusCode.CANCELLED or _BROKEN.match(details):
@@ -65,4 +65,8 @@ def _service_of(method: Method) -> str:
 
 
 def _part(method: Method, address: str) -> str:
-    return f"The {_service_of(method)} service at {address}" if address else f"The {_service_of(method)} service"
+    return _at(f"The {_service_of(method)} service", address)
+
+
+def _at(name: str, address: str) -> str:
+    return f"{name} at {address}" if address else name

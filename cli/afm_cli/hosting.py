@@ -135,7 +135,8 @@ async def _warn_of_unchecked_keys(settings: Settings) -> None:
     from afm_services.store.database import open_database
 
     with closing(open_database(settings)) as database:
-        if settings.admin_key or await database.read(keys.any_works):
+        has_keys = await database.read(keys.any_works)
+        if has_keys or settings.admin_key:
             remedy = "unset AFM_OPEN_ACCESS and set AFM_SERVICE_KEY" if settings.open_access else "set AFM_SERVICE_KEY"
             complain(
                 f"Keys are not checked on {settings.host}: a call with any key or none may do everything, "
