@@ -39,7 +39,12 @@ LAYOUTS = {
     "columns": {"Question": ASKED, **LETTERED, "E": None, "Answer": "(c)"},
     "named columns": {"question": ASKED, **{f"Option {k}": text for k, text in LETTERED.items()}, "answer": "C. Zinc"},
     "a list as text": {"question": ASKED, "choices": json.dumps(TEXTS), "answer": "zinc"},
-    "shown already": {"question": SHOWN.rpartition("\n\n")[0], "choices": TEXTS, "answer": "C"},
+    "shown already": {"question": SHOWN.rpartition("\n\n")[0], "choices": TEXTS, "answer": "Zinc"},
+    "as numpy prints a list": {"question": ASKED, "choices": "['Neon' 'Salt'\n 'Zinc' 'Zircon']", "answer": "C"},
+    "letter and text": {"question": ASKED, "choices": TEXTS, "answers": ["C", "Zinc"]},
+    "a letter in words": {"question": ASKED, "choices": TEXTS, "answer": "Option C"},
+    "a boxed letter": {"question": ASKED, "choices": TEXTS, "answer": "\\boxed{C}"},
+    "small columns": {"question": ASKED, **dict(zip("abcd", TEXTS, strict=True)), "answer": "Zinc"},
 }
 
 
@@ -114,7 +119,7 @@ def test_an_index_that_could_count_from_1_is_said_aloud_unless_a_preset_settles_
         ([{"question": ASKED, **LETTERED, "answer": 2}], "could be C counted from 0, or B counted from 1"),
         (answered("A", choices=["x", "", "y"]), "choice B is empty"),
         (answered("A", choices=list(range(27))), "has 27 choices"),
-        (answered("A", choices="['x' 'y']"), "its choices are one text"),
+        (answered("A", choices="x, y"), "its choices are one text"),
     ],
     ids=range(8),
 )
@@ -130,10 +135,35 @@ def test_a_passage_is_shown_and_a_question_needs_no_answer_to_be_asked(file):
     assert (entry.fields["question"], entry.fields["answers"]) == (f"On ores.\n\n{SHOWN}", [])
 
 
-@pytest.mark.parametrize("more", [{"a": 1, "b": 1}, {"options": {"verbose": 1, "debug": 0}}, {"choices": []}])
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"a": 1, "b": 1},
+        {"a": 1, "b": 1, "c": 0, "d": 2},
+        {"op_a": 1, "op_b": 1},
+        {"sol1": "It is 2", "sol2": "Two"},
+        {"answer_a": "2", "answer_b": "Three"},
+        {"options": {"verbose": 1, "debug": 0}},
+        {"choices": []},
+        {"choices": "N/A"},
+        {"choices": [{"message": {"content": "2"}}, {"message": {"content": "3"}}]},
+    ],
+)
 def test_other_rows_are_not_taken_for_multiple_choice(file, more):
     found = read_tasks(file([{"question": "1 + 1?", "answer": 2, **more}]))
     assert (found.tasks[0].question, found.tasks[0].answers, found.verifiers) == ("1 + 1?", ("2",), {"exact"})
+
+
+@pytest.mark.parametrize("options", [["Neon", "Zinc"], "(A) Neon (B) Zinc"])
+def test_a_question_that_shows_its_options_keeps_its_text_and_id(file, options):
+    row = {"question": f"{ASKED} (A) Neon (B) Zinc", "answer": "B"}
+    assert read_tasks(file([row | {"options": options}])).tasks == read_tasks(file([row])).tasks
+
+
+def test_beside_open_questions_choices_take_their_verifier_with_a_warning(file, caplog):
+    found = read_tasks(file([LAYOUTS["mmlu"], {"question": "1 + 1?", "answer": 2}]))
+    assert ([task.answers for task in found.tasks], found.verifiers) == ([("C",), ("2",)], {"exact"})
+    assert "scored as its open questions are" in caplog.text
 
 
 @pytest.mark.parametrize(("changes", "verifier"), [([], "choice"), (["tasks.verifier=f1"], "f1")])

@@ -28,9 +28,14 @@ _COLUMNS = [
         for first in (0, 1)
     ),
 ]
+# These also name a sum's terms, worked solutions, or two models' answers.
+_DOUBTFUL_COLUMNS = ("A", "opA", "answerA", "sol0", "sol1")
+_NO_OPTIONS = ("", "[]", "{}", "-", "n/a", "na", "nan", "none", "null")
 # MMLU, MMLU-Pro and HellaSwag, which are published with indexes from 0.
 _MARKS_OF_COUNTING_FROM_0 = (("subject", "choices"), ("answer_index", "cot_content"), ("ctx", "endings"))
 _LABELLED = re.compile(r"\(?([A-Za-z])\s?[.):]\s*(.*)", re.DOTALL)
+_WRAPPED_LETTER = re.compile(r"(?:option |choice |\\boxed\{)([a-z])\}?", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?[0-9.]+")
 _INDEX = re.compile(r"([0-9]{1,2})(?:\.0+)?")
 
 logger = logging.getLogger(__name__)
@@ -56,14 +61,21 @@ class Options:
 
     def shown_under(self, question: str) -> str:
         lines = [f"{letter}. {text}" for letter, text in zip(LETTERS, self.texts, strict=False)]
-        if not all(line in question for line in lines):
+        if not self.are_in(question):
             question = "\n".join([question, "", *lines])
         return f"{question}\n\nAnswer with the letter alone."
+
+    def are_in(self, question: str) -> bool:
+        """Each after its letter, as `A. Neon` or `(A) Neon`."""
+        lettered = (rf"\b{at}\s?[.):]\s*{re.escape(text)}" for at, text in zip(LETTERS, self.texts, strict=False))
+        return all(text in question for text in self.texts) and all(re.search(one, question) for one in lettered)
 
     def meanings_of(self, answer: str) -> dict[Notation, int]:
         """The position that the answer names, in each notation in which it names one."""
         found: dict[Notation, int] = {}
         labels = [label.upper() for label in self.labels[: len(self.texts)]]
+        if answer not in self.texts and (wrapped := _WRAPPED_LETTER.fullmatch(answer)):
+            answer = wrapped[1]
         if answer.upper() in labels:
             found[Notation.LABEL] = labels.index(answer.upper())
         elif (labelled := _LABELLED.fullmatch(answer)) and labelled[1].upper() in labels:
@@ -78,19 +90,23 @@ class Options:
         return found
 
 
-def options_of(row: Row) -> Options | None:
-    """None unless the row has two options or more."""
+def options_of(row: Row, answer: Any) -> Options | None:
+    """None unless the row has two options or more. `answer` is what it has under an open question's keys."""
     listed = (_listed(structured(row.first_of(key))) for key in _LIST_KEYS)
-    options = next(filter(None, listed), None) or _scored(row) or _columns(row)
+    options = next(filter(None, listed), None) or _scored(row) or _columns(row, _text(texts_of(answer or "")[0]))
     if options is None:
-        if isinstance(unread := row.first_of("choices", "options"), str) and unread.strip() not in ("", "[]", "{}"):
-            raise InvalidInput(f'{row.place}: its choices are one text; write them as a list, such as ["1", "2"]')
         return None
     if len(options.texts) > len(LETTERS):
         raise InvalidInput(f"{row.place}: has {len(options.texts):,} choices, and there are {len(LETTERS)} letters")
     if "" in options.texts:
         raise InvalidInput(f"{row.place}: choice {LETTERS[options.texts.index('')]} is empty, or is not text")
     return options
+
+
+def refuse_unread_options(row: Row, question: str) -> None:
+    unread = row.first_of("choices", "options")
+    if isinstance(unread, str) and unread.strip().lower() not in _NO_OPTIONS and unread.strip() not in question:
+        raise InvalidInput(f'{row.place}: its choices are one text; write them as a list, such as ["1", "2"]')
 
 
 def passage_of(row: Row) -> str:
@@ -107,11 +123,14 @@ class Answered:
 
     @property
     def meanings(self) -> dict[Notation, int]:
-        answers = texts_of(self.answer)
-        if len(answers) > 1:
-            raise InvalidInput(f"{self.row.place}: has {len(answers)} answers, and a multiple-choice task has one")
-        if not (meanings := self.options.meanings_of(_text(answers[0]))):
-            raise self.refusal(f"is not the letter, index or text of one of its {len(self.options.texts)} choices")
+        meanings, *others = (self.options.meanings_of(_text(answer)) for answer in texts_of(self.answer))
+        if not meanings:
+            problem = f"is not the letter, index or text of one of its {len(self.options.texts)} choices"
+            raise self.refusal(f"{problem}. If it is an open question, rename the keys that look like choices")
+        for other in others:  # They may be one option's letter and its text.
+            meanings = {notation: at for notation, at in meanings.items() if at in other.values()}
+        if not meanings:
+            raise InvalidInput(f"{self.row.place}: has {len(others) + 1} answers, and a multiple-choice task has one")
         return meanings
 
     def refusal(self, problem: str) -> InvalidInput:
@@ -159,6 +178,8 @@ def _listed(value: Any) -> Options | None:
         case dict() if value.keys() & {*"Aa01"} and all(re.fullmatch(r"[A-Za-z]|[0-9]{1,2}", key) for key in value):
             labels = sorted((key for key in value if value[key] is not None), key=lambda key: (len(key), key))
             options = Options([_text(value[label]) for label in labels], labels)
+        case [{"message": _}, *_]:  # A chat model's reply.
+            return None
         case [dict(), *_] if all(isinstance(item, dict) for item in value):
             items = [Row("", item) for item in value]
             texts = [_text(item.first_of("text", "value", "content")) for item in items]
@@ -184,20 +205,24 @@ def _scored(row: Row) -> Options | None:
     return Options([text for text, _ in pairs], marked=right)
 
 
-def _columns(row: Row) -> Options | None:
+def _columns(row: Row, answer: str) -> Options | None:
     """Empty cells at the end belong to a question with fewer options than the others."""
     for keys in _COLUMNS:
-        if row.has(keys[0]) and row.has(keys[1]) and not (keys[0] == "A" and _are_operands(row)):
+        if row.has(keys[0]) and row.has(keys[1]):
             texts = [_text(row.first_of(key)) for key in takewhile(row.has, keys)]
             while texts and not texts[-1]:
                 texts.pop()
+            if keys[0] in _DOUBTFUL_COLUMNS and "A" not in row.values and not _are_options(row, texts, answer):
+                continue
             return Options(_without_letters(texts), is_list=False) if len(texts) > 1 else None
     return None
 
 
-def _are_operands(row: Row) -> bool:
-    """A generated sum may keep its terms under `a` and `b`."""
-    return not ("A" in row.values or row.has("d") or _text(row.first_of("answer")).upper() in ("A", "B", "C"))
+def _are_options(row: Row, texts: list[str], answer: str) -> bool:
+    """Only the answer can show it: a letter does, and a number beside numbers does not."""
+    if answer.upper() in list(LETTERS[: len(texts)]) or (not answer and row.first_of(*ANSWER_KEYS) is not None):
+        return True
+    return not all(map(_NUMBER.fullmatch, texts)) and (len(texts) > 3 or (len(texts) == 3 and answer in texts))
 
 
 def _without_letters(texts: list[str]) -> list[str]:

@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from string import ascii_uppercase
 from typing import Any, Self
 
 from pydantic import model_validator
@@ -139,7 +140,11 @@ def _entry(row: Row, reading: Reading, need_answers: bool) -> Entry:
         own = layout.fields(row)
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
         raise InvalidInput(f"{row.place}: does not have the benchmark's layout: {error}") from None
-    options = choices.options_of(row) if layout.reads_options else None
+    answer_keys = (reading.answer_key,) if reading.answer_key else answer_keys_of(row)
+    # Beside options, `a` is the first of them.
+    keys_beside_options = tuple(key for key in answer_keys if key != "a" or reading.answer_key)
+    open_answer = row.first_of(*(key for key in keys_beside_options if key not in choices.ANSWER_KEYS))
+    options = choices.options_of(row, open_answer) if layout.reads_options else None
     if reading.question_key:
         question = row.required(reading.question_key)
     else:
@@ -150,7 +155,7 @@ def _entry(row: Row, reading: Reading, need_answers: bool) -> Entry:
     elif options and options.marked:
         answers = list(options.marked)
     else:
-        keys = (reading.answer_key,) if reading.answer_key else _answer_keys(row, options is not None)
+        keys = (*keys_beside_options, *choices.ANSWER_KEYS) if options and not reading.answer_key else answer_keys
         answers = row.required(*keys) if need_answers else row.first_of(*keys)
     source = own.get("source", row.first_of("source"))
     if isinstance(answers, dict) and "text" in answers:  # SQuAD as Hugging Face exports it.
@@ -163,11 +168,15 @@ def _entry(row: Row, reading: Reading, need_answers: bool) -> Entry:
     question, texts, unsettled = _stripped(question), list(map(_stripped, texts)), None
     if options and question:
         passage = choices.passage_of(row)
-        question = options.shown_under(question if passage in question else f"{passage}\n\n{question}")
+        question = question if passage in question else f"{passage}\n\n{question}"
+        if not (options.are_in(question) and all(text in list(ascii_uppercase) for text in texts)):
+            question = options.shown_under(question)
         unsettled = choices.Answered(row, options, texts) if any(texts) else None
         verifier = "choice"
-    elif layout.reads_options and verifier == "choice" and not options:
-        raise InvalidInput("has no choices")
+    elif layout.reads_options and not options:
+        choices.refuse_unread_options(row, question)
+        if verifier == "choice":
+            raise InvalidInput("has no choices")
     fields = {
         "question": question,
         "answers": texts,
@@ -178,12 +187,6 @@ def _entry(row: Row, reading: Reading, need_answers: bool) -> Entry:
     }
     has_attachment = has_other_parts or bool(own.get("attachment"))
     return Entry(row, fields, level, verifier, isinstance(answers, list) and not options, has_attachment, unsettled)
-
-
-def _answer_keys(row: Row, has_options: bool) -> tuple[str, ...]:
-    """Beside options, `a` is the first of them."""
-    usual = answer_keys_of(row)
-    return (*(key for key in usual if key != "a"), *choices.ANSWER_KEYS) if has_options else usual
 
 
 def _check_lengths(question: Any, answers: list[Any]) -> None:

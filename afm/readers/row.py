@@ -15,7 +15,7 @@ from afm.records import mended
 _NOT_PART_OF_A_KEY = re.compile(r"[\s_-]+")
 _LONE_SURROGATE = re.compile(r"\\u[dD](?:[89abAB]..(?!\\u[dD][c-fC-F])|(?<![^\\]\\u[dD][89abAB]..\\u[dD])[c-fC-F])")
 _OPENS_A_CONTAINER = re.compile(r"\s*[\[{]")
-_PYTHON_STRING = re.compile(r"""'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+\"""")
+_PYTHON_STRING = re.compile(r"""(?:'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+")(\s++(?=['"]))?""")
 _LONGEST_PYTHON_LITERAL = 2**18
 NOT_TEXT = "holds bytes that are not text; if they are text that is not UTF-8, name its encoding"
 
@@ -68,10 +68,10 @@ def structured(value: Any) -> Any:
     with suppress(ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
         value = decoded(value)
         if isinstance(value, str) and len(value) <= _LONGEST_PYTHON_LITERAL and _OPENS_A_CONTAINER.match(value):
-            literal = ast.literal_eval(value.strip())
+            ast.literal_eval(value.strip())  # Only in a valid literal is every quote closed, and quick to find.
             # numpy leaves out the commas, and Python would join its strings.
-            if not re.search(r"\0\s*\0", _PYTHON_STRING.sub("\0", value)):
-                return parse_json(json.dumps(literal))
+            parted = _PYTHON_STRING.sub(lambda found: found[0] + ("," if found[1] else ""), value.strip())
+            return parse_json(json.dumps(ast.literal_eval(parted)))
     return value
 
 

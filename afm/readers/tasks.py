@@ -50,4 +50,8 @@ def read_tasks(path: Path, reading: Reading | None = None) -> TaskFile:
     if "code" not in verifiers and (odd := [task.id for task in tasks.values() if task.answers[0].startswith('{"')]):
         advice = "Unless the verifier reads JSON, name their text's key, as in answer.name"
         logger.warning("%s: %d tasks, such as %r, have an object for an answer. %s", path, len(odd), odd[0], advice)
+    if "choice" in verifiers and len(verifiers) > 1:
+        verifiers.remove("choice")
+        advice = "so only a bare letter may count as right. Put them in a file of their own to use `choice`"
+        logger.warning("%s: its multiple-choice rows are scored as its open questions are, %s", path, advice)
     return TaskFile(list(tasks.values()), verifiers)

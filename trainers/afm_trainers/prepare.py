@@ -44,7 +44,7 @@ def read_material(spec: PipelineSpec) -> Material:
             raise InvalidInput(f"spec.tasks.file: {error}") from None
         if not (spec.tasks.verifier or spec.tasks.production) and read.verifiers == {"choice"}:
             verifier = "choice"
-        elif not spec.tasks.verifier and (others := read.verifiers - {spec.tasks.chosen_verifier}):
+        elif not spec.tasks.verifier and (others := read.verifiers - {spec.tasks.chosen_verifier, "choice"}):
             raise InvalidInput(f"spec.tasks.verifier: Must be set, because the file's layout calls for {min(others)}")
         splits = split_by_source(read.tasks, spec.tasks.validation_share, spec.tasks.test_share)
         has_paragraphs = is_squad(next(file_rows(spec.tasks.file, spec.tasks)))
