@@ -23,6 +23,13 @@ FILLER = "<p>" + "The museum lists each clock that it owns, and who made it. " *
         ('1887<a href="#n3"><sup>3</sup></a>', "1887[3]"),
         ('1887<a class="footnote-ref" href="#n3">3</a>', "1887[3]"),
         ('1887<sup class="reference"><a href="#n3"><span>[</span>3<span>]</span></a></sup>', "1887[3]"),
+        ('1887<sup><a href="/notes">3</a></sup>', "1887[3]"),
+        ("<span hidden>000</span>42", "42"),
+        (
+            '<span class="mwe-math-element"><span style="display: none"><math alttext="x^2"></math></span>'
+            '<img class="mwe-math-fallback-image-inline" alt="x^2"></span>',
+            r"\(x^2\)",
+        ),
         ("3<sup>1</sup>&frasl;<sub>4</sub>", "3 1/4"),
         ('<span class="frac">3<span>+</span><span class="num">1</span>⁄<span class="den">4</span></span>', "3 1/4"),
         ('<time class="date">May 1911</time> or <time datetime="1912-06"></time>', "May 1911 or 1912-06"),

@@ -1,6 +1,7 @@
 """Spells out the markup that changes what a page says. Without its tags, ten to the sixth would read 106."""
 
 import re
+from itertools import islice
 from typing import Any
 
 _Element = Any
@@ -13,7 +14,7 @@ _BY_STYLE = {
 }
 _NOTE = re.compile(r"footnote|noteref|reference|citation|\bfn|\bcite", re.IGNORECASE)
 _READS_AS_IT_IS = re.compile(r"st|nd|rd|th|[®™©*†‡§°]+|\[.*\]")
-_FORMULA_IMAGE = re.compile(r"\b(?:math|tex|latex|equation|emoji)\b(?!-fallback)")
+_FORMULA_IMAGE = re.compile(r"\b(?:math|tex|latex|equation|emoji)\b")
 _FRACTION_BARS = ("/", "⁄", "∕")
 _BLOCKS = ("p", "div", "li", "tr", "td", "th")
 _MATH_FORMS = {
@@ -32,7 +33,7 @@ _INVISIBLE_OPERATORS = dict.fromkeys(range(0x2061, 0x2065))
 
 def spell_out(tree: _Element) -> None:
     for formula in [element for element in tree.iter("*") if _name(element) == "math"]:
-        _replace(formula, _formula(formula))
+        _replace(_frame_of(formula), _formula(formula))
     for raised in list(tree.iter("sup")):
         _join_fraction(raised)
     for element in reversed(list(tree.iter("*"))):  # The innermost come first.
@@ -47,6 +48,8 @@ def spell_out(tree: _Element) -> None:
 def _reading(element: _Element, kind: str) -> str | None:
     """None leaves the element to the extractor."""
     classes = element.get("class", "")
+    if kind == "span" and element.get("hidden") is not None:  # Such as a number's sort key.
+        return ""
     if kind in ("sup", "sub") and element.tag not in (*_BLOCKS, "img"):
         return _script(element, "^" if kind == "sup" else "_")
     if kind == "a" and _is_note(element) and re.fullmatch(r"\d{1,3}", _text(element)):
@@ -69,10 +72,11 @@ def _reading(element: _Element, kind: str) -> str | None:
 
 def _script(element: _Element, mark: str) -> str:
     text = _text(element)
-    after = " " * element.text_content()[-1:].isspace()
+    after = " " if element.text_content()[-1:].isspace() else ""
     if not text or _READS_AS_IT_IS.fullmatch(text):
         return text + after
-    if mark == "^" and any(map(_is_note, [element, element.getparent(), *element.iter("a")])):
+    is_linked = element.find(".//a") is not None and text.replace(",", "").isdigit()
+    if mark == "^" and (is_linked or any(map(_is_note, [element, element.getparent(), *element.iter("a")]))):
         return f"[{text}]{after}"
     is_plain = re.fullmatch(r"[-−]?\d+", text) and not (element.tail or "")[:1].isdigit()
     is_plain = is_plain or (len(text) == 1 and not (element.tail or "")[:1].isalnum())
@@ -105,11 +109,14 @@ def _follows_a_digit(element: _Element) -> bool:
 
 def _fills_a_cell(image: _Element) -> bool:
     """As a tick or a flag does."""
+    inner = image
     for holder in image.iterancestors():
-        if (holder.text or "").strip() or len(holder) > 1 or (holder[0].tail or "").strip():
+        is_alone = inner.getprevious() is None and inner.getnext() is None
+        if not is_alone or (holder.text or "").strip() or (inner.tail or "").strip():
             return False
         if holder.tag in ("td", "th"):
             return True
+        inner = holder
     return False
 
 
@@ -129,6 +136,14 @@ def _strike(element: _Element) -> None:
 def _struck(text: str | None) -> str:
     words = (text or "").strip()
     return (text or "").replace(words, f"~~{words.replace('~~', '')}~~", 1) if words else text or ""
+
+
+def _frame_of(math: _Element) -> _Element:
+    """MediaWiki, KaTeX and MathJax hide the MathML, and put a drawing of it beside it."""
+    for holder in islice(math.iterancestors(), 2):
+        if holder.tag == "mjx-container" or {"mwe-math-element", "katex"} & set(holder.get("class", "").split()):
+            return holder
+    return math
 
 
 def _formula(math: _Element) -> str:

@@ -11,14 +11,18 @@ _NEAR = 2000
 _LAST_STATEMENTS = 20
 
 _OPTION = re.compile(r"^[ \t]*\(?([A-Z])[.):][ \t]+(\S.*)", re.MULTILINE)
-_HALF_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketrans("。、’“”−\r\xa0", '.,\'""-  ')
+_HALF_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketrans(
+    {"。": ".", "、": ",", "‘": "'", "’": "'", "“": '"', "”": '"', "−": "-", "\r": " "}
+)
 _BOX = re.compile(r"\\(?:boxed|fbox)\b ?|<answer>|^####(?= ?\(?[A-Z]\b)", re.MULTILINE)
 _MARKUP = re.compile(
     r"\\(?:text\w{0,2}|math\w{2,3}|mbox|bf|rm|left|right|displaystyle|operatorname)\b|\\[()\[\]]|\\(?=[{}$%])"
-    r'|</?(?:answer|b|strong|em|p)>|[{}$`"]|\*\*|__|(?<!\w)[*_]|[*_](?!\w)|^[#>]+|^- ',
+    r'|</?(?:answer|b|strong|em|p)>|[{}$`"]|<(?=[A-Z]>)|(?<=<[A-Z])>|\*\*|__|(?<!\w)[*_]|[*_](?!\w)|^[#>]+|^- ',
     re.MULTILINE,
 )
 _SPACE = re.compile(r"(?:[^\S\n]|\\[,;: ]|\\q?quad)+")
+_BUT_FOR = re.compile(r"\b(?:all|any|anything|everything) but\b", re.IGNORECASE)
+_EXPLANATION = re.compile(r"^ ?(?:explanation|reasoning|why\b.{0,60}):", re.IGNORECASE | re.MULTILINE)
 _BOXED = "\N{BALLOT BOX}"
 _STATEMENT = re.compile(
     rf"{_BOXED}|(?:final )?\b(?:answer|ans|(?:correct|right|best|final|my) (?:option|choice|letter|one|statement))"
@@ -93,7 +97,7 @@ def _options_in(question: str) -> dict[str, str]:
 
 def _plain(text: str) -> str:
     boxed = _BOX.sub(_BOXED, text.translate(_HALF_WIDTH).replace(r"\dfrac", r"\frac").replace("}{", "/"))
-    return _SPACE.sub(" ", _MARKUP.sub("", boxed)).replace(" \n", "\n").strip()
+    return _SPACE.sub(" ", _BUT_FOR.sub("except", _MARKUP.sub("", boxed))).replace(" \n", "\n").strip()
 
 
 class _Reader:
@@ -111,10 +115,13 @@ class _Reader:
             return opening[0]
         *earlier, last = _SENTENCE_END.split(text[-_NEAR:])
         if closing := self._closing(last):
-            return None if self._offers_another("\n".join([*earlier[-1:], last]), closing) else closing
+            rivals = {self._closing(one) for one in earlier[-1:] if _APPROVED.search(one) and _APPROVED.search(last)}
+            is_hedged = rivals - {closing, None} or self._offers_another("\n".join([*earlier[-1:], last]), closing)
+            return None if is_hedged else closing
         if not opening:
-            return None
-        lines = [line for line in opening[1].split("\n")[1:] if _OPTION.match(line) and not _DENIAL.search(line)]
+            return None if earlier else self._subject(last)
+        after = _EXPLANATION.split(opening[1])[0].split("\n")[1:]
+        lines = [line for line in after if _OPTION.match(line) and not _DENIAL.search(line)]
         return None if lines else self._unhedged(*opening)
 
     def _statements(self, text: str) -> list[tuple[re.Match[str], str, str]]:
@@ -177,6 +184,12 @@ class _Reader:
                     return self._unhedged(letter, rest)
         return None
 
+    def _subject(self, sentence: str) -> str | None:
+        """As in "Nitrogen is the commonest", where that is the whole reply."""
+        letter, rest = self._named(sentence) or (None, "")
+        is_about_it = re.match(r" (?:is|are) the\b", rest) and not _DENIAL.search(rest)
+        return letter if is_about_it and not self._without_options(rest)[1] else None
+
     def _unhedged(self, letter: str, rest: str) -> str | None:
         label, own = rest.lstrip(" .:)(,-"), self._options.get(letter, "")
         named = self._named(label)
@@ -188,13 +201,14 @@ class _Reader:
 
     def _offers_another(self, text: str, letter: str) -> bool:
         """Another option may be discussed or ruled out. It may not be listed, or held open."""
-        for clause in _clauses(text):
+        for clause in _clauses(_EXPLANATION.split(text)[0]):
             remainder, mentioned = self._without_options(clause)
             if mentioned - {letter} and not _DENIAL.search(remainder):
                 start = remainder[: _end_of(_EMPTY_WORDS, remainder)]
                 before, found, after = start.partition(_AN_OPTION)
                 is_approved = start == remainder or re.search(_APPROVAL, after)
-                if _ONLY_JOINING.fullmatch(remainder) or (found and _DOUBT.search(start if is_approved else before)):
+                is_listed = _ONLY_JOINING.fullmatch(remainder) or f", {_AN_OPTION} if " in remainder
+                if is_listed or (found and _DOUBT.search(start if is_approved else before)):
                     return True
         return False
 

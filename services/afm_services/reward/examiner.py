@@ -160,10 +160,11 @@ def _serve_program(line: Line) -> None:
             exec(compile(source, "solution.py", "exec"), vars(module))
         return {name: value for name, value in vars(module).items() if name in wanted}
 
+    actions: dict[str, Callable[..., Any]] = {**_ACTIONS, "load": load, "preload": prelude.preload_names}
     while True:
         action, *arguments = line.receive()
         try:
-            line.send(("", {**_ACTIONS, "load": load, "preload": prelude.preload_names}[action](*arguments)))
+            line.send(("", actions[action](*arguments)))
         except Exception as error:  # noqa: BLE001
             kind = next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
             line.send((kind.__name__, str(error)))
