@@ -5,14 +5,13 @@ from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-from tenacity import AsyncRetrying, retry_if_exception_message, stop_after_delay, wait_random_exponential
-
+from afm.client.sandbox import execute_in_turn
 from afm.dialects.base import ToolResult
 from afm.errors import AfmError, InvalidInput, Outage
 from afm.fences import runnable_code
 from afm.habits import BUILT_IN_TOOLS, ToolHabits, ToolName
 from afm.ports.crawl import CrawlRequest
-from afm.ports.sandbox import QUEUE_IS_FULL, ExecuteRequest, ExecutionStatus
+from afm.ports.sandbox import ExecuteRequest, ExecutionStatus
 from afm.ports.search import DescribeWebSearchRequest, Hit, Search, SearchRequest
 from afm.ports.services import Services
 from afm.ports.tools import CallToolRequest
@@ -20,7 +19,6 @@ from afm.records import DEFAULT_CORPUS, DEFAULT_PROJECT, WEB, checked
 from afm.runtime.telemetry.episodes import watched_tool_call
 from afm.trajectory import Source, ToolCall
 from afm.upstream import Upstream
-from afm.watchdog import LONGEST_WAIT_SECONDS
 
 REQUIRED_ARGUMENTS: dict[str, str] = {ToolName.SEARCH: "query", ToolName.CRAWL: "url", ToolName.CODE: "code"}
 NO_OUTPUT = "The code printed nothing."
@@ -90,16 +88,8 @@ class Toolbox:
         return ToolResult(f"[{page.title}]({page.url})\n{page.text}", (Source(url=page.url, title=page.title),))
 
     async def execute(self, request: ExecuteRequest) -> ToolResult:
-        """Waits for room in a full queue, or how many episodes run at once would decide which are scored."""
         request = request.model_copy(update={"seconds": CODE_SECONDS_LEFT.get()})
-        async for attempt in AsyncRetrying(
-            retry=retry_if_exception_message(match=f".*{QUEUE_IS_FULL}"),
-            wait=wait_random_exponential(0.25, max=10),
-            stop=stop_after_delay(LONGEST_WAIT_SECONDS),
-            reraise=True,
-        ):
-            with attempt:
-                result = await self.services.sandbox.execute(request)
+        result = await execute_in_turn(self.services.sandbox, request)
         if result.status is ExecutionStatus.OK:
             return ToolResult(result.stdout.rstrip() or NO_OUTPUT, code_seconds=result.seconds)
         parts = (f"Error: {CODE_FAILURES[result.status]}", result.stdout.rstrip(), result.stderr.rstrip())
