@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable
 
 import regex
 
@@ -24,13 +24,14 @@ _OPTIONAL_MARKS = re.compile(
 
 def words_in(text: str) -> list[str]:
     """Without case. A run of a script that has no spaces gives each of its letters, and each pair of neighbours."""
-    return _words_of_piece(text) if len(text) <= _PIECE_CHARACTERS else list(each_word(text))
+    return list(each_word(text))
 
 
-def each_word(text: str) -> Iterator[str]:
+def each_word(text: str) -> Iterable[str]:
     """Those of `words_in`. A long text is read in pieces, which end between words wherever it has any break."""
-    for piece in while_wanted(_PIECE.finditer(text)):
-        yield from _words_of_piece(piece[0])
+    if len(text) <= _PIECE_CHARACTERS:
+        return _words_of_piece(text)
+    return (word for piece in while_wanted(_PIECE.finditer(text)) for word in _words_of_piece(piece[0]))
 
 
 def _words_of_piece(text: str) -> list[str]:
