@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import sys
 from collections import Counter
 from functools import partial
 
@@ -33,6 +34,7 @@ RARE = [
     ("while True: pass", ExecutionStatus.TIME_LIMIT),
     ("import os\nwhile True: os.fork()", ExecutionStatus.PROCESS_LIMIT),
 ]
+_FLAT_SHARE = 0.1
 _AT_ONCE = 2 * (os.cpu_count() or 1)
 
 
@@ -56,7 +58,8 @@ def footprint() -> dict[str, int]:
     }
 
 
-async def soak(sandbox: Sandbox) -> dict[int, dict[str, int]]:
+async def soak(sandbox: Sandbox) -> tuple[dict[int, dict[str, int]], int]:
+    """The footprint after each thousand snippets, and how many ended otherwise than expected."""
     surprises: Counter[tuple[str, str]] = Counter()
 
     async def run(number: int) -> None:
@@ -73,10 +76,20 @@ async def soak(sandbox: Sandbox) -> dict[int, dict[str, int]]:
         footprints[done] = footprint()
         print(f"After {done:,} snippets: {footprints[done]}", flush=True)
     print(f"Snippets that ended otherwise than expected: {dict(surprises) or 'none'}")
-    return footprints
+    return footprints, surprises.total()
 
 
-async def main() -> None:
+def broken_promises(start: dict[str, int], end: dict[str, int], surprises: int) -> list[str]:
+    promises = {
+        "every snippet ends as expected": not surprises,
+        "memory is flat": end["mib"] <= start["mib"] * (1 + _FLAT_SHARE),
+        "no process is left behind": end["processes"] <= start["processes"],
+        "no file is left open": end["open_files"] <= start["open_files"],
+    }
+    return [promise for promise, is_kept in promises.items() if not is_kept]
+
+
+async def main() -> list[str]:
     async with own_platform() as warm:
         rates = {}
         async with own_platform(sandbox_mode="fresh") as fresh:
@@ -89,10 +102,13 @@ async def main() -> None:
                 }
                 found = rates[name] = await median_rates(sides, rounds=3)
                 print(f"{name}: {found['warm']:.1f} a second warm, {found['fresh']:.1f} fresh", flush=True)
-        footprints = await soak(ours)
+        footprints, surprises = await soak(ours)
     ratios = {f"{name}_ratio": round(found["warm"] / found["fresh"], 2) for name, found in rates.items()}
-    conclude(*rates["sympy"].values(), **ratios, soak_start=footprints[1000], soak_end=footprints[SOAK_SNIPPETS])
+    start, end = footprints[1000], footprints[SOAK_SNIPPETS]
+    broken = broken_promises(start, end, surprises)
+    conclude(*rates["sympy"].values(), **ratios, soak_start=start, soak_end=end, broken=broken)
+    return broken
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    sys.exit(f"Broken: {'; '.join(failed)}." if (failed := asyncio.run(main())) else 0)

@@ -31,12 +31,12 @@ from benchmarks.soak.clients import Clients
 from benchmarks.soak.installation import Installation, installed
 from benchmarks.soak.outside import TOOLS, Outside, outside_world
 from benchmarks.soak.overload import ROOM, overload
+from benchmarks.soak.promises import broken_promises
+from benchmarks.soak.recovery import seconds_until_serving
+from benchmarks.soak.worst_case import serve_worst_requests
 from tests.support.models import write_checkpoint
 
 _DOWN_SECONDS = 10
-_FLAT_SHARE = 0.1
-_KEPT_LATENCY = 1.25
-_QUICK_MS = 100
 
 Memory = defaultdict[tuple[str, int], list[float]]
 
@@ -50,7 +50,7 @@ async def soak(folder: Path, seconds: float) -> dict[str, Any]:
         watching = asyncio.create_task(_watch_memory(installation, memory))
         until = time.monotonic() + seconds
         working = (clients.keep_working(work, seed, until) for seed, work in enumerate(clients.mix()))
-        await asyncio.gather(_kill_in_turn(installation, clients, seconds), *working)
+        recoveries, *_ = await asyncio.gather(_kill_in_turn(installation, clients, seconds), *working)
         watching.cancel()
         lost = await clients.lost_writes()
 
@@ -68,12 +68,9 @@ async def soak(folder: Path, seconds: float) -> dict[str, Any]:
                 for name, one in installation.services.items()
                 if (found := one.log.read_text().count("Traceback"))
             },
-            "acknowledged": {
-                "requests": len(clients.requests),
-                "trajectories": len(clients.trajectories),
-                "artifacts": len(clients.files),
-            },
+            "acknowledged": clients.acknowledged(),
             "lost": lost,
+            "serves_again_seconds": recoveries,
             "memory_mib": _growth(memory),
             "overload": await overload(clients.product, outside),
         }
@@ -108,7 +105,9 @@ async def _clients_of(installation: Installation, outside: Outside, folder: Path
     )
 
 
-async def _kill_in_turn(installation: Installation, clients: Clients, seconds: float) -> None:
+async def _kill_in_turn(installation: Installation, clients: Clients, seconds: float) -> dict[str, float | None]:
+    """For each part, how long after its start it served again. The next is not killed before that."""
+    recoveries = {}
     started, turn = time.monotonic(), seconds / (len(installation.parts) + 1)
     for number, (name, part) in enumerate(installation.parts.items(), 1):
         await asyncio.sleep(started + number * turn - time.monotonic())
@@ -120,6 +119,8 @@ async def _kill_in_turn(installation: Installation, clients: Clients, seconds: f
         await asyncio.to_thread(part.stop)
         await asyncio.sleep(min(_DOWN_SECONDS, turn / 4))
         await asyncio.to_thread(part.start)
+        recoveries[name] = await seconds_until_serving(name, clients)
+    return recoveries
 
 
 async def _watch_memory(installation: Installation, memory: Memory) -> None:
@@ -140,27 +141,17 @@ def _growth(memory: Memory) -> dict[str, list[int]]:
     }
 
 
-def broken_promises(found: dict[str, Any]) -> list[str]:
-    load = found["overload"]
-    promises = {
-        "every kind of client gets work done": all(
-            ended["done"] > ended.total() / 2 for ended in found["endings"].values()
-        ),
-        "every request ends in a right answer or a clear status": not (found["faults"] or found["tracebacks"]),
-        "no acknowledged write is lost": not any(found["lost"].values()),
-        "memory is flat": all(late <= early * (1 + _FLAT_SHARE) for early, late in found["memory_mib"].values()),
-        "the excess is refused quickly": load["refused"]["p99_ms"] <= _QUICK_MS,
-        "the rest keep their latency": load["answered_at_ten_times"]["p99_ms"]
-        <= _KEPT_LATENCY * load["at_capacity"]["p99_ms"],
-    }
-    return [promise for promise, is_kept in promises.items() if not is_kept]
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--minutes", type=float, default=20)
-    minutes, folder = parser.parse_args().minutes, Path(tempfile.mkdtemp(prefix="afm-soak-"))
-    found = asyncio.run(soak(folder, 60 * minutes))
+    parser.add_argument("--phase", choices=["worst", "kills"], help="Run this phase alone.")
+    parser.add_argument("--minutes", type=float, default=20, help="How long the clients work while parts are killed.")
+    parser.add_argument("--only", default="", metavar="REGEX", help="Send only the worst requests whose names match.")
+    options, folder = parser.parse_args(), Path(tempfile.mkdtemp(prefix="afm-soak-"))
+    found: dict[str, Any] = {}
+    if options.phase != "kills":
+        found["worst"] = asyncio.run(serve_worst_requests(folder, options.only))
+    if options.phase != "worst":
+        found["kills"] = asyncio.run(soak(folder, 60 * options.minutes))
     print(json.dumps(found | {"broken": (broken := broken_promises(found))}))
     if broken:
         sys.exit(f"Broken: {'; '.join(broken)}. The services' logs are in {folder}.")

@@ -80,7 +80,7 @@ class Clients:
         task = self.outside.task(chance)
         reply = await self.product.ask(task.question, model="chat/m", tools=TOOLS)
         _require_right(task, reply.answer)
-        if reply.id:
+        if reply.id:  # An answer is still given while the store is down.
             self.requests[reply.id] = None
             await self.product.feedback(reply.id, right_answer=task.id)
             self.requests[reply.id] = task.id
@@ -131,6 +131,14 @@ class Clients:
             (folder / "file").write_bytes(_bytes_of(seed))
             self.files[await self.artifacts.put(folder, Kind.DATASET)] = seed
         return "done"
+
+    def acknowledged(self) -> dict[str, int]:
+        return {
+            "requests": len(self.requests),
+            "feedback": sum(said is not None for said in self.requests.values()),
+            "trajectories": len(self.trajectories),
+            "artifacts": len(self.files),
+        }
 
     async def lost_writes(self) -> dict[str, int]:
         listed = stored_requests(self.trainer.requests, ListRequestsRequest(page_size=1000))

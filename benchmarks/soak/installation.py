@@ -21,6 +21,17 @@ from tests.support.valkey import valkey_server
 SERVICES = (*get_args(ServiceName), "gateway")
 
 
+def own_variables(variables: Mapping[str, str]) -> dict[str, str]:
+    """No setting of the shell's reaches the soak's servers."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("AFM_")} | dict(variables)
+
+
+def own_tools(folder: Path) -> dict[str, str]:
+    stock = {"command": sys.executable, "args": [str(ROOT / "tests/support/mcp_server.py")]}
+    (folder / "tools.json").write_text(json.dumps({"mcpServers": {"stock": stock}}))
+    return {"AFM_MCP_SERVERS": str(folder / "tools.json")}
+
+
 class Part(Protocol):
     def start(self) -> None:
         """Returns when it is ready."""
@@ -37,9 +48,8 @@ class Service:
         self._process: subprocess.Popen[str] | None = None
 
     def start(self) -> None:
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith("AFM_")}
         with self.log.open("a") as log:
-            env = inherited | self.variables
+            env = own_variables(self.variables)
             self._process = subprocess.Popen(self._command, stdout=subprocess.PIPE, stderr=log, text=True, env=env)
         if not (self._process.stdout and self._process.stdout.readline()):
             raise SystemExit(self.log.read_text())
@@ -77,10 +87,6 @@ class Installation:
         self.addresses = {name: f"127.0.0.1:{port}" for name, port in zip(SERVICES, ports, strict=True)}
         self.url = f"http://{self.addresses.pop('gateway')}"
         self.service_key = secrets.token_hex(24)
-        tools = {
-            "mcpServers": {"stock": {"command": sys.executable, "args": [str(ROOT / "tests/support/mcp_server.py")]}}
-        }
-        (folder / "tools.json").write_text(json.dumps(tools))
         variables = {
             **{f"AFM_ADDRESSES__{name.upper()}": address for name, address in self.addresses.items()},
             **{f"AFM_{name.upper()}": value for name, value in s3.new_settings().items()},
@@ -88,7 +94,7 @@ class Installation:
             "AFM_CACHE_URL": valkey.url,
             "AFM_SERVICE_KEY": self.service_key,
             "AFM_STORE_REQUESTS": "true",
-            "AFM_MCP_SERVERS": str(folder / "tools.json"),
+            **own_tools(folder),
             "AFM_LOG_FORMAT": "json",
             "AFM_WORKERS": "1",
             "OMP_NUM_THREADS": "1",

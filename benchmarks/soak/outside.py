@@ -12,12 +12,14 @@ from typing import Any
 from aiohttp import web
 
 from afm.dialects.blocks import block
+from afm.runtime.settings import Settings
 from afm.tasks import Task
 from tests.support.chat import chat_entry, chat_server, instant, last_result, question_of, using
 from tests.support.stand_ins import StandIn, serper, serper_settings
 
 TURN_SECONDS = 0.5
 TOOLS = ("web_search", "crawl_page", "code_execute", "stock")
+_LARGEST_PAGE = "<p>a.</p>" * (Settings.model_fields["crawl_page_mib"].default * 2**20 // 9)
 _TOPICS = 2000  # So that the cache has both hits and misses.
 
 
@@ -26,6 +28,8 @@ class Outside:
     variables: dict[str, str]
     chat_models: dict[str, Any]
     pages_url: str
+    searched: deque[str]
+    """The latest queries that reached the provider."""
 
     def task(self, chance: random.Random, tool: str | None = None) -> Task:
         """Its question tells the model which tool to call, and its answer is the last word of that tool's result."""
@@ -51,13 +55,21 @@ async def _write(asked: Any) -> str:
 
 
 async def _page(request: web.BaseRequest) -> web.Response:
+    if request.path.startswith("/largest"):
+        return web.Response(text=_LARGEST_PAGE, content_type="text/html")
     return web.Response(text="" if request.path == "/robots.txt" else f"This is {request.path[1:]}")
 
 
 @asynccontextmanager
 async def outside_world() -> AsyncIterator[Outside]:
+    searched: deque[str] = deque(maxlen=1000)
+
+    async def search(request: web.BaseRequest) -> Any:
+        searched.append((await request.json())["q"])
+        return await serper(request)
+
     async with AsyncExitStack() as stack:
-        servers = [await StandIn(handler, "127.0.0.1").start() for handler in (chat_server(_write), serper, _page)]
+        servers = [await StandIn(handler, "127.0.0.1").start() for handler in (chat_server(_write), search, _page)]
         for server in servers:
             stack.push_async_callback(server.stop)
             server.requests = deque(maxlen=0)
@@ -65,4 +77,4 @@ async def outside_world() -> AsyncIterator[Outside]:
         chat_models = {"m": chat_entry(model)}
         variables = {f"AFM_{name.upper()}": value for name, value in serper_settings(provider).items()}
         variables |= {"AFM_CHAT_MODELS": json.dumps(chat_models), "AFM_CRAWL_ALLOWED_HOSTS": "127.0.0.1"}
-        yield Outside(variables, chat_models, pages.url)
+        yield Outside(variables, chat_models, pages.url, searched)
