@@ -521,6 +521,7 @@ def said(role, value):
     return {"from": role, "value": value if isinstance(value, str) else json.dumps(value)}
 
 
+WRAPPED = "<tool_response>\n{}\n</tool_response>\n"
 DEPTH, HEIGHT = {"name": "depth_of", "arguments": {"lake": "Ness"}}, {"name": "height_of", "arguments": {"hill": "Ben"}}
 
 
@@ -534,6 +535,9 @@ DEPTH, HEIGHT = {"name": "depth_of", "arguments": {"lake": "Ness"}}, {"name": "h
             said("observation", "7"),
         ],
         [said("function_call", [DEPTH, HEIGHT]), said("observation", ["9", "7"])],
+        [said("tool_call", [DEPTH, HEIGHT]), said("tool_response", WRAPPED.format(9) + WRAPPED.format(7))],
+        [said("tool_call", [DEPTH, HEIGHT]), said("tool", WRAPPED.format(9)), said("tool", WRAPPED.format(7))],
+        [said("tool_call", [DEPTH, {"name": "height_of", "input": {"hill": "Ben"}}]), said("tool", ["9", "7"])],
         [said("tool_call", DEPTH), said("tool_call", HEIGHT), said("tool_response", "9"), said("tool_response", "7")],
         [
             said("function_call", f"<think>Hm.</think>{json.dumps([DEPTH, HEIGHT])}"),

@@ -48,7 +48,7 @@ class LoggedCall(Logged):
         if isinstance(call, dict) and isinstance(inner := call.get("function") or call.get("custom"), dict):
             return {"id": call.get("id"), "arguments": inner.get("input"), **inner}
         if isinstance(call, dict) and "arguments" not in call:
-            return {**call, "arguments": call.get("parameters", call.get("args"))}
+            return {**call, "arguments": call.get("parameters", call.get("args", call.get("input")))}
         return call
 
     @property

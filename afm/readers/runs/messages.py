@@ -138,7 +138,13 @@ def _with_calls_as_fields(items: list[Any]) -> list[Any]:
             calls += made
             continue
         following = _role_and_content(items[index + 1])[0] if index + 1 < len(items) else ""
-        if len(calls) > 1 and _ROLES.get(role) == "tool" and _ROLES.get(following) != "tool":  # One result for all.
+        is_result = bool(calls) and _ROLES.get(role) == "tool"
+        if is_result and isinstance(content, str) and content.lstrip().startswith("<tool_response>"):
+            messages += [{"role": "tool", "content": body} for _, body in results_in(content, is_from_a_tool=True)]
+            if _ROLES.get(following) == "tool":
+                continue
+        elif is_result and len(calls) > 1 and _ROLES.get(following) != "tool" and messages[-1].get("role") != "tool":
+            # One result for all.
             parts = list(map(text_of, listed)) if isinstance(listed := decoded(content), list) else []
             messages += [{"role": "tool", "content": part} for part in shared_out(text_of(content), parts, len(calls))]
         else:
