@@ -143,6 +143,18 @@ async def test_an_empty_file_is_new_only_while_the_bucket_is_empty_and_its_log_i
     assert log.read_bytes() == b"rows"
 
 
+async def test_an_empty_postgresql_database_beside_artifacts_is_no_new_store(postgres, database_url, tmp_path):
+    settings = Settings(home=tmp_path, database_url=database_url)
+    async with open_site(settings) as site:
+        await site.put("one")
+    open_database(settings).close()
+    mistaken = Settings(home=tmp_path, database_url=postgres.new_database())
+    for _ in range(2):  # A refusal leaves it empty.
+        with pytest.raises(Corrupt, match="AFM_DATABASE_URL names is empty"):
+            open_database(mistaken)
+    open_database(mistaken, restoring=True).close()
+
+
 @pytest.mark.parametrize(("left", "fault"), [(b"on", "3 bytes"), (None, "missing"), (b"eno", "checksum")])
 async def test_no_alias_moves_to_a_damaged_version(site, left, fault):
     store, checkpoints = site.store, [await site.put(content) for content in ("one", "two")]

@@ -90,7 +90,7 @@ def copy(as_json: AsJson = False, home: Home = None) -> None:
 
     _require_store_in(settings.home)
     embedded = settings.model_copy(update={"database_url": None, "s3_url": None})
-    with closing(open_database(embedded)) as source, closing(open_database(settings)) as target:
+    with closing(open_database(embedded)) as source, closing(open_database(settings, restoring=True)) as target:
         copied = copy_store(source, shelves_in(settings.home), target, open_shelves(settings), complain)
     _conclude(copied, as_json)
 

@@ -79,7 +79,7 @@ class Database:
     """Migrated when it is opened. While it cannot be reached, every call is an Outage."""
 
     def __init__(self, place: Path | SecretStr, before_creating: Callable[[], None] = lambda: None) -> None:
-        """A SQLite file, or PostgreSQL's URL. `before_creating` may refuse a file that is missing or has no tables."""
+        """A SQLite file, or PostgreSQL's URL. `before_creating` may refuse one that holds no store yet."""
         self._backend = _backend_at(place, before_creating)
         self.name, self.engine = self._backend.name, self._backend.engine
         try:
@@ -148,6 +148,12 @@ def open_database(settings: Settings, *, restoring: bool = False) -> Database:
     def refuse_if_lost() -> None:
         if not restoring and holds_artifacts(settings):
             files = "name another AFM_S3_PREFIX" if settings.s3_url else f"move {settings.home / 'artifacts'} away"
+            if settings.database_url:
+                raise Corrupt(
+                    "The database that AFM_DATABASE_URL names is empty, but the store has artifacts. Name the one "
+                    "with their records, or fill it with `afm store restore BACKUP` or `afm store copy`. "
+                    f"To start a new store, {files}"
+                )
             raise Corrupt(
                 f"{path} is empty or missing, but the store has artifacts, so its records were lost. "
                 "Put the file back, run `afm store restore BACKUP`, or set AFM_DATABASE_URL if they are in PostgreSQL. "
@@ -163,4 +169,4 @@ def _backend_at(place: Path | SecretStr, before_creating: Callable[[], None]) ->
     require_extra("cluster")
     from afm_services.store.postgres import Postgres
 
-    return Postgres(place)
+    return Postgres(place, before_creating)

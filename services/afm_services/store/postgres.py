@@ -8,7 +8,7 @@ may give each transaction another server connection.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -38,7 +38,8 @@ _BAD_OPTION = re.compile(r'invalid (integer value|"?\w+"? value|port number).*|u
 
 
 class Postgres:
-    def __init__(self, secret_url: SecretStr) -> None:
+    def __init__(self, secret_url: SecretStr, before_creating: Callable[[], None]) -> None:
+        self._before_creating = before_creating
         try:
             url = sa.make_url(secret_url.get_secret_value()).set(drivername="postgresql+psycopg")
             self.engine = _engine_at(url)
@@ -59,6 +60,8 @@ class Postgres:
         with self.transaction(writes=True) as db:
             db.exec_driver_sql("SET LOCAL lock_timeout = 0")  # Another replica may be building an index.
             db.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
+            if not sa.inspect(db).has_table("alembic_version"):
+                self._before_creating()
             yield db
 
     def explain(self, error: sa.exc.DBAPIError) -> AfmError | None:
