@@ -248,6 +248,16 @@ async def test_with_one_replica_and_no_spare_gpu_the_incumbent_is_measured_befor
     assert (status["reason"], status["reasons"][0][:9], await scene.holders()) == ("RolledBack", "Mean cost", [1])
 
 
+async def test_a_candidate_whose_files_are_damaged_ends_its_promotion(operated):
+    scene = await Scene(operated).open()
+    await scene.propose(steps=[])
+    for file in operated.platform.settings.home.glob(f"artifacts/*/{scene.checkpoints[2]}/*"):
+        file.unlink()
+    status = await scene.gate()
+    assert (status["phase"], status["reason"], await scene.holders()) == ("Failed", "InvalidInput", [1])
+    assert "m:2 is damaged" in status["reasons"][0]
+
+
 async def test_a_gate_that_fails_breaks_or_meets_outages_moves_nothing(operated, later):
     scene = await Scene(operated).open()
     await scene.propose("worse")

@@ -1,7 +1,7 @@
 """From the decisions so far, the next one."""
 
 from afm.client.decisions import Decided, Ending, Gated
-from afm.errors import NotFound
+from afm.errors import Corrupt, NotFound
 from afm.evaluation.decision import Decision
 from afm.ports.store import AliasMove, ListAliasMovesRequest, MoveAliasRequest, ResolveModelRequest
 from afm_operator.promotion.gate import run_gate
@@ -38,7 +38,10 @@ async def advance(turn: PromotionTurn, journal: Journal, served: Served | None) 
     if gated.incumbent and not spec.surge and not journal.steps:
         await served.ask_for(canary_for(turn, served, 0, 0))  # It takes no traffic, and says that no GPU is spare.
     where = served.spec.model_dump(include={"project", "model", "alias"})
-    await turn.services.store.move_alias(MoveAliasRequest(**where, version=spec.version, evidence=gated.evidence))
+    try:
+        await turn.services.store.move_alias(MoveAliasRequest(**where, version=spec.version, evidence=gated.evidence))
+    except Corrupt as error:  # Waiting would keep the canary's traffic on it, and hold up the next Promotion.
+        return End(Ending.INVALID_INPUT, (str(error),))
     return End(Ending.PROMOTED, decisions["gate"].reasons)
 
 
