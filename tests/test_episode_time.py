@@ -12,6 +12,7 @@ from afm.dialects.a2fm import call_block
 from afm.dialects.base import ToolResult
 from afm.dialects.blocks import block
 from afm.habits import ToolHabits, ToolName
+from afm.ports.sandbox import ExecuteRequest
 from afm.tools import Toolbox
 from afm.trajectory import StopReason, Verdict
 from afm_trainers.rl.figures import batch_figures
@@ -87,6 +88,21 @@ async def test_a_snippet_is_charged_for_its_run_and_not_for_the_queue(start):
     await play(ScriptedPolicy(PLAN + code("1"), ANSWER), tools)
     played = await asyncio.gather(*(play(policy, tools) for policy in policies))
     assert [one.stop_reason for one in played] == [StopReason.TIME_LIMIT, *[StopReason.ANSWERED] * 5]
+
+
+@pytest.mark.parametrize("mode", ["warm", "fresh"])
+async def test_a_snippet_is_not_charged_for_its_wait_for_a_core(start, mode):
+    crowded = """
+import os, time
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+began = time.monotonic()
+os.fork(), os.fork()
+while time.monotonic() < began + 2.5:
+    pass
+"""
+    sandbox = (await start(sandbox_mode=mode, sandbox_seconds=2, sandbox_workers=1)).sandbox
+    result = await sandbox.execute(ExecuteRequest(code=crowded))
+    assert (result.status, result.stderr) == ("ok", "")
 
 
 @pytest.mark.parametrize("call", [SEARCH, code("1")])

@@ -168,7 +168,7 @@ class ToolSettings(BaseSettings):
     sandbox_mode: Literal["warm", "fresh"] = "warm"
     """`fresh` starts an nsjail for each snippet."""
     sandbox_seconds: int = Field(default=20, ge=1, le=300)
-    """A snippet's wall time."""
+    """A snippet's wall time, less the time that it waits for a core."""
     sandbox_cpu_seconds: int = Field(default=10, ge=1, le=300)
     """The CPU time of all of a snippet's processes."""
     sandbox_memory_mib: int = Field(default=1024, ge=384)

@@ -9,7 +9,7 @@ from afm.ports.sandbox import ExecuteRequest, ExecuteResponse
 from afm.runtime.scratch import Scratch
 from afm.runtime.settings import Settings
 from afm_services.sandbox.jail import DISK, LOG, MAX_PROCESSES, Nsjail, complaints_in
-from afm_services.sandbox.supervision import Running, Supervisor
+from afm_services.sandbox.supervision import MOST_SLOWDOWN, Running, Supervisor
 from afm_services.sandbox.zygote import SCRIPT, STDIN_COPY
 
 _NSJAIL_FAILED = 255
@@ -22,7 +22,7 @@ class FreshJail:
         self._settings = settings
         self._scratch = scratch
         self._options = [
-            f"--time_limit={settings.sandbox_seconds + _MARGIN_SECONDS}",
+            f"--time_limit={MOST_SLOWDOWN * settings.sandbox_seconds + _MARGIN_SECONDS}",
             f"--rlimit_cpu={settings.sandbox_cpu_seconds + _MARGIN_SECONDS}",
             f"--rlimit_nproc={MAX_PROCESSES}",
             *(f"--mount=none:{folder}:tmpfs:{DISK}" for folder in ("/tmp", "/dev/shm")),

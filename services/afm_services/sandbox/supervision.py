@@ -10,6 +10,7 @@ import signal
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import BinaryIO
 
 import psutil
@@ -17,6 +18,9 @@ import psutil
 from afm.ports.sandbox import ExecuteRequest, ExecuteResponse, ExecutionStatus
 from afm.runtime.settings import Settings
 from afm_services.sandbox.jail import MAX_PROCESSES
+
+MOST_SLOWDOWN = 4
+"""However busy the machine is, a snippet ends within this many times its limit."""
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _CLOSE_ON_EXEC = 1
@@ -54,13 +58,21 @@ def memory_file(text: str) -> Iterator[BinaryIO]:
 
 
 class _Clock:
-    """A snippet's wall time. A snippet may end while the event loop is stalled, so a stall counts for little."""
+    """A snippet's wall time, less its wait for a core.
+
+    A snippet may end while the event loop is stalled, so a stall counts for little.
+    """
 
     def __init__(self, limit: float, on_limit: Callable[[], None]) -> None:
         self._limit, self._on_limit = limit, on_limit
         self._loop = asyncio.get_running_loop()
         self._seconds, self._read_at = 0.0, self._loop.time()
+        self._waited = 0.0
         self._timer = self._loop.call_later(_TICK_SECONDS, self._tick)
+
+    def note_wait(self, seconds: float) -> None:
+        """Of one process so far. Processes wait side by side, so only the longest wait is taken off."""
+        self._waited = max(self._waited, seconds)
 
     def stop(self) -> float:
         self._timer.cancel()
@@ -69,7 +81,7 @@ class _Clock:
     def _read(self) -> float:
         before, self._read_at = self._read_at, self._loop.time()
         self._seconds += min(self._read_at - before, _SAMPLE_SECONDS)
-        return self._seconds
+        return max(self._seconds - self._waited, self._seconds / MOST_SLOWDOWN)
 
     def _tick(self) -> None:
         if self._read() >= self._limit:
@@ -123,7 +135,7 @@ class Supervisor:
             os.set_blocking(output, False)
             loop.add_reader(output, read, output)
         clock = _Clock(self._seconds, lambda: stop(ExecutionStatus.TIME_LIMIT))
-        sampling = asyncio.create_task(self._sample(snippet, stop))
+        sampling = asyncio.create_task(self._sample(snippet, clock, stop))
         try:
             exit_code = await snippet.exit_code()
             for output in kept:
@@ -138,14 +150,14 @@ class Supervisor:
         status = self._limit_reached or _status_of(exit_code, stderr)
         return ExecuteResponse(status=status, exit_code=exit_code, stdout=stdout, stderr=stderr, seconds=seconds)
 
-    async def _sample(self, snippet: Running, stop: Callable[[ExecutionStatus], None]) -> None:
+    async def _sample(self, snippet: Running, clock: _Clock, stop: Callable[[ExecutionStatus], None]) -> None:
         while not self._limit_reached:
             await asyncio.sleep(_SAMPLE_SECONDS)
             with suppress(psutil.Error):
-                if limit := await asyncio.to_thread(self._limit_passed, snippet):
+                if limit := await asyncio.to_thread(self._limit_passed, snippet, clock):
                     stop(limit)
 
-    def _limit_passed(self, snippet: Running) -> ExecutionStatus | None:
+    def _limit_passed(self, snippet: Running, clock: _Clock) -> ExecutionStatus | None:
         family = psutil.Process(snippet.nsjail).children(recursive=True)
         own = []
         cpu_seconds = resident = 0.0
@@ -155,6 +167,7 @@ class Supervisor:
                     own.append(process)
                     cpu_seconds += sum(process.cpu_times()[:4])
                     resident += process.memory_info().rss
+                    clock.note_wait(_wait_for_a_core(process))
         if len(own) >= MAX_PROCESSES:
             return ExecutionStatus.PROCESS_LIMIT
         if cpu_seconds > self._cpu_seconds:
@@ -164,6 +177,14 @@ class Supervisor:
         if resident > allowed and sum(map(_share_of_memory, own)) > allowed:
             return ExecutionStatus.MEMORY_LIMIT
         return None
+
+
+def _wait_for_a_core(process: psutil.Process) -> float:
+    """In seconds. It is 0 where the kernel does not count it."""
+    try:
+        return int(Path(f"/proc/{process.pid}/schedstat").read_bytes().split()[1]) / 1e9
+    except OSError:
+        return 0.0
 
 
 def _share_of_memory(process: psutil.Process) -> int:
