@@ -173,6 +173,8 @@ async def test_a_key_is_held_to_its_rate_and_to_its_cap_for_tokens_and_outside_c
         cost = replies[0].json()["afm"]["usage"]["cost"]
         thrifty = await site.key(Role.CALLER, monthly_dollars=1.5 * cost)
         agent = (await site.services_with(thrifty.secret)).agent
+        too_long = question.model_copy(update={"question": "Where? " * 140_000, "samples": 32})
+        assert (await agent.ask(too_long)).stop_reason == "token_limit"  # It costs the key nothing.
         await agent.ask(question)
         await agent.ask(question)
         with pytest.raises(Exhausted, match="this month"):

@@ -11,7 +11,7 @@ from afm.client.chat import ChatPolicy
 from afm.client.policies import Policies
 from afm.cost import Prices
 from afm.dialects.blocks import block
-from afm.errors import AfmError, InvalidInput, Outage
+from afm.errors import AfmError, InvalidInput, Outage, Refused
 from afm.ports.crawl import CrawlRequest, Page
 from afm.ports.reward import ScoreRequest
 from afm.recipe.loading import load_recipe
@@ -61,9 +61,9 @@ def no_backoff(monkeypatch):
     monkeypatch.setattr("afm.client.chat.backoff", lambda failures: 0)
 
 
-async def assess(platform, settings, tasks, verifier):
+async def assess(platform, settings, tasks, verifier, **changes):
     terms = {"samples": 1, "forced_modes": True, "resume": False, "seed": 0, "concurrency": 2, "max_dollars": None}
-    plan = Plan(name="e", verifier=verifier, prices=Prices(), **terms)
+    plan = Plan(name="e", verifier=verifier, prices=Prices(), **terms | changes)
     async with aclosing(Policies(platform.services, settings.chat_models)) as policies:
         contender = await Contender.find("chat/m", Conditions(), policies, platform.services)
         assessor = Assessor(platform.services, settings, Conditions(), plan, RecordedProgress())
@@ -138,6 +138,7 @@ async def test_a_default_of_ours_gives_way_and_a_value_that_was_set_does_not(pla
         (400, "This model's maximum prompt length is 32768 but the request contains 34000 tokens."),
         (400, "the request exceeds the available context size"),
         (413, ""),
+        (422, "Input validation error: `inputs` must have less than 4096 tokens. Given: 5000"),
         (400, "Content Exists Risk"),
         (400, "Output blocked by content filtering policy"),
         (400, "The response was filtered due to the prompt triggering Azure OpenAI's content management policy."),
@@ -212,6 +213,44 @@ async def test_a_teacher_or_a_judge_without_credit_stops_its_job(stand_ins, tmp_
             await assess(platform, settings, tasks, "judge")
         with pytest.raises(AfmError, match=r"same refusal: chat/m: .*credit balance"):
             await distil(platform, settings, tmp_path, sums(*[2] * 100))
+
+
+async def test_tasks_with_no_answer_do_not_hide_a_judge_without_credit(stand_ins, tmp_path):
+    def write(body):
+        if body["messages"][0]["role"] == "system":
+            return out_of_credit()
+        return "No mode." if question_of(body).startswith("Hard") else instant("a")
+
+    server = await stand_ins(chat_server(write))
+    settings = Settings(home=tmp_path / "home", chat_models={"m": chat_entry(server)}, **chat_settings("judge", server))
+    tasks = [Task(id=str(n), question=f"{'Easy' if n % 4 else 'Hard'} {n}?", answers=["a"]) for n in range(24)]
+    async with open_platform(settings, "default") as platform:
+        with pytest.raises(AfmError, match=r"same refusal: .*judge: .*credit balance"):
+            await assess(platform, settings, tasks, "judge", forced_modes=False)
+
+
+async def test_resume_replays_what_was_stored_as_wrong_for_spent_credit(stand_ins, tmp_path, monkeypatch):
+    refusals = {"a?": out_of_credit, "b?": lambda: error(400, "prompt is too long"), "c?": lambda: instant("a")}
+    server = await stand_ins(chat_server(lambda body: refusals[question_of(body)]()))
+    settings = Settings(home=tmp_path / "home", chat_models={"m": chat_entry(server)})
+    tasks = [Task(id=name, question=f"{name}?", answers=["a"]) for name in "abc"]
+
+    def blaming_the_question(status, body, *_):
+        return Refused(
+            f"The model's server refused the request (HTTP {status}: {json.loads(body)['error']['message']})"
+        )
+
+    async def right_answers(resume):
+        server.requests.clear()
+        findings = await assess(platform, settings, tasks, "exact", forced_modes=False, resume=resume)
+        return round(3 * findings.models[0].adaptive.accuracy), sorted(map(question_of, bodies_at(server)))
+
+    async with open_platform(settings, "default") as platform:
+        with monkeypatch.context() as patch:
+            patch.setattr("afm.client.completions.failure_of", blaming_the_question)
+            assert await right_answers(resume=True) == (1, ["a?", "b?", "c?"])
+        refusals["a?"] = refusals["c?"]
+        assert [await right_answers(resume=True) for _ in range(2)] == [(2, ["a?"]), (2, [])]
 
 
 async def test_quick_refusals_do_not_stop_a_job_whose_slower_tasks_are_answered():

@@ -25,6 +25,7 @@ from tests.support.chat import chat_entry, chat_server, instant, question_of
 from tests.support.chores import CHORES, Chore, Plan, chores, installed_in, job_of, logged, most_at_once
 from tests.support.command import AFM, afm
 from tests.support.postgres import free_port
+from tests.support.providers import out_of_credit
 from tests.support.runs import run_on
 from tests.support.valkey import PASSWORD, valkey_server
 from tests.support.workers import afm_worker, until
@@ -218,6 +219,21 @@ async def test_workers_evaluate_as_the_command_does(crew, tmp_path, valkey, plat
     await until(lambda: "leaving after 4 items" in worker.log())
     worker.terminate()
     assert (await asyncio.to_thread(worker.wait), "failed" in worker.log()) == (0, False)
+
+
+async def test_spent_credit_stops_a_job_on_workers_and_what_they_did_is_kept(crew, tmp_path, valkey, stand_ins):
+    credit = 12
+    server = await stand_ins(chat_server(lambda _: instant("a") if len(server.requests) <= credit else out_of_credit()))
+    models = json.dumps({"a": chat_entry(server)})
+    crew.hire(chat_models=models)
+    (tmp_path / "t.csv").write_text("question,answer\n" + "".join(f"Q{n}?,a\n" for n in range(60)))
+    command = ["eval", tmp_path / "t.csv", "--model", "chat/a", "--no-forced-modes", "--concurrency", 4, "--json"]
+    place = {"home": tmp_path / "home", "env": {"AFM_CHAT_MODELS": models, "AFM_BROKER_URL": valkey.url}}
+    stopped = await asyncio.to_thread(afm, *command, **place, code=1)
+    assert ("credit balance is too low" in stopped.stderr, len(server.requests) < 30) == (True, True)
+    asked, credit = len(server.requests), 1000
+    resumed = json.loads((await asyncio.to_thread(afm, *command, "--resume", **place)).stdout)["models"][0]["adaptive"]
+    assert (resumed["accuracy"], resumed["unscored"], len(server.requests) - asked) == (1, 0, 48)
 
 
 async def test_a_job_cannot_have_a_worker_play_another_projects_model(services, settings):

@@ -20,9 +20,11 @@ _TOO_LONG = re.compile(
     r"context.(length|window|size).exceeded|exceed\w*.{0,30}context.(length|window|size|limit)"
     r"|max(imum)? (context|prompt|input|model) (length|size)|longer than the model's context"
     r"|(prompt|input|request|message)s?( is| are)? too long|string too long|reduce the length of the messages"
-    r"|(input|prompt) (token|length).{0,40}exceed|range of input length|exceeded model token limit",
+    r"|(input|prompt) (token|length).{0,40}exceed|range of input length|exceeded model token limit"
+    r"|`inputs` (tokens \+ `max_new_tokens` must be|must have less than)",
     re.IGNORECASE,
 )
+_STORED_REFUSAL = re.compile(r"\(HTTP (\d{3})(?:: (.*))?\)$", re.DOTALL)
 _FILTERED = re.compile(
     r"content.(management.)?(policy|filter)|(input|prompt|content|request|message) (was|is|has been) flagged"
     r"|content exists risk|content violates|(inappropriate|prohibited).content|considered high risk",
@@ -77,6 +79,12 @@ def failure_of(status: int, body: bytes, key: str, wait: float = 0) -> Exception
         return KeyRejection(f"{PROVIDER_REFUSED} (HTTP {status}, the key is refused)")  # Servers quote parts of it.
     kind = KeyRejection if status == HTTPStatus.FORBIDDEN else BadRequest if is_refusal else Rejection
     return kind(f"{PROVIDER_REFUSED} ({cause})")
+
+
+def was_no_fault_of_the_question(detail: str) -> bool:
+    """Of an episode that is stored as refused. Older versions stored every bad request so, with the server's words."""
+    found = _STORED_REFUSAL.search(detail)
+    return bool(found and not isinstance(failure_of(int(found[1]), json.dumps(found[2]).encode(), ""), Refused))
 
 
 def _error_in(body: bytes) -> object:

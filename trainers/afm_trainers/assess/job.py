@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
 
 from pydantic import Field
 
 from afm.client.chat_client import CANNOT_FORCE
+from afm.client.refusals import was_no_fault_of_the_question
 from afm.concurrency import map_bounded
 from afm.cost import Prices
 from afm.errors import Exhausted, Outage
@@ -18,7 +19,7 @@ from afm.ports.services import Services
 from afm.records import CHAT, Name, Record, Seed, digest_of, seed_of
 from afm.runtime.settings import Settings
 from afm.tasks import Task
-from afm.trajectory import Mode
+from afm.trajectory import Mode, StopReason
 from afm.upstream import DollarBudget
 from afm_trainers.assess.estimate import Estimate, estimate
 from afm_trainers.assess.trials import TRIALS, NamedModel, Sitting, Trial, TrialJob, store_played
@@ -74,7 +75,7 @@ class Assessor:
     progress: Progress
 
     async def estimate(self, contender: Contender, tasks: Sequence[Task]) -> Estimate:
-        job = self._job_of(contender, tasks)
+        job = await self._job_of(contender, tasks)
         left = await job.to_do() if self.plan.resume else job.items
         return await estimate(contender, job, [job.items[name] for name in left])
 
@@ -85,7 +86,7 @@ class Assessor:
             selections.append(Selection.JUDGE)
         elif self.plan.samples > 1:
             self.progress.say("Best-of-n is left out, because no judge is set (AFM_JUDGE_URL).")
-        jobs = {contender.name: self._job_of(contender, tasks) for contender in contenders}
+        jobs = {contender.name: await self._job_of(contender, tasks) for contender in contenders}
         standings = await self._play(jobs)
         tries = {name: await self._tries_of(name, job) for name, job in jobs.items()}
         if left := sum(standing.left for standing in standings):
@@ -111,7 +112,7 @@ class Assessor:
         modes = contender.habits.forced_prefixes
         return [None, *(modes if self.plan.forced_modes and len(modes) > 1 else ())]
 
-    def _job_of(self, contender: Contender, tasks: Sequence[Task]) -> TrialJob:
+    async def _job_of(self, contender: Contender, tasks: Sequence[Task]) -> TrialJob:
         """Every model meets a task's nth try with the same seed, which keeps chance out of their differences."""
         plan, project = self.plan, self.conditions.project
         model = NamedModel(name=contender.name, conditions=self.conditions, habits_digest=contender.habits_digest)
@@ -125,7 +126,8 @@ class Assessor:
         for mode, task, number in product(self._modes_of(contender), tasks, range(plan.samples)):
             trial = Trial(task=task, seed=seed_of(plan.seed, task.id, number), forced_mode=mode)
             trials[digest_of(identity, mode, task.question, task.answers, trial.seed)[:32]] = trial
-        return Job(TRIALS, sitting, trials, project, self.services, self.settings, identity, self.progress.say)
+        job = Job(TRIALS, sitting, trials, project, self.services, self.settings, identity, self.progress.say)
+        return await _with_misjudged_to_do(job) if plan.resume and model.name.startswith(CHAT) else job
 
     async def _play(self, jobs: Mapping[str, TrialJob]) -> list[Standing]:
         """One model after the other, on one budget."""
@@ -179,6 +181,16 @@ class Assessor:
         if outages:
             self.progress.say(f"The {selection} picked no answer for {len(outages):,} tasks. The first: {outages[0]}")
         return picks
+
+
+async def _with_misjudged_to_do(job: TrialJob) -> TrialJob:
+    """The ledger keeps a result for good, so a trial that is stored as wrong for a provider's fault gets a new id."""
+    misjudged = {
+        name
+        async for name, played in job.results()
+        if played.stop_reason is StopReason.REFUSED and was_no_fault_of_the_question(played.stop_detail)
+    }
+    return replace(job, items={f"{name}-2" if name in misjudged else name: trial for name, trial in job.items.items()})
 
 
 def excerpt(text: str, characters: int = _SHOWN_CHARACTERS) -> str:

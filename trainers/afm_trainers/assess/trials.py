@@ -85,7 +85,11 @@ async def _open(
             return Done(played, usage_of(played, sitting.prices).full_cost, spoilt=played.verdict is Verdict.UNSCORED)
 
         streak = RefusalStreak()
-        yield lambda trial: streak.watch(trial.task.id, partial(play, trial), lambda done: first_outage([done.result]))
+        yield lambda trial: streak.watch(trial.task.id, partial(play, trial), _outage_of)
+
+
+def _outage_of(done: Done[Trajectory]) -> str | None:
+    return first_outage([done.result]) or ("" if done.result.answer else None)
 
 
 async def _contender_of(sitting: Sitting, policies: Policies, services: Services) -> Contender:

@@ -23,9 +23,12 @@ class RefusalStreak:
         self._one_ended = asyncio.Event()
 
     async def watch(
-        self, task: str, work: Callable[[], Awaitable[ResultT]], outage_of: Callable[[ResultT], str]
+        self, task: str, work: Callable[[], Awaitable[ResultT]], outage_of: Callable[[ResultT], str | None]
     ) -> ResultT:
-        """Refusals come back sooner than answers, so a streak stands only once the running tasks have joined it."""
+        """Refusals come back sooner than answers, so a streak stands only once the running tasks have joined it.
+
+        `outage_of` gives None for a task that ended with no answer. The judge was not asked, so it breaks no streak.
+        """
         while len(self._tasks) >= MOST_TASKS_REFUSED_ALIKE:
             if not self._running:
                 raise AfmError(
@@ -37,7 +40,8 @@ class RefusalStreak:
         self._running += 1
         try:
             result = await work()
-            self._note(task, outage_of(result))
+            if (outage := outage_of(result)) is not None:
+                self._note(task, outage)
             return result
         finally:
             self._running -= 1

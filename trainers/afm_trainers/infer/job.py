@@ -68,7 +68,7 @@ class Inference:
         output.set_aside(pending)
         try:
             await map_bounded(
-                lambda index: streak.watch(str(index), partial(settle, index), _error_in), pending, self.concurrency
+                lambda index: streak.watch(str(index), partial(settle, index), _outage_in), pending, self.concurrency
             )
         finally:
             output.save()
@@ -112,6 +112,11 @@ class Inference:
 
 def _error_in(row: OutputRow | None) -> str:
     return str(row.get("error") or "") if row else ""
+
+
+def _outage_in(row: OutputRow | None) -> str | None:
+    is_unanswered = row and not row.get("prediction") and row.get("stop_reason") != StopReason.OUTAGE
+    return None if is_unanswered else _error_in(row)
 
 
 def _is_worth_another_try(trajectory: Trajectory) -> bool:
