@@ -12,6 +12,7 @@ from afm.dialects.a2fm import call_block
 from afm.dialects.base import ToolResult
 from afm.dialects.blocks import block
 from afm.habits import ToolHabits, ToolName
+from afm.ports.reward import ScoreRequest
 from afm.ports.sandbox import ExecuteRequest
 from afm.tools import Toolbox
 from afm.trajectory import StopReason, Verdict
@@ -88,6 +89,12 @@ async def test_a_snippet_is_charged_for_its_run_and_not_for_the_queue(start):
     await play(ScriptedPolicy(PLAN + code("1"), ANSWER), tools)
     played = await asyncio.gather(*(play(policy, tools) for policy in policies))
     assert [one.stop_reason for one in played] == [StopReason.TIME_LIMIT, *[StopReason.ANSWERED] * 5]
+
+
+async def test_the_code_verifier_waits_for_room_in_the_sandbox(start):
+    reward = (await start(sandbox_workers=1, sandbox_queue=0)).reward
+    case = ScoreRequest(verifier="code", prediction="print(input())", answers=['{"inputs": ["1"], "outputs": ["1"]}'])
+    assert [scored.score for scored in await asyncio.gather(*map(reward.score, [case] * 3))] == [1] * 3
 
 
 @pytest.mark.parametrize("mode", ["warm", "fresh"])

@@ -4,6 +4,7 @@ import inspect
 import json
 from typing import Any
 
+from afm.client.sandbox import execute_in_turn
 from afm.errors import InvalidInput
 from afm.fences import final_program
 from afm.ports.reward import ScoreRequest
@@ -86,7 +87,7 @@ class CodeVerifier:
         return report.get("failure", "")
 
     async def _run(self, request: ScoreRequest, **fields: Any) -> ExecuteResponse:
-        return await self._sandbox.execute(ExecuteRequest(project=request.project, run=request.run, **fields))
+        return await execute_in_turn(self._sandbox, ExecuteRequest(project=request.project, run=request.run, **fields))
 
 
 def _ending_of(result: ExecuteResponse) -> str:
