@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterator
 
 import regex
 
@@ -27,10 +27,10 @@ def words_in(text: str) -> list[str]:
     return list(each_word(text))
 
 
-def each_word(text: str) -> Iterable[str]:
+def each_word(text: str) -> Iterator[str]:
     """Those of `words_in`. A long text is read in pieces, which end between words wherever it has any break."""
     if len(text) <= _PIECE_CHARACTERS:
-        return _words_of_piece(text)
+        return iter(_words_of_piece(text))
     return (word for piece in while_wanted(_PIECE.finditer(text)) for word in _words_of_piece(piece[0]))
 
 
