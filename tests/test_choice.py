@@ -9,6 +9,9 @@ from afm_services.reward.choice import picked_letter
 AIR = "Which gas is most of the air?\nA. Oxygen\nB. Argon\nC. Carbon dioxide\nD. Nitrogen\nAnswer with the letter."
 
 PICKS_D = [
+    "The answer is A. Actually, D is correct.",
+    *("The commonest is **D. Nitrogen**, at about 78%.", "The commonest is:\n\n**D. Nitrogen**\n\nIt makes up 78%."),
+    *("**D. Nitrogen**\n\nHere's why:\n- A. Oxygen: 21%\n- B. Argon: 1%", "Answer: A\nWait, no, it's D."),
     *(
         "D",
         "d",
@@ -53,6 +56,7 @@ PICKS_D = [
     "word " * 50_000 + "\nAnswer: D",
 ]
 PICKS_NONE = [
+    *("Answer: D or Z", "D/Z", r"\boxed{D, Z}", "One that is wrong is D. Nitrogen, at 78%."),
     *(
         "",
         "A, D",

@@ -15,6 +15,7 @@ CODE = "def twice(n):\n\n    return 2 * n\n"
         CODE,
         f"{CODE}```",
         f"{CODE.rstrip()}```",
+        f"```python\n{CODE.rstrip()}```</answer>",
         f"{CODE}```\nThis doubles it.",
         f"{CODE}```\nIt prints:\n```\n8\n```",
         f"<think>Easy.</think>```python\n{CODE}```",

@@ -11,6 +11,7 @@ _NEAR = 2000
 _LAST_STATEMENTS = 20
 
 _OPTION = re.compile(r"^[ \t]*\(?([A-Z])[.):][ \t]+(\S.*)", re.MULTILINE)
+_LABEL = re.compile(r"\b([A-Z])[.):]")
 _HALF_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketrans(
     {"。": ".", "、": ",", "‘": "'", "’": "'", "“": '"', "”": '"', "−": "-", "\r": " "}
 )
@@ -22,7 +23,9 @@ _MARKUP = re.compile(
 )
 _SPACE = re.compile(r"(?:[^\S\n]|\\[,;: ]|\\q?quad)+")
 _BUT_FOR = re.compile(r"\b(?:all|any|anything|everything) but\b", re.IGNORECASE)
-_EXPLANATION = re.compile(r"^ ?(?:explanation|reasoning|why\b.{0,60}):", re.IGNORECASE | re.MULTILINE)
+_EXPLANATION = re.compile(
+    r"^ ?(?:explanation|reasoning|(?:here(?:'s| is) )?why\b.{0,60}):", re.IGNORECASE | re.MULTILINE
+)
 _BOXED = "\N{BALLOT BOX}"
 _STATEMENT = re.compile(
     rf"{_BOXED}|(?:final )?\b(?:answer|ans|(?:correct|right|best|final|my) (?:option|choice|letter|one|statement))"
@@ -34,7 +37,7 @@ _STATEMENT = re.compile(
 )
 _FILLER = re.compile(
     r"(?:[\s:,=>→✅'-](?!\d)|[\s:=]|(?:so|thus|therefore|hence|then|clearly|definitely|probably|most likely|likely"
-    r"|I think|I believe|it is|it's|(?:the )?(?:option|choice|letter))\b)*",
+    r"|actually|I think|I believe|it is|it's|(?:the )?(?:option|choice|letter))\b)*",
     re.IGNORECASE,
 )
 _CONCLUSION = re.compile(
@@ -67,6 +70,8 @@ _DENIAL = re.compile(
 _DENIED = re.compile(
     r" ?(?:(?:is|was|seems) (?:wrong|incorrect|false|not (?:correct|right|the))|isn't|can(?:no|')t be)"
 )
+_ANOTHER_LETTER = re.compile(r"(?:[ ,/&(]|\b(?:or|and|maybe)\b){0,9}(?:[,/&]|\b(?:or|and)) ?\(?([A-Z])\)?(?:$|[\n.])")
+_SECOND_THOUGHT = re.compile(r"(?:Wait|Actually|No|Sorry|Correction|On second thoughts?)[,:].*\b[A-Z]\b")
 _APPROVED = re.compile(r" ?(?:is|seems) (?:the )?(?:correct|right|best|answer|true)\b")
 _AFTER_AN_OPTION = re.compile(r" ?(?:$|[\n.,;(]|(?:or|and|because|since|is (?:the )?(?:correct|answer))\b)")
 _SENTENCE_END = re.compile(r"\n|(?<=[.!?])(?<!\b[A-Z]\.) ")
@@ -119,7 +124,7 @@ class _Reader:
             is_hedged = rivals - {closing, None} or self._offers_another("\n".join([*earlier[-1:], last]), closing)
             return None if is_hedged else closing
         if not opening:
-            return None if earlier else self._subject(last)
+            return self._quoted(text[-_NEAR:]) or (None if earlier else self._subject(last))
         after = _EXPLANATION.split(opening[1])[0].split("\n")[1:]
         lines = [line for line in after if _OPTION.match(line) and not _DENIAL.search(line)]
         return None if lines else self._unhedged(*opening)
@@ -148,6 +153,9 @@ class _Reader:
             return None
         if re.search(r"(?:\bor|\band|/) ?$", lead) and self._without_options(lead)[1] - {letter}:
             return None
+        last = _SENTENCE_END.split(rest)[-1]
+        if _SECOND_THOUGHT.match(last) and (correction := self._closing(last)):
+            return correction
         return self._unhedged(letter, rest) if letter else None
 
     def _opening(self, text: str) -> tuple[str, str] | None:
@@ -184,6 +192,16 @@ class _Reader:
                     return self._unhedged(letter, rest)
         return None
 
+    def _quoted(self, text: str) -> str | None:
+        """As in "The commonest is D. Nitrogen, at 78%", where no other option is given by its letter."""
+        labels = [found for found in _LABEL.finditer(text) if found[1] in self._letters]
+        if len(labels) != 1 or not (named := self._named(text[labels[0].end() :].lstrip())):
+            return None
+        lead = _SENTENCE_END.split(text[: labels[0].start()].rstrip())[-1]
+        is_stated = re.search(r"\b(?:is|are)\b:? ?\(?$", lead) and not (_DENIAL.search(lead) or _DOUBT.search(lead))
+        is_upheld = named[0] == labels[0][1] and not _DENIAL.search(_SENTENCE_END.split(named[1])[0])
+        return self._unhedged(*named) if is_stated and is_upheld else None
+
     def _subject(self, sentence: str) -> str | None:
         """As in "Nitrogen is the commonest", where that is the whole reply."""
         letter, rest = self._named(sentence) or (None, "")
@@ -197,6 +215,8 @@ class _Reader:
             return None
         if own and label.lower().startswith(own.lower()):
             rest = label[len(own) :]
+        if (other := _ANOTHER_LETTER.match(rest)) and other[1] != letter:  # Even one that is no option.
+            return None
         return None if _DENIED.match(rest) or self._offers_another(rest.lstrip("-"), letter) else letter
 
     def _offers_another(self, text: str, letter: str) -> bool:

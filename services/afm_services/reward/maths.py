@@ -24,7 +24,7 @@ _TEXT_GROUP = re.compile(r"\\(?:text|mbox|mathrm|textbf)\s*\{[^{}]*\}")
 _PROSE = re.compile(r"(?<![\\\w{])[A-Za-z]{2,}(?::|\s+[A-Za-z]{2,}\b)|(?<!\\)\$.*\$|\\[(\[]")
 _IN_A_BASE = re.compile(r"(?:\\text\{)?([0-9A-Fa-f]*\d[0-9A-Fa-f]*)\}?_\{?(\d+)\}?")
 _WORD = re.compile(r"(?:\\text\{)?([A-Za-z]{3,})\}?")
-_SCIENTIFIC = re.compile(r"(-?\d+\.?\d*)[eE]([+-]?\d+)")
+_SCIENTIFIC = re.compile(r"(-?\d++\.?\d*+)[eE]([+-]?\d+)")
 _ROOT = re.compile(r"√\s*(?:\(([^()]*)\)|(\d+|[A-Za-z]))")
 _MARKER = re.compile(r"(?<![#\w])####(?!#)[ \t:]*+(.*)")
 _HEADING = re.compile(r"[*\s]*+(?:(?:Step|Case|Part|Method) \d|\d+[.)] [*A-Za-z]|[A-Za-z]{2}[A-Za-z :*'-]*+\s*$)")
@@ -43,17 +43,20 @@ _DIGITS_TRIED = 2000
 
 
 def is_equivalent(question: str, prediction: str, answers: Sequence[str]) -> bool:
-    golds = [spelling for answer in answers for spelling in _spellings(_final_answer(answer))]
-    return any(_matches(gold, ours) for ours in _spellings(_final_answer(prediction)) if ours for gold in golds)
+    golds = [spelling for answer in answers for spelling in _spellings(_final_answer(answer), question)]
+    predictions = _spellings(_final_answer(prediction), question)
+    return any(_matches(gold, ours) for ours in predictions if ours for gold in golds)
 
 
-def _spellings(answer: str) -> list[str]:
+def _spellings(answer: str, question: str) -> list[str]:
     """1e3 is a thousand, but 2e-1 may also be twice Euler's number less one."""
     if number := _SCIENTIFIC.fullmatch(answer):
         is_ambiguous = number[2][0] in "+-" and "." not in number[1]
         return [rf"{number[1]} \times 10^{{{number[2].removeprefix('+')}}}", *[answer] * is_ambiguous]
-    if number := _SCALED.fullmatch(answer):  # The question may have asked "how many million".
-        return [rf"{number[1]}{number[2]} \times 10^{{{_POWERS_OF_TEN[number[3]]}}}", number[1] + number[2]]
+    if number := _SCALED.fullmatch(answer):
+        is_a_unit = number[3] in question.lower() or r"\text" in answer  # As in "How many million?"
+        digits = number[1] + number[2]
+        return [rf"{digits} \times 10^{{{_POWERS_OF_TEN[number[3]]}}}", *[digits] * is_a_unit]
     if counted := _COUNTED.fullmatch(answer):
         answer = counted[1]
     if (is_prose := _is_prose(answer)) and (colons := _ENDS_IN_COLONS.search(answer)):
