@@ -91,6 +91,9 @@ async def pages(request):
     match request.path:
         case "/article":
             return body(ARTICLE.encode("cp1252"), "text/html")
+        case "/facts":
+            facts = '<ol><li>10<sup>6</sup> otters by 1887<sup><a href="#n3">3</a></sup></li></ol>'
+            return body(f"<html><body><article><p>{STORY * 5}</p>{facts}</article></body></html>".encode(), "text/html")
         case "/packed":
             return body(gzip.compress("水獭".encode("gbk")), "text/plain; charset=gbk", **{"Content-Encoding": "gzip"})
         case "/paper":
@@ -167,6 +170,12 @@ async def test_html_pdf_and_text_give_their_main_text_and_are_fetched_once(crawl
     assert (again.url, again.text) == (urls[3], article.text)
     assert await outcomes(crawl(urls[0], query="what do otters hunt", max_characters=100)) == [STORY]
     assert sorted(site.paths) == ["/article", "/packed", "/paper", "/robots.txt"]
+
+
+async def test_a_crawled_page_keeps_its_exponents_footnotes_and_numbering(crawler, site):
+    crawl = await crawler()
+    (text,) = await outcomes(crawl(f"{site.url}/facts", summary="none"))
+    assert "1. 10^6 otters by 1887[3]" in text
 
 
 async def test_each_bad_page_ends_with_its_reason_and_the_service_goes_on(crawler, site, monkeypatch):

@@ -24,6 +24,7 @@ FILLER = "<p>" + "The museum lists each clock that it owns, and who made it. " *
         ('1887<a class="footnote-ref" href="#n3">3</a>', "1887[3]"),
         ('1887<sup class="reference"><a href="#n3"><span>[</span>3<span>]</span></a></sup>', "1887[3]"),
         ('1887<sup><a href="/notes">3</a></sup>', "1887[3]"),
+        ('port <a href="/ports#web">80</a> in 1887<a href="#n3">3</a>', "port 80 in 1887[3]"),
         ("<span hidden>000</span>42", "42"),
         (
             '<span class="mwe-math-element"><span style="display: none"><math alttext="x^2"></math></span>'
@@ -55,6 +56,13 @@ def test_cells_keep_their_dates_ticks_and_struck_text():
     cells = '<td><time>1911</time></td><td><img alt="Yes" src="tick.png"></td><td>1<br>2</td>'
     rows = f'<tr>{cells}</tr><tr style="text-decoration:line-through"><td>Old</td><td>No</td><td>3</td></tr>'
     assert "| 1911 | Yes | 1 2 |\n| ~~Old~~ | ~~No~~ | ~~3~~ |" in read(f"<table>{rows}</table>").replace(" \n", "\n")
+
+
+def test_numbered_lists_keep_their_numbers():
+    inner = '<ol type="a"><li>Hours</li><li>Minutes</li></ol>'
+    text = read(f'<ol start="3"><li><b>Wind</b> it</li><li><p>Set it</p>{inner}</li><li value="9">Hang it</li></ol>')
+    assert all(item in text for item in ("3. Wind it", "4. Set it", "a. Hours", "b. Minutes", "9. Hang it"))
+    assert "2. Silver" in read("<ol reversed><li>Silver</li><li>Gold</li></ol>")
 
 
 def read(html):

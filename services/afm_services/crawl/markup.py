@@ -43,6 +43,28 @@ def spell_out(tree: _Element) -> None:
             _strike(element)
         elif (text := _reading(element, kind)) is not None:
             _replace(element, text)
+    for listing in tree.iter("ol"):
+        _number(listing)
+
+
+def _number(listing: _Element) -> None:
+    """The extractor gives every item a dash, and a page may speak of "step 3" or rank by position."""
+    items = listing.findall("li")
+    step = 1 if listing.get("reversed") is None else -1
+    number = _integer(listing.get("start", ""), 1 if step > 0 else len(items))
+    for item in items:
+        number = _integer(item.get("value", ""), number)
+        is_lettered = listing.get("type") in ("a", "A") and 0 < number <= 26
+        label = chr(ord(listing.get("type")) + number - 1) if is_lettered else number
+        opens_with_a_paragraph = len(item) and item[0].tag == "p" and not (item.text or "").strip()
+        holder = item[0] if opens_with_a_paragraph else item
+        if any(text.strip() for text in item.itertext()):
+            holder.text = f"{label}. {(holder.text or '').lstrip()}"
+        number += step
+
+
+def _integer(text: str, default: int) -> int:
+    return int(text) if re.fullmatch(r"-?\d{1,9}", text) else default
 
 
 def _reading(element: _Element, kind: str) -> str | None:
@@ -53,7 +75,9 @@ def _reading(element: _Element, kind: str) -> str | None:
     if kind in ("sup", "sub") and element.tag not in (*_BLOCKS, "img"):
         return _script(element, "^" if kind == "sup" else "_")
     if kind == "a" and _is_note(element) and re.fullmatch(r"\d{1,3}", _text(element)):
-        return f"[{_text(element)}]"
+        # A number in a sentence or in code may also link to a section.
+        is_a_mark = _NOTE.search(" ".join(element.get(name, "") for name in ("class", "id", "role", "href")))
+        return f"[{_text(element)}]" if is_a_mark or _follows_a_digit(element) else None
     if kind in ("time", "data", "output", "meter", "progress"):
         return str(element.text_content() if _text(element) else element.get("datetime") or element.get("value", ""))
     if kind == "script" and element.get("type", "").startswith("math/tex"):
