@@ -50,7 +50,7 @@ spec:
                       contextLength: {description: 'All tokens in one episode. Default: 8192.', maximum: 1048576, minimum: 16, type: integer}
                       errors: {description: 'Turns in which no call could be run. Default: 10.', maximum: 1000, minimum: 1, type: integer}
                       outputTokens: {description: 'Sampled tokens in one episode. Default: 8192.', maximum: 1048576, minimum: 1, type: integer}
-                      seconds: {description: 'For one episode. Default: 1200.', exclusiveMinimum: true, maximum: 3000, minimum: 0, type: number}
+                      seconds: {description: "Seconds that the model's code may run in one episode. A service that is silent for as long is an outage. Default: 1200.", exclusiveMinimum: true, maximum: 3000, minimum: 0, type: number}
                       steps: {description: 'Turns of the model in one episode. Default: 60.', maximum: 1000, minimum: 1, type: integer}
                       turnTokens: {description: Sampled tokens in one turn., maximum: 1048576, minimum: 1, nullable: true, type: integer}
                     type: object
@@ -855,7 +855,7 @@ spec:
                   questionKey: {description: Where a row has its question. A dot reaches into an object., maxLength: 512, nullable: true, type: string}
                   testShare: {description: "Of a file's tasks, for the evaluation and the gate. Default: 0.2.", maximum: 1, minimum: 0, type: number}
                   validationShare: {description: "Of a file's tasks, for choosing RL's checkpoint. Sources are kept whole. Default: 0.1.", maximum: 1, minimum: 0, type: number}
-                  verifier: {description: "Default: the preset's, or `exact`. It must be set if the file's layout calls for another.", maxLength: 63, nullable: true, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
+                  verifier: {description: "Default: the preset's, `choice` for a file of multiple-choice rows, or else `exact`. It must be set if the file's\nlayout calls for another.", maxLength: 63, nullable: true, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
                 type: object
                 x-kubernetes-validations:
                 - {message: 'Set one of file, generator and production, or production and one of the others', rule: 'has(self.file) ? !has(self.generator) : has(self.generator) || has(self.production)'}
@@ -1003,7 +1003,7 @@ spec:
                           contextLength: {description: 'All tokens in one episode. Default: 8192.', maximum: 1048576, minimum: 16, type: integer}
                           errors: {description: 'Turns in which no call could be run. Default: 10.', maximum: 1000, minimum: 1, type: integer}
                           outputTokens: {description: 'Sampled tokens in one episode. Default: 8192.', maximum: 1048576, minimum: 1, type: integer}
-                          seconds: {description: 'For one episode. Default: 1200.', exclusiveMinimum: true, maximum: 3000, minimum: 0, type: number}
+                          seconds: {description: "Seconds that the model's code may run in one episode. A service that is silent for as long is an outage. Default: 1200.", exclusiveMinimum: true, maximum: 3000, minimum: 0, type: number}
                           steps: {description: 'Turns of the model in one episode. Default: 60.', maximum: 1000, minimum: 1, type: integer}
                           turnTokens: {description: Sampled tokens in one turn., maximum: 1048576, minimum: 1, nullable: true, type: integer}
                         type: object
@@ -1403,7 +1403,7 @@ spec:
                       questionKey: {description: Where a row has its question. A dot reaches into an object., maxLength: 512, nullable: true, type: string}
                       testShare: {description: "Of a file's tasks, for the evaluation and the gate. Default: 0.2.", maximum: 1, minimum: 0, type: number}
                       validationShare: {description: "Of a file's tasks, for choosing RL's checkpoint. Sources are kept whole. Default: 0.1.", maximum: 1, minimum: 0, type: number}
-                      verifier: {description: "Default: the preset's, or `exact`. It must be set if the file's layout calls for another.", maxLength: 63, nullable: true, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
+                      verifier: {description: "Default: the preset's, `choice` for a file of multiple-choice rows, or else `exact`. It must be set if the file's\nlayout calls for another.", maxLength: 63, nullable: true, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
                     type: object
                     x-kubernetes-validations:
                     - {message: 'Set one of file, generator and production, or production and one of the others', rule: 'has(self.file) ? !has(self.generator) : has(self.generator) || has(self.production)'}
