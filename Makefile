@@ -20,11 +20,11 @@ test: lint
 
 # The model back end's contract, against a real vLLM on the CPU.
 test-vllm: $(INSTALLED) $(VLLM)
-	$(BIN)/pytest tests/test_backends.py --real-vllm -k real
+	$(BIN)/pytest tests/integration/services/test_model_backends.py --real-vllm -k real
 
 # The property tests, on new random input: SECONDS for each.
 fuzz: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 3 --timeout 0 tests/test_properties.py --fuzz $(or $(SECONDS),600)
+	$(BIN)/pytest --numprocesses 3 --timeout 0 tests/unit/afm/test_properties.py --fuzz $(or $(SECONDS),600)
 
 # Mixed load on every service while each is killed in turn, and then ten times too much. It takes ARGS.
 soak: $(INSTALLED) $(PROGRAMS)

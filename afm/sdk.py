@@ -7,17 +7,17 @@ from typing import Any, Literal, Self, TypedDict, Unpack
 import grpc
 
 from afm.client.connection import dial
-from afm.client.credentials import bearing
-from afm.client.failures import own_errors
-from afm.cost import Usage
-from afm.errors import AfmError, Conflict, Exhausted, Forbidden, InvalidInput, NotFound, Outage, Unauthenticated
+from afm.client.credentials import with_bearer_key
+from afm.client.grpc_errors import as_afm_errors
+from afm.core.cost import Usage
+from afm.core.errors import AfmError, Conflict, Exhausted, Forbidden, InvalidInput, NotFound, Outage, Unauthenticated
+from afm.core.records import DEFAULT_PROJECT, Record, validated
+from afm.core.trajectory import Mode, SamplingChanges, Source, StopReason, ToolCall
 from afm.ports.agent import AskRequest, AskStreamRequest, ListModelsRequest, SendFeedbackRequest, ServedModel
 from afm.ports.agent import AskResponse as Answer
 from afm.ports.agent import AskStreamResponse as Event
-from afm.records import DEFAULT_PROJECT, Record, checked
-from afm.runtime.access_settings import load_access_settings
-from afm.runtime.contracts import CONTRACTS, Method
-from afm.trajectory import Mode, SamplingChanges, Source, StopReason, ToolCall
+from afm.runtime.grpc.contracts import CONTRACTS, Method
+from afm.runtime.settings.access import load_access_settings
 
 __all__ = [
     "AfmError",
@@ -96,7 +96,7 @@ class _Caller:
         """
         settings = load_access_settings(api_key=api_key, tls_ca_file=None if isinstance(tls, bool) else tls)
         self._channel = dial(self._grpc, address, settings, tls=bool(tls))
-        self._metadata = bearing(settings.api_key.get_secret_value() if settings.api_key else "")
+        self._metadata = with_bearer_key(settings.api_key.get_secret_value() if settings.api_key else "")
         self._project, self._names_project = project or DEFAULT_PROJECT, bool(project)
         self._address, self._timeout = address, timeout
 
@@ -113,13 +113,13 @@ class _Caller:
         fields["sampling"] = {name: fields.pop(name) for name in SamplingChanges.model_fields if name in fields}
         if fields.get("tools") is not None:
             fields["tools"] = {"names": fields["tools"]}
-        return checked(AskRequest, fields)
+        return validated(AskRequest, fields)
 
     def _opinion(self, answer_id: str, feedback: Feedback) -> SendFeedbackRequest:
-        return checked(SendFeedbackRequest, {"project": self._project, "id": answer_id, "feedback": feedback})
+        return validated(SendFeedbackRequest, {"project": self._project, "id": answer_id, "feedback": feedback})
 
     def _listing(self) -> ListModelsRequest:
-        return checked(ListModelsRequest, {"project": self._project})
+        return validated(ListModelsRequest, {"project": self._project})
 
 
 class Client(_Caller):
@@ -128,7 +128,7 @@ class Client(_Caller):
     _grpc = grpc
 
     def ask(self, question: str, **options: Unpack[Options]) -> Answer:
-        with own_errors(_ASK, self._address):
+        with as_afm_errors(_ASK, self._address):
             answer: Answer = _ASK.read_result(self._start(_ASK, self._question(question, options)))
         return answer
 
@@ -136,18 +136,18 @@ class Client(_Caller):
         """The last event has the result. Closing the stream cancels the work."""
         call = self._start(_ASK_STREAM, AskStreamRequest(ask=self._question(question, options)))
         try:
-            with own_errors(_ASK_STREAM, self._address):
+            with as_afm_errors(_ASK_STREAM, self._address):
                 yield from map(_ASK_STREAM.read_result, call)
         finally:
             call.cancel()
 
     def feedback(self, answer_id: str, **feedback: Unpack[Feedback]) -> None:
         """Replaces any earlier feedback on that answer."""
-        with own_errors(_SEND_FEEDBACK, self._address):
+        with as_afm_errors(_SEND_FEEDBACK, self._address):
             self._start(_SEND_FEEDBACK, self._opinion(answer_id, feedback))
 
     def models(self) -> list[ServedModel]:
-        with own_errors(_LIST_MODELS, self._address):
+        with as_afm_errors(_LIST_MODELS, self._address):
             return list(_LIST_MODELS.read_result(self._start(_LIST_MODELS, self._listing())))
 
     def close(self) -> None:
@@ -166,7 +166,7 @@ class AsyncClient(_Caller):
     _grpc = grpc.aio
 
     async def ask(self, question: str, **options: Unpack[Options]) -> Answer:
-        with own_errors(_ASK, self._address):
+        with as_afm_errors(_ASK, self._address):
             answer: Answer = _ASK.read_result(await self._start(_ASK, self._question(question, options)))
         return answer
 
@@ -174,7 +174,7 @@ class AsyncClient(_Caller):
         """The last event has the result. Closing the stream cancels the work."""
         call = self._start(_ASK_STREAM, AskStreamRequest(ask=self._question(question, options)))
         try:
-            with own_errors(_ASK_STREAM, self._address):
+            with as_afm_errors(_ASK_STREAM, self._address):
                 async for message in call:
                     yield _ASK_STREAM.read_result(message)
         finally:
@@ -182,11 +182,11 @@ class AsyncClient(_Caller):
 
     async def feedback(self, answer_id: str, **feedback: Unpack[Feedback]) -> None:
         """Replaces any earlier feedback on that answer."""
-        with own_errors(_SEND_FEEDBACK, self._address):
+        with as_afm_errors(_SEND_FEEDBACK, self._address):
             await self._start(_SEND_FEEDBACK, self._opinion(answer_id, feedback))
 
     async def models(self) -> list[ServedModel]:
-        with own_errors(_LIST_MODELS, self._address):
+        with as_afm_errors(_LIST_MODELS, self._address):
             return list(_LIST_MODELS.read_result(await self._start(_LIST_MODELS, self._listing())))
 
     async def aclose(self) -> None:

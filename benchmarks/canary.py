@@ -9,12 +9,12 @@ from collections import Counter
 from afm.evaluation.canary import StepEvidence, judge_step, latency_of
 from afm.evaluation.decision import Decision
 from afm.ports.routes import Traffic
-from afm.recipe.rollout import Limits, StepSpec
+from afm.recipe.rollout import CanaryLimits, StepSpec
 from benchmarks.harness import conclude
 from tests.support.traffic import growing_traffic
 
 RUNS, MOST_REQUESTS = 200, 20_000
-STEP, LIMITS = StepSpec(weight=50, seconds=0), Limits()
+STEP, LIMITS = StepSpec(weight=50, seconds=0), CanaryLimits()
 CANDIDATES: dict[str, dict[str, float]] = {
     "equal": {},
     "3% errors": {"errors": 0.03},

@@ -24,14 +24,14 @@ import torch
 import transformers
 
 from afm.client.connection import connect
-from afm.concurrency import gather_or_cancel
-from afm.habits import Limits
+from afm.core.concurrency import gather_or_cancel
+from afm.core.habits import Limits
 from afm.ports.model import DescribeModelRequest, GenerateRequest, Model
 from afm.ports.store import Kind
 from afm.recipe.agent import AgentSpec
 from afm.runtime.settings import Settings
-from afm_cli.connection import open_platform
-from afm_trainers.base.pretrained import write_pretrained_model
+from afm_cli.host.platform import open_platform
+from afm_trainers.base_model.pretrained import write_pretrained_model
 from afm_trainers.training.devices import dtype_for
 from benchmarks.harness import conclude, median_rates
 from infra import vllm_cpu

@@ -11,10 +11,10 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from afm.records import DEFAULT_PROJECT
+from afm.core.records import DEFAULT_PROJECT
 
 if TYPE_CHECKING:
-    from afm_cli.connection import Platform
+    from afm_cli.host.platform import Platform
 
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
@@ -24,7 +24,7 @@ os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 async def own_platform(**settings: Any) -> AsyncIterator["Platform"]:
     # Imported here because the trainers' benchmarks run where there is no gRPC.
     from afm.runtime.settings import Settings
-    from afm_cli.connection import open_platform
+    from afm_cli.host.platform import open_platform
 
     with tempfile.TemporaryDirectory() as home:
         async with open_platform(Settings(home=Path(home), address="", **settings), DEFAULT_PROJECT) as platform:

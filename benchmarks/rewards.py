@@ -10,7 +10,7 @@ from pathlib import Path
 import math_verify
 import pyarrow.parquet
 
-from afm.concurrency import map_bounded
+from afm.core.concurrency import map_bounded
 from afm.ports.reward import Reward, ScoreRequest
 from benchmarks.harness import conclude, data_files, own_platform
 

@@ -18,25 +18,33 @@ from typing import Any, cast
 
 import transformers
 
-from afm.agent import EpisodeOptions, run_episode
-from afm.client.policy import ServedPolicy
-from afm.concurrency import gather_or_cancel
-from afm.habits import Framing, Limits
+from afm.agent.loop import EpisodeOptions, run_episode
+from afm.agent.toolbox import Toolbox
+from afm.client.served_policy import ServedPolicy
+from afm.core.concurrency import gather_or_cancel
+from afm.core.habits import Framing, Limits
+from afm.core.trajectory import Sampling, Verdict
 from afm.ports.model import Model
 from afm.ports.services import Services
 from afm.recipe.agent import AgentSpec
 from afm.recipe.rl import RlSpec
-from afm.tokenizer import Tokenizer
-from afm.tools import Toolbox
-from afm.trajectory import Sampling, Verdict
-from afm_services.model.engine import Engine, EngineOptions
-from afm_trainers.member import compute
+from afm.text.tokenizer import Tokenizer
+from afm_services.model.engine.engine import Engine, EngineOptions
+from afm_trainers.rl.loss_rows import rows_of
 from afm_trainers.rl.objective import PolicyObjective
-from afm_trainers.rl.rewards import Group
-from afm_trainers.rl.rows import rows_of
+from afm_trainers.rl.rewards import RolloutGroup
 from afm_trainers.training.learner import Learner
 from afm_trainers.training.packing import cost
-from benchmarks.duel import LEARNING_RATE, Setup, Turns, duel, peer_predictions, set_up, train_peer
+from afm_trainers.training.rank_worker import compute
+from benchmarks.comparison import (
+    LEARNING_RATE,
+    AlternatingClock,
+    Setup,
+    peer_predictions,
+    run_alternating,
+    set_up,
+    train_peer,
+)
 from benchmarks.harness import conclude
 
 ROLLOUTS = 12
@@ -75,11 +83,11 @@ def rewards(shape: Shape, completion_ids: Sequence[Sequence[int]], **_: Any) -> 
     return scores
 
 
-def ours(shape: Shape, setup: Setup, turns: Turns) -> None:
+def ours(shape: Shape, setup: Setup, turns: AlternatingClock) -> None:
     asyncio.run(_our_steps(shape, setup, turns))
 
 
-async def _our_steps(shape: Shape, setup: Setup, turns: Turns) -> None:
+async def _our_steps(shape: Shape, setup: Setup, turns: AlternatingClock) -> None:
     spec = RlSpec.model_validate({"algorithm": "grpo", "learningRate": LEARNING_RATE, "steps": setup.steps})
     limits = Limits(output_tokens=shape.answer_tokens, context_length=1024)
     habits = AgentSpec(instructions="", limits=limits).habits().model_copy(update={"framing": Framing(after="")})
@@ -101,7 +109,7 @@ async def _our_steps(shape: Shape, setup: Setup, turns: Turns) -> None:
         ]
         sampled = time.perf_counter()
 
-        rows = rows_of([Group.of(marked, spec, shape.answer_tokens)], spec.objective)
+        rows = rows_of([RolloutGroup.of(marked, spec, shape.answer_tokens)], spec.objective)
         examples = [row.example for row in rows]
         sums = await compute(partial(learner.backward, examples, PolicyObjective(rows, spec.objective)))
         await compute(partial(learner.step, step, setup.steps))
@@ -122,7 +130,7 @@ async def _our_steps(shape: Shape, setup: Setup, turns: Turns) -> None:
         )
 
 
-def peer(shape: Shape, setup: Setup, turns: Turns) -> None:
+def peer(shape: Shape, setup: Setup, turns: AlternatingClock) -> None:
     import datasets
     import trl
 
@@ -171,7 +179,7 @@ def main() -> None:
         results = {}
         for name in [given.shape] if given.shape else SHAPES:
             print(f"{name}: {SHAPES[name]}, in {setup.precision}", flush=True)
-            results[name] = duel(setup, ours=partial(ours, SHAPES[name]), peer=partial(peer, SHAPES[name]))
+            results[name] = run_alternating(setup, ours=partial(ours, SHAPES[name]), peer=partial(peer, SHAPES[name]))
     if not given.only:
         first = next(iter(results.values()))
         conclude(60 / first["ours"]["seconds"], 60 / first["peer"]["seconds"], unit="steps a minute", **results)

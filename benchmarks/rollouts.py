@@ -13,22 +13,22 @@ from functools import partial
 
 import torch
 
-from afm.agent import EpisodeOptions, run_episode
-from afm.client.policy import ServedPolicy
-from afm.concurrency import gather_or_cancel
-from afm.dialects.a2fm import call_block
-from afm.dialects.base import ToolResult
-from afm.dialects.blocks import block
-from afm.habits import Limits, ToolName
+from afm.agent.dialects.a2fm import call_block
+from afm.agent.dialects.base import ToolResult
+from afm.agent.dialects.blocks import block
+from afm.agent.loop import EpisodeOptions, run_episode
+from afm.agent.toolbox import Toolbox
+from afm.client.served_policy import ServedPolicy
+from afm.core.concurrency import gather_or_cancel
+from afm.core.habits import Limits, ToolName
+from afm.core.trajectory import Author, Mode, Segment, Trajectory
 from afm.ports.model import FinishReason, GenerateResponse
 from afm.ports.policy import Policy, TurnRequest
 from afm.ports.search import SearchRequest
 from afm.ports.store import Kind
 from afm.recipe.agent import AgentSpec
 from afm.recipe.stages import ScratchSpec
-from afm.tools import Toolbox
-from afm.trajectory import Author, Mode, Segment, Trajectory
-from afm_trainers.base.scratch import write_scratch_model
+from afm_trainers.base_model.scratch import write_scratch_model
 from benchmarks.harness import conclude, own_platform
 
 EPISODES, CALLS, TURN_TOKENS, ROUNDS = 64, 4, 32, 5

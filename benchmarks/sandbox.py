@@ -8,7 +8,7 @@ from functools import partial
 
 import psutil
 
-from afm.concurrency import map_bounded
+from afm.core.concurrency import map_bounded
 from afm.ports.sandbox import ExecuteRequest, ExecutionStatus, Sandbox
 from benchmarks.harness import conclude, median_rates, own_platform
 

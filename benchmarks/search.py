@@ -12,13 +12,13 @@ from pathlib import Path
 
 import numpy as np
 
-from afm.client.batches import index_documents
-from afm.concurrency import map_bounded
+from afm.client.bulk_upload import index_documents
+from afm.core.concurrency import map_bounded
+from afm.core.records import DEFAULT_PROJECT
 from afm.ports.search import IndexCorpusRequest, Retrieval, Search, SearchRequest
 from afm.readers.corpus import read_documents
-from afm.records import DEFAULT_PROJECT
 from afm.runtime.settings import Settings
-from afm_cli.connection import open_platform
+from afm_cli.host.platform import open_platform
 from benchmarks.harness import conclude, data_files, own_platform
 
 WORDS_IN_A_PASSAGE = 100  # As in the Wikipedia corpus that AFM searches.

@@ -16,25 +16,33 @@ from typing import Any, cast
 
 import transformers
 
-from afm.agent import EpisodeOptions, run_episode
-from afm.dialects.a2fm import A2fm, call_block
-from afm.dialects.base import ToolResult
-from afm.dialects.blocks import block
-from afm.habits import Habits, ToolName
+from afm.agent.dialects.a2fm import A2fmDialect, call_block
+from afm.agent.dialects.base import ToolResult
+from afm.agent.dialects.blocks import block
+from afm.agent.loop import EpisodeOptions, run_episode
+from afm.agent.toolbox import Toolbox, listing
+from afm.core.habits import Habits, ToolName
+from afm.core.trajectory import Author, Hit, Mode, Segment
 from afm.ports.model import FinishReason, GenerateResponse
 from afm.ports.policy import TurnRequest
-from afm.ports.search import Hit, SearchRequest
+from afm.ports.search import SearchRequest
 from afm.ports.services import Services
 from afm.recipe.agent import AgentSpec
 from afm.recipe.training import SftSpec
-from afm.tokenizer import Tokenizer
-from afm.tools import Toolbox, listing
-from afm.trajectory import Author, Mode, Segment
+from afm.text.tokenizer import Tokenizer
 from afm_trainers.sft.loss import token_mean_loss
-from afm_trainers.training.examples import Example, ExampleWriter
+from afm_trainers.training.examples import Example, ExampleTokenizer
 from afm_trainers.training.learner import Learner
 from afm_trainers.training.packing import cost, micro_batches
-from benchmarks.duel import LEARNING_RATE, Setup, Turns, duel, peer_predictions, set_up, train_peer
+from benchmarks.comparison import (
+    LEARNING_RATE,
+    AlternatingClock,
+    Setup,
+    peer_predictions,
+    run_alternating,
+    set_up,
+    train_peer,
+)
 from benchmarks.harness import conclude
 
 SEARCHES = (1, 1, 1, 1, 1, 1, 2, 2)  # Of each trajectory in a batch.
@@ -77,7 +85,7 @@ class Teacher:
 async def record(setup: Setup, habits: Habits) -> Batches:
     tokenizer, chance = Tokenizer.load(setup.checkpoint), random.Random(0)
     end_token = transformers.AutoTokenizer.from_pretrained(setup.checkpoint).eos_token_id
-    write = ExampleWriter(habits, tokenizer, A2fm.tags, end_token)
+    write = ExampleTokenizer(habits, tokenizer, A2fmDialect.tags, end_token)
 
     async def example(searches: int) -> Example:
         words = chance.choice(_PARAGRAPHS)[1].split()
@@ -94,7 +102,7 @@ async def record(setup: Setup, habits: Habits) -> Batches:
     return [[await example(searches) for searches in SEARCHES] for _ in range(setup.steps)]
 
 
-def ours(batches: Batches, setup: Setup, turns: Turns) -> None:
+def ours(batches: Batches, setup: Setup, turns: AlternatingClock) -> None:
     spec = SftSpec(learning_rate=LEARNING_RATE, warmup_share=0, decay_share=0)
     learner = Learner(setup.checkpoint, spec, setup.device)
     for step, batch in enumerate(batches):
@@ -106,7 +114,7 @@ def ours(batches: Batches, setup: Setup, turns: Turns) -> None:
         turns.end(loss=loss, **work)
 
 
-def peer(batches: Batches, setup: Setup, turns: Turns) -> None:
+def peer(batches: Batches, setup: Setup, turns: AlternatingClock) -> None:
     import datasets
     import trl
 
@@ -174,7 +182,7 @@ def main() -> None:
         setup, given = set_up(__doc__, Path(folder), 3, add_instructions)
         habits = AgentSpec(instructions=given.instructions).habits().model_copy(update={"framing": setup.framing})
         batches = asyncio.run(record(setup, habits))
-        results = duel(setup, ours=partial(ours, batches), peer=partial(peer, batches))
+        results = run_alternating(setup, ours=partial(ours, batches), peer=partial(peer, batches))
     if not given.only:
         rates = (side["tokens"] / side["seconds"] for side in results.values())
         conclude(*rates, unit="tokens a second", sides=results)

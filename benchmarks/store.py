@@ -21,11 +21,11 @@ from typing import Any
 import psutil
 import psycopg
 
-from afm.client.batches import put_trajectories
+from afm.client.bulk_upload import put_trajectories
 from afm.client.connection import connect
+from afm.core.trajectory import Author, Mode, Segment, StopReason, ToolCall, Trajectory, Verdict
 from afm.ports.store import ListTrajectoriesRequest, PutTrajectoriesRequest, Store
-from afm.trajectory import Author, Mode, Segment, StopReason, ToolCall, Trajectory, Verdict
-from afm_services.store.trajectories import rows_of
+from afm_services.store.records.trajectories import rows_of
 from benchmarks.harness import conclude, median_rates
 from benchmarks.store_client import peak_mib
 from tests.support.command import afm_serve

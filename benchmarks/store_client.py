@@ -9,10 +9,10 @@ import sys
 import time
 from pathlib import Path
 
-from afm.client.artifacts import Artifacts
+from afm.client.artifacts import ArtifactClient
 from afm.client.connection import connect
 from afm.ports.store import Kind
-from afm.runtime.scratch import Scratch
+from afm.runtime.files.scratch import Scratch
 
 
 def peak_mib(process: int) -> int:
@@ -26,7 +26,7 @@ async def main(address: str, home: Path, size: int) -> None:
         with weights.open("wb") as file:
             file.writelines(os.urandom(2**20) for _ in range(size // 2**20))
         async with connect(address) as services:
-            artifacts = Artifacts(services.store, scratch, home / "cache")
+            artifacts = ArtifactClient(services.store, scratch, home / "cache")
             started = time.perf_counter()
             checkpoint = await artifacts.put(folder, Kind.CHECKPOINT)
             stored = time.perf_counter()

@@ -1,4 +1,4 @@
-"""The scenario's files run in order, and each leaves what the next needs. See docs/test-cluster.md."""
+"""The scenario's files run in order, and each leaves what the next needs. See docs/internals/test-cluster.md."""
 
 from pathlib import Path
 

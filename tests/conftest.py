@@ -5,17 +5,17 @@ from contextlib import AsyncExitStack
 import pytest
 
 from afm.runtime.settings import Settings
-from afm_cli.connection import open_platform
-from afm_cli.script_variables import ScriptVariables
-from afm_operator.cluster import open_cluster
+from afm_cli.commands.script_variables import ScriptVariables
+from afm_cli.host.platform import open_platform
+from afm_operator.core.api_client import open_kubernetes_api
 from tests.support.command import SMALL_RUN, afm
 from tests.support.kubernetes import running_api_server
 from tests.support.models import write_checkpoint
-from tests.support.operated import Operated, install_crds
+from tests.support.operator_harness import Operated, install_crds
 from tests.support.postgres import postgres_server
 from tests.support.seaweed import seaweed_server
-from tests.support.sites import open_site
 from tests.support.stand_ins import StandIn
+from tests.support.stores import open_site
 from tests.support.valkey import valkey_server
 
 
@@ -140,7 +140,7 @@ def crds(api_server):
 @pytest.fixture
 async def operated(api_server, crds, platform):
     """A new namespace, in which the test gives the operator its turns."""
-    async with open_cluster(api_server.new_namespace(), api_server.kubeconfig) as cluster:
+    async with open_kubernetes_api(api_server.new_namespace(), api_server.kubeconfig) as cluster:
         yield Operated(cluster, platform)
 
 

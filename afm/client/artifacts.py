@@ -8,9 +8,10 @@ from functools import partial
 from pathlib import Path
 
 from afm.client.paging import pages_of
-from afm.client.patience import Patience
-from afm.concurrency import feed_thread, from_thread
-from afm.errors import Corrupt, Outage
+from afm.client.retries import Patience
+from afm.core.concurrency import feed_thread, from_thread
+from afm.core.errors import Corrupt, Outage
+from afm.core.records import DEFAULT_PROJECT, Record, RecordT
 from afm.ports.store import (
     Artifact,
     DeleteArtifactRequest,
@@ -23,10 +24,9 @@ from afm.ports.store import (
     Store,
     UploadArtifactRequest,
 )
-from afm.records import DEFAULT_PROJECT, Record, RecordT
-from afm.runtime.folder_shelf import FolderShelf
-from afm.runtime.scratch import Scratch
-from afm.runtime.transfer import describe_files, is_intact, receive, send
+from afm.runtime.files.folder_storage import FolderStorage
+from afm.runtime.files.scratch import Scratch
+from afm.runtime.files.transfer import describe_files, is_intact, receive, send
 
 RECORD_FILE = "record.json"
 _MENDING_ROUNDS = 2  # One for whole files that prove damaged, and one for the start of a resumed file.
@@ -35,14 +35,14 @@ _Offsets = dict[str, int]
 
 
 @dataclass(frozen=True)
-class Artifacts:
+class ArtifactClient:
     store: Store
     scratch: Scratch
     cache: Path
     project: str = DEFAULT_PROJECT
     _checked_copies: set[Path] = field(default_factory=set, compare=False, repr=False)
 
-    def of_project(self, project: str) -> "Artifacts":
+    def of_project(self, project: str) -> "ArtifactClient":
         return replace(self, project=project)
 
     async def put(
@@ -65,7 +65,7 @@ class Artifacts:
 
         async def parts(offsets: _Offsets) -> AsyncIterator[UploadArtifactRequest]:
             yield UploadArtifactRequest(project=self.project, manifest=manifest, name=name)
-            async for chunk in from_thread(send(FolderShelf(manifest, folder), offsets)):
+            async for chunk in from_thread(send(FolderStorage(manifest, folder), offsets)):
                 yield UploadArtifactRequest(project=self.project, chunk=chunk)
 
         await _resuming(held, lambda offsets: self.store.upload_artifact(parts(offsets)))
@@ -115,7 +115,7 @@ class Artifacts:
         return record_type.model_validate_json((await self.fetch(kind, reference) / RECORD_FILE).read_bytes())
 
     async def _download(self, artifact: Artifact, folder: Path) -> None:
-        shelf = FolderShelf(artifact.manifest, folder)
+        shelf = FolderStorage(artifact.manifest, folder)
 
         def is_there() -> bool:
             return all((folder / file.name).is_file() and is_intact(shelf, file) for file in artifact.manifest.files)

@@ -12,14 +12,14 @@ import grpc
 from google.protobuf.message import Message
 
 from afm.client.credentials import Credentials, Metadata
-from afm.client.failures import broken_connection, own_errors
-from afm.errors import GaveUp, Unauthenticated
+from afm.client.grpc_errors import as_afm_errors, broken_connection
+from afm.core.errors import RetriesExhausted, Unauthenticated
+from afm.core.records import Record
 from afm.ports.services import Services
-from afm.records import Record
-from afm.runtime.access_settings import AccessSettings, load_access_settings
-from afm.runtime.contracts import CONTRACTS, KEEPALIVE, MESSAGE_LIMITS, Method, contracts_of
-from afm.runtime.telemetry.calls import trace_metadata
-from afm.runtime.tls import channel_credentials
+from afm.runtime.grpc.contracts import CONTRACTS, KEEPALIVE, MESSAGE_LIMITS, Method, contracts_of
+from afm.runtime.grpc.telemetry import trace_metadata
+from afm.runtime.grpc.tls import channel_credentials
+from afm.runtime.settings.access import AccessSettings, load_access_settings
 
 if TYPE_CHECKING:
     from afm.runtime.settings import ServiceName
@@ -132,7 +132,7 @@ def _caller(
         outgoing = _messages(request, method, failures) if method.takes_stream else method.write_request(request)
         call = rpc(outgoing, timeout=method.deadline_seconds, metadata=metadata() + trace_metadata())
         try:
-            with own_errors(method, address):
+            with as_afm_errors(method, address):
                 yield call
         except BaseException as error:
             call.cancel()
@@ -142,7 +142,7 @@ def _caller(
             if method.takes_stream and isinstance(error, asyncio.CancelledError) and not _is_being_cancelled():
                 raise broken_connection(method, address) from None
             if is_a_service and isinstance(error, Unauthenticated):  # No fault of the caller's, or of the model's.
-                raise GaveUp(f"The {method.contract_name} service refuses this process's own key") from None
+                raise RetriesExhausted(f"The {method.contract_name} service refuses this process's own key") from None
             raise
 
     async def one_result(request: Any) -> Any:

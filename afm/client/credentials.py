@@ -4,8 +4,8 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-from afm.runtime.access_settings import AccessSettings
-from afm.runtime.actor import ACTOR, ACTOR_HEADER
+from afm.runtime.access.caller import ACTOR, ACTOR_HEADER
+from afm.runtime.settings.access import AccessSettings
 
 Metadata = tuple[tuple[str, str], ...]
 
@@ -13,7 +13,7 @@ FORWARDED_KEY = ContextVar("forwarded_key", default="")
 """That of the HTTP request which is running."""
 
 
-def bearing(key: str) -> Metadata:
+def with_bearer_key(key: str) -> Metadata:
     return (("authorization", f"Bearer {key}"),) if key else ()
 
 
@@ -26,15 +26,17 @@ class Credentials:
     @classmethod
     def of(cls, settings: AccessSettings) -> "Credentials":
         if not settings.service_key:
-            given = bearing(settings.api_key.get_secret_value() if settings.api_key else "")
+            given = with_bearer_key(settings.api_key.get_secret_value() if settings.api_key else "")
             return cls(lambda: given)
-        own = bearing(settings.service_key.get_secret_value())
+        own = with_bearer_key(settings.service_key.get_secret_value())
 
         def for_the_actor() -> Metadata:
             return (*own, (ACTOR_HEADER, "/".join(actor))) if (actor := ACTOR.get()).key else own
 
-        return cls(for_the_actor, bearing((settings.sandbox_key or settings.service_key).get_secret_value()), True)
+        return cls(
+            for_the_actor, with_bearer_key((settings.sandbox_key or settings.service_key).get_secret_value()), True
+        )
 
 
-FORWARDING = Credentials(lambda: bearing(FORWARDED_KEY.get()))
+FORWARDING = Credentials(lambda: with_bearer_key(FORWARDED_KEY.get()))
 """No rights of its own."""

@@ -3,8 +3,8 @@
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Protocol, TypeVar
 
+from afm.core.records import RecordT
 from afm.ports.requests import ListRequestsRequest, Requests, StoredRequest
-from afm.records import RecordT
 
 
 class _Page(Protocol):

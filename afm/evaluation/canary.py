@@ -9,11 +9,11 @@ from bisect import bisect_left
 from dataclasses import dataclass
 from itertools import accumulate
 
+from afm.core.records import Record
+from afm.evaluation.confidence_sequences import Interval, mean_interval, rank_interval, share_interval
 from afm.evaluation.decision import Decision
-from afm.evaluation.sequences import Interval, mean_interval, rank_interval, share_interval
 from afm.ports.routes import LATENCY_BOUNDS, Traffic
-from afm.recipe.rollout import Limits, StepSpec
-from afm.records import Record
+from afm.recipe.rollout import CanaryLimits, StepSpec
 
 _SPLIT_TOLERANCE = 2  # The factor by which the observed odds of meeting the candidate may be off.
 _TINY, _HUGE = 1e-30, 1e30  # Stand for none and for no bound, so that every figure has a logarithm.
@@ -28,7 +28,7 @@ class StepEvidence(Record):
     incumbent: Traffic
     earlier: Traffic | None = None
     """At a weight of 100: the incumbent's in its last window."""
-    limits: Limits
+    limits: CanaryLimits
     trouble: str = ""
     """Why the split is not in force."""
 
@@ -43,7 +43,7 @@ class StepEvidence(Record):
 
 
 @dataclass(frozen=True)
-class Judgement:
+class StepDecision:
     decision: Decision | None
     """None while the step goes on."""
     reasons: tuple[str, ...]
@@ -62,12 +62,12 @@ class _Finding:
     text: str
 
 
-def judge_step(seen: StepEvidence, step: StepSpec) -> Judgement:
+def judge_step(seen: StepEvidence, step: StepSpec) -> StepDecision:
     # The incumbent has been measured enough when its twin would pass.
     judged = seen.candidate if seen.weight else seen.incumbent
     findings = _findings(judged, seen.yardstick, seen.limits)
     if broken := [found.text for found in findings if found.harm.interval[0] > found.limit]:
-        return Judgement(Decision.FAIL, tuple(broken))
+        return StepDecision(Decision.FAIL, tuple(broken))
 
     doubts = [seen.trouble] if seen.trouble else []
     if judged.requests < step.min_requests:
@@ -78,12 +78,12 @@ def judge_step(seen: StepEvidence, step: StepSpec) -> Judgement:
     doubts = doubts or [f"Not yet known: {found.text}" for found in findings if found.harm.interval[1] > found.limit]
     if doubts:
         out_of_time = seen.seconds >= step.seconds + step.patience_seconds
-        return Judgement(Decision.INCONCLUSIVE if out_of_time else None, tuple(doubts))
+        return StepDecision(Decision.INCONCLUSIVE if out_of_time else None, tuple(doubts))
     if seen.seconds < step.seconds:
-        return Judgement(None, (f"All is well so far, and the step lasts at least {step.seconds:,} s",))
+        return StepDecision(None, (f"All is well so far, and the step lasts at least {step.seconds:,} s",))
     if not seen.weight:
-        return Judgement(Decision.PASS, (f"The incumbent was measured on {judged.requests:,} requests",))
-    return Judgement(Decision.PASS, tuple(found.text for found in findings))
+        return StepDecision(Decision.PASS, (f"The incumbent was measured on {judged.requests:,} requests",))
+    return StepDecision(Decision.PASS, tuple(found.text for found in findings))
 
 
 def latency_of(traffic: Traffic, share: float) -> float:
@@ -103,7 +103,7 @@ def _is_near(observed: float, wanted: int) -> bool:
     return max(observed_odds, wanted_odds) <= _SPLIT_TOLERANCE * min(observed_odds, wanted_odds)
 
 
-def _findings(ours: Traffic, theirs: Traffic, limits: Limits) -> list[_Finding]:
+def _findings(ours: Traffic, theirs: Traffic, limits: CanaryLimits) -> list[_Finding]:
     sides, percentile = (ours, theirs), limits.latency_percentile
     errors = (_share(side.errors, side.requests) for side in sides)
     malformed = (_share(side.replies - side.well_formed, side.replies) for side in sides)

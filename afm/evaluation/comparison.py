@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from afm.errors import InvalidInput
+from afm.core.errors import InvalidInput
+from afm.core.records import Record
 from afm.evaluation.intervals import CONFIDENCE, Interval, percentile_interval, resampled_totals, totals_by_cluster
 from afm.evaluation.metrics import TaskResult, distinct_tasks, slices_of
-from afm.records import Record
 
 _HUGE_RATIO = 1e6
 

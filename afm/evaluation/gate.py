@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import Literal
 
+from afm.core.records import Record
 from afm.evaluation.comparison import Comparison, compare, fewest_clusters
 from afm.evaluation.decision import Decision
 from afm.evaluation.intervals import Interval
 from afm.evaluation.metrics import MAX_UNSCORED_SHARE, Metrics, TaskResult, measure
 from afm.recipe.stages import GateSpec, PromoteSpec
-from afm.records import Record
 
 # A 95% interval clears a gap four times in five when the gap is this many times the interval's reach.
 _GAP_TO_REACH = (1.96 + 0.84) / 1.96

@@ -7,11 +7,11 @@ from typing import Literal
 
 from pydantic import Field
 
-from afm.cost import Prices, Usage, usage_of
+from afm.core.cost import Prices, Usage, usage_of
+from afm.core.records import Record
+from afm.core.tasks import Task
+from afm.core.trajectory import Mode, StopReason, Trajectory, Verdict
 from afm.evaluation.intervals import Interval, accuracy_interval
-from afm.records import Record
-from afm.tasks import Task
-from afm.trajectory import Mode, StopReason, Trajectory, Verdict
 
 MAX_UNSCORED_SHARE = 0.02
 
@@ -73,7 +73,7 @@ class Metrics(Record):
         return self.unscored > MAX_UNSCORED_SHARE * self.tasks
 
 
-class Summary(Metrics):
+class MetricsSummary(Metrics):
     slices: dict[str, Metrics]
 
 
@@ -112,8 +112,10 @@ def distinct_tasks(results: Iterable[TaskResult]) -> int:
     return len({result.task_id for result in results})
 
 
-def summarise(results: Sequence[TaskResult]) -> Summary:
-    return Summary(**dict(measure(results)), slices={tag: measure(part) for tag, part in slices_of(results).items()})
+def summarise(results: Sequence[TaskResult]) -> MetricsSummary:
+    return MetricsSummary(
+        **dict(measure(results)), slices={tag: measure(part) for tag, part in slices_of(results).items()}
+    )
 
 
 def slices_of(results: Sequence[TaskResult]) -> dict[str, list[TaskResult]]:

@@ -5,8 +5,8 @@ from typing import Annotated, Protocol
 
 from pydantic import AfterValidator, Field, StringConstraints
 
-from afm.records import Digest, Name, Record, Request
-from afm.upstream import DollarBudget
+from afm.core.records import Digest, Name, Record, Request
+from afm.core.upstream import DollarBudget
 
 MAX_KEYS = 1000
 MAX_EVENTS = 1000

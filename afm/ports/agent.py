@@ -4,12 +4,12 @@ from typing import Protocol
 
 from pydantic import Field, NonNegativeFloat
 
-from afm.cost import Usage
-from afm.habits import MAX_TOOLS, ToolId
+from afm.core.cost import Usage
+from afm.core.habits import MAX_TOOLS, ToolId
+from afm.core.records import Label, Question, Record, Request, Seed
+from afm.core.trajectory import Mode, SamplingChanges, Segment, Source, StopReason, ToolCall, Trajectory
 from afm.ports.requests import PutFeedbackRequest, RequestId
 from afm.ports.reward import Selection
-from afm.records import Label, Question, Record, Request, Seed
-from afm.trajectory import Mode, SamplingChanges, Segment, Source, StopReason, ToolCall, Trajectory
 
 MAX_SAMPLES = 32
 

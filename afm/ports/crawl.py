@@ -3,9 +3,9 @@ from typing import Protocol
 
 from pydantic import Field
 
+from afm.core.records import Label, Record
+from afm.core.upstream import UpstreamRequest
 from afm.ports.search import Query, Url
-from afm.records import Label, Record
-from afm.upstream import UpstreamRequest
 
 MAX_URLS = 10
 MAX_PAGE_CHARACTERS = 200_000

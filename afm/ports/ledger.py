@@ -3,8 +3,8 @@ from typing import Annotated, Protocol, TypeVar
 
 from pydantic import Field, StringConstraints
 
-from afm.records import Digest, Name, Record, Request
-from afm.upstream import DollarBudget
+from afm.core.records import Digest, Name, Record, Request
+from afm.core.upstream import DollarBudget
 
 MAX_BATCH = 1000
 MAX_BODY_BYTES = 32 * 2**20

@@ -4,7 +4,7 @@ from typing import Annotated, Protocol, Self
 
 from pydantic import Field, model_validator
 
-from afm.records import Name, Record, Request
+from afm.core.records import Name, Record, Request
 
 MAX_STEPS = 1000
 

@@ -4,8 +4,8 @@ from typing import Annotated, Protocol
 
 from pydantic import Field
 
-from afm.records import Digest, Label, Record, Request, Seed
-from afm.trajectory import Sampling
+from afm.core.records import Digest, Label, Record, Request, Seed
+from afm.core.trajectory import Sampling
 
 MAX_ADAPTER_RANK = 512
 

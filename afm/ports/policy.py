@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from afm.habits import Habits
+from afm.core.habits import Habits
+from afm.core.trajectory import Author, Sampling, Segment
 from afm.ports.model import GenerateResponse
-from afm.trajectory import Author, Sampling, Segment
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ from typing import Annotated, Protocol, Self
 
 from pydantic import AwareDatetime, Field, model_validator
 
+from afm.core.records import REQUEST_ID, Label, Prose, Record, Request
+from afm.core.trajectory import Trajectory
 from afm.ports.store import MAX_BATCH
-from afm.records import REQUEST_ID, Label, Prose, Record, Request
-from afm.trajectory import Trajectory
 
 RequestId = Annotated[str, Field(pattern=REQUEST_ID, max_length=128)]
 

@@ -3,12 +3,11 @@ from typing import Annotated, Protocol
 
 from pydantic import AfterValidator, Field, NonNegativeFloat
 
-from afm.records import Name, Record, Share, Text
-from afm.shaping import Conduct, Shaping
-from afm.trajectory import Verdict
-from afm.upstream import Upstream, UpstreamRequest
+from afm.core.records import MAX_ANSWER_CHARACTERS, Name, Record, Share, Text
+from afm.core.reward_shaping import Conduct, Shaping
+from afm.core.trajectory import Verdict
+from afm.core.upstream import Upstream, UpstreamRequest
 
-MAX_ANSWER_CHARACTERS = 32_000_000
 MAX_CANDIDATES = 256
 
 

@@ -4,8 +4,8 @@ from typing import Annotated, Protocol, Self
 
 from pydantic import Field, model_validator
 
+from afm.core.records import PRODUCTION, Digest, Label, Name, Record, Request
 from afm.ports.store import MAX_VERSION
-from afm.records import PRODUCTION, Digest, Label, Name, Record, Request
 
 # From 10 ms to over an hour, four to each doubling. Stored counts depend on these.
 LATENCY_BOUNDS = tuple(0.01 * 2 ** (step / 4) for step in range(76))

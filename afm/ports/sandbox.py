@@ -3,7 +3,7 @@ from typing import Protocol
 
 from pydantic import Field
 
-from afm.records import Label, Record, Request
+from afm.core.records import Label, Record, Request
 
 MAX_CODE_CHARACTERS = 200_000
 MAX_OUTPUT_BYTES = 8 * 2**20

@@ -4,8 +4,9 @@ from typing import Annotated, Literal, Protocol
 
 from pydantic import AfterValidator, Field
 
-from afm.records import DEFAULT_CORPUS, WEB, Label, Name, Record, Request
-from afm.upstream import UpstreamRequest
+from afm.core.records import DEFAULT_CORPUS, WEB, Label, Name, Record, Request
+from afm.core.trajectory import Hit
+from afm.core.upstream import UpstreamRequest
 
 MAX_DOCUMENT_CHARACTERS = 4_000_000
 MAX_QUERY_CHARACTERS = 2000
@@ -31,16 +32,6 @@ class Document(Record):
     title: str = Field(default="", max_length=4096)
     text: str = Field(default="", max_length=MAX_DOCUMENT_CHARACTERS)
     id: Label = ""
-
-
-class Hit(Record):
-    url: str
-    title: str = ""
-    snippet: str = ""
-    score: float = 0.0
-    id: str = ""
-    date: str = ""
-    source: str = ""
 
 
 class SearchRequest(UpstreamRequest):

@@ -5,9 +5,9 @@ from typing import Annotated, Protocol, Self
 
 from pydantic import Field, model_validator
 
-from afm.records import PRODUCTION, Digest, Label, Name, Prose, Record, Request, digest_of
-from afm.trajectory import Mode, Trajectory, Verdict
-from afm.upstream import CallBudget, DollarBudget, Spending
+from afm.core.records import PRODUCTION, Digest, Label, Name, Prose, Record, Request, digest_of
+from afm.core.trajectory import Mode, Trajectory, Verdict
+from afm.core.upstream import CallBudget, DollarBudget, Spending
 
 MAX_BATCH = 1000
 MAX_FILE_BYTES = 2**40

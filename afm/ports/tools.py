@@ -2,9 +2,9 @@ from typing import Protocol
 
 from pydantic import Field
 
-from afm.habits import MAX_TOOLS, ToolDescription, ToolId
-from afm.records import Record, Text
-from afm.upstream import UpstreamRequest
+from afm.core.habits import MAX_TOOLS, ToolDescription, ToolId
+from afm.core.records import Record, Text
+from afm.core.upstream import UpstreamRequest
 
 MAX_RESULT_CHARACTERS = 200_000
 

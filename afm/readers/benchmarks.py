@@ -11,10 +11,9 @@ import zlib
 from itertools import cycle
 from typing import Any, NoReturn
 
-from afm.ports.reward import MAX_ANSWER_CHARACTERS
-from afm.readers.choices import Options
+from afm.core.records import MAX_ANSWER_CHARACTERS, digest_of
+from afm.readers.choices import ChoiceOptions
 from afm.readers.row import Row, parse_json
-from afm.records import digest_of
 
 GSM8K_ENDING = re.compile(r"\n#### -?[\d,.]+\s*$")
 
@@ -64,7 +63,7 @@ def gpqa(row: Row) -> dict[str, Any]:
     choices = sorted([right, *wrong], key=lambda choice: digest_of(question, choice))
     letter = "ABCD"[choices.index(right)]
     return {
-        "question": Options(choices).shown_under(question.strip()),
+        "question": ChoiceOptions(choices).shown_under(question.strip()),
         "answers": [letter, f"{letter}. {right}", f"\\boxed{{{letter}}}"],
         "tags": row.first_of("High-level domain") or [],
     }

@@ -9,7 +9,7 @@ from itertools import takewhile
 from string import ascii_uppercase as LETTERS
 from typing import Any
 
-from afm.errors import InvalidInput
+from afm.core.errors import InvalidInput
 from afm.readers.row import Row, structured, texts_of
 
 ANSWER_KEYS = (
@@ -51,7 +51,7 @@ class Notation(StrEnum):
 
 
 @dataclass(frozen=True)
-class Options:
+class ChoiceOptions:
     texts: list[str]
     labels: Sequence[str] = LETTERS
     """The row's own. The question always shows letters."""
@@ -90,7 +90,7 @@ class Options:
         return found
 
 
-def options_of(row: Row, answer: Any) -> Options | None:
+def options_of(row: Row, answer: Any) -> ChoiceOptions | None:
     """None unless the row has two options or more. `answer` is what it has under an open question's keys."""
     listed = (_listed(structured(row.first_of(key))) for key in _LIST_KEYS)
     options = next(filter(None, listed), None) or _scored(row) or _columns(row, _text(texts_of(answer or "")[0]))
@@ -116,9 +116,9 @@ def passage_of(row: Row) -> str:
 
 
 @dataclass(frozen=True)
-class Answered:
+class AnsweredRow:
     row: Row
-    options: Options
+    options: ChoiceOptions
     answer: Any
 
     @property
@@ -137,7 +137,7 @@ class Answered:
         return InvalidInput(f"{self.row.place}: the answer {_text(texts_of(self.answer)[0])[:40]!r} {problem}")
 
 
-def letters_of(rows: Sequence[Answered], counts_from_0: bool) -> Iterator[str]:
+def letters_of(rows: Sequence[AnsweredRow], counts_from_0: bool) -> Iterator[str]:
     """A file writes its answers in one notation, so an answer such as 2 is settled by the other rows."""
     all_meanings = [answered.meanings for answered in rows]
     shared = set(Notation).intersection(*all_meanings)
@@ -164,35 +164,35 @@ def letters_of(rows: Sequence[Answered], counts_from_0: bool) -> Iterator[str]:
             raise answered.refusal(f"could be {readings}. Write the answers as letters")
 
 
-def _warn_once(has_warned: bool, answered: Answered, doubt: str) -> None:
+def _warn_once(has_warned: bool, answered: AnsweredRow, doubt: str) -> None:
     if not has_warned:
         logger.warning("%s: the file's answers could be %s. Check them with `afm tasks`", answered.row.place, doubt)
 
 
-def _listed(value: Any) -> Options | None:
+def _listed(value: Any) -> ChoiceOptions | None:
     match value:
         case {"text": list() as texts, "label": list() as labels} if len(texts) == len(labels):  # ARC.
-            options = Options(list(map(_text, texts)), list(map(_text, labels)))
+            options = ChoiceOptions(list(map(_text, texts)), list(map(_text, labels)))
         case {"text": list() as texts}:
             return _listed(texts)
         case dict() if value.keys() & {*"Aa01"} and all(re.fullmatch(r"[A-Za-z]|[0-9]{1,2}", key) for key in value):
             labels = sorted((key for key in value if value[key] is not None), key=lambda key: (len(key), key))
-            options = Options([_text(value[label]) for label in labels], labels)
+            options = ChoiceOptions([_text(value[label]) for label in labels], labels)
         case [{"message": _}, *_]:  # A chat model's reply.
             return None
         case [dict(), *_] if all(isinstance(item, dict) for item in value):
             items = [Row("", item) for item in value]
             texts = [_text(item.first_of("text", "value", "content")) for item in items]
             labels = [_text(item.first_of("label", "key", "id")) for item in items]
-            options = Options(texts, labels if all(labels) else LETTERS)
+            options = ChoiceOptions(texts, labels if all(labels) else LETTERS)
         case list():
-            options = Options(_without_letters(list(map(_text, value))))
+            options = ChoiceOptions(_without_letters(list(map(_text, value))))
         case _:
             return None
     return options if len(options.texts) > 1 else None
 
 
-def _scored(row: Row) -> Options | None:
+def _scored(row: Row) -> ChoiceOptions | None:
     """TruthfulQA and BIG-bench score each option, and often list the right one first, so they are sorted."""
     match structured(row.first_of("mc1_targets", "target_scores")):
         case {"choices": list() as texts, "labels": list() as scores}:
@@ -202,10 +202,10 @@ def _scored(row: Row) -> Options | None:
         case _:
             return None
     right = [letter for letter, (_, score) in zip(LETTERS, pairs, strict=False) if score in ("1", "1.0")]
-    return Options([text for text, _ in pairs], marked=right)
+    return ChoiceOptions([text for text, _ in pairs], marked=right)
 
 
-def _columns(row: Row, answer: str) -> Options | None:
+def _columns(row: Row, answer: str) -> ChoiceOptions | None:
     """Empty cells at the end belong to a question with fewer options than the others."""
     for keys in _COLUMNS:
         if row.has(keys[0]) and row.has(keys[1]):
@@ -214,7 +214,7 @@ def _columns(row: Row, answer: str) -> Options | None:
                 texts.pop()
             if keys[0] in _DOUBTFUL_COLUMNS and "A" not in row.values and not _are_options(row, texts, answer):
                 continue
-            return Options(_without_letters(texts), is_list=False) if len(texts) > 1 else None
+            return ChoiceOptions(_without_letters(texts), is_list=False) if len(texts) > 1 else None
     return None
 
 

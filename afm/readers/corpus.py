@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import quote
 
+from afm.core.records import validated
 from afm.ports.search import MAX_DOCUMENT_CHARACTERS, Document
 from afm.readers.rows import read_rows
 from afm.readers.squad import is_squad, squad_documents
 from afm.readers.text import open_text
-from afm.records import checked
 
 TEXT_SUFFIXES = (".txt", ".md", ".markdown", ".rst")
 
@@ -42,7 +42,7 @@ def _documents(path: Path) -> Iterator[Document]:
         if not title and isinstance(text, str) and (titled := _QUOTED_TITLE.match(text)):
             title, text = titled[1], text[titled.end() :]
         values = {"url": row.first_of("url") or f"doc:{number}", "id": row.first_of("id") or "", "title": title or ""}
-        yield checked(Document, {**values, "text": text}, row.place)
+        yield validated(Document, {**values, "text": text}, row.place)
 
 
 def _folder_documents(folder: Path) -> Iterator[Document]:
@@ -56,7 +56,7 @@ def _folder_documents(folder: Path) -> Iterator[Document]:
             continue
         with open_text(path) as file:
             text = file.read(MAX_DOCUMENT_CHARACTERS + 1)
-        yield checked(Document, {"url": f"doc:{quote(bytes(relative))}", "title": path.stem, "text": text}, str(path))
+        yield validated(Document, {"url": f"doc:{quote(bytes(relative))}", "title": path.stem, "text": text}, str(path))
     if others:
         logger.warning(
             "%s: left out %d files, such as %s; only %s are read",

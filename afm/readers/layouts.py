@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from afm.errors import InvalidInput
+from afm.core.errors import InvalidInput
 from afm.readers import benchmarks
 from afm.readers.row import Row, decoded
 

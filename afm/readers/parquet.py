@@ -7,10 +7,10 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from afm.errors import InvalidInput
+from afm.core.errors import InvalidInput
+from afm.core.extras import require_extra
 from afm.readers import limits
 from afm.readers.row import Numeral, Row
-from afm.runtime.extras import require_extra
 
 _BATCH_ROWS = 64
 _BUFFER_BYTES = 2**20

@@ -11,16 +11,15 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
-from afm.errors import InvalidInput
-from afm.ports.reward import MAX_ANSWER_CHARACTERS
+from afm.core.errors import InvalidInput
+from afm.core.records import MAX_ANSWER_CHARACTERS, MAX_TEXT_CHARACTERS, Label, Spec, digest_of, validated
+from afm.core.tasks import Task
 from afm.readers import choices, limits
 from afm.readers.layouts import ID_KEYS, LEVEL_KEYS, QUESTION_KEYS, Fields, answer_keys_of, layout_of, preset_named
 from afm.readers.row import Row, structured, texts_of
 from afm.readers.rows import read_rows
 from afm.readers.squad import is_squad, squad_rows
 from afm.readers.text import within_memory
-from afm.records import MAX_TEXT_CHARACTERS, Label, Spec, checked, digest_of
-from afm.tasks import Task
 
 MAX_TASKS = 2_000_000
 
@@ -28,7 +27,7 @@ _BYTES_BESIDE_TEXT = 1000  # Of a task in memory.
 _UNREAD_MESSAGES = re.compile(r"""\s*\[\s*\{\s*["'](?:role|content)["']\s*:.*["']role["']|\s*\[\s*\{\s*["']role["']""")
 
 
-class Reading(Spec):
+class ReadOptions(Spec):
     """What a user says of a task file."""
 
     preset: Label | None = None
@@ -56,7 +55,7 @@ class Reading(Spec):
 
 
 @dataclass(frozen=True)
-class Entry:
+class QuestionRow:
     row: Row
     fields: Fields
     """Those of a task. There may be no answers."""
@@ -65,21 +64,21 @@ class Entry:
     lists_answers: bool
     has_attachment: bool
     """A file or an image, which no model is shown."""
-    unsettled: choices.Answered | None = None
+    unsettled: choices.AnsweredRow | None = None
     """A multiple-choice answer, until the rest of the file shows which letter it is."""
 
     def task(self) -> Task:
-        return checked(Task, self.fields, self.row.place)
+        return validated(Task, self.fields, self.row.place)
 
 
-def read_entries(path: Path, reading: Reading, *, need_answers: bool = True) -> Iterator[Entry]:
+def read_entries(path: Path, reading: ReadOptions, *, need_answers: bool = True) -> Iterator[QuestionRow]:
     entries = _entries(path, reading, need_answers)
     with within_memory(path):
         for entry in entries:
             yield from _settled([entry, *entries], reading) if entry.unsettled else [_with_id(entry)]
 
 
-def _entries(path: Path, reading: Reading, need_answers: bool) -> Iterator[Entry]:
+def _entries(path: Path, reading: ReadOptions, need_answers: bool) -> Iterator[QuestionRow]:
     entry, has_answers = None, False
     room = max_bytes = limits.max_task_bytes()
     for number, row in enumerate(_question_rows(path, reading), 1):
@@ -100,7 +99,7 @@ def _entries(path: Path, reading: Reading, need_answers: bool) -> Iterator[Entry
         entry.row.required(reading.answer_key)
 
 
-def _settled(entries: list[Entry], reading: Reading) -> Iterator[Entry]:
+def _settled(entries: list[QuestionRow], reading: ReadOptions) -> Iterator[QuestionRow]:
     answered = [entry.unsettled for entry in entries if entry.unsettled]
     is_mmlu = bool(reading.preset and preset_named(reading.preset).verifier == "choice")
     letters = choices.letters_of(answered, counts_from_0=is_mmlu)
@@ -109,17 +108,17 @@ def _settled(entries: list[Entry], reading: Reading) -> Iterator[Entry]:
         yield _with_id(replace(entry, fields=entry.fields | {"answers": answers}, unsettled=None))
 
 
-def _with_id(entry: Entry) -> Entry:
+def _with_id(entry: QuestionRow) -> QuestionRow:
     """An id made from the content stays the same when rows are added or moved."""
     entry.fields["id"] = entry.fields.pop("id") or digest_of(entry.fields)[:16]
     return entry
 
 
-def file_rows(path: Path, reading: Reading) -> Iterator[Row]:
+def file_rows(path: Path, reading: ReadOptions) -> Iterator[Row]:
     return read_rows(path, (*reading.question_keys, "question_content", *choices.QUESTION_KEYS), reading.encoding)
 
 
-def _question_rows(path: Path, reading: Reading) -> Iterator[Row]:
+def _question_rows(path: Path, reading: ReadOptions) -> Iterator[Row]:
     """A row that only wraps a list of questions gives those."""
     question_keys = reading.question_keys
     for row in file_rows(path, reading):
@@ -134,7 +133,7 @@ def _question_rows(path: Path, reading: Reading) -> Iterator[Row]:
             yield row
 
 
-def _entry(row: Row, reading: Reading, need_answers: bool) -> Entry:
+def _entry(row: Row, reading: ReadOptions, need_answers: bool) -> QuestionRow:
     layout = layout_of(row, reading.preset)
     try:
         own = layout.fields(row)
@@ -171,7 +170,7 @@ def _entry(row: Row, reading: Reading, need_answers: bool) -> Entry:
         question = question if passage in question else f"{passage}\n\n{question}"
         if not (options.are_in(question) and all(text in list(ascii_uppercase) for text in texts)):
             question = options.shown_under(question)
-        unsettled = choices.Answered(row, options, texts) if any(texts) else None
+        unsettled = choices.AnsweredRow(row, options, texts) if any(texts) else None
         verifier = "choice"
     elif layout.reads_options and not options:
         choices.refuse_unread_options(row, question)
@@ -186,7 +185,9 @@ def _entry(row: Row, reading: Reading, need_answers: bool) -> Entry:
         "id": _stripped(own.get("id") or row.first_of(*ID_KEYS)),
     }
     has_attachment = has_other_parts or bool(own.get("attachment"))
-    return Entry(row, fields, level, verifier, isinstance(answers, list) and not options, has_attachment, unsettled)
+    return QuestionRow(
+        row, fields, level, verifier, isinstance(answers, list) and not options, has_attachment, unsettled
+    )
 
 
 def _check_lengths(question: Any, answers: list[Any]) -> None:

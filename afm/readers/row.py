@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
 
-from afm.errors import InvalidInput
+from afm.core.errors import InvalidInput
+from afm.core.records import without_lone_surrogates
 from afm.readers import limits
-from afm.records import mended
 
 _NOT_PART_OF_A_KEY = re.compile(r"[\s_-]+")
 _LONE_SURROGATE = re.compile(r"\\u[dD](?:[89abAB]..(?!\\u[dD][c-fC-F])|(?<![^\\]\\u[dD][89abAB]..\\u[dD])[c-fC-F])")
@@ -42,8 +42,8 @@ def with_whole_characters(value: Any, source: str) -> Any:
 
     def mend(part: Any) -> Any:
         if isinstance(part, dict):
-            return {mended(key): mend(item) for key, item in part.items()}
-        return list(map(mend, part)) if isinstance(part, list) else mended(part)
+            return {without_lone_surrogates(key): mend(item) for key, item in part.items()}
+        return list(map(mend, part)) if isinstance(part, list) else without_lone_surrogates(part)
 
     return mend(value) if _LONE_SURROGATE.search(source) else value
 

@@ -7,11 +7,11 @@ from itertools import count
 from pathlib import Path
 from typing import Any, TextIO
 
-from afm.errors import InvalidInput
+from afm.core.errors import InvalidInput
 from afm.readers import limits
+from afm.readers.csv import csv_rows
 from afm.readers.parquet import parquet_rows
 from afm.readers.row import DECODER, Row, with_whole_characters
-from afm.readers.sheets import sheet_rows
 from afm.readers.text import format_of, open_text, within_memory
 
 _PIECE = 2**20
@@ -29,7 +29,7 @@ def read_rows(path: Path, known_keys: Collection[str], encoding: str | None = No
             yield from parquet_rows(path, encoding)
         elif format_of(path) in (".csv", ".tsv"):
             with open_text(path, encoding, newline="") as file:
-                yield from sheet_rows(path, file, known_keys)
+                yield from csv_rows(path, file, known_keys)
         else:
             with open_text(path, encoding) as file:
                 yield from _JsonFile(path, file).rows()

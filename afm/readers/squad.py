@@ -5,9 +5,9 @@ from urllib.parse import quote
 
 from pydantic import ConfigDict
 
+from afm.core.records import Record, validated
 from afm.ports.search import Document
 from afm.readers.row import Row
-from afm.records import Record, checked
 
 
 class _Layout(Record):
@@ -46,7 +46,7 @@ def is_squad(row: Row) -> bool:
 def _paragraphs(row: Row) -> Iterator[tuple[str, int, _Paragraph]]:
     """Numbers run on where several entries share a title, so that each paragraph has a URL of its own."""
     counts: dict[str, int] = {}
-    for number, article in enumerate(checked(_Squad, row.values, row.place).data, 1):
+    for number, article in enumerate(validated(_Squad, row.values, row.place).data, 1):
         title = article.title or f"Article {number}"
         for paragraph in article.paragraphs:
             counts[title] = counts.get(title, 0) + 1
@@ -69,4 +69,4 @@ def squad_rows(row: Row) -> Iterator[Row]:
 def squad_documents(row: Row) -> Iterator[Document]:
     for title, number, paragraph in _paragraphs(row):
         values = {"url": f"doc:{quote(title)}/{number}", "title": title.replace("_", " "), "text": paragraph.context}
-        yield checked(Document, values, f"{row.place}, {title}, paragraph {number}")
+        yield validated(Document, values, f"{row.place}, {title}, paragraph {number}")

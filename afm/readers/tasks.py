@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from afm.errors import InvalidInput
-from afm.readers.questions import Reading, read_entries
-from afm.tasks import Task
+from afm.core.errors import InvalidInput
+from afm.core.tasks import Task
+from afm.readers.questions import ReadOptions, read_entries
 
 _LIST_IN_A_STRING = re.compile(r"""\[["'].*["']\]""")
 
@@ -21,11 +21,11 @@ class TaskFile:
     """What its rows' layouts call for."""
 
 
-def read_tasks(path: Path, reading: Reading | None = None) -> TaskFile:
+def read_tasks(path: Path, reading: ReadOptions | None = None) -> TaskFile:
     tasks: dict[str, Task] = {}
     verifiers = set()
     unanswerable = repeated = attached = 0
-    for entry in read_entries(path, reading or Reading()):
+    for entry in read_entries(path, reading or ReadOptions()):
         if entry.has_attachment:
             attached += 1
             continue

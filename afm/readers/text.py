@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
-from afm.errors import InvalidInput
+from afm.core.errors import InvalidInput
 
 
 def format_of(path: Path) -> str:

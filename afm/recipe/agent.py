@@ -5,13 +5,13 @@ from typing import Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from afm.dialects import dialect_named
-from afm.errors import InvalidInput
-from afm.habits import DialectName, Habits, Limits, ToolHabits
-from afm.offering import check_offered
+from afm.agent.dialects import dialect_named
+from afm.agent.offered_tools import check_offered
+from afm.core.errors import InvalidInput
+from afm.core.habits import DialectName, Habits, Limits, ToolHabits
+from afm.core.records import CelRule, Label, Spec, Text
+from afm.core.trajectory import Mode, Sampling
 from afm.readers.text import read_text
-from afm.records import Label, Rule, Spec, Text
-from afm.trajectory import Mode, Sampling
 
 MAX_INSTRUCTION_CHARACTERS = 1_000_000
 
@@ -32,7 +32,7 @@ class AgentSpec(Spec):
     tools: ToolHabits = Field(default_factory=ToolHabits, validate_default=True)
 
     rules = (
-        Rule(
+        CelRule(
             "!has(self.instructions) || !has(self.instructionsFile)", "Set instructions or instructionsFile, not both"
         ),
     )

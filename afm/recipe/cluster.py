@@ -1,12 +1,12 @@
-"""A recipe's `cluster` section, which only the operator reads. docs/kubernetes.md describes it."""
+"""A recipe's `cluster` section, which only the operator reads. docs/operating/pipelines.md describes it."""
 
 from pydantic import Field
 
+from afm.core.records import Spec
 from afm.recipe.pods import PodSpec
 from afm.recipe.rollout import RolloutSpec
 from afm.recipe.scheduling import SchedulingSpec
 from afm.recipe.serving import ServingSpec
-from afm.records import Spec
 
 _CRON_FIELD = r"[0-9A-Za-z*/,#-]+"
 

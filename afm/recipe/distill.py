@@ -6,19 +6,19 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from afm.cost import Prices
-from afm.readers.questions import Reading
+from afm.core.cost import Prices
+from afm.core.records import CelRule, Label, Share, Spec
+from afm.core.trajectory import Mode, Sampling
+from afm.core.upstream import DollarBudget
+from afm.readers.questions import ReadOptions
 from afm.recipe.stages import Concurrency, Count, Options
-from afm.records import Label, Rule, Share, Spec
-from afm.trajectory import Mode, Sampling
-from afm.upstream import DollarBudget
 
 ModelReference = Annotated[Label, Field(min_length=1)]
 _Tries = Annotated[int, Field(ge=1, le=64)]
 _Amount = Annotated[int, Field(ge=0, le=100_000_000)]
 
 
-class Role(StrEnum):
+class TeamRole(StrEnum):
     PLANNER = "planner"
     THINKER = "thinker"
     REFLECTOR = "reflector"
@@ -33,7 +33,7 @@ class Role(StrEnum):
     REVIEWER = "reviewer"
 
 
-class Conduct(Spec):
+class TeamBehaviour(Spec):
     """How a team goes about a task."""
 
     max_rounds: int = Field(default=20, ge=1, le=1000)
@@ -46,12 +46,12 @@ class Conduct(Spec):
     """Whether a reviewer reads each right run for breaches of the instructions."""
 
 
-class TeamSpec(Conduct):
+class TeamSpec(TeamBehaviour):
     model: ModelReference
     """chat/NAME, or a registered version."""
     modes: dict[Mode, ModelReference] = Field(default_factory=dict)
     """Another model for a mode."""
-    roles: dict[Role, ModelReference] = Field(default_factory=dict)
+    roles: dict[TeamRole, ModelReference] = Field(default_factory=dict)
     """Another model for a role. It comes before the mode's."""
     sampling: Sampling = Sampling(temperature=0.7)
     reply_tokens: int = Field(default=4096, ge=16, le=1_048_576)
@@ -61,7 +61,7 @@ class TeamSpec(Conduct):
     model_prices: dict[ModelReference, Prices] = Field(default_factory=dict, max_length=100)
     """Other token prices, by model."""
 
-    def model_of(self, role: Role, mode: Mode) -> str:
+    def model_of(self, role: TeamRole, mode: Mode) -> str:
         return self.roles.get(role) or self.modes.get(mode) or self.model
 
     def prices_of(self, model: str) -> Prices:
@@ -107,7 +107,7 @@ class FiltersSpec(Spec):
     agentic: AgenticFilterSpec = Field(default_factory=AgenticFilterSpec)
 
 
-class EvaluationSet(Reading):
+class EvaluationSet(ReadOptions):
     file: Path
     """A task file."""
 
@@ -168,17 +168,17 @@ class DistillSpec(Spec):
     """Tasks at once."""
 
     rules = (
-        Rule("!has(self.team) || !has(self.teacher)", "Set team or teacher, not both"),
-        Rule(
+        CelRule("!has(self.team) || !has(self.teacher)", "Set team or teacher, not both"),
+        CelRule(
             "has(self.team) || has(self.teacher) || has(self.imports) && self.imports.size() > 0",
             "Set team, teacher or imports",
         ),
-        Rule(
+        CelRule(
             "has(self.teacher) || !has(self.options) || size(dyn(self.options)) == 0",
             "are a scripted teacher's",
             ".options",
         ),
-        Rule(
+        CelRule(
             "has(self.team) || !has(self.rlSelection) && !has(self.?routing.modes) && !has(self.?routing.tries)",
             "rlSelection, routing.modes and routing.tries need a team",
         ),
@@ -193,7 +193,7 @@ class DistillSpec(Spec):
         """The model whose pass rate chooses the tasks for RL."""
         if not (self.team and self.rl_selection):
             return ""
-        return self.rl_selection.model or self.team.model_of(Role.SOLVER, Mode.REASONING)
+        return self.rl_selection.model or self.team.model_of(TeamRole.SOLVER, Mode.REASONING)
 
     @model_validator(mode="after")
     def _has_a_source(self) -> Self:

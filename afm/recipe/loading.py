@@ -15,9 +15,9 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
-from afm.errors import InvalidInput
+from afm.core.errors import InvalidInput
+from afm.core.records import RecordT, describe_problems
 from afm.recipe.manifest import Recipe
-from afm.records import RecordT, describe_problems
 
 MAX_RECIPE_BYTES = 2**20
 MAX_EXPANDED_CHARACTERS = 8 * 2**20

@@ -4,14 +4,14 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from afm.core.records import DEFAULT_PROJECT, WEB, CelRule, Label, Name, Spec, setting
+from afm.core.upstream import Upstream
 from afm.recipe.agent import AgentSpec
 from afm.recipe.cluster import ClusterSpec
 from afm.recipe.distill import DistillSpec
 from afm.recipe.rl import RlSpec
 from afm.recipe.stages import CheckpointName, EvaluateSpec, ModelSpec, PromoteSpec, TasksSpec
 from afm.recipe.training import SftSpec
-from afm.records import DEFAULT_PROJECT, WEB, Label, Name, Rule, Spec, setting
-from afm.upstream import Upstream
 
 _NEEDS = {"sft": ("model", "distill"), "rl": ("model",), "evaluate": ("model",), "promote": ("evaluate",)}
 _NEVER_SEARCHED = "is never searched, because spec.agent.tools.corpus is web"
@@ -34,22 +34,22 @@ class PipelineSpec(Spec):
 
     rules = (
         *(
-            Rule(f"!has(self.{stage}) || has(self.{needed})", f"needs spec.{needed}", f".{stage}")
+            CelRule(f"!has(self.{stage}) || has(self.{needed})", f"needs spec.{needed}", f".{stage}")
             for stage, needs in _NEEDS.items()
             for needed in needs
         ),
-        Rule(
+        CelRule(
             f"!has(self.rl) || {setting('rl.algorithm', 'apo')} != 'apo' || "
             f"{setting('agent.dialect', 'a2fm')} == 'a2fm'",
             "APO trains the choice of a mode, and only the a2fm dialect has one. Use grpo or dapo",
             ".rl.algorithm",
         ),
-        Rule(
+        CelRule(
             f"!has(self.tasks.corpus) || {setting('agent.tools.corpus', '')} != '{WEB}'",
             _NEVER_SEARCHED,
             ".tasks.corpus",
         ),
-        Rule(
+        CelRule(
             "!has(self.promote) || !has(self.promote.baseline) || "
             "(self.promote.baseline == 'sft' ? has(self.sft) && has(self.rl) : has(self.sft) || has(self.rl))",
             "is no stage before the candidate",

@@ -1,10 +1,10 @@
-"""What a resource may say of its pods. docs/kubernetes.md describes it."""
+"""What a resource may say of its pods. docs/operating/pipelines.md describes it."""
 
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from afm.records import Label, Rule, Spec
+from afm.core.records import CelRule, Label, Spec
 
 ObjectName = Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$", max_length=253)]
 Quantity = Annotated[int, Field(ge=0)] | Annotated[str, Field(pattern=r"^[0-9]*\.?[0-9]+([mkMGTP]|[KMGTP]i)?$")]
@@ -31,7 +31,7 @@ class Volume(Spec):
     mount_path: str = Field(default="/data", pattern=r"^/[^:]+$", max_length=512)
     """A recipe's relative paths start at /data."""
 
-    rules = (Rule("has(self.claim) != has(self.configMap)", "Set exactly one of claim, configMap"),)
+    rules = (CelRule("has(self.claim) != has(self.configMap)", "Set exactly one of claim, configMap"),)
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:

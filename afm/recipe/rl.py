@@ -12,9 +12,9 @@ from pydantic import (
     model_validator,
 )
 
+from afm.core.records import CelRule, Label, Share, Spec, setting
 from afm.recipe.stages import Concurrency, Count
 from afm.recipe.training import OptimiserSpec
-from afm.records import Label, Rule, Share, Spec, setting
 
 
 def _some_weight(weights: dict[str, float]) -> dict[str, float]:
@@ -34,7 +34,7 @@ class ApoSpec(Spec):
     """τ: a query is easy when its forced instant accuracy is at least this."""
 
     rules = (
-        Rule(
+        CelRule(
             f"3 * {setting('forcedRollouts', 3)} + {setting('adaptiveRollouts', 3)} >= 2",
             "A group needs at least two rollouts",
         ),
@@ -149,16 +149,16 @@ class RlSpec(OptimiserSpec):
     """Ray actors that play the episodes. With none, the trainer's process does."""
 
     rules = (
-        Rule(f"{_IS_NOT_APO} || {setting('maxStaleness', 0)} == 0", "APO is strictly on-policy", ".maxStaleness"),
-        Rule(f"{_IS_NOT_APO} || {setting('miniBatches', 1)} == 1", "APO is strictly on-policy", ".miniBatches"),
-        Rule(f"{_IS_NOT_APO} || {setting('groups.size', 8)} == 8", "APO's groups are sized in apo", ".groups.size"),
-        Rule(
+        CelRule(f"{_IS_NOT_APO} || {setting('maxStaleness', 0)} == 0", "APO is strictly on-policy", ".maxStaleness"),
+        CelRule(f"{_IS_NOT_APO} || {setting('miniBatches', 1)} == 1", "APO is strictly on-policy", ".miniBatches"),
+        CelRule(f"{_IS_NOT_APO} || {setting('groups.size', 8)} == 8", "APO's groups are sized in apo", ".groups.size"),
+        CelRule(
             f"!({_IS_NOT_APO}) || "
             + " && ".join(f"{setting(f'apo.{name}', usual)} == {usual}" for name, usual in _APO_DEFAULTS.items()),
             "is set, and the algorithm is another",
             ".apo",
         ),
-        Rule(
+        CelRule(
             f"{setting('miniBatches', 1)} <= {setting('queriesPerStep', 16)}", "is over queriesPerStep", ".miniBatches"
         ),
     )

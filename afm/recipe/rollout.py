@@ -1,13 +1,13 @@
-"""How a version that passed its gate takes over an AgentModel's traffic. docs/promotions.md describes it."""
+"""How a version that passed its gate takes over an AgentModel's traffic. docs/operating/releases.md describes it."""
 
 from typing import Annotated, Literal
 
 from pydantic import Field, PositiveFloat, StringConstraints
 from pydantic.alias_generators import to_camel
 
+from afm.core.records import VERSION_REFERENCE, CelRule, Label, Name, Share, Spec
 from afm.recipe.pods import PodSpec
 from afm.recipe.stages import Count
-from afm.records import VERSION_REFERENCE, Label, Name, Rule, Share, Spec
 
 Seconds = Annotated[int, Field(ge=0, le=30 * 24 * 3600)]
 Ratio = Annotated[float, Field(gt=1, le=1000)]
@@ -26,7 +26,7 @@ class StepSpec(Spec):
     """How much longer the step may wait for enough traffic. Then it is inconclusive."""
 
 
-class Limits(Spec):
+class CanaryLimits(Spec):
     """How much worse than the incumbent the candidate may be."""
 
     error_rate_increase: Margin = 0.02
@@ -42,14 +42,14 @@ class RolloutSpec(Spec):
     """Whether a passed gate waits for `action: approve`."""
     steps: tuple[StepSpec, ...] = Field(default=(), max_length=20)
     """With none, or with no incumbent, a passed gate moves the alias."""
-    limits: Limits = Field(default_factory=Limits)
+    limits: CanaryLimits = Field(default_factory=CanaryLimits)
     surge: bool = True
     """False where there is no spare GPU: the candidate's replicas are taken from the incumbent's."""
     ready_seconds: Seconds = Field(default=1800, ge=1)
     """How long a step's split may take to come into force."""
 
 
-class GateChanges(Spec):
+class GateOverrides(Spec):
     """What is unset stays as in the run's `promote` section."""
 
     margin: Share | None = None
@@ -60,10 +60,10 @@ class GateChanges(Spec):
     baseline: Literal["base", "sft"] | None = None
 
 
-def _immutable(name: str) -> Rule:
+def _immutable(name: str) -> CelRule:
     field = to_camel(name)
     same = f"has(self.{field}) ? has(oldSelf.{field}) && self.{field} == oldSelf.{field} : !has(oldSelf.{field})"
-    return Rule(same, "Only action and note can change: make another Promotion", field=f".{field}")
+    return CelRule(same, "Only action and note can change: make another Promotion", field=f".{field}")
 
 
 class PromotionSpec(RolloutSpec):
@@ -73,7 +73,7 @@ class PromotionSpec(RolloutSpec):
     """NAME:VERSION."""
     run: Name | None = None
     """Whose test tasks and `promote` section the gate uses. Default: the candidate's run."""
-    gate: GateChanges = Field(default_factory=GateChanges)
+    gate: GateOverrides = Field(default_factory=GateOverrides)
     pod: PodSpec = Field(default_factory=PodSpec)
     """Of the gate's Job."""
     action: Literal["approve", "reject", "abort"] | None = None
@@ -83,7 +83,7 @@ class PromotionSpec(RolloutSpec):
 
     rules = (
         *map(_immutable, (*RolloutSpec.model_fields, "agent_model", "candidate", "run", "gate", "pod")),
-        Rule(
+        CelRule(
             "!has(oldSelf.action) || has(self.action) && oldSelf.action in [self.action, 'approve']",
             "An action cannot be taken back",
             field=".action",

@@ -1,11 +1,11 @@
-"""Where and when a training stage runs on Kubernetes. docs/training-jobs.md describes it."""
+"""Where and when a training stage runs on Kubernetes. docs/operating/pipelines.md describes it."""
 
 from typing import Annotated, ClassVar, Self
 
 from pydantic import Field, model_validator
 
+from afm.core.records import CelRule, Spec
 from afm.recipe.pods import ObjectName, PodSpec, Quantity
-from afm.records import Rule, Spec
 
 _MAX_RANKS = 1024
 _DAY = 86_400
@@ -53,14 +53,14 @@ class SchedulingSpec(PodSpec):
     retries: int = Field(default=3, ge=0, le=1000)
     """After failures of the job's own. Preemption, lost pods and suspension do not count."""
 
-    rules: ClassVar[tuple[Rule, ...]] = (
-        Rule(
+    rules: ClassVar[tuple[CelRule, ...]] = (
+        CelRule(
             f"!has(self.samplers) || {_SAMPLER_GPUS} <= {_GPUS} && {_SAMPLER_GPUS} < {_NODES} * {_GPUS}",
             _SAMPLERS_FIT,
             ".samplers",
         ),
-        Rule(f"{_NODES} * {_GPUS} <= {_MAX_RANKS}", _FEW_ENOUGH, ".nodes"),
-        Rule("has(self.queue) || !has(self.queuePriorityClass)", _NEEDS_A_QUEUE, ".queuePriorityClass"),
+        CelRule(f"{_NODES} * {_GPUS} <= {_MAX_RANKS}", _FEW_ENOUGH, ".nodes"),
+        CelRule("has(self.queue) || !has(self.queuePriorityClass)", _NEEDS_A_QUEUE, ".queuePriorityClass"),
     )
 
     @property

@@ -4,8 +4,8 @@ from typing import ClassVar, Self
 
 from pydantic import Field, model_validator
 
+from afm.core.records import CelRule, Label, Spec
 from afm.recipe.pods import PodSpec
-from afm.records import Label, Rule, Spec
 
 _MAX_REPLICAS = 1000
 
@@ -25,8 +25,8 @@ class ReplicasSpec(PodSpec):
     stop_seconds: int = Field(default=1200, ge=0, le=3600)
     """How long a stopping pod's calls may go on. It ends as soon as they have."""
 
-    rules: ClassVar[tuple[Rule, ...]] = (
-        Rule(
+    rules: ClassVar[tuple[CelRule, ...]] = (
+        CelRule(
             "!has(self.autoscaling) || !has(self.replicas) || self.autoscaling.maxReplicas >= self.replicas",
             "must be at least replicas",
             field=".autoscaling.maxReplicas",

@@ -5,11 +5,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, PositiveFloat, model_validator
 
-from afm.cost import Prices
+from afm.core.cost import Prices
+from afm.core.records import CHAT, PRODUCTION, CelRule, Label, Name, Share, Spec, setting
 from afm.ports.search import Stemmer
 from afm.readers.layouts import preset_named
-from afm.readers.questions import MAX_TASKS, Reading
-from afm.records import CHAT, PRODUCTION, Label, Name, Rule, Share, Spec, setting
+from afm.readers.questions import MAX_TASKS, ReadOptions
 
 Count = Annotated[int, Field(ge=1, le=100_000_000)]
 Concurrency = Annotated[int, Field(ge=1, le=4096)]
@@ -25,9 +25,9 @@ def _require_one(spec: Spec, *names: str) -> None:
         raise ValueError(f"Set exactly one of {', '.join(names)}")
 
 
-def _one_of(*names: str) -> Rule:
+def _one_of(*names: str) -> CelRule:
     given = " + ".join(f"(has(self.{name}) ? 1 : 0)" for name in names)
-    return Rule(f"{given} == 1", f"Set exactly one of {', '.join(names)}")
+    return CelRule(f"{given} == 1", f"Set exactly one of {', '.join(names)}")
 
 
 class IndexSpec(Spec):
@@ -48,7 +48,7 @@ class ProductionSpec(Spec):
     """How many of the newest requests with feedback are read."""
 
 
-class TasksSpec(Reading):
+class TasksSpec(ReadOptions):
     file: Path | None = None
     """Questions with their answers."""
     generator: Label | None = None
@@ -69,12 +69,12 @@ class TasksSpec(Reading):
     """Of a file's tasks, for the evaluation and the gate."""
 
     rules = (
-        Rule("has(self.file) ? !has(self.generator) : has(self.generator) || has(self.production)", _NO_SOURCE),
-        Rule(
+        CelRule("has(self.file) ? !has(self.generator) : has(self.generator) || has(self.production)", _NO_SOURCE),
+        CelRule(
             f"{setting('validationShare', validation_share)} + {setting('testShare', test_share)} <= 1.0",
             "validationShare and testShare add up to more than 1",
         ),
-        Rule(
+        CelRule(
             "has(self.generator) || !has(self.options) || size(dyn(self.options)) == 0", "are a generator's", ".options"
         ),
     )
@@ -108,7 +108,7 @@ class ScratchSpec(Spec):
     """An upper bound on the tokenizer's size."""
 
     rules = (
-        Rule(
+        CelRule(
             f"{setting('width', 128)} % (2 * {setting('heads', 4)}) == 0", "must be a multiple of twice heads", ".width"
         ),
     )
@@ -134,7 +134,7 @@ class ModelSpec(Spec):
 
     rules = (
         _one_of("pretrained", "registered", "scratch"),
-        Rule(f"!{setting('registered', '')}.startsWith('{CHAT}')", "A chat model cannot be trained", ".registered"),
+        CelRule(f"!{setting('registered', '')}.startsWith('{CHAT}')", "A chat model cannot be trained", ".registered"),
     )
 
     @model_validator(mode="after")
@@ -176,7 +176,7 @@ class PromoteSpec(GateSpec):
     baseline: Literal["base", "sft"] | None = None
     """What the candidate is compared with while no version has the alias."""
 
-    rules = (Rule("has(self.baseline) || has(self.floor)", _NO_YARDSTICK),)
+    rules = (CelRule("has(self.baseline) || has(self.floor)", _NO_YARDSTICK),)
 
     @model_validator(mode="after")
     def _has_a_first_yardstick(self) -> Self:

@@ -4,8 +4,8 @@ from typing import ClassVar, Self
 
 from pydantic import Field, PositiveFloat, model_validator
 
+from afm.core.records import CelRule, Share, Spec, setting
 from afm.recipe.stages import Count
-from afm.records import Rule, Share, Spec, setting
 
 
 class LoraSpec(Spec):
@@ -37,8 +37,8 @@ class OptimiserSpec(Spec):
     restarts: int = Field(default=3, ge=0, le=1000)
     """How often the ranks are started again after one is lost."""
 
-    rules: ClassVar[tuple[Rule, ...]] = (
-        Rule(
+    rules: ClassVar[tuple[CelRule, ...]] = (
+        CelRule(
             f"{setting('warmupShare', warmup_share)} + {setting('decayShare', decay_share)} <= 1.000000001",
             "warmupShare and decayShare add up to more than 1",
         ),

@@ -1,1 +1,1 @@
-"""Settings, and what every gRPC client and server needs."""
+"""What a process needs to serve or call the services: settings, gRPC, access control, HTTP and files."""

@@ -1,1 +1,1 @@
-"""`make soak`. docs/results.md describes it."""
+"""`make soak`. docs/reference/results.md describes it."""

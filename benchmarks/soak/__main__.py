@@ -16,23 +16,23 @@ from typing import Any
 import aiohttp
 import psutil
 
-from afm.client.artifacts import Artifacts
+from afm.agent.offered_tools import with_offered_tools
+from afm.client.artifacts import ArtifactClient
 from afm.client.connection import connect
-from afm.client.policies import Policies
-from afm.offering import offering
+from afm.client.policy_resolver import PolicyResolver
+from afm.core.records import DEFAULT_PROJECT
 from afm.ports.access import CreateKeyRequest, Role
 from afm.ports.store import Kind, RegisterVersionRequest
-from afm.records import DEFAULT_PROJECT
-from afm.runtime.scratch import Scratch
+from afm.runtime.files.scratch import Scratch
 from afm.runtime.settings import Settings
 from afm.sdk import AsyncClient
 from benchmarks import harness  # noqa: F401  It sets gRPC's variables.
 from benchmarks.soak.clients import Clients
 from benchmarks.soak.installation import Installation, installed
-from benchmarks.soak.outside import TOOLS, Outside, outside_world
 from benchmarks.soak.overload import ROOM, overload
-from benchmarks.soak.promises import broken_promises
+from benchmarks.soak.pass_marks import broken_promises
 from benchmarks.soak.recovery import seconds_until_serving
+from benchmarks.soak.stand_ins import TOOLS, StandIns, running_stand_ins
 from benchmarks.soak.worst_case import serve_worst_requests
 from tests.support.models import write_checkpoint
 
@@ -43,7 +43,7 @@ Memory = defaultdict[tuple[str, int], list[float]]
 
 async def soak(folder: Path, seconds: float) -> dict[str, Any]:
     async with AsyncExitStack() as stack:
-        outside = await stack.enter_async_context(outside_world())
+        outside = await stack.enter_async_context(running_stand_ins())
         installation = stack.enter_context(installed(folder, outside.variables))
         clients = await _clients_of(installation, outside, folder, stack)
         memory: Memory = defaultdict(list)
@@ -76,7 +76,7 @@ async def soak(folder: Path, seconds: float) -> dict[str, Any]:
         }
 
 
-async def _clients_of(installation: Installation, outside: Outside, folder: Path, stack: AsyncExitStack) -> Clients:
+async def _clients_of(installation: Installation, outside: StandIns, folder: Path, stack: AsyncExitStack) -> Clients:
     places = installation.addresses
 
     def settings(**given: Any) -> Settings:
@@ -91,17 +91,23 @@ async def _clients_of(installation: Installation, outside: Outside, folder: Path
         caller, trainer = [(await own.access.create_key(request)).secret for request in requests]
     trainers = settings(api_key=trainer, chat_models=outside.chat_models)
     services = await stack.enter_async_context(connect(places["store"], trainers.addresses, trainers))
-    artifacts = Artifacts(services.store, stack.enter_context(Scratch.under(folder)), folder / "cache")
+    artifacts = ArtifactClient(services.store, stack.enter_context(Scratch.under(folder)), folder / "cache")
     checkpoint = await artifacts.put(write_checkpoint(folder / "tiny"), Kind.CHECKPOINT)
     await services.store.register_version(RegisterVersionRequest(model="tiny", checkpoint=checkpoint))
-    policies = await stack.enter_async_context(aclosing(Policies(services, trainers.chat_models)))
+    policies = await stack.enter_async_context(aclosing(PolicyResolver(services, trainers.chat_models)))
     _, policy = await policies.find(DEFAULT_PROJECT, "chat/m")
     product = await stack.enter_async_context(AsyncClient(places["agent"], api_key=caller))
     http = await stack.enter_async_context(
         aiohttp.ClientSession(installation.url, headers={"Authorization": f"Bearer {caller}"})
     )
     return Clients(
-        outside, product, http, services, artifacts, policy, await offering(policy.habits, TOOLS, services.tools)
+        outside,
+        product,
+        http,
+        services,
+        artifacts,
+        policy,
+        await with_offered_tools(policy.habits, TOOLS, services.tools),
     )
 
 

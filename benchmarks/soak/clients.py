@@ -11,23 +11,23 @@ from dataclasses import dataclass, field
 
 import aiohttp
 
-from afm.agent import EpisodeOptions, run_episode
-from afm.client.artifacts import Artifacts
-from afm.client.batches import put_trajectories
+from afm.agent.loop import EpisodeOptions, run_episode
+from afm.agent.toolbox import Toolbox
+from afm.client.artifacts import ArtifactClient
+from afm.client.bulk_upload import put_trajectories
 from afm.client.paging import pages_of, stored_requests
-from afm.errors import AfmError, Exhausted, Outage
-from afm.habits import Habits
+from afm.core.errors import AfmError, Exhausted, Outage
+from afm.core.habits import Habits
+from afm.core.records import DEFAULT_PROJECT
+from afm.core.tasks import Task
+from afm.core.trajectory import StopReason, Trajectory, Verdict
 from afm.ports.policy import Policy
 from afm.ports.requests import ListRequestsRequest
 from afm.ports.services import Services
 from afm.ports.store import Kind, ListTrajectoriesRequest
-from afm.records import DEFAULT_PROJECT
 from afm.sdk import AsyncClient
-from afm.tasks import Task
-from afm.tools import Toolbox
-from afm.trajectory import StopReason, Trajectory, Verdict
-from afm_trainers.marking import Marker
-from benchmarks.soak.outside import TOOLS, Outside
+from afm_trainers.core.scoring import EpisodeScorer
+from benchmarks.soak.stand_ins import TOOLS, StandIns
 
 PATIENCE_SECONDS = 120
 _PAUSE_SECONDS = 3
@@ -39,11 +39,11 @@ class Fault(Exception):
 
 @dataclass
 class Clients:
-    outside: Outside
+    outside: StandIns
     product: AsyncClient
     http: aiohttp.ClientSession
     trainer: Services
-    artifacts: Artifacts
+    artifacts: ArtifactClient
     policy: Policy
     habits: Habits
     endings: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
@@ -110,7 +110,7 @@ class Clients:
     async def evaluate(self, chance: random.Random) -> str:
         task, tools = self.outside.task(chance), Toolbox(self.trainer, self.habits.tools, run="soak")
         played = await run_episode(task.question, self.policy, tools, EpisodeOptions(habits=self.habits))
-        marked = await Marker(self.trainer.reward, DEFAULT_PROJECT, "soak", "exact").mark(task, played)
+        marked = await EpisodeScorer(self.trainer.reward, DEFAULT_PROJECT, "soak", "exact").mark(task, played)
         if marked.verdict is Verdict.WRONG:
             raise Fault(f"Scored as wrong: {marked.stop_detail or marked.text[-150:]}")
         return "done" if marked.verdict is Verdict.CORRECT else "unscored"

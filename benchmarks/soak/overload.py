@@ -5,15 +5,15 @@ import random
 import time
 from statistics import quantiles
 
-from afm.errors import Exhausted
+from afm.core.errors import Exhausted
 from afm.sdk import AsyncClient
-from benchmarks.soak.outside import Outside
+from benchmarks.soak.stand_ins import StandIns
 
 ROOM = 16
 _SECONDS = 30
 
 
-async def overload(product: AsyncClient, outside: Outside) -> dict[str, dict[str, float]]:
+async def overload(product: AsyncClient, outside: StandIns) -> dict[str, dict[str, float]]:
     """Capacity is the rate of answers to as many callers as there is room for. Arrivals then wait for no reply."""
     chance = random.Random(0)
 

@@ -9,13 +9,13 @@ from contextlib import suppress
 
 import aiohttp
 
-from afm.errors import Outage
+from afm.core.errors import Outage
+from afm.core.records import WEB
 from afm.ports.crawl import CrawlRequest, Summary
 from afm.ports.reward import ScoreRequest
 from afm.ports.sandbox import ExecuteRequest
 from afm.ports.search import SearchRequest
 from afm.ports.tools import CallToolRequest
-from afm.records import WEB
 from benchmarks.soak.clients import Clients, Fault
 
 RECOVERY_SECONDS = 60

@@ -14,19 +14,19 @@ import grpc
 import psutil
 from starlette.routing import Mount
 
-from afm.client.artifacts import Artifacts
+from afm.client.artifacts import ArtifactClient
 from afm.client.connection import open_channel, services_on
 from afm.ports.access import CreateKeyRequest, Role
 from afm.ports.ledger import MAX_CONCURRENCY, StartJobRequest
 from afm.ports.model import OpenPolicyRequest
 from afm.ports.services import Services
 from afm.ports.store import Kind, RegisterVersionRequest
-from afm.runtime.contracts import CONTRACTS
-from afm.runtime.scratch import Scratch
+from afm.runtime.files.scratch import Scratch
+from afm.runtime.grpc.contracts import CONTRACTS
 from afm.runtime.settings import Settings
 from afm_services.gateway.app import build_app
 from benchmarks.soak.installation import own_tools, own_variables
-from benchmarks.soak.outside import outside_world
+from benchmarks.soak.stand_ins import running_stand_ins
 from benchmarks.soak.worst_requests import METHODS, Case, Prepared, worst_requests
 from tests.support.command import AFM
 from tests.support.models import write_checkpoint
@@ -168,7 +168,7 @@ async def serve_worst_requests(folder: Path, only: str = "") -> dict[str, Any]:
     """With `only`, just the requests whose names match it are sent."""
     log, targets, results = folder / "up.log", set(), []
     async with AsyncExitStack() as stack:
-        outside = await stack.enter_async_context(outside_world())
+        outside = await stack.enter_async_context(running_stand_ins())
         variables = {**outside.variables, **own_tools(folder), "AFM_HOME": str(folder / "up")}
         process, address, url = await stack.enter_async_context(_afm_up(variables, log))
         settings = Settings(api_key=None, service_key=None)
@@ -214,7 +214,7 @@ async def _afm_up(variables: dict[str, str], log: Path) -> AsyncIterator[tuple[p
 
 async def _prepare(services: Services, folder: Path, pages_url: str) -> Prepared:
     with Scratch.under(folder) as scratch:
-        artifacts = Artifacts(services.store, scratch, folder / "cache")
+        artifacts = ArtifactClient(services.store, scratch, folder / "cache")
         for seed in (1, 0):
             checkpoint = await artifacts.put(write_checkpoint(folder / f"seed{seed}", seed=seed), Kind.CHECKPOINT)
             await services.store.register_version(RegisterVersionRequest(model="tiny", checkpoint=checkpoint))

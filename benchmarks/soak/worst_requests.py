@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from afm.ports import crawl, ledger, metrics, reward, sandbox, search, store
+from afm.core.records import MAX_ANSWER_CHARACTERS, MAX_TEXT_CHARACTERS
+from afm.ports import crawl, ledger, metrics, sandbox, search, store
 from afm.ports.agent import MAX_SAMPLES
-from afm.records import MAX_TEXT_CHARACTERS
-from afm.runtime.contracts import CONTRACTS, MAX_MESSAGE_BYTES
-from afm.runtime.message_limits import MESSAGE_LIMIT, PART_LIMIT
-from afm_services.gateway.chat_routes import MAX_MESSAGES
-from afm_services.gateway.code_route import MAX_SNIPPETS
-from afm_services.gateway.exchange import MAX_BODY_BYTES, MAX_BODY_VALUES, MAX_OBJECT_KEYS
-from afm_services.gateway.search_routes import MAX_JOINED_QUERIES, MAX_QUERIES
+from afm.runtime.grpc.contracts import CONTRACTS, MAX_MESSAGE_BYTES
+from afm.runtime.grpc.message_limits import MESSAGE_LIMIT, PART_LIMIT
+from afm_services.gateway.endpoints import MAX_BODY_BYTES, MAX_BODY_VALUES, MAX_OBJECT_KEYS
+from afm_services.gateway.routes.chat import MAX_MESSAGES
+from afm_services.gateway.routes.code import MAX_SNIPPETS
+from afm_services.gateway.routes.search import MAX_JOINED_QUERIES, MAX_QUERIES
 
 METHODS = {method.descriptor.name: method for contract in CONTRACTS.values() for method in contract.methods}
 
@@ -140,7 +140,7 @@ def _model(held: Prepared) -> Iterator[Case]:
 
 
 def _scoring(held: Prepared) -> Iterator[Case]:
-    count = reward.MAX_ANSWER_CHARACTERS // MAX_TEXT_CHARACTERS
+    count = MAX_ANSWER_CHARACTERS // MAX_TEXT_CHARACTERS
     for kind, text in _texts(MAX_TEXT_CHARACTERS).items():
         several = [f"{number:02}{text[2:]}" for number in range(count // 2)]
         yield _rpc("Choose", kind, {"candidates": several}, is_long=True)
@@ -150,7 +150,7 @@ def _scoring(held: Prepared) -> Iterator[Case]:
         fields = {"verifier": verifier, "prediction": words, "answers": ["A"] * 1000}
         yield _rpc("Score", f"{verifier}, longest prediction", fields, is_long=True)
     yield _rpc("Choose", "math", {"verifier": "math", "candidates": list(map(str, range(256)))}, is_long=True)
-    numbers = [0] * (reward.MAX_ANSWER_CHARACTERS // 2 - 100)
+    numbers = [0] * (MAX_ANSWER_CHARACTERS // 2 - 100)
     tests = json.dumps({"fn_name": "f", "inputs": [[numbers]], "outputs": [0]}, separators=(",", ":"))
     fields = {"verifier": "code", "prediction": "def f(numbers): return 0", "answers": [tests]}
     yield _rpc("Score", "code, largest tests", fields, is_long=True)

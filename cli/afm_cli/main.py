@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
-from afm.errors import AfmError, InvalidInput, NotFound, Stopped, is_full_disk
-from afm.exit_codes import ExitCode
+from afm.core.errors import AfmError, InvalidInput, NotFound, Stopped, is_full_disk
+from afm.core.exit_codes import ExitCode
 from afm_cli.commands import (
     ask,
     cluster,
@@ -19,6 +19,7 @@ from afm_cli.commands import (
     evaluate,
     funnel,
     infer,
+    init,
     keys,
     metrics,
     pipeline,
@@ -28,17 +29,16 @@ from afm_cli.commands import (
     requests,
     score,
     serving,
-    starting,
     store,
     worker,
 )
-from afm_cli.outcome import leave_outcome
-from afm_cli.terminal import complain
-from afm_cli.watching import WATCHED, watch
+from afm_cli.host.telemetry import WATCHED, watch
+from afm_cli.output.terminal import complain
+from afm_cli.pod.termination_message import write_termination_message
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for commands in (
-    starting,
+    init,
     pipeline,
     funnel,
     metrics,
@@ -91,5 +91,5 @@ def main() -> None:
             raise
         complain(f"Error: {message}", logging.ERROR)
         code = ExitCode.BAD_INPUT if isinstance(error, InvalidInput | NotFound) else ExitCode.FAILED
-        leave_outcome({"exit": code, "error": message})
+        write_termination_message({"exit": code, "error": message})
         sys.exit(code)

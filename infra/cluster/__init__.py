@@ -1,1 +1,1 @@
-"""A real one-node Kubernetes cluster for tests. See docs/test-cluster.md."""
+"""A real one-node Kubernetes cluster for tests. See docs/internals/test-cluster.md."""

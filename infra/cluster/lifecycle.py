@@ -32,7 +32,7 @@ _NAMESPACES = ("--net", "--mount", "--pid", "--uts", "--ipc", "--cgroup")
 
 
 def check_machine() -> None:
-    otherwise = "Or name a cluster of your own: see docs/test-cluster.md."
+    otherwise = "Or name a cluster of your own: see docs/internals/test-cluster.md."
     if sys.platform != "linux" or os.geteuid() or "freezer" not in hierarchies():
         raise ClusterError(f"The test cluster needs root, on Linux with version 1 of cgroups. {otherwise}")
     if missing := [package for package, program in _PACKAGES.items() if not shutil.which(program)]:

@@ -12,7 +12,7 @@ from infra.reference.markdown import code, table
 _INTRODUCTION = """\
 # Commands and flags
 
-[Commands](../commands.md) has what they share, and the exit codes. Each takes `--home DIR` and `--help`."""
+[Commands](output.md) has what they share, and the exit codes. Each takes `--home DIR` and `--help`."""
 _IN_THE_USAGE = {"project": "[--project NAME]", "as_json": "[--json]"}
 
 

@@ -9,8 +9,8 @@ from typing import Any
 from pydantic import AliasChoices
 
 from afm.recipe.schema import recipe_schema
-from afm.runtime.model_settings import ChatModelSettings
 from afm.runtime.settings import Settings
+from afm.runtime.settings.models import ChatModelSettings
 from infra.reference.markdown import code, table
 
 Schema = dict[str, Any]
@@ -24,26 +24,26 @@ Keys come only from variables, and reach no log or record."""
 _CHAT_MODELS = """\
 ## Chat models
 
-The fields of each entry of `AFM_CHAT_MODELS`. [Serving](../serving.md#chat-models) has an example."""
+The fields of each entry of `AFM_CHAT_MODELS`. [Serving](../guides/serving.md#chat-models) has an example."""
 _RECIPE = """\
 # Recipe fields
 
-[Recipes](../recipes.md) explains the file. In a name, `[]` stands for each entry of a list."""
+[Recipes](../guides/recipes.md) explains the file. In a name, `[]` stands for each entry of a list."""
 _NOTES = {
-    "tasks": "Set `file`, which is a [task file](../tasks.md), or `generator`. "
+    "tasks": "Set `file`, which is a [task file](../guides/tasks.md), or `generator`. "
     "`production` adds to either, or stands alone.",
     "agent": "The habits that the run's checkpoints carry. These are `a2fm`'s defaults, and "
-    "[other dialects](../methods.md#the-chain-of-agents-dialects) have their own.",
-    "upstream": "The run's terms for [calls to the outside](../tools.md#calls-to-the-outside).",
+    "[other dialects](../internals/methods.md#the-chain-of-agents-dialects) have their own.",
+    "upstream": "The run's terms for [calls to the outside](../guides/tools.md#calls-to-the-outside).",
     "model": "Set one of `pretrained`, `registered` and `scratch`.",
-    "distill": "Set `team`, `teacher` or `imports`. [Distilling](../distilling.md) explains them.",
-    "sft": "See [Training](../training.md).",
+    "distill": "Set `team`, `teacher` or `imports`. [Distilling](../guides/distilling.md) explains them.",
+    "sft": "See [Training](../guides/training.md).",
     "rl": "The defaults of `groups`, `reward` and `objective` are GRPO's, and "
-    "[the others](../rl.md#algorithms) change a few.",
-    "promote": "Set `baseline`, `floor` or both. [Methods](../methods.md#the-gate) has the gate's rules.",
-    "cluster": "Only [Kubernetes](../kubernetes.md) reads this. Its sections have the fields of "
-    "[any pod](../kubernetes.md#pods), a [TrainingJob](../training-jobs.md#fields), "
-    "an [AgentModel](../agent-models.md) and a [Promotion](../promotions.md#fields).",
+    "[the others](../guides/rl.md#algorithms) change a few.",
+    "promote": "Set `baseline`, `floor` or both. [Methods](../internals/methods.md#the-gate) has the gate's rules.",
+    "cluster": "Only [Kubernetes](../operating/pipelines.md) reads this. Its sections have the fields of "
+    "[any pod](../operating/pipelines.md#pods), a [TrainingJob](../operating/pipelines.md#fields), "
+    "an [AgentModel](../operating/releases.md) and a [Promotion](../operating/releases.md#fields).",
 }
 _COLUMNS = ("Default", "Takes", "")
 _BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}

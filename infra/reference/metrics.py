@@ -1,12 +1,15 @@
 from collections.abc import Iterator
 
-from afm.runtime.telemetry.metrics import METRICS
+from afm.telemetry.metrics import METRICS
 from infra.reference.markdown import code, table
 
 
 def metrics_page() -> Iterator[str]:
     yield "# Metrics"
-    yield "[Monitoring](../monitoring.md) says how to collect them. Each process also has the usual `process_*` ones."
+    yield (
+        "[Monitoring](../operating/monitoring.md) says how to collect them. "
+        "Each process also has the usual `process_*` ones."
+    )
     rows = (
         [code(one.name), one.kind.replace("level", "gauge"), ", ".join(map(code, one.labels)), one.help]
         for one in METRICS.values()

@@ -5,12 +5,13 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from afm_operator.kind import GROUP, VERSION, Column, Kind, Manifest
+from afm_operator.core.kind import ResourceKind
+from afm_operator.core.resources import GROUP, VERSION, Column, Manifest
+from afm_operator.core.schemas import structural_schema
 from afm_operator.kinds import KINDS
-from afm_operator.schemas import structural_schema
 
 
-def definition_of(kind: Kind[Any, Any]) -> Manifest:
+def definition_of(kind: ResourceKind[Any, Any]) -> Manifest:
     spec, status = structural_schema(kind.spec), structural_schema(kind.status)
     status["properties"]["conditions"] |= {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
     # The name is a label of its children.

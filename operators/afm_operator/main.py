@@ -5,16 +5,16 @@ import logging
 from pathlib import Path
 
 from afm.client.connection import connect
-from afm.concurrency import gather_or_cancel
-from afm.errors import InvalidInput
+from afm.core.concurrency import gather_or_cancel
+from afm.core.errors import InvalidInput
+from afm.core.variables import read_variables
 from afm.runtime.settings import load_settings
-from afm.runtime.variables import read_variables
-from afm_operator.cluster import open_cluster
+from afm_operator.core.api_client import open_kubernetes_api
+from afm_operator.core.controller import Controller
+from afm_operator.core.leader_election import lead
+from afm_operator.core.settings import OperatorSettings
+from afm_operator.core.watches import watch
 from afm_operator.kinds import KINDS
-from afm_operator.leadership import lead
-from afm_operator.loop import Loop
-from afm_operator.settings import OperatorSettings
-from afm_operator.watching import watch
 
 
 async def operate(kubeconfig: Path | None) -> None:
@@ -24,8 +24,8 @@ async def operate(kubeconfig: Path | None) -> None:
         raise InvalidInput("The operator needs AFM_ADDRESSES__STORE")
     host = "127.0.0.1" if kubeconfig else "0.0.0.0"
     health_url = f"http://{host}:{settings.health_port}/healthz" if settings.health_port else None
-    async with open_cluster(settings.namespace, kubeconfig) as cluster, connect(store) as services:
-        loops = {kind.name: Loop(kind, cluster, services, settings) for kind in KINDS}
+    async with open_kubernetes_api(settings.namespace, kubeconfig) as cluster, connect(store) as services:
+        loops = {kind.name: Controller(kind, cluster, services, settings) for kind in KINDS}
 
         async def work() -> None:
             await gather_or_cancel(loop.run() for loop in loops.values())

@@ -1,5 +1,5 @@
 # A²FM (arXiv 2510.12838): route-then-align SFT, and then APO, with the paper's settings.
-# It has not been run at this size. docs/rl.md says where it departs from them.
+# It has not been run at this size. docs/guides/rl.md says where it departs from them.
 #
 #   afm run recipes/papers/a2fm.yaml --dry-run
 apiVersion: afm.dev/v1alpha1

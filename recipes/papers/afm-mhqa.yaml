@@ -1,5 +1,5 @@
 # AFM's multi-hop QA agent (Chain-of-Agents, arXiv 2508.13167). The paper trains it by DAPO and the released script by
-# PPO: this has the paper's algorithm and the script's sizes. It has not been run at this size. See docs/rl.md.
+# PPO: this has the paper's algorithm and the script's sizes. It has not been run at this size. See docs/guides/rl.md.
 #
 #   afm run recipes/papers/afm-mhqa.yaml --dry-run
 apiVersion: afm.dev/v1alpha1

@@ -1,5 +1,5 @@
 # AFM's web agent (Chain-of-Agents, arXiv 2508.13167), with the settings of the authors' released scripts.
-# It has not been run at this size. docs/rl.md says where it departs from them.
+# It has not been run at this size. docs/guides/rl.md says where it departs from them.
 #
 #   afm run recipes/papers/afm-web.yaml --dry-run
 apiVersion: afm.dev/v1alpha1

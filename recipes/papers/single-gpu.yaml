@@ -1,5 +1,5 @@
 # AFM's multi-hop QA agent, cut down to one 80 GB GPU that the trainer and the sampler share: a 3B model, LoRA and small
-# batches. These settings are ours, and it has not been run on a GPU. docs/rl.md says how to share the GPU with vLLM.
+# batches. These settings are ours, and it has not been run on a GPU. docs/guides/rl.md says how to share the GPU with vLLM.
 #
 #   afm run recipes/papers/single-gpu.yaml --dry-run
 apiVersion: afm.dev/v1alpha1

@@ -6,9 +6,9 @@ import re
 
 from aiohttp import web
 
-from afm.dialects.a2fm import call_block
-from afm.dialects.blocks import block
-from afm.trajectory import Mode
+from afm.agent.dialects.a2fm import call_block
+from afm.agent.dialects.blocks import block
+from afm.core.trajectory import Mode
 from tests.support.models import OPEN, PLAN
 from tests.support.stand_ins import reply
 

@@ -3,15 +3,15 @@
 import torch
 import transformers
 
-from afm.dialects import dialect_named
-from afm.dialects.blocks import block
-from afm.escaping import Escaper
-from afm.habits import Limits
+from afm.agent.dialects import dialect_named
+from afm.agent.dialects.blocks import block
+from afm.core.habits import Limits
+from afm.core.trajectory import Mode, Segment
 from afm.ports.model import FinishReason, GenerateResponse
 from afm.recipe.agent import AgentSpec
 from afm.recipe.stages import ScratchSpec
-from afm.trajectory import Mode, Segment
-from afm_trainers.base.scratch import write_scratch_model
+from afm.text.escaping import Escaper
+from afm_trainers.base_model.scratch import write_scratch_model
 
 HABITS = AgentSpec(instructions="", limits=Limits(context_length=256, output_tokens=24)).habits()
 OPEN = HABITS.forced_prefixes

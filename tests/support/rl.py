@@ -4,8 +4,8 @@ import json
 
 import torch
 
+from afm.core.trajectory import Author
 from afm.ports.store import Kind, ListTrajectoriesRequest
-from afm.trajectory import Author
 from afm_trainers.pipeline import runner
 from tests.support.models import plain_logprobs, plain_model
 from tests.support.runs import run_on

@@ -4,8 +4,8 @@ from contextlib import asynccontextmanager
 
 from afm.client.connection import connect
 from afm.recipe.loading import load_recipe
-from afm.runtime.server import Server
-from afm_trainers.run import Run
+from afm.runtime.grpc.server import Server
+from afm_trainers.core.run import Run
 from tests.support.command import TINY_RUN
 
 

@@ -12,19 +12,19 @@ import torch
 import transformers
 from safetensors.torch import load_file
 
+from afm.core.records import Record, digest_of
+from afm.core.trajectory import Author
 from afm.ports.store import Kind
 from afm.recipe.training import OptimiserSpec
-from afm.records import Record, digest_of
-from afm.trajectory import Author
-from afm_trainers import stopping
-from afm_trainers.member import Member
-from afm_trainers.run import StageOutput
+from afm_trainers.core import sigterm
+from afm_trainers.core.run import StageOutput
 from afm_trainers.sft.loss import token_mean_loss
 from afm_trainers.sft.stage import train_sft
 from afm_trainers.training.examples import Example
 from afm_trainers.training.learner import Learner, NonFiniteStep
+from afm_trainers.training.rank_worker import RankWorker
 from afm_trainers.training.sharding import own_rows, whole
-from afm_trainers.training_run import Training, training
+from afm_trainers.training.trainer import Trainer, open_trainer
 
 AUTHORS = (Author.PROMPT, Author.FORCED, Author.MODEL, Author.TOOL, Author.MODEL)
 
@@ -51,7 +51,7 @@ CASES["lora-bfloat16"] = ("bfloat16", {"rank": 4})
 def trainer_for(run, case):
     precision, lora = CASES[case]
     spec = OptimiserSpec(lora=lora, learning_rate=1e-2, micro_batch_tokens=50, workers=run.spec.sft.workers)
-    return training(run, case, spec, run.artifact("base", precision), [])
+    return open_trainer(run, case, spec, run.artifact("base", precision), [])
 
 
 async def save_states(run):
@@ -114,13 +114,13 @@ def _share_held(learner):
     return sum(own_rows(value).numel() for value in parameters) / sum(value.numel() for value in parameters)
 
 
-async def process_id(member: Member):
+async def process_id(member: RankWorker):
     return os.getpid()
 
 
 async def troubled_sft(run):
     """SFT that logs each update. Of several ranks, the last is killed in step 6. The command gets SIGTERM in 9."""
-    log, update = Path(run.settings.home, "updates.jsonl"), Training.update
+    log, update = Path(run.settings.home, "updates.jsonl"), Trainer.update
 
     async def logged_update(state, batch, objective, step, steps):
         workers = await state._member.everywhere(process_id)
@@ -129,15 +129,15 @@ async def troubled_sft(run):
             os.kill(workers[-1], signal.SIGKILL)
         if len(workers) > 1 and step == 8:
             os.kill(int(log.with_name("command.pid").read_text()), signal.SIGTERM)
-            assert await asyncio.to_thread(stopping.asked.wait, 120)
+            assert await asyncio.to_thread(sigterm.asked.wait, 120)
         sums = await update(state, batch, objective, step, steps)
         with log.open("a") as file:
             digest = digest_of([example.token_ids for example in batch])
             print(json.dumps([step + 1, len(workers), digest, sums["loss"]]), file=file)
         return sums
 
-    Training.update = logged_update
+    Trainer.update = logged_update
     try:
         return await train_sft(run)
     finally:
-        Training.update = update
+        Trainer.update = update

@@ -1,14 +1,14 @@
 """Reads AFM's SFT rows: LLaMA-Factory's Alpaca layout, with a whole trajectory as the response."""
 
-from afm.errors import InvalidInput
+from afm.core.errors import InvalidInput
 from afm.readers.row import Row
-from afm.readers.runs.draft import Draft, text_of
+from afm.readers.runs.builder import RunBuilder, text_of
 from afm.readers.runs.tagged import are_instructions, is_tagged, question_in, read_tagged
 
 KEYS = ("output", "response")
 
 
-def read_alpaca(row: Row) -> Draft:
+def read_alpaca(row: Row) -> RunBuilder:
     response = row.required(*KEYS)
     if not (isinstance(response, str) and is_tagged(response)):
         raise InvalidInput("its output is in no dialect: it has no <plan>, <classification> or <answer> block")

@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, model_validator
 
-from afm.habits import ToolName
+from afm.core.habits import ToolName
+from afm.core.teacher_run import ToolExchange
 from afm.readers.row import decoded, folded
-from afm.readers.runs.draft import NO_RESULT, Logged, LoggedText, json_of, text_of
-from afm.recorded import Exchange
+from afm.readers.runs.builder import NO_RESULT, LoggedText, LogRecord, json_of, text_of
 
 FINAL_ANSWER = "final_answer"
 
@@ -37,7 +37,7 @@ def _named(name: str) -> str:
     return name.strip()
 
 
-class LoggedCall(Logged):
+class LoggedCall(LogRecord):
     id: LoggedText = ""
     name: Annotated[LoggedText, AfterValidator(_named)]
     arguments: Any = None
@@ -58,15 +58,15 @@ class LoggedCall(Logged):
         given = decoded(self.arguments)
         return text_of(next(iter(given.values())) if isinstance(given, dict) and len(given) == 1 else given)
 
-    def exchange(self, result: str | None) -> Exchange:
+    def exchange(self, result: str | None) -> ToolExchange:
         tool, arguments = as_built_in(self.name, self.arguments) or (self.name, decoded(self.arguments or {}))
         try:
             if isinstance(arguments, dict):
                 error = NO_RESULT if result is None else ""
-                return Exchange(tool=tool, arguments_json=json_of(arguments), result=result or "", error=error)
+                return ToolExchange(tool=tool, arguments_json=json_of(arguments), result=result or "", error=error)
         except ValueError:
             pass
-        return Exchange(tool=tool, result=result or "", error="The arguments are not a JSON object.")
+        return ToolExchange(tool=tool, result=result or "", error="The arguments are not a JSON object.")
 
 
 def as_built_in(name: str, arguments: Any) -> tuple[str, dict[str, str]] | None:

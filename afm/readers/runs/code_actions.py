@@ -4,8 +4,8 @@ import ast
 import re
 import warnings
 
-from afm.dialects.tool_calls import MAX_CALL_CHARACTERS
-from afm.habits import ToolName
+from afm.agent.dialects.tool_calls import MAX_CALL_CHARACTERS
+from afm.core.habits import ToolName
 from afm.readers.runs.calls import FINAL_ANSWER, LoggedCall, as_built_in
 
 ANSWER_CALL = re.compile(rf"\b{FINAL_ANSWER}\((?:answer ?= ?(?!=))?")

@@ -4,23 +4,23 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Literal
 
-from afm.errors import InvalidInput
+from afm.core.errors import InvalidInput
+from afm.core.records import digest_of, validated
+from afm.core.teacher_run import TeacherRun
+from afm.readers.json_stream import json_values
 from afm.readers.layouts import ID_KEYS
-from afm.readers.questions import Reading
+from afm.readers.questions import ReadOptions
 from afm.readers.row import BadRow, Row, decoded, texts_of
 from afm.readers.rows import read_rows
-from afm.readers.runs import alpaca, memory, messages
-from afm.readers.runs.draft import Draft, text_of
-from afm.readers.salvage import salvaged_values
+from afm.readers.runs import alpaca, messages, smolagents
+from afm.readers.runs.builder import RunBuilder, text_of
 from afm.readers.text import format_of
-from afm.recorded import RecordedRun
-from afm.records import checked, digest_of
 
 RunLayout = Literal["messages", "smolagents", "alpaca"]
 
 # Each layout's reader, and the keys under which a row has its work.
-_LAYOUTS: dict[RunLayout, tuple[Callable[[Row], Draft], tuple[str, ...]]] = {
-    "smolagents": (memory.read_memory, memory.KEYS),
+_LAYOUTS: dict[RunLayout, tuple[Callable[[Row], RunBuilder], tuple[str, ...]]] = {
+    "smolagents": (smolagents.read_memory, smolagents.KEYS),
     "messages": (messages.read_messages, messages.KEYS),
     "alpaca": (alpaca.read_alpaca, alpaca.KEYS),
 }
@@ -34,11 +34,11 @@ _PLAIN_GOLD_KEYS = ("answers", "answer")
 
 def read_runs(
     path: Path, layout: RunLayout | None = None, encoding: str | None = None
-) -> Iterator[RecordedRun | BadRow]:
+) -> Iterator[TeacherRun | BadRow]:
     """Only a file of which nothing can be read raises. Runs that say the same have the same id."""
     if layout and layout not in _LAYOUTS:
         raise InvalidInput(f"There is no layout {layout!r}; there are: {', '.join(_LAYOUTS)}")
-    checked(Reading, {"encoding": encoding})
+    validated(ReadOptions, {"encoding": encoding})
     has_rows = False
     try:
         for row in _rows(path, encoding):
@@ -56,7 +56,7 @@ def _rows(path: Path, encoding: str | None) -> Iterator[Row | BadRow]:
     if format_of(path) in _TABLE_FORMATS:
         yield from read_rows(path, [key for _, keys in _LAYOUTS.values() for key in keys], encoding)
         return
-    for found in salvaged_values(path, encoding, lambda item: messages.is_message(item) or memory.is_step(item)):
+    for found in json_values(path, encoding, lambda item: messages.is_message(item) or smolagents.is_step(item)):
         yield found if isinstance(found, BadRow) else _row_of(*found)
 
 
@@ -64,10 +64,10 @@ def _row_of(place: str, value: Any) -> Row:
     """A bare list is one run's steps or messages."""
     if isinstance(value, dict):
         return Row(place, value)
-    return Row(place, {"steps" if any(map(memory.is_step, value)) else "messages": value})
+    return Row(place, {"steps" if any(map(smolagents.is_step, value)) else "messages": value})
 
 
-def _run_or_problem(row: Row, layout: RunLayout | None, path: Path) -> RecordedRun | BadRow:
+def _run_or_problem(row: Row, layout: RunLayout | None, path: Path) -> TeacherRun | BadRow:
     try:
         draft = _LAYOUTS[layout or _layout_of(row)][0](row)
         return _run_of(draft, row, origin=path.name + row.place.removeprefix(str(path)))
@@ -78,7 +78,7 @@ def _run_or_problem(row: Row, layout: RunLayout | None, path: Path) -> RecordedR
 
 
 def _layout_of(row: Row) -> RunLayout:
-    if memory.holds_steps(row):
+    if smolagents.holds_steps(row):
         return "smolagents"
     if row.first_of(*messages.KEYS) is not None:
         return "messages"
@@ -95,7 +95,7 @@ def _gold_of(row: Row) -> Any:
     return next((gold for gold in found if gold is not None), None)
 
 
-def _run_of(draft: Draft, row: Row, origin: str) -> RecordedRun:
+def _run_of(draft: RunBuilder, row: Row, origin: str) -> TeacherRun:
     question = (text_of(row.first_of("question")) or draft.question).strip()
     if not question:
         raise InvalidInput("has no question")
@@ -108,4 +108,4 @@ def _run_of(draft: Draft, row: Row, origin: str) -> RecordedRun:
         "question": question,
         "answers": [text for answer in texts_of(_gold_of(row)) if (text := text_of(answer).strip())],
     }
-    return checked(RecordedRun, fields | outcome)
+    return validated(TeacherRun, fields | outcome)

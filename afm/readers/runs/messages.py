@@ -6,10 +6,13 @@ from typing import Annotated, Any
 
 from pydantic import AliasChoices, BeforeValidator, Field, model_validator
 
-from afm.errors import InvalidInput
+from afm.core.errors import InvalidInput
+from afm.core.records import validated
+from afm.core.teacher_run import MAX_STEPS, StepKind
+from afm.core.trajectory import StopReason
 from afm.readers.row import Row, decoded, folded
+from afm.readers.runs.builder import LoggedText, LogRecord, RunBuilder, TokenCounts, text_of
 from afm.readers.runs.calls import LoggedCall, shared_out
-from afm.readers.runs.draft import Draft, Logged, LoggedText, Tokens, text_of
 from afm.readers.runs.tagged import (
     Block,
     blocks_in,
@@ -20,9 +23,6 @@ from afm.readers.runs.tagged import (
     read_blocks,
     results_in,
 )
-from afm.recorded import MAX_STEPS, Act
-from afm.records import checked
-from afm.trajectory import StopReason
 
 KEYS = ("messages", "conversations", "conversation", "request.messages", "request.body.messages", "body.messages")
 
@@ -43,7 +43,7 @@ def _role_of(name: Any) -> str:
     return role
 
 
-class _Message(Logged):
+class _Message(LogRecord):
     role: Annotated[str, BeforeValidator(_role_of)] = Field(validation_alias=AliasChoices("role", "from"))
     content: Any = Field(None, validation_alias=AliasChoices("content", "value"))
     name: LoggedText = ""
@@ -55,7 +55,7 @@ class _Message(Logged):
     tool_call_id: LoggedText = ""
     finish_reason: LoggedText = ""
     model: LoggedText = ""
-    usage: Tokens | None = None
+    usage: TokenCounts | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -96,24 +96,24 @@ class _Message(Logged):
         return "\n".join(self.parts("text"))
 
 
-class _Log(Logged):
+class _Log(LogRecord):
     messages: list[_Message] = Field(max_length=MAX_STEPS)
     model: LoggedText = ""
-    usage: Tokens | None = None
+    usage: TokenCounts | None = None
 
 
 def is_message(item: Any) -> bool:
     return isinstance(item, dict) and ("role" in item or {"from", "value"} <= item.keys()) and "messages" not in item
 
 
-def read_messages(row: Row) -> Draft:
+def read_messages(row: Row) -> RunBuilder:
     items = decoded(row.required(*KEYS))
     reply = decoded(row.first_of("response.body", "response", "completion")) or row.values
     if isinstance(items, list) and isinstance(reply, dict) and reply.get("choices"):
         items = [*items, reply]
     if isinstance(items, list) and len(items) <= MAX_STEPS:
         items = _with_calls_as_fields(items)
-    log = checked(_Log, {"messages": items, "model": row.first_of("model"), "usage": decoded(row.first_of("usage"))})
+    log = validated(_Log, {"messages": items, "model": row.first_of("model"), "usage": decoded(row.first_of("usage"))})
     messages = [message for message in log.messages if message.role != "system"]
     asked = [message.text for message in takewhile(lambda message: message.role == "user", messages)]
     work = messages[len(asked) :]
@@ -189,7 +189,7 @@ def _is_in_a_dialect(work: list[_Message]) -> bool:
     )
 
 
-def _read_dialect(work: list[_Message]) -> Draft:
+def _read_dialect(work: list[_Message]) -> RunBuilder:
     """A conversation in which the calls are tagged text. No tag reaches from one message into the next."""
     tags_its_answer = any(is_tagged(message.text) for message in work if message.role == "assistant")
     blocks: list[Block] = []
@@ -204,7 +204,7 @@ def _read_dialect(work: list[_Message]) -> Draft:
             blocks += results
         else:
             raise _second_question()
-    draft = Draft()
+    draft = RunBuilder()
     read_blocks(blocks, draft)
     for message in work:
         draft.credit(len(draft.steps), message.usage)
@@ -213,10 +213,10 @@ def _read_dialect(work: list[_Message]) -> Draft:
     return draft
 
 
-def _read_turns(work: list[_Message]) -> Draft:
+def _read_turns(work: list[_Message]) -> RunBuilder:
     if any(message.role == "user" for message in work):
         raise _second_question()
-    draft, results = Draft(), _results_by_call(work)
+    draft, results = RunBuilder(), _results_by_call(work)
     for index, message in enumerate(work):
         if message.role != "assistant":
             continue
@@ -232,13 +232,13 @@ def _read_turns(work: list[_Message]) -> Draft:
             blocks, said = list(blocks_in(said, rest="answer")) if is_last else _beside_calls(said), ""
         elif is_last:
             answer, said = said, ""
-        draft.say(Act.THINK, "\n\n".join(filter(None, map(str.strip, [*thoughts, said]))))
+        draft.say(StepKind.THINK, "\n\n".join(filter(None, map(str.strip, [*thoughts, said]))))
         read_blocks(blocks, draft)
         if message.stopped:
             draft.stopped = message.stopped
-            draft.say(Act.MISFIRE, answer or "")
+            draft.say(StepKind.MISFIRE, answer or "")
         elif answer is not None:
-            draft.say(Act.ANSWER, answer)
+            draft.say(StepKind.ANSWER, answer)
         elif message.calls:
             draft.call([call.exchange(results.get((index, number))) for number, call in enumerate(message.calls)])
         draft.credit(since, message.usage, message.model, message.name)

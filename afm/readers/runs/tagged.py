@@ -4,31 +4,31 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import zip_longest
 
-from afm.dialects import dialect_named
-from afm.dialects.a2fm import MODES_BY_LABEL
-from afm.dialects.base import Round
-from afm.dialects.blocks import block
-from afm.dialects.roles import call_of
-from afm.habits import OWN_TOOLS, ToolName
+from afm.agent.dialects import dialect_named
+from afm.agent.dialects.a2fm import MODES_BY_LABEL
+from afm.agent.dialects.base import Round
+from afm.agent.dialects.blocks import block
+from afm.agent.dialects.roles import call_of
+from afm.core.habits import OWN_TOOLS, ToolName
+from afm.core.teacher_run import StepKind, ToolExchange
+from afm.core.trajectory import StopReason, ToolCall
+from afm.readers.runs.builder import NO_RESULT, RunBuilder, json_of
 from afm.readers.runs.calls import FINAL_ANSWER, LoggedCall, as_built_in, shared_out
-from afm.readers.runs.draft import NO_RESULT, Draft, json_of
 from afm.readers.runs.foreign_tags import holds_a_result, names_a_result
-from afm.recorded import Act, Exchange
-from afm.trajectory import StopReason, ToolCall
 
 Block = tuple[str, str | None]
 """A name and a body. What stands between blocks has no name, and a block that is never closed has no body."""
 
 _ACTS = {
-    "": Act.THINK,
-    "think": Act.THINK,
-    "reasoning": Act.THINK,
-    "plan": Act.PLAN,
-    "reflection": Act.REFLECT,
-    "summary": Act.REFLECT,
-    "suggested_answer": Act.SUGGEST,
-    "double_check": Act.CHECK,
-    "answer": Act.ANSWER,
+    "": StepKind.THINK,
+    "think": StepKind.THINK,
+    "reasoning": StepKind.THINK,
+    "plan": StepKind.PLAN,
+    "reflection": StepKind.REFLECT,
+    "summary": StepKind.REFLECT,
+    "suggested_answer": StepKind.SUGGEST,
+    "double_check": StepKind.CHECK,
+    "answer": StepKind.ANSWER,
 }
 _DIALECT_OF_CALL = {
     "web_search": "web",
@@ -85,13 +85,13 @@ def question_in(prompt: str) -> str:
     return prompt
 
 
-def read_tagged(text: str) -> Draft:
-    draft = Draft()
+def read_tagged(text: str) -> RunBuilder:
+    draft = RunBuilder()
     read_blocks(blocks_in(text), draft)
     return draft
 
 
-def read_blocks(blocks: Iterable[Block], draft: Draft) -> None:
+def read_blocks(blocks: Iterable[Block], draft: RunBuilder) -> None:
     is_classified = False
     rounds: list[Round] = []
     results: list[str] = []
@@ -111,14 +111,16 @@ def read_blocks(blocks: Iterable[Block], draft: Draft) -> None:
             draft.call(_paired(rounds, results))
             rounds, results = [], []
         if is_final:
-            draft.say(Act.ANSWER, LoggedCall(name=FINAL_ANSWER, arguments=calls[0].arguments_json).final_answer or "")
+            draft.say(
+                StepKind.ANSWER, LoggedCall(name=FINAL_ANSWER, arguments=calls[0].arguments_json).final_answer or ""
+            )
             break
         if calls:
             rounds.append(calls)
         elif name == "classification" and not is_classified:
             draft.mode, is_classified = MODES_BY_LABEL.get(body.lower()), True
             # What led up to it is the reason for the mode, and no part of the work.
-            draft.steps = [step for step in draft.steps if step.act is not Act.THINK]
+            draft.steps = [step for step in draft.steps if step.act is not StepKind.THINK]
         elif name in _ACTS:
             draft.say(_ACTS[name], body, _score_in(body) if name == "double_check" else None)
     if rounds:
@@ -173,19 +175,19 @@ def _calls_in(tag: str, body: str) -> Round:
     return dialect_named(_DIALECT_OF_CALL[tag]).read_turn(block(tag, body)).calls
 
 
-def _paired(rounds: list[Round], results: list[str]) -> list[Exchange]:
+def _paired(rounds: list[Round], results: list[str]) -> list[ToolExchange]:
     """Results come in order: one for each block of calls, or one for each call of a single block."""
     if len(results) > len(rounds):
         rounds = [(call,) for calls in rounds for call in calls]
     return [exchange for calls, result in zip_longest(rounds, results) for exchange in _exchanges(calls, result)]
 
 
-def _exchanges(calls: Round, observed: str | None) -> list[Exchange]:
+def _exchanges(calls: Round, observed: str | None) -> list[ToolExchange]:
     whole = observed or ""
     parts = _NUMBERED_RESULT.split(whole)[1:] if _NUMBERED_RESULT.match(whole) else _NEXT_PAGE.split(whole)
     results = shared_out(parts[0] if len(parts) == 1 else whole, parts, len(calls))
     return [
-        Exchange(
+        ToolExchange(
             tool=call.name,
             arguments_json=call.arguments_json or "{}",
             result=result.strip(),

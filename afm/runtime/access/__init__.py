@@ -1,1 +1,1 @@
-"""Who may call what, how often and at what cost. docs/security.md describes it."""
+"""Who may call what, how often and at what cost. docs/operating/security.md describes it."""

@@ -4,13 +4,13 @@ import asyncio
 import logging
 from contextlib import suppress
 
-from afm.cost import Prices, usage_so_far
-from afm.errors import AfmError
+from afm.core.cost import Prices, usage_so_far
+from afm.core.errors import AfmError
+from afm.core.trajectory import Author, Segment
 from afm.ports.access import Access, ChargeKeyRequest
 from afm.ports.agent import AskResponse, AskStreamResponse
 from afm.ports.model import GenerateResponse, GenerateStreamResponse
-from afm.runtime.access.account import Account
-from afm.trajectory import Author, Segment
+from afm.runtime.access.key_usage import KeyUsage
 
 METERED = {"Ask", "AskStream", "Generate", "GenerateStream"}
 _PAUSE_SECONDS = 0.5
@@ -41,12 +41,12 @@ def cost_after(result: object, before: float, prices: Prices) -> float:
     return before
 
 
-class Meter:
+class UsageMeter:
     def __init__(self, access: Access) -> None:
         self._access = access
-        self._reporting: dict[Account, asyncio.Task[None]] = {}
+        self._reporting: dict[KeyUsage, asyncio.Task[None]] = {}
 
-    def charge(self, account: Account, dollars: float) -> None:
+    def charge(self, account: KeyUsage, dollars: float) -> None:
         account.unreported_dollars += dollars
         if account not in self._reporting:
             self._reporting[account] = asyncio.create_task(self._report(account))
@@ -57,7 +57,7 @@ class Meter:
         for account in self._reporting:
             logger.warning("The store did not hear of $%g spent by %s", account.unreported_dollars, account.key.id)
 
-    async def _report(self, account: Account) -> None:
+    async def _report(self, account: KeyUsage) -> None:
         while dollars := account.unreported_dollars:
             with suppress(AfmError):
                 account.key = await self._access.charge_key(ChargeKeyRequest(id=account.key.id, dollars=dollars))

@@ -1,6 +1,6 @@
 """The least role for each RPC. One that is not here is refused to everyone."""
 
-from afm.errors import Forbidden
+from afm.core.errors import Forbidden
 from afm.ports.access import Role
 
 _RPCS = {

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from afm.exit_codes import ExitCode
-from afm_cli.options import AsJson, Home, Project, ToolNames, offered_tools
-from afm_cli.terminal import show, show_json
+from afm.core.exit_codes import ExitCode
+from afm_cli.commands.options import AsJson, Home, Project, ToolNames, offered_tools
+from afm_cli.output.terminal import show, show_json
 
 if TYPE_CHECKING:
     from afm.ports.agent import AskRequest, AskResponse
@@ -43,8 +43,8 @@ def ask(
     home: Home = None,
 ) -> None:
     """Ask a model one question, and watch it work."""
+    from afm.core.records import validated
     from afm.ports.agent import AskRequest
-    from afm.records import checked
     from afm.runtime.settings import load_settings
 
     fields = {
@@ -60,7 +60,7 @@ def ask(
         "mode": None if mode is ModeChoice.AUTO else mode.value,
         "tools": {"names": offered_tools(tools)} if tools else None,
     }
-    result = asyncio.run(_ask(load_settings(home), checked(AskRequest, fields), quietly=as_json))
+    result = asyncio.run(_ask(load_settings(home), validated(AskRequest, fields), quietly=as_json))
     if as_json:
         show_json(result)
     else:
@@ -76,9 +76,9 @@ def ask(
 
 
 async def _ask(settings: "Settings", request: "AskRequest", quietly: bool) -> "AskResponse":
+    from afm.core.trajectory import Author
     from afm.ports.agent import AskStreamRequest
-    from afm.trajectory import Author
-    from afm_cli.connection import open_platform
+    from afm_cli.host.platform import open_platform
 
     async with open_platform(settings, request.project) as platform:
         if quietly:

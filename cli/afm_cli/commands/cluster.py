@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from afm_cli.sigterm import exit_on_sigterm, until_sigterm
+from afm_cli.host.sigterm import exit_on_sigterm, until_sigterm
 
 app = typer.Typer()
 
@@ -17,7 +17,7 @@ def operator(
     kubeconfig: Annotated[Path | None, typer.Option(help="Default: the pod's own service account.")] = None,
 ) -> None:
     """Run the Kubernetes operator, as the chart does."""
-    from afm.runtime.extras import require_extra
+    from afm.core.extras import require_extra
 
     require_extra("operator")
     from afm_operator.main import operate
@@ -30,7 +30,7 @@ def job(recipe: Path, stages: Annotated[str, typer.Option()]) -> None:
     exit_on_sigterm()
     from afm.recipe.loading import load_recipe
     from afm.runtime.settings import load_settings
-    from afm_cli.job import run_job
+    from afm_cli.pod.job import run_job
 
     work = partial(run_job, load_recipe(recipe, folder=Path.cwd()), load_settings(), stages.split(","))
     asyncio.run(until_sigterm(work))
@@ -47,7 +47,7 @@ def job_node(
 ) -> None:
     from afm.recipe.loading import load_recipe
     from afm.recipe.scheduling import SchedulingSpec
-    from afm_cli.job_node import run_node
+    from afm_cli.pod.job_node import run_node
 
     scheduling = SchedulingSpec.model_validate_json(shape)
     run_node(load_recipe(recipe, folder=Path.cwd()), stage, scheduling, index, leader, port)

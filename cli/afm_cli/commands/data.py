@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from afm_cli.calling import on_platform
-from afm_cli.options import AnswerKey, AsJson, Encoding, Home, Preset, Project, QuestionKey, reading_of
-from afm_cli.terminal import complain, show, show_json, show_table
+from afm_cli.commands.options import AnswerKey, AsJson, Encoding, Home, Preset, Project, QuestionKey, reading_of
+from afm_cli.host.run_command import on_platform
+from afm_cli.output.terminal import complain, show, show_json, show_table
 
 if TYPE_CHECKING:
-    from afm_cli.connection import Platform
+    from afm_cli.host.platform import Platform
 
 app = typer.Typer()
 
@@ -25,11 +25,11 @@ def index(
     home: Home = None,
 ) -> None:
     """Build the search index of a local corpus."""
-    from afm.client.batches import index_documents
+    from afm.client.bulk_upload import index_documents
+    from afm.core.records import validated
     from afm.ports.search import IndexCorpusRequest
     from afm.readers.corpus import read_documents
-    from afm.records import checked
-    from afm_cli.progress import terminal_progress
+    from afm_cli.output.progress import terminal_progress
 
     async def build(platform: "Platform") -> int:
         with terminal_progress() as progress:
@@ -39,7 +39,7 @@ def index(
             )
         return indexed.documents
 
-    header = checked(IndexCorpusRequest, {"project": project, "corpus": corpus, "stemmer": stemmer, "dense": dense})
+    header = validated(IndexCorpusRequest, {"project": project, "corpus": corpus, "stemmer": stemmer, "dense": dense})
     show(f"Indexed {on_platform(home, project, build):,} documents as the corpus {corpus!r}.")
 
 
@@ -69,7 +69,7 @@ def runs(
     home: Home = None,
 ) -> None:
     """Print a file's recorded runs as they are read, one JSON line each. Bad rows go to stderr."""
-    from afm.errors import InvalidInput
+    from afm.core.errors import InvalidInput
     from afm.readers.runs import BadRow, read_runs
 
     good = bad = 0
@@ -99,8 +99,8 @@ def trajectories(
     home: Home = None,
 ) -> None:
     """List stored trajectories. With --json, print each whole, on one line."""
+    from afm.core.records import validated
     from afm.ports.store import MAX_BATCH, ListTrajectoriesRequest, ResolveModelRequest
-    from afm.records import checked
 
     rows: list[tuple[object, ...]] = []
 
@@ -108,11 +108,11 @@ def trajectories(
         filters = {"project": project, "run": run, "stage": stage, "mode": mode, "verdict": verdict}
         store, left = platform.services.store, limit
         if model:
-            wanted = checked(ResolveModelRequest, {"project": project, "reference": model})
+            wanted = validated(ResolveModelRequest, {"project": project, "reference": model})
             filters["model"] = (await store.resolve_model(wanted)).checkpoint
         while left and filters.get("page_token") != "":
             page = await store.list_trajectories(
-                checked(ListTrajectoriesRequest, {**filters, "page_size": min(left, MAX_BATCH)})
+                validated(ListTrajectoriesRequest, {**filters, "page_size": min(left, MAX_BATCH)})
             )
             filters["page_token"], left = page.next_page_token, left - len(page.trajectories)
             for found in page.trajectories:

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Annotated, Literal, TypeVar
 
 import typer
 
-from afm.errors import InvalidInput
-from afm_cli.calling import on_platform
-from afm_cli.options import AsJson, Home, Project
-from afm_cli.terminal import show, show_json, show_lineage, show_table
+from afm.core.errors import InvalidInput
+from afm_cli.commands.options import AsJson, Home, Project
+from afm_cli.host.run_command import on_platform
+from afm_cli.output.terminal import show, show_json, show_lineage, show_table
 
 if TYPE_CHECKING:
-    from afm.client.artifacts import Artifacts
+    from afm.client.artifacts import ArtifactClient
     from afm.ports.store import Artifact
 
 app = typer.Typer()
@@ -31,7 +31,7 @@ def datasets(context: typer.Context, as_json: AsJson = False, project: Project =
         context.default_map = {context.invoked_subcommand: {"as_json": as_json, "project": project, "home": home}}
         return
 
-    async def read(artifacts: "Artifacts") -> "list[Artifact]":
+    async def read(artifacts: "ArtifactClient") -> "list[Artifact]":
         from afm.ports.store import Kind
 
         return [artifact async for artifact in artifacts.list(Kind.DATASET)]
@@ -57,9 +57,9 @@ def datasets(context: typer.Context, as_json: AsJson = False, project: Project =
 def show_dataset(name: Reference, as_json: AsJson = False, project: Project = "default", home: Home = None) -> None:
     """Print a data set's card, and what it was made from."""
 
-    async def read(artifacts: "Artifacts") -> None:
+    async def read(artifacts: "ArtifactClient") -> None:
         from afm.ports.store import GetLineageRequest
-        from afm_trainers.datasets.files import DataSet
+        from afm_trainers.data.datasets import DataSet
 
         dataset = await DataSet.fetch(artifacts, name)
         lineage = await artifacts.store.get_lineage(GetLineageRequest(project=project, id=dataset.artifact.id))
@@ -93,10 +93,10 @@ def export(
         raise InvalidInput("--split and --data-source are for --format verl-rl")
     stem = re.sub(r"[^\w.-]", "-", name.replace(":", "-v"))
 
-    async def fetch(artifacts: "Artifacts") -> Callable[[], tuple[Path, int]]:
-        from afm_trainers.datasets.exports import export_dataset
-        from afm_trainers.datasets.files import DataSet
-        from afm_trainers.datasets.verl_tasks import RunTasks, export_tasks
+    async def fetch(artifacts: "ArtifactClient") -> Callable[[], tuple[Path, int]]:
+        from afm_trainers.data.datasets import DataSet
+        from afm_trainers.data.exports import export_dataset
+        from afm_trainers.data.verl_export import RunTasks, export_tasks
 
         if layout == "verl-rl":
             return partial(export_tasks, await RunTasks.fetch(artifacts, name, split), output, stem, data_source)
@@ -107,8 +107,10 @@ def export(
     show(f"Wrote {rows:,} rows to {path}")
 
 
-def _with_artifacts(work: Callable[["Artifacts"], Awaitable[_ResultT]], project: str, home: Path | None) -> _ResultT:
-    from afm.runtime.extras import require_extra
+def _with_artifacts(
+    work: Callable[["ArtifactClient"], Awaitable[_ResultT]], project: str, home: Path | None
+) -> _ResultT:
+    from afm.core.extras import require_extra
 
     require_extra("services")
     return on_platform(home, project, lambda platform: work(platform.artifacts))

@@ -4,9 +4,9 @@ import asyncio
 
 import typer
 
-from afm.exit_codes import ExitCode
-from afm_cli.options import AsJson, Home
-from afm_cli.terminal import show, show_json
+from afm.core.exit_codes import ExitCode
+from afm_cli.commands.options import AsJson, Home
+from afm_cli.output.terminal import show, show_json
 
 app = typer.Typer()
 
@@ -15,7 +15,7 @@ app = typer.Typer()
 def doctor(as_json: AsJson = False, home: Home = None) -> None:
     """Say what works on this machine, and how to mend what does not."""
     from afm.runtime.settings import load_settings
-    from afm_cli.diagnosis import diagnose
+    from afm_cli.host.doctor import diagnose
 
     findings = asyncio.run(diagnose(load_settings(home)))
     if as_json:

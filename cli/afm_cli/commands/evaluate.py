@@ -7,8 +7,7 @@ from typing import Annotated
 
 import typer
 
-from afm_cli.commands.pipeline import Overrides, run_stages
-from afm_cli.options import (
+from afm_cli.commands.options import (
     AnswerKey,
     AsJson,
     Corpus,
@@ -27,7 +26,8 @@ from afm_cli.options import (
     offered_tools,
     reading_of,
 )
-from afm_cli.terminal import complain
+from afm_cli.commands.pipeline import Overrides, run_stages
+from afm_cli.output.terminal import complain
 
 app = typer.Typer()
 
@@ -77,7 +77,7 @@ def evaluate(
     home: Home = None,
 ) -> None:
     """Measure a model on a task file, or run a recipe's evaluation."""
-    from afm.errors import InvalidInput
+    from afm.core.errors import InvalidInput
 
     if file.suffix.lower() in (".yaml", ".yml"):
         for parameter in context.command.params:
@@ -88,16 +88,16 @@ def evaluate(
     if overrides:
         raise InvalidInput("--set is for a recipe, whose name ends in .yaml")
 
+    from afm.core.extras import require_extra
+    from afm.core.records import validated
     from afm.readers.tasks import read_tasks
-    from afm.records import checked
-    from afm.runtime.extras import require_extra
     from afm.runtime.settings import load_settings
-    from afm_cli.script_variables import ScriptVariables
+    from afm_cli.commands.script_variables import ScriptVariables
 
     require_extra("services")
-    from afm_cli.assessing import run_assessment, sample_of, verifier_for
-    from afm_trainers.assess.job import Plan
-    from afm_trainers.contender import Conditions
+    from afm_cli.commands.assessing import run_assessment, sample_of, verifier_for
+    from afm_trainers.evaluation.evaluator import EvaluationPlan
+    from afm_trainers.evaluation.model import ModelOverrides
 
     length = context_length or _CHAT_CONTEXT_LENGTH
     limits: dict[str, object] = {"context_length": length, "output_tokens": length}
@@ -121,10 +121,10 @@ def evaluate(
     }
     read = read_tasks(file, reading_of(preset, question_key, answer_key, encoding))
     assessment = run_assessment(
-        checked(Plan, {**plan, "verifier": verifier or verifier_for(read)}),
+        validated(EvaluationPlan, {**plan, "verifier": verifier or verifier_for(read)}),
         sample_of(read.tasks, limit),
         [reference, *([against] if against else [])],
-        checked(Conditions, {**conditions, "sampling": {"temperature": temperature}}),
+        validated(ModelOverrides, {**conditions, "sampling": {"temperature": temperature}}),
         settings,
         report,
         as_json,

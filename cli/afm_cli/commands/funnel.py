@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from afm_cli.calling import on_platform
-from afm_cli.options import AsJson, Home, Project
-from afm_cli.terminal import show, show_json, show_table
+from afm_cli.commands.options import AsJson, Home, Project
+from afm_cli.host.run_command import on_platform
+from afm_cli.output.terminal import show, show_json, show_table
 
 app = typer.Typer()
 
@@ -28,15 +28,15 @@ def funnel(
     home: Home = None,
 ) -> None:
     """Show what became of a distillation's runs, and why."""
-    from afm.errors import InvalidInput, NotFound
-    from afm.runtime.extras import require_extra
+    from afm.core.errors import InvalidInput, NotFound
+    from afm.core.extras import require_extra
 
     require_extra("services")
+    from afm.core.teacher_run import TeacherRun
     from afm.ports.store import Kind
-    from afm.recorded import RecordedRun
-    from afm_cli.results import show_funnel, show_recorded_run
+    from afm_cli.output.results import show_funnel, show_recorded_run
     from afm_trainers.distill.filters import FUNNEL_STAGES
-    from afm_trainers.distill.funnel import Funnel, fates_in
+    from afm_trainers.distill.funnel import Funnel, outcomes_in
 
     if stage not in ("", _KEPT, *FUNNEL_STAGES):
         raise InvalidInput(f"--stage: use one of {', '.join(FUNNEL_STAGES)}, or {_KEPT}")
@@ -46,16 +46,16 @@ def funnel(
     if not wanted:
         (show_json if as_json else show_funnel)(Funnel.load(folder))
         return
-    matching = (fate for fate in fates_in(folder) if all(getattr(fate, name) == wanted[name] for name in wanted))
+    matching = (fate for fate in outcomes_in(folder) if all(getattr(fate, name) == wanted[name] for name in wanted))
     fates = list(islice(matching, 1 if recorded else limit))
     if recorded and not fates:
         raise NotFound(f"The distillation {run!r} has no run {recorded!r}")
     if as_json:
         for fate in fates:
             outcome = {"dropped_at": fate.dropped_at, "reason": fate.reason, "detail": fate.detail}
-            show_json({**outcome, "run": RecordedRun.model_validate_json(fate.run_json)})
+            show_json({**outcome, "run": TeacherRun.model_validate_json(fate.run_json)})
     elif recorded:
-        show_recorded_run(RecordedRun.model_validate_json(fates[0].run_json))
+        show_recorded_run(TeacherRun.model_validate_json(fates[0].run_json))
         show(
             f"Dropped at {fates[0].dropped_at}: {fates[0].reason}. {fates[0].detail}"
             if fates[0].dropped_at

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from afm_cli.options import (
+from afm_cli.commands.options import (
     AnswerKey,
     Corpus,
     Dialect,
@@ -85,19 +85,19 @@ def infer(
     home: Home = None,
 ) -> None:
     """Answer a file of questions, with the flags, variables and output of A²FM's inference script."""
-    from afm.dialects.a2fm import MODES_BY_LABEL
-    from afm.errors import InvalidInput
-    from afm.records import checked
-    from afm.runtime.extras import require_extra
+    from afm.agent.dialects.a2fm import MODES_BY_LABEL
+    from afm.core.errors import InvalidInput
+    from afm.core.extras import require_extra
+    from afm.core.records import validated
+    from afm.core.trajectory import Mode, Sampling
     from afm.runtime.settings import load_settings
-    from afm.trajectory import Mode, Sampling
-    from afm_cli.script_variables import ScriptVariables
+    from afm_cli.commands.script_variables import ScriptVariables
 
     if start_round >= end_round:
         raise InvalidInput(f"--round {end_round} is the round to stop before, so it must be above --start_round")
     require_extra("services")
-    from afm_cli.inferring import Errand, run_inference
-    from afm_trainers.contender import Conditions
+    from afm_cli.commands.inferring import InferenceConfig, run_inference
+    from afm_trainers.evaluation.model import ModelOverrides
 
     variables = ScriptVariables.load(model_url, model)
     limits: dict[str, object] = {"context_length": total_tokens, "output_tokens": total_tokens, "seconds": 3000}
@@ -124,13 +124,13 @@ def infer(
         "context_length": total_tokens,
         "steps": max(steps.values()) if Mode.AGENTIC in steps else None,
     }
-    errand = Errand(
+    errand = InferenceConfig(
         input_file=input_file,
         reading=reading_of(preset, question_key, answer_key, encoding),
         output_file=output_file,
         rounds=range(start_round, end_round),
         model=reference,
-        conditions=checked(Conditions, conditions),
+        conditions=validated(ModelOverrides, conditions),
         usual_sampling=usual,
         forced_mode=MODES_BY_LABEL.get(adaptive),
         steps=steps,

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
-from afm_cli.calling import on_platform
-from afm_cli.options import AsJson, Home, Project, given
-from afm_cli.terminal import complain, show, show_json, show_table
+from afm_cli.commands.options import AsJson, Home, Project, given
+from afm_cli.host.run_command import on_platform
+from afm_cli.output.terminal import complain, show, show_json, show_table
 
 if TYPE_CHECKING:
     from afm.ports.access import Access, ApiKey, AuditEvent, CreateKeyResponse
-    from afm_cli.connection import Platform
+    from afm_cli.host.platform import Platform
 
 app = typer.Typer(no_args_is_help=True, help="Make, list, limit and revoke a project's API keys.")
 audit_app = typer.Typer()
@@ -44,11 +44,11 @@ def create(
     home: Home = None,
 ) -> None:
     """Make a key, and print its secret this once."""
+    from afm.core.records import validated
     from afm.ports.access import NO_KEY, CreateKeyRequest, WhoAmIRequest
-    from afm.records import checked
 
     limits = given(calls_per_minute=calls_per_minute, calls_at_once=calls_at_once, monthly_dollars=monthly_dollars)
-    request = checked(CreateKeyRequest, {"project": project, "name": name, "role": role.value, "limits": limits})
+    request = validated(CreateKeyRequest, {"project": project, "name": name, "role": role.value, "limits": limits})
 
     async def make(platform: "Platform") -> "CreateKeyResponse":
         if platform.is_joined and await platform.services.access.who_am_i(WhoAmIRequest()) == NO_KEY:
@@ -83,11 +83,11 @@ def limit(
     home: Home = None,
 ) -> None:
     """Change a key's limits."""
+    from afm.core.records import validated
     from afm.ports.access import LimitKeyRequest
-    from afm.records import checked
 
     limits = given(calls_per_minute=calls_per_minute, calls_at_once=calls_at_once, monthly_dollars=monthly_dollars)
-    request = checked(LimitKeyRequest, {"project": project, "id": key_id, "limits": limits})
+    request = validated(LimitKeyRequest, {"project": project, "id": key_id, "limits": limits})
     key = _ask(home, project, lambda access: access.limit_key(request))
     show_json(key) if as_json else _show_keys([key])
 
@@ -95,10 +95,10 @@ def limit(
 @app.command()
 def revoke(key_id: KeyId, as_json: AsJson = False, project: Project = "default", home: Home = None) -> None:
     """End a key for good."""
+    from afm.core.records import validated
     from afm.ports.access import RevokeKeyRequest
-    from afm.records import checked
 
-    request = checked(RevokeKeyRequest, {"project": project, "id": key_id})
+    request = validated(RevokeKeyRequest, {"project": project, "id": key_id})
     key = _ask(home, project, lambda access: access.revoke_key(request))
     show_json(key) if as_json else _show_keys([key])
 

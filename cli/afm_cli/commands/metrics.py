@@ -4,14 +4,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from afm.errors import NotFound
-from afm_cli.calling import on_platform
-from afm_cli.options import AsJson, Home, Project
-from afm_cli.terminal import show_json, show_table
+from afm.core.errors import NotFound
+from afm_cli.commands.options import AsJson, Home, Project
+from afm_cli.host.run_command import on_platform
+from afm_cli.output.terminal import show_json, show_table
 
 if TYPE_CHECKING:
     from afm.ports.metrics import StepMetrics
-    from afm_cli.connection import Platform
+    from afm_cli.host.platform import Platform
 
 app = typer.Typer()
 
@@ -25,11 +25,11 @@ def metrics(
     home: Home = None,
 ) -> None:
     """Summarise a run's training figures, also while it runs. With --json, print each step's on one line."""
+    from afm.core.records import validated
     from afm.ports.metrics import ListMetricsRequest
-    from afm.records import checked
 
     async def read(platform: "Platform") -> list["StepMetrics"]:
-        request = checked(ListMetricsRequest, {"project": project, "run": run, "stage": stage})
+        request = validated(ListMetricsRequest, {"project": project, "run": run, "stage": stage})
         steps: list[StepMetrics] = []
         while (page := await platform.services.metrics.list_metrics(request)).steps:
             steps += page.steps

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from afm_cli.options import RECIPE_FILE, AsJson, Home, Project
+from afm_cli.commands.options import RECIPE_FILE, AsJson, Home, Project
 
 app = typer.Typer()
 
@@ -62,13 +62,13 @@ def report(
     home: Home = None,
 ) -> None:
     """Show what a run has found so far."""
-    from afm.runtime.extras import require_extra
+    from afm.core.extras import require_extra
     from afm.runtime.settings import load_settings
 
     require_extra("services")
-    from afm_cli.results import show_report
-    from afm_cli.running import stored_report
-    from afm_cli.terminal import show_json
+    from afm_cli.commands.recipe_run import stored_report
+    from afm_cli.output.results import show_report
+    from afm_cli.output.terminal import show_json
 
     (show_json if as_json else show_report)(asyncio.run(stored_report(run, load_settings(home), project)))
 
@@ -76,17 +76,17 @@ def report(
 def run_stages(
     path: Path, overrides: list[str] | None, dry_run: bool, home: Path | None, only: Collection[str]
 ) -> None:
-    from afm.errors import InvalidInput
+    from afm.core.errors import InvalidInput
+    from afm.core.extras import require_extra
     from afm.recipe.loading import load_recipe
-    from afm.runtime.extras import require_extra
     from afm.runtime.settings import load_settings
 
     if path == RECIPE_FILE and not path.exists():
         raise InvalidInput(f"There is no {path} here. Name a recipe, or write one with `afm init`")
     settings, recipe = load_settings(home), load_recipe(path, overrides or ())
     require_extra("services", *(["torch"] if recipe.spec.model else []))
-    from afm_cli.dry_run import show_dry_run
-    from afm_cli.running import run_recipe
+    from afm_cli.commands.dry_run import show_dry_run
+    from afm_cli.commands.recipe_run import run_recipe
 
     if dry_run:
         asyncio.run(show_dry_run(recipe, settings, only))

@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from afm.errors import InvalidInput
-from afm.exit_codes import ExitCode
-from afm_cli.calling import on_platform
+from afm.core.errors import InvalidInput
+from afm.core.exit_codes import ExitCode
+from afm_cli.commands.options import GATE_EXIT_CODES, Alias, AsJson, Home, Project, given
 from afm_cli.commands.registry import resolve, show_move
-from afm_cli.options import GATE_EXIT_CODES, Alias, AsJson, Home, Project, given
-from afm_cli.sigterm import exit_on_sigterm, until_sigterm
-from afm_cli.terminal import show_json, show_table
+from afm_cli.host.run_command import on_platform
+from afm_cli.host.sigterm import exit_on_sigterm, until_sigterm
+from afm_cli.output.terminal import show_json, show_table
 
 if TYPE_CHECKING:
-    from afm.client.decisions import Decided
-    from afm_cli.connection import Platform
+    from afm.client.promotion_decisions import DecisionRecord
+    from afm_cli.host.platform import Platform
 
 app = typer.Typer()
 
@@ -55,15 +55,15 @@ def promote(
     if override is not None:
         raise InvalidInput("--override makes no Promotion: leave out --agent-model, and name the store by AFM_ADDRESS")
 
+    from afm.core.extras import require_extra
     from afm.recipe.loading import read_yaml, strictly
     from afm.recipe.rollout import PromotionSpec, RolloutSpec
-    from afm.runtime.extras import require_extra
 
     steps = strictly(RolloutSpec, read_yaml(rollout), str(rollout)) if rollout else RolloutSpec()
     target = {"agentModel": agent_model, "candidate": reference, "run": run or None}
     spec = strictly(PromotionSpec, steps.model_dump(mode="json", by_alias=True) | target)
     require_extra("kubernetes")
-    from afm_cli import promoting
+    from afm_cli.commands import promoting
 
     cluster = promoting.Namespace.open(kubeconfig, context, namespace)
     promotion = promoting.join(cluster, spec, name or "", project, alias)
@@ -80,9 +80,9 @@ def decisions(
     home: Home = None,
 ) -> None:
     """List what Promotions decided, oldest first. With --json, each has its evidence."""
-    from afm.client.decisions import list_decisions
+    from afm.client.promotion_decisions import list_decisions
 
-    async def read(platform: "Platform") -> list["Decided"]:
+    async def read(platform: "Platform") -> list["DecisionRecord"]:
         labels = {"candidate" if ":" in reference else "model": reference} if reference else {}
         return await list_decisions(platform.artifacts, **labels)
 
@@ -118,19 +118,19 @@ def gate(
     exit_on_sigterm()
     import json
 
-    from afm.recipe.rollout import GateChanges
-    from afm.records import checked
-    from afm.runtime.extras import require_extra
+    from afm.core.extras import require_extra
+    from afm.core.records import validated
+    from afm.recipe.rollout import GateOverrides
     from afm.runtime.settings import load_settings
 
     try:
-        changed = checked(GateChanges, json.loads(changes), "--changes").model_dump(exclude_none=True)
+        changed = validated(GateOverrides, json.loads(changes), "--changes").model_dump(exclude_none=True)
     except ValueError as error:
         raise InvalidInput(f"--changes is not JSON: {error}") from None
     require_extra("services")
-    from afm_cli.connection import open_platform
-    from afm_cli.gating import gate_of
-    from afm_trainers.promote import run_gate
+    from afm_cli.commands.gating import gate_of
+    from afm_cli.host.platform import open_platform
+    from afm_trainers.evaluation.promotion import run_gate
 
     async def judge() -> None:
         async with open_platform(load_settings(home), project) as platform:
@@ -144,25 +144,25 @@ def gate(
 async def _promote_here(
     reference: str, alias: str, run: str, override: str | None, as_json: bool, project: str, home: Path | None
 ) -> ExitCode:
+    from afm.core.extras import require_extra
+    from afm.core.records import validated
     from afm.ports.access import Role
     from afm.ports.store import MoveAliasRequest
-    from afm.records import checked
-    from afm.runtime.extras import require_extra
     from afm.runtime.settings import load_settings
-    from afm_cli.connection import open_platform
+    from afm_cli.host.platform import open_platform
 
     async with open_platform(load_settings(home), project) as platform, platform.needing(Role.PROMOTER, "A promotion"):
         candidate = await resolve(platform.services.store, project, reference)
         target = {"project": project, "model": candidate.model, "alias": alias, "version": candidate.version}
         if override is not None:
-            request = checked(MoveAliasRequest, {**target, "override_reason": override})
+            request = validated(MoveAliasRequest, {**target, "override_reason": override})
             show_move(await platform.services.store.move_alias(request), as_json)
             return ExitCode.DONE
-        checked(MoveAliasRequest, {**target, "evidence": "to come"})
+        validated(MoveAliasRequest, {**target, "evidence": "to come"})
         require_extra("services")
-        from afm_cli.gating import gate_of
-        from afm_cli.results import show_promotion
-        from afm_trainers.promote import gate_and_promote, holder_of
+        from afm_cli.commands.gating import gate_of
+        from afm_cli.output.results import show_promotion
+        from afm_trainers.evaluation.promotion import gate_and_promote, holder_of
 
         async with gate_of(platform, run or candidate.run, alias=alias) as (reopened, spec):
             evidence = await gate_and_promote(reopened, candidate, spec)

@@ -6,12 +6,22 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from afm_cli.calling import on_platform
-from afm_cli.options import AsJson, Corpus, Dialect, Home, Instructions, Project, ToolNames, given, offered_tools
-from afm_cli.terminal import show, show_json
+from afm_cli.commands.options import (
+    AsJson,
+    Corpus,
+    Dialect,
+    Home,
+    Instructions,
+    Project,
+    ToolNames,
+    given,
+    offered_tools,
+)
+from afm_cli.host.run_command import on_platform
+from afm_cli.output.terminal import show, show_json
 
 if TYPE_CHECKING:
-    from afm_cli.connection import Platform
+    from afm_cli.host.platform import Platform
 
 app = typer.Typer()
 
@@ -30,20 +40,20 @@ def register(
     home: Home = None,
 ) -> None:
     """Bring a checkpoint into the registry, to serve and evaluate it."""
-    from afm.habits import HABITS_FILE, Habits
-    from afm.offering import offering
+    from afm.agent.offered_tools import with_offered_tools
+    from afm.core.extras import require_extra
+    from afm.core.habits import HABITS_FILE, Habits
+    from afm.core.records import validated
+    from afm.core.yarn import yarn_overrides
     from afm.ports.store import Kind, ModelVersion, RegisterVersionRequest
     from afm.recipe.agent import AgentSpec
-    from afm.records import checked
-    from afm.runtime.extras import require_extra
-    from afm.yarn import yarn_overrides
 
     target = {"project": project, "model": name, "stage": "register"}
-    checked(RegisterVersionRequest, {**target, "checkpoint": "0" * 64})
+    validated(RegisterVersionRequest, {**target, "checkpoint": "0" * 64})
     limits, tool_habits = given(context_length=context_length), given(offered=offered_tools(tools), corpus=corpus)
     own = Habits.load(Path(source)) if (Path(source) / HABITS_FILE).exists() else None
     flags = given(dialect=dialect or (own and own.dialect), instructions_file=instructions, tools=tool_habits)
-    habits = checked(AgentSpec, {**flags, "limits": limits | given(output_tokens=context_length)}).habits()
+    habits = validated(AgentSpec, {**flags, "limits": limits | given(output_tokens=context_length)}).habits()
     if own and own.dialect == habits.dialect:
         changes = {
             "instructions": habits.instructions if instructions else own.instructions,
@@ -52,17 +62,17 @@ def register(
         }
         habits = own.model_copy(update=changes)
     require_extra("torch")
-    from afm_trainers.base.pretrained import link_pretrained_model
+    from afm_trainers.base_model.pretrained import link_pretrained_model
 
     async def bring_in(platform: "Platform") -> ModelVersion:
-        described = await offering(habits, offered_tools(tools), platform.services.tools)
+        described = await with_offered_tools(habits, offered_tools(tools), platform.services.tools)
         with platform.artifacts.scratch.folder() as folder:
             framing = await asyncio.to_thread(link_pretrained_model, folder, source)
             yarn_overrides(folder, habits.limits.context_length)
             described.model_copy(update={"framing": own.framing if own else framing}).save(folder)
             origin = Path(source).resolve().name if Path(source).is_dir() else source
             checkpoint = await platform.artifacts.put(folder, Kind.CHECKPOINT, labels={"origin": origin})
-        request = checked(RegisterVersionRequest, {**target, "checkpoint": checkpoint})
+        request = validated(RegisterVersionRequest, {**target, "checkpoint": checkpoint})
         return await platform.services.store.register_version(request)
 
     version = on_platform(home, project, bring_in)

@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from afm_cli.calling import on_platform
-from afm_cli.options import Alias, AsJson, Home, Project
-from afm_cli.terminal import show, show_json, show_lineage, show_table
+from afm_cli.commands.options import Alias, AsJson, Home, Project
+from afm_cli.host.run_command import on_platform
+from afm_cli.output.terminal import show, show_json, show_lineage, show_table
 
 if TYPE_CHECKING:
     from afm.ports.store import AliasMove, ModelVersion, Store
-    from afm_cli.connection import Platform
+    from afm_cli.host.platform import Platform
 
 app = typer.Typer()
 
@@ -43,25 +43,25 @@ def rollback(
     home: Home = None,
 ) -> None:
     """Give an alias back to the version that had it before."""
+    from afm.core.records import validated
     from afm.ports.access import Role
     from afm.ports.store import RollBackAliasRequest
-    from afm.records import checked
 
     async def undo(platform: "Platform") -> "AliasMove":
         async with platform.needing(Role.PROMOTER, "A rollback"):
             holder = await resolve(platform.services.store, project, f"{model}@{alias}")
             fields = {"project": project, "model": model, "alias": alias, "reason": reason}
-            request = checked(RollBackAliasRequest, {**fields, "from_version": holder.version})
+            request = validated(RollBackAliasRequest, {**fields, "from_version": holder.version})
             return await platform.services.store.roll_back_alias(request)
 
     show_move(on_platform(home, project, undo), as_json)
 
 
 async def resolve(store: "Store", project: str, reference: str) -> "ModelVersion":
+    from afm.core.records import validated
     from afm.ports.store import ResolveModelRequest
-    from afm.records import checked
 
-    return await store.resolve_model(checked(ResolveModelRequest, {"project": project, "reference": reference}))
+    return await store.resolve_model(validated(ResolveModelRequest, {"project": project, "reference": reference}))
 
 
 async def _list_versions(store: "Store", project: str, as_json: bool) -> None:

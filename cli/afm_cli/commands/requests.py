@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from afm.errors import InvalidInput
-from afm_cli.calling import on_platform
-from afm_cli.options import AsJson, Home, Project, age_of
-from afm_cli.terminal import show, show_json, show_table
+from afm.core.errors import InvalidInput
+from afm_cli.commands.options import AsJson, Home, Project, age_of
+from afm_cli.host.run_command import on_platform
+from afm_cli.output.terminal import show, show_json, show_table
 
 if TYPE_CHECKING:
-    from afm_cli.connection import Platform
+    from afm_cli.host.platform import Platform
 
 app = typer.Typer(no_args_is_help=True, help="List or delete stored production requests.")
 
@@ -29,12 +29,12 @@ def list_requests(
 ) -> None:
     """List stored requests and their feedback. With --json, print each whole, on one line."""
     from afm.client.paging import stored_requests
+    from afm.core.records import validated
     from afm.ports.requests import ListRequestsRequest
     from afm.ports.store import MAX_BATCH
-    from afm.records import checked
 
     filters = {"project": project, "user": _named(user), "with_feedback": with_feedback}
-    wanted = checked(ListRequestsRequest, filters | {"page_size": min(limit, MAX_BATCH)})
+    wanted = validated(ListRequestsRequest, filters | {"page_size": min(limit, MAX_BATCH)})
     rows: list[tuple[object, ...]] = []
 
     async def read(platform: "Platform") -> None:
@@ -63,12 +63,12 @@ def delete(
     home: Home = None,
 ) -> None:
     """Delete the requests that match all that is given, with their trajectories and feedback."""
+    from afm.core.records import validated
     from afm.ports.requests import DeleteRequestsRequest
-    from afm.records import checked
 
     before = None if older_than is None else datetime.now(UTC) - age_of(older_than)
     filters = {"project": project, "ids": ids or (), "user": _named(user), "before": before}
-    wanted = checked(DeleteRequestsRequest, filters)
+    wanted = validated(DeleteRequestsRequest, filters)
 
     async def remove(platform: "Platform") -> int:
         count = 0

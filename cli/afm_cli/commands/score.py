@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from afm.exit_codes import ExitCode
-from afm_cli.calling import on_platform
-from afm_cli.options import Home, Project
-from afm_cli.terminal import complain, show_json
+from afm.core.exit_codes import ExitCode
+from afm_cli.commands.options import Home, Project
+from afm_cli.host.run_command import on_platform
+from afm_cli.output.terminal import complain, show_json
 
 if TYPE_CHECKING:
     from afm.ports.reward import Reward
     from afm.readers.row import Row
-    from afm_cli.connection import Platform
+    from afm_cli.host.platform import Platform
 
 app = typer.Typer()
 
@@ -32,10 +32,10 @@ def score(
     home: Home = None,
 ) -> None:
     """Score a file of predictions. Prints one JSON line for each row, in order."""
+    from afm.core.records import validated
     from afm.ports.reward import CheckVerifierRequest
     from afm.readers.predictions import PREDICTION_KEYS
     from afm.readers.rows import read_rows
-    from afm.records import checked
 
     outcomes: Counter[str] = Counter()
     exit_codes = {ExitCode.DONE}
@@ -50,7 +50,7 @@ def score(
 
     async def score_rows(platform: "Platform") -> None:
         reward, scope = platform.services.reward, {"project": project, "run": run, "verifier": verifier}
-        await reward.check_verifier(checked(CheckVerifierRequest, {"verifier": verifier}))
+        await reward.check_verifier(validated(CheckVerifierRequest, {"verifier": verifier}))
         pending: deque[asyncio.Task[tuple[dict[str, Any], ExitCode]]] = deque()
         try:
             for number, row in enumerate(read_rows(file, PREDICTION_KEYS), 1):
@@ -72,16 +72,16 @@ def score(
 async def _line_for(
     row: "Row", number: int, reward: "Reward", scope: dict[str, str]
 ) -> tuple[dict[str, Any], ExitCode]:
-    from afm.errors import AfmError, InvalidInput
+    from afm.core.errors import AfmError, InvalidInput
+    from afm.core.records import validated
     from afm.ports.reward import ScoreRequest
     from afm.readers.predictions import scoring_fields
     from afm.readers.row import plain_value
-    from afm.records import checked
 
     given_id = row.first_of("id", "task_id", "question_id")
     line = {"id": number if given_id is None else plain_value(given_id), "outcome": "unscored", "score": None}
     try:
-        result = await reward.score(checked(ScoreRequest, {**scope, **scoring_fields(row)}))
+        result = await reward.score(validated(ScoreRequest, {**scope, **scoring_fields(row)}))
     except AfmError as error:
         reason = f"{row.place}: {str(error).removeprefix(f'{row.place}: ')}"
         return {**line, "reason": reason}, ExitCode.BAD_INPUT if isinstance(error, InvalidInput) else ExitCode.FAILED

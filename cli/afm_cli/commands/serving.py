@@ -6,15 +6,15 @@ from typing import Annotated
 
 import typer
 
-from afm_cli.options import Home, Host, Project
-from afm_cli.watching import watch
+from afm_cli.commands.options import Home, Host, Project
+from afm_cli.host.telemetry import watch
 
 app = typer.Typer()
 
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")]
 
 
-class Service(StrEnum):
+class ServiceChoice(StrEnum):
     MODEL = "model"
     AGENT = "agent"
     SEARCH = "search"
@@ -26,7 +26,7 @@ class Service(StrEnum):
     GATEWAY = "gateway"
 
 
-class Backend(StrEnum):
+class BackendChoice(StrEnum):
     EMBEDDED = "embedded"
     VLLM = "vllm"
 
@@ -34,11 +34,11 @@ class Backend(StrEnum):
 @app.command()
 def up(grpc_port: Port = 50051, http_port: Port = 8080, host: Host = None, home: Home = None) -> None:
     """Start every service in this process."""
-    from afm.runtime.extras import require_extra
+    from afm.core.extras import require_extra
     from afm.runtime.settings import load_settings
 
     require_extra("services")
-    from afm_cli.hosting import host_all
+    from afm_cli.host.serving import host_all
 
     asyncio.run(host_all(load_settings(home, host), grpc_port, http_port))
 
@@ -46,10 +46,12 @@ def up(grpc_port: Port = 50051, http_port: Port = 8080, host: Host = None, home:
 @app.command()
 def serve(
     context: typer.Context,
-    service: Annotated[Service, typer.Argument(help=f"One of {', '.join(Service)}.")],
+    service: Annotated[ServiceChoice, typer.Argument(help=f"One of {', '.join(ServiceChoice)}.")],
     port: Port = 50052,
     host: Host = None,
-    backend: Annotated[Backend | None, typer.Option(help="What runs the weights. Default: AFM_MODEL_BACKEND.")] = None,
+    backend: Annotated[
+        BackendChoice | None, typer.Option(help="What runs the weights. Default: AFM_MODEL_BACKEND.")
+    ] = None,
     model: Annotated[list[str] | None, typer.Option(help="Load this version before taking calls.")] = None,
     project: Project = "default",
     health_port: Annotated[
@@ -58,14 +60,14 @@ def serve(
     home: Home = None,
 ) -> None:
     """Start one service."""
-    from afm.errors import InvalidInput
-    from afm.runtime.extras import require_extra
+    from afm.core.errors import InvalidInput
+    from afm.core.extras import require_extra
     from afm.runtime.settings import load_settings
 
-    if (backend or model) and service is not Service.MODEL:
+    if (backend or model) and service is not ServiceChoice.MODEL:
         raise InvalidInput("--backend and --model are for `afm serve model`")
     require_extra("services")
-    from afm_cli.hosting import host_one
+    from afm_cli.host.serving import host_one
 
     watch(context, service.value)
     settings = load_settings(home, host).model_copy(update={"model_backend": backend.value} if backend else {})

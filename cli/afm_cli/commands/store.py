@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from afm.errors import InvalidInput, NotFound
-from afm.exit_codes import ExitCode
-from afm_cli.options import AsJson, Home, Project, age_of
-from afm_cli.terminal import complain, show, show_json, show_table
+from afm.core.errors import InvalidInput, NotFound
+from afm.core.exit_codes import ExitCode
+from afm_cli.commands.options import AsJson, Home, Project, age_of
+from afm_cli.output.terminal import complain, show, show_json, show_table
 
 if TYPE_CHECKING:
     from afm.runtime.settings import Settings
-    from afm_services.store.copying import Copied
-    from afm_services.store.retention import Pruned
+    from afm_services.store.upkeep.copying import Copied
+    from afm_services.store.upkeep.retention import Pruned
 
 app = typer.Typer(
     no_args_is_help=True, help="Prune, migrate, back up and restore the store, or copy a home into a cluster's."
@@ -38,25 +38,26 @@ def prune(
     home: Home = None,
 ) -> None:
     """Remove old artifacts that no name, alias, rollback or lineage needs."""
+    from afm.core.extras import require_extra
+    from afm.core.records import Request, validated
     from afm.ports.store import Kind
-    from afm.records import Request, checked
-    from afm.runtime.extras import require_extra
     from afm.runtime.settings import load_settings
 
-    checked(Request, {"project": project})
+    validated(Request, {"project": project})
     age, settings = age_of(older_than), load_settings(home)
     if unknown := set(kinds or ()).difference(Kind):
         raise InvalidInput(f"--kind: there is no kind {min(unknown)!r}. The kinds are {', '.join(Kind)}")
     require_extra("services")
-    from afm_services.store.database import now, open_database
-    from afm_services.store.expiry import Expiry
-    from afm_services.store.retention import Policy, Retention
-    from afm_services.store.shelves import open_shelves
+    from afm_services.store.artifacts.storage import open_storage
+    from afm_services.store.database.connection import now
+    from afm_services.store.startup import open_database
+    from afm_services.store.upkeep.expiry import Expiry
+    from afm_services.store.upkeep.retention import Retention, RetentionPolicy
 
     _require_own_store(settings)
-    policy = Policy(project, now() - age, frozenset(kinds or ()), runs)
+    policy = RetentionPolicy(project, now() - age, frozenset(kinds or ()), runs)
     with closing(open_database(settings)) as database:
-        retention = Retention(database, open_shelves(settings), policy)
+        retention = Retention(database, open_storage(settings), policy)
         pruned = retention.preview() if dry_run else retention.prune()
         expiry = Expiry(database, project, policy.before, dry_run)
         removers = {
@@ -77,21 +78,21 @@ def prune(
 @app.command()
 def copy(as_json: AsJson = False, home: Home = None) -> None:
     """Copy this home's store to AFM_DATABASE_URL and the AFM_S3_ bucket, and check the copy."""
-    from afm.runtime.extras import require_extra
+    from afm.core.extras import require_extra
     from afm.runtime.settings import load_settings
 
     settings = load_settings(home)
     if not (settings.database_url and settings.s3_url):
         raise InvalidInput("Say where to copy to, with AFM_DATABASE_URL and the AFM_S3_ variables")
     require_extra("services")
-    from afm_services.store.copying import copy_store
-    from afm_services.store.database import open_database
-    from afm_services.store.shelves import open_shelves, shelves_in
+    from afm_services.store.artifacts.storage import open_storage, storage_in
+    from afm_services.store.startup import open_database
+    from afm_services.store.upkeep.copying import copy_store
 
     _require_store_in(settings.home)
     embedded = settings.model_copy(update={"database_url": None, "s3_url": None})
     with closing(open_database(embedded)) as source, closing(open_database(settings, restoring=True)) as target:
-        copied = copy_store(source, shelves_in(settings.home), target, open_shelves(settings), complain)
+        copied = copy_store(source, storage_in(settings.home), target, open_storage(settings), complain)
     _conclude(copied, as_json)
 
 
@@ -102,18 +103,18 @@ def backup(
     home: Home = None,
 ) -> None:
     """Copy every project's records and files to a folder, while the store is in use."""
-    from afm.runtime.extras import require_extra
+    from afm.core.extras import require_extra
     from afm.runtime.settings import load_settings
 
     settings = load_settings(home)
     require_extra("services")
-    from afm_services.store.backups import back_up
-    from afm_services.store.database import open_database
-    from afm_services.store.shelves import open_shelves
+    from afm_services.store.artifacts.storage import open_storage
+    from afm_services.store.startup import open_database
+    from afm_services.store.upkeep.backups import back_up
 
     _require_own_store(settings)
     with closing(open_database(settings)) as source:
-        _conclude(back_up(source, open_shelves(settings), folder, complain), as_json)
+        _conclude(back_up(source, open_storage(settings), folder, complain), as_json)
 
 
 @app.command()
@@ -123,20 +124,20 @@ def restore(
     home: Home = None,
 ) -> None:
     """Fill an empty store from a backup, and check it."""
-    from afm.runtime.extras import require_extra
-    from afm.runtime.scratch import Scratch
+    from afm.core.extras import require_extra
+    from afm.runtime.files.scratch import Scratch
     from afm.runtime.settings import load_settings
 
     settings = load_settings(home)
     require_extra("services")
-    from afm_services.store import backups
-    from afm_services.store.database import open_database
-    from afm_services.store.shelves import open_shelves
+    from afm_services.store.artifacts.storage import open_storage
+    from afm_services.store.startup import open_database
+    from afm_services.store.upkeep import backups
 
     _require_own_store(settings, may_be_new=True)
     with Scratch.under(settings.home) as scratch:
         open_target = partial(open_database, settings, restoring=True)
-        _conclude(backups.restore(folder, open_target, open_shelves(settings), scratch, complain), as_json)
+        _conclude(backups.restore(folder, open_target, open_storage(settings), scratch, complain), as_json)
 
 
 @app.command()
@@ -145,12 +146,12 @@ def migrate(
     home: Home = None,
 ) -> None:
     """Bring the database up to this release, and make the bucket. A store also does so when it starts."""
-    from afm.runtime.extras import require_extra
+    from afm.core.extras import require_extra
     from afm.runtime.settings import load_settings
 
     settings = load_settings(home)
     require_extra("services")
-    from afm_services.store.waiting import wait_for_store
+    from afm_services.store.startup import wait_for_store
 
     _require_own_store(settings)
     asyncio.run(wait_for_store(settings, complain, wait))
@@ -177,7 +178,7 @@ def _require_own_store(settings: "Settings", *, may_be_new: bool = False) -> Non
 
 
 def _require_store_in(home: Path) -> None:
-    from afm_services.store.database import SQLITE_FILE
+    from afm_services.store.database.connection import SQLITE_FILE
 
     if not ((home / SQLITE_FILE).is_file() or any(home.glob("artifacts/*/[!.]*/*"))):
         raise NotFound(f"{home} has no store: name the home with --home or AFM_HOME")

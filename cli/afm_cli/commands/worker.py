@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from afm_cli.options import Home, Host
+from afm_cli.commands.options import Home, Host
 
 app = typer.Typer()
 
@@ -18,8 +18,8 @@ def worker(
     home: Home = None,
 ) -> None:
     """Do distillation and evaluation batches from the broker at AFM_BROKER_URL."""
-    from afm.errors import InvalidInput
-    from afm.runtime.extras import require_extra
+    from afm.core.errors import InvalidInput
+    from afm.core.extras import require_extra
     from afm.runtime.settings import load_settings
 
     settings = load_settings(home, host)
@@ -27,6 +27,6 @@ def worker(
         raise InvalidInput("A worker needs AFM_BROKER_URL. Without a broker, commands do their batches themselves")
     require_extra("services")
     require_extra("cluster")
-    from afm_cli.hosting import host_worker
+    from afm_cli.host.serving import host_worker
 
     asyncio.run(host_worker(settings, concurrency, health_port))

@@ -1,11 +1,12 @@
 """AgentModel: serves an alias of the registry, and a canary beside it."""
 
-from afm_operator.agent_model.claims import sweep
+from afm_operator.agent_model.alias_ownership import sweep
 from afm_operator.agent_model.reconcile import reconcile
 from afm_operator.agent_model.resource import AgentModelSpec, AgentModelStatus
-from afm_operator.kind import Column, Kind
+from afm_operator.core.kind import ResourceKind
+from afm_operator.core.resources import Column
 
-KIND = Kind(
+KIND = ResourceKind(
     name="AgentModel",
     short_name="am",
     spec=AgentModelSpec,

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from afm.recipe.serving import ReplicasSpec
 from afm_operator.agent_model.resource import AgentModelSpec
-from afm_operator.kind import GROUP, Manifest
-from afm_operator.names import object_name
-from afm_operator.pods import mount_shared_memory, pod_template
-from afm_operator.settings import OperatorSettings
+from afm_operator.core.names import object_name
+from afm_operator.core.pods import mount_shared_memory, pod_template
+from afm_operator.core.resources import GROUP, Manifest
+from afm_operator.core.settings import OperatorSettings
 
 KINDS = ("HorizontalPodAutoscaler", "Deployment", "PodDisruptionBudget", "Service")
 VERSION_LABEL = f"{GROUP}/version"
@@ -24,7 +24,7 @@ _AGENT_START_SECONDS = 600
 
 
 @dataclass(frozen=True)
-class Children:
+class ChildManifests:
     name: str
     spec: AgentModelSpec
     settings: OperatorSettings

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from afm_operator.agent_model.children import KINDS, VERSION_LABEL
-from afm_operator.agent_model.plan import Fleet
-from afm_operator.kind import Manifest
-from afm_operator.statuses import Trouble, is_alive, trouble_with
-from afm_operator.turn import Turn
+from afm_operator.agent_model.plan import PodCounts
+from afm_operator.core.context import ReconcileContext
+from afm_operator.core.resources import Manifest
+from afm_operator.core.workload_status import Problem, is_alive, trouble_with
 
 
 def version_of(child: Manifest) -> int | None:
@@ -16,30 +16,30 @@ def version_of(child: Manifest) -> int | None:
 
 
 @dataclass(frozen=True)
-class Observed:
+class ObservedState:
     """Where a method takes a version, None means the agents."""
 
     children: dict[str, list[Manifest]]
     pods: list[Manifest]
 
     @classmethod
-    async def by(cls, turn: Turn[Any, Any]) -> "Observed":
+    async def by(cls, turn: ReconcileContext[Any, Any]) -> "ObservedState":
         pods = [pod for pod in await turn.pods() if is_alive(pod)]
         return cls({kind: await turn.children(kind) for kind in KINDS}, pods)
 
     @property
-    def fleets(self) -> dict[int, Fleet]:
+    def fleets(self) -> dict[int, PodCounts]:
         versions = map(version_of, [*self.children["Deployment"], *self.pods])
         return {version: self.fleet(version) for version in sorted(set(filter(None, versions)))}
 
     def child(self, kind: str, version: int | None) -> Manifest | None:
         return next((child for child in self.children[kind] if version_of(child) == version), None)
 
-    def fleet(self, version: int | None) -> Fleet:
+    def fleet(self, version: int | None) -> PodCounts:
         deployment = self.child("Deployment", version) or {}
         replicas = deployment.get("spec", {}).get("replicas", 0)
         ready = min(replicas, deployment.get("status", {}).get("availableReplicas", 0))
-        return Fleet(replicas, ready, len(self._pods_of(version)))
+        return PodCounts(replicas, ready, len(self._pods_of(version)))
 
     def is_rolled_out(self, version: int | None) -> bool:
         if not (deployment := self.child("Deployment", version)):
@@ -49,11 +49,11 @@ class Observed:
         is_current = status.get("observedGeneration") == deployment["metadata"]["generation"]
         return is_current and counts == {deployment["spec"]["replicas"]}
 
-    def trouble(self, version: int | None) -> Trouble | None:
+    def trouble(self, version: int | None) -> Problem | None:
         for condition in (self.child("Deployment", version) or {}).get("status", {}).get("conditions", ()):
             if (condition["type"], condition["status"]) == ("ReplicaFailure", "True"):
                 # The message has each refused pod's new name, which would change the status at every try.
-                return Trouble("PodsRefused", condition.get("message", "").split("is forbidden: ", 1)[-1])
+                return Problem("PodsRefused", condition.get("message", "").split("is forbidden: ", 1)[-1])
         return trouble_with(self._pods_of(version))
 
     def _pods_of(self, version: int | None) -> list[Manifest]:

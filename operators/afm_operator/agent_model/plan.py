@@ -12,7 +12,7 @@ from afm_operator.agent_model.resource import CanarySpec
 
 
 @dataclass(frozen=True)
-class Fleet:
+class PodCounts:
     """One version's pods."""
 
     replicas: int = 0
@@ -22,7 +22,7 @@ class Fleet:
 
 
 @dataclass(frozen=True)
-class Split:
+class TrafficSplit:
     main: int
     challenger: int | None = None
     weight: int = 0
@@ -30,7 +30,7 @@ class Split:
 
 
 @dataclass(frozen=True)
-class Wishes:
+class DesiredState:
     version: int
     """The alias's."""
     replicas: int
@@ -43,42 +43,44 @@ class Wishes:
 
 
 @dataclass(frozen=True)
-class Plan:
-    split: Split | None
+class RolloutPlan:
+    split: TrafficSplit | None
     """None until the first pod is ready."""
     replicas: dict[int, int]
     """By version. One that is left out is to be drained."""
 
 
-def plan(wishes: Wishes, last: Split | None, fleets: Mapping[int, Fleet]) -> Plan:
+def plan(wishes: DesiredState, last: TrafficSplit | None, fleets: Mapping[int, PodCounts]) -> RolloutPlan:
     split, goals = _aim(wishes, last, fleets)
     goals = {version: count for version, count in goals.items() if count}
-    return Plan(split, goals if wishes.surge else _within(wishes.replicas, goals, fleets))
+    return RolloutPlan(split, goals if wishes.surge else _within(wishes.replicas, goals, fleets))
 
 
-def _aim(wishes: Wishes, last: Split | None, fleets: Mapping[int, Fleet]) -> tuple[Split | None, dict[int, int]]:
+def _aim(
+    wishes: DesiredState, last: TrafficSplit | None, fleets: Mapping[int, PodCounts]
+) -> tuple[TrafficSplit | None, dict[int, int]]:
     total, canary = wishes.replicas, wishes.canary
-    ready = fleets.get(wishes.version, Fleet()).ready
+    ready = fleets.get(wishes.version, PodCounts()).ready
     if last is None and not ready:
         return None, {wishes.version: total}
     if last and last.main != wishes.version:
-        leaving = fleets.get(last.main, Fleet())
+        leaving = fleets.get(last.main, PodCounts())
         enough = min(total, leaving.ready) if wishes.surge or not leaving.ready else total - wishes.batch
         if ready < max(1, enough):
-            split, goals = _challenge(wishes, Split(last.main, wishes.version, 100), last, fleets)
+            split, goals = _challenge(wishes, TrafficSplit(last.main, wishes.version, 100), last, fleets)
             return split, goals if leaving.replicas else goals | {last.main: 0}
     if canary is None or canary.version == wishes.version:
-        return Split(wishes.version), {wishes.version: total}
+        return TrafficSplit(wishes.version), {wishes.version: total}
     if not canary.weight:
-        return Split(wishes.version, window=canary.window), {wishes.version: total}
-    return _challenge(wishes, Split(wishes.version, canary.version, canary.weight, canary.window), last, fleets)
+        return TrafficSplit(wishes.version, window=canary.window), {wishes.version: total}
+    return _challenge(wishes, TrafficSplit(wishes.version, canary.version, canary.weight, canary.window), last, fleets)
 
 
 def _challenge(
-    wishes: Wishes, wanted: Split, last: Split | None, fleets: Mapping[int, Fleet]
-) -> tuple[Split, dict[int, int]]:
+    wishes: DesiredState, wanted: TrafficSplit, last: TrafficSplit | None, fleets: Mapping[int, PodCounts]
+) -> tuple[TrafficSplit, dict[int, int]]:
     assert wanted.challenger is not None
-    total, fleet = wishes.replicas, fleets.get(wanted.challenger, Fleet())
+    total, fleet = wishes.replicas, fleets.get(wanted.challenger, PodCounts())
     needed = math.ceil(total * wanted.weight / 100)
     if wishes.surge:
         own, mains = needed, total
@@ -91,17 +93,19 @@ def _challenge(
     if fleet.ready >= needed or (fleet.ready and last == wanted):
         split = wanted
     elif not fleet.ready:
-        split = Split(wanted.main)
+        split = TrafficSplit(wanted.main)
     elif wishes.surge:
         split = (
-            last if last and (last.main, last.challenger) == (wanted.main, wanted.challenger) else Split(wanted.main)
+            last
+            if last and (last.main, last.challenger) == (wanted.main, wanted.challenger)
+            else TrafficSplit(wanted.main)
         )
     else:
         split = replace(wanted, weight=min(wanted.weight, 100 * fleet.ready // (fleet.ready + mains)), window="")
     return split, {wanted.challenger: own, wanted.main: mains}
 
 
-def _within(total: int, goals: dict[int, int], fleets: Mapping[int, Fleet]) -> dict[int, int]:
+def _within(total: int, goals: dict[int, int], fleets: Mapping[int, PodCounts]) -> dict[int, int]:
     """A version grows only into room that the others' pods have left."""
     held = {
         version: max(fleet.pods, min(fleet.replicas, goals.get(version, fleet.replicas)))
@@ -110,6 +114,6 @@ def _within(total: int, goals: dict[int, int], fleets: Mapping[int, Fleet]) -> d
     allowed = {}
     for version, goal in goals.items():
         room = total - sum(count for other, count in held.items() if other != version)
-        allowed[version] = min(goal, max(room, fleets.get(version, Fleet()).replicas))
+        allowed[version] = min(goal, max(room, fleets.get(version, PodCounts()).replicas))
         held[version] = max(held.get(version, 0), allowed[version])
     return allowed

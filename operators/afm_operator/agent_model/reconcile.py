@@ -8,26 +8,26 @@ from datetime import timedelta
 
 from afm.ports.routes import ListRoutesRequest, PutRouteRequest, Route, Target
 from afm.ports.store import ListVersionsRequest, ModelVersion
-from afm_operator.agent_model import report
-from afm_operator.agent_model.children import KINDS, Children
-from afm_operator.agent_model.claims import claims
-from afm_operator.agent_model.observed import Observed, version_of
-from afm_operator.agent_model.plan import Plan, Split, Wishes, plan
-from afm_operator.agent_model.report import ModelTurn
+from afm_operator.agent_model import status as report
+from afm_operator.agent_model.alias_ownership import claims
+from afm_operator.agent_model.children import KINDS, ChildManifests
+from afm_operator.agent_model.observed import ObservedState, version_of
+from afm_operator.agent_model.plan import DesiredState, RolloutPlan, TrafficSplit, plan
 from afm_operator.agent_model.resource import VersionStatus
-from afm_operator.kind import Manifest
-from afm_operator.turn import now
+from afm_operator.agent_model.status import ModelTurn
+from afm_operator.core.context import now
+from afm_operator.core.resources import Manifest
 
 
 async def reconcile(turn: ModelTurn) -> None:
-    spec, seen = turn.spec, await Observed.by(turn)
+    spec, seen = turn.spec, await ObservedState.by(turn)
     key = (spec.project, spec.model, spec.alias)
     if (owner := (await claims(turn.cluster)).get(key, turn.name)) != turn.name:
         await _keep_only(turn, seen, [])
         report.refused(turn, owner)
         return
 
-    children = Children(turn.name, spec, turn.settings, turn.labels())
+    children = ChildManifests(turn.name, spec, turn.settings, turn.labels())
     manifests = children.agents(spec.agents.within_bounds(seen.fleet(None).replicas))
     listed = await turn.services.store.list_versions(ListVersionsRequest(project=spec.project, model=spec.model))
     versions = {one.version: one for one in listed}
@@ -52,12 +52,12 @@ async def reconcile(turn: ModelTurn) -> None:
         manifests += children.model(version, replicas, surge=wishes.surge, autoscaled=autoscaled)
     draining = _draining(turn, seen, planned)
     await _keep_only(turn, seen, manifests, [one.version for one in draining])
-    report.serving(turn, await Observed.by(turn), wishes, planned, route, draining)
+    report.serving(turn, await ObservedState.by(turn), wishes, planned, route, draining)
 
 
 def _wishes(
-    turn: ModelTurn, seen: Observed, holder: int, versions: Mapping[int, ModelVersion], last: Route | None
-) -> Wishes:
+    turn: ModelTurn, seen: ObservedState, holder: int, versions: Mapping[int, ModelVersion], last: Route | None
+) -> DesiredState:
     spec, status = turn.spec, turn.status
     main = last.main.version if last else holder
     is_autoscaled = seen.child("HorizontalPodAutoscaler", main) and seen.child("Deployment", main)
@@ -65,15 +65,19 @@ def _wishes(
     canary = spec.canary if spec.canary and spec.canary.version in versions else None
     lending = not canary.surge if canary else status.lending and {main, *seen.fleets} != {holder}
     turn.set(replicas=replicas, lending=lending)
-    return Wishes(holder, replicas, spec.surge and not lending, canary)
+    return DesiredState(holder, replicas, spec.surge and not lending, canary)
 
 
-def _split_of(route: Route) -> Split:
-    return Split(route.main.version, route.canary.version if route.canary else None, route.weight, route.window)
+def _split_of(route: Route) -> TrafficSplit:
+    return TrafficSplit(route.main.version, route.canary.version if route.canary else None, route.weight, route.window)
 
 
 def _route_of(
-    split: Split, planned: Plan, children: Children, seen: Observed, versions: Mapping[int, ModelVersion]
+    split: TrafficSplit,
+    planned: RolloutPlan,
+    children: ChildManifests,
+    seen: ObservedState,
+    versions: Mapping[int, ModelVersion],
 ) -> Route:
     def target(version: int) -> Target:
         has_pods = planned.replicas.get(version) and seen.fleet(version).ready
@@ -91,7 +95,7 @@ def _route_of(
     )
 
 
-def _draining(turn: ModelTurn, seen: Observed, planned: Plan) -> list[VersionStatus]:
+def _draining(turn: ModelTurn, seen: ObservedState, planned: RolloutPlan) -> list[VersionStatus]:
     """Those whose pods stay a while longer. One with no ready pod has no episode to finish."""
     began = {one.version: one.draining_since for one in turn.status.versions}
     draining = []
@@ -112,7 +116,9 @@ def _draining(turn: ModelTurn, seen: Observed, planned: Plan) -> list[VersionSta
     return draining
 
 
-async def _keep_only(turn: ModelTurn, seen: Observed, manifests: list[Manifest], draining: Iterable[int] = ()) -> None:
+async def _keep_only(
+    turn: ModelTurn, seen: ObservedState, manifests: list[Manifest], draining: Iterable[int] = ()
+) -> None:
     wanted, spared = {(one["kind"], one["metadata"]["name"]) for one in manifests}, set(draining)
     for kind in KINDS:
         for child in seen.children[kind]:

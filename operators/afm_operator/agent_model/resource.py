@@ -5,15 +5,15 @@ from typing import Literal
 
 from pydantic import Field
 
+from afm.core.records import DEFAULT_PROJECT, PRODUCTION, CelRule, Label, Name, Spec
 from afm.ports.store import MAX_VERSION
 from afm.recipe.serving import ServingSpec
-from afm.records import DEFAULT_PROJECT, PRODUCTION, Label, Name, Rule, Spec
-from afm_operator.kind import Status
+from afm_operator.core.resources import Status
 
 
-def _fixed(field: str, default: str = "") -> Rule:
+def _fixed(field: str, default: str = "") -> CelRule:
     now, before = (f"(has({spec}.{field}) ? {spec}.{field} : '{default}')" for spec in ("self", "oldSelf"))
-    return Rule(f"{now} == {before}", "cannot be changed: make another AgentModel", field=f".{field}")
+    return CelRule(f"{now} == {before}", "cannot be changed: make another AgentModel", field=f".{field}")
 
 
 class CanarySpec(Spec):

@@ -3,9 +3,10 @@
 from afm.recipe.manifest import AgentPipelineSpec
 from afm_operator.agent_pipeline.reconcile import reconcile
 from afm_operator.agent_pipeline.status import PipelineStatus
-from afm_operator.kind import Column, Kind
+from afm_operator.core.kind import ResourceKind
+from afm_operator.core.resources import Column
 
-KIND = Kind(
+KIND = ResourceKind(
     name="AgentPipeline",
     short_name="ap",
     spec=AgentPipelineSpec,

@@ -4,8 +4,8 @@ from afm.recipe.loading import refuse_empty_stages
 from afm_operator.agent_pipeline.release import keep_serving, promote
 from afm_operator.agent_pipeline.rounds import PREPARE, next_tick, start_round_if_due
 from afm_operator.agent_pipeline.stages import clear_earlier_rounds, run_in_job, train
-from afm_operator.agent_pipeline.status import Halt, PipelineTurn
-from afm_operator.turn import now
+from afm_operator.agent_pipeline.status import PipelineTurn, RoundBlocked
+from afm_operator.core.context import now
 
 
 async def reconcile(turn: PipelineTurn) -> None:
@@ -22,7 +22,7 @@ async def reconcile(turn: PipelineTurn) -> None:
             turn.again_in((due - now()).total_seconds())
 
 
-async def _advance(turn: PipelineTurn) -> Halt | None:
+async def _advance(turn: PipelineTurn) -> RoundBlocked | None:
     while turn.status.pending:
         await turn.save()  # A child is never ahead of the status that names it.
         if halt := await _take(turn, step := turn.status.pending[0]):
@@ -32,7 +32,7 @@ async def _advance(turn: PipelineTurn) -> Halt | None:
     return None
 
 
-async def _take(turn: PipelineTurn, step: str) -> Halt | None:
+async def _take(turn: PipelineTurn, step: str) -> RoundBlocked | None:
     if step == PREPARE:
         return await clear_earlier_rounds(turn) or await run_in_job(turn, step)
     if step in ("sft", "rl"):
@@ -40,7 +40,7 @@ async def _take(turn: PipelineTurn, step: str) -> Halt | None:
     return await (promote(turn) if step == "promote" else run_in_job(turn, step))
 
 
-def _show(turn: PipelineTurn, halt: Halt | None) -> None:
+def _show(turn: PipelineTurn, halt: RoundBlocked | None) -> None:
     if halt and not halt.is_final:
         turn.set(phase="Suspended" if turn.spec.cluster.suspend else "Running")
         turn.condition("Progressing", True, halt.reason, halt.message, warning=halt.is_trouble)

@@ -1,10 +1,10 @@
 """The end of a round: the AgentModel that serves the recipe's alias, and a Promotion of the candidate to it."""
 
-from afm.records import DEFAULT_PROJECT, PRODUCTION, digest_of
-from afm_operator.agent_model.claims import claims
+from afm.core.records import DEFAULT_PROJECT, PRODUCTION, digest_of
+from afm_operator.agent_model.alias_ownership import claims
 from afm_operator.agent_pipeline.rounds import RERUN_ANNOTATION
-from afm_operator.agent_pipeline.status import Halt, PipelineTurn
-from afm_operator.names import object_name
+from afm_operator.agent_pipeline.status import PipelineTurn, RoundBlocked
+from afm_operator.core.names import object_name
 from afm_operator.promotion.status import PromotionStatus
 
 _PROMOTIONS_KEPT = 10
@@ -25,7 +25,7 @@ async def keep_serving(turn: PipelineTurn) -> None:
     turn.set(agent_model=name)
 
 
-async def promote(turn: PipelineTurn) -> Halt | None:
+async def promote(turn: PipelineTurn) -> RoundBlocked | None:
     """A candidate is put to the same gate once, however many rounds find it again, unless a rerun is asked for."""
     await keep_serving(turn)
     cluster = turn.spec.cluster
@@ -35,7 +35,7 @@ async def promote(turn: PipelineTurn) -> Halt | None:
     name = turn.child_name(digest_of(wanted, written["promote"], written["evaluate"], rerun)[:8])
     if (promotion := await turn.cluster.get("Promotion", name)) is None:
         if cluster.suspend:
-            return Halt("Suspended", "promote has not started")
+            return RoundBlocked("Suspended", "promote has not started")
         await _forget_old_promotions(turn)
         promotion = await turn.own({"kind": "Promotion", "metadata": {"name": name}, "spec": wanted})
     status = PromotionStatus.model_validate(promotion.get("status", {}))
@@ -44,9 +44,13 @@ async def promote(turn: PipelineTurn) -> Halt | None:
         turn.set(stages=turn.status.stages | {"promote": f"{turn.status.candidate} is served"})
         return None
     if status.holds("Failed"):
-        return Halt(str(status.reason), f"Promotion {name}: {'. '.join(status.reasons)}", True, is_final=True)
+        return RoundBlocked(str(status.reason), f"Promotion {name}: {'. '.join(status.reasons)}", True, is_final=True)
     news = status.find("Progressing" if status.holds("Reconciled") else "Reconciled")
-    return Halt(news.reason, f"Promotion {name}: {news.message}") if news else Halt("Promote", f"Promotion {name}")
+    return (
+        RoundBlocked(news.reason, f"Promotion {name}: {news.message}")
+        if news
+        else RoundBlocked("Promote", f"Promotion {name}")
+    )
 
 
 async def _forget_old_promotions(turn: PipelineTurn) -> None:

@@ -5,12 +5,12 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
 
-from afm.errors import InvalidInput
+from afm.core.errors import InvalidInput
+from afm.core.records import digest_of
 from afm.recipe.cluster import ClusterSpec
-from afm.records import digest_of
 from afm_operator.agent_pipeline.status import PipelineStatus, PipelineTurn
-from afm_operator.kind import GROUP
-from afm_operator.turn import now
+from afm_operator.core.context import now
+from afm_operator.core.resources import GROUP
 
 RERUN_ANNOTATION = f"{GROUP}/rerun"
 PREPARE = "prepare"

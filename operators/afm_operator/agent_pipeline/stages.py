@@ -1,15 +1,15 @@
 """The children that run a round's stages. Each is named by its round, so making one twice makes one."""
 
 from afm_operator.agent_pipeline.rounds import PREPARE
-from afm_operator.agent_pipeline.status import Halt, PipelineTurn
-from afm_operator.kind import GROUP, Manifest, Status
-from afm_operator.pods import pod_template
-from afm_operator.stage_jobs import RECIPE_PATH, job_manifest, job_state, recipe_files
+from afm_operator.agent_pipeline.status import PipelineTurn, RoundBlocked
+from afm_operator.core.pods import pod_template
+from afm_operator.core.resources import GROUP, Manifest, Status
+from afm_operator.core.stage_jobs import RECIPE_PATH, job_manifest, job_state, recipe_files
 
 _ROUND_LABEL = f"{GROUP}/round"
 
 
-async def clear_earlier_rounds(turn: PipelineTurn) -> Halt | None:
+async def clear_earlier_rounds(turn: PipelineTurn) -> RoundBlocked | None:
     """Their pods are gone before this round's start, so no two ever work on one stage."""
     children = [(kind, child["metadata"]) for kind in ("Job", "TrainingJob") for child in await turn.children(kind)]
     earlier = [(kind, child) for kind, child in children if child["labels"][_ROUND_LABEL] != str(turn.status.round)]
@@ -17,17 +17,17 @@ async def clear_earlier_rounds(turn: PipelineTurn) -> Halt | None:
         if "deletionTimestamp" not in child:
             await turn.cluster.delete(kind, child["name"], foreground=True)
     if earlier:
-        return Halt("Clearing", "The last round's pods are ending")
+        return RoundBlocked("Clearing", "The last round's pods are ending")
     if not children:
         for recipe in await turn.children("ConfigMap"):
             await turn.cluster.delete("ConfigMap", recipe["metadata"]["name"])
     return None
 
 
-async def run_in_job(turn: PipelineTurn, step: str) -> Halt | None:
+async def run_in_job(turn: PipelineTurn, step: str) -> RoundBlocked | None:
     name, cluster = turn.child_name(turn.status.round, step), turn.spec.cluster
     if cluster.suspend and await turn.cluster.get("Job", name) is None:
-        return Halt("Suspended", f"{step} has not started")
+        return RoundBlocked("Suspended", f"{step} has not started")
     files = await recipe_files(turn, turn.name, turn.spec)
     arguments = ["job", RECIPE_PATH, "--stages", _stages_of(turn, step)]
     template = pod_template(turn.settings, _labels(turn, "stage"), cluster.pod, arguments, files=files)
@@ -46,11 +46,11 @@ async def run_in_job(turn: PipelineTurn, step: str) -> Halt | None:
         await turn.cluster.patch("Job", name, {"spec": {"suspend": cluster.suspend}})
     if state.trouble:
         reason, message = state.trouble
-        return Halt(reason, f"Job {name}: {message}", is_trouble=True, is_final=state.phase == "Failed")
-    return Halt(step.capitalize(), f"Job {name}")
+        return RoundBlocked(reason, f"Job {name}: {message}", is_trouble=True, is_final=state.phase == "Failed")
+    return RoundBlocked(step.capitalize(), f"Job {name}")
 
 
-async def train(turn: PipelineTurn, stage: str) -> Halt | None:
+async def train(turn: PipelineTurn, stage: str) -> RoundBlocked | None:
     name = turn.child_name(turn.status.round, stage)
     metadata = {"name": name, "labels": _labels(turn)}
     job = await turn.own({"kind": "TrainingJob", "metadata": metadata, "spec": _training_spec(turn, stage)})
@@ -60,11 +60,11 @@ async def train(turn: PipelineTurn, stage: str) -> Halt | None:
         turn.set(stages=turn.status.stages | {stage: written["headline"]})
         return None
     if (failed := status.find("Failed")) and status.holds("Failed"):
-        return Halt(failed.reason, f"TrainingJob {name}: {failed.message}", is_trouble=True, is_final=True)
+        return RoundBlocked(failed.reason, f"TrainingJob {name}: {failed.message}", is_trouble=True, is_final=True)
     for needed in ("Reconciled", "Admitted", "Running"):
         if (found := status.find(needed)) and found.status == "False" and found.message:
-            return Halt(found.reason, f"TrainingJob {name}: {found.message}")
-    return Halt(stage.upper(), f"TrainingJob {name}")
+            return RoundBlocked(found.reason, f"TrainingJob {name}: {found.message}")
+    return RoundBlocked(stage.upper(), f"TrainingJob {name}")
 
 
 def _stages_of(turn: PipelineTurn, step: str) -> str:

@@ -7,8 +7,8 @@ from pydantic import Field
 
 from afm.evaluation.decision import Decision
 from afm.recipe.manifest import AgentPipelineSpec
-from afm_operator.kind import Status
-from afm_operator.turn import Turn
+from afm_operator.core.context import ReconcileContext
+from afm_operator.core.resources import Status
 
 
 class PipelineStatus(Status):
@@ -31,10 +31,10 @@ class PipelineStatus(Status):
     decision: Decision | None = None
 
 
-PipelineTurn = Turn[AgentPipelineSpec, PipelineStatus]
+PipelineTurn = ReconcileContext[AgentPipelineSpec, PipelineStatus]
 
 
-class Halt(NamedTuple):
+class RoundBlocked(NamedTuple):
     """Why a round goes no further, for now or for good."""
 
     reason: str

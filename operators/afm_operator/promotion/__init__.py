@@ -1,11 +1,12 @@
 """Promotion: a gate, an approval if asked for, a canary's steps, and then the alias."""
 
 from afm.recipe.rollout import PromotionSpec
-from afm_operator.kind import Column, Kind
+from afm_operator.core.kind import ResourceKind
+from afm_operator.core.resources import Column
 from afm_operator.promotion.reconcile import WATCH_SECONDS, reconcile, sweep
 from afm_operator.promotion.status import PromotionStatus
 
-KIND = Kind(
+KIND = ResourceKind(
     name="Promotion",
     short_name="promo",
     spec=PromotionSpec,

@@ -2,25 +2,29 @@
 
 from datetime import timedelta
 
-from afm.client.artifacts import Artifacts
-from afm.client.decisions import Ending
-from afm.errors import NotFound
+from afm.client.artifacts import ArtifactClient
+from afm.client.promotion_decisions import EndReason
+from afm.core.errors import NotFound
 from afm.evaluation.gate import GateEvidence
 from afm.ports.store import Artifact, Kind
-from afm_operator.pods import pod_template
-from afm_operator.promotion.status import End, PromotionTurn, Wait
-from afm_operator.stage_jobs import job_manifest, job_state
-from afm_operator.turn import now
+from afm_operator.core.context import now
+from afm_operator.core.pods import pod_template
+from afm_operator.core.stage_jobs import job_manifest, job_state
+from afm_operator.promotion.status import PromotionEnded, PromotionPending, PromotionTurn
 
 ATTEMPTS = 5
 _PAUSE = timedelta(seconds=30)  # Doubles with each attempt.
 
 
-async def run_gate(turn: PromotionTurn, artifacts: Artifacts) -> tuple[Artifact, GateEvidence] | Wait | End:
+async def run_gate(
+    turn: PromotionTurn, artifacts: ArtifactClient
+) -> tuple[Artifact, GateEvidence] | PromotionPending | PromotionEnded:
     """Evidence that outages spoilt is returned only from the last attempt."""
     attempt, retry_at = turn.status.gate_attempt or 1, turn.status.gate_retry_at
     if retry_at and now() < retry_at:
-        return Wait("Gating", "Outage", f"Outages spoilt the gate. Attempt {attempt} of {ATTEMPTS} will follow", True)
+        return PromotionPending(
+            "Gating", "Outage", f"Outages spoilt the gate. Attempt {attempt} of {ATTEMPTS} will follow", True
+        )
     turn.set(gate_attempt=attempt, gate_retry_at=None)
 
     spec, name = turn.spec, f"{turn.uid}/gate-{attempt}"
@@ -35,10 +39,10 @@ async def run_gate(turn: PromotionTurn, artifacts: Artifacts) -> tuple[Artifact,
     except NotFound:
         if state.phase in ("Succeeded", "Failed"):
             reason, message = state.trouble or ("", "The gate's Job left no evidence")
-            return End(Ending.INVALID_INPUT if reason == "BadInput" else Ending.GATE_ERROR, (message,))
+            return PromotionEnded(EndReason.INVALID_INPUT if reason == "BadInput" else EndReason.GATE_ERROR, (message,))
         if state.trouble:
-            return Wait("Gating", *state.trouble, is_trouble=True)
-        return Wait("Gating", "Gating", f"The Job {job['metadata']['name']} runs the gate")
+            return PromotionPending("Gating", *state.trouble, is_trouble=True)
+        return PromotionPending("Gating", "Gating", f"The Job {job['metadata']['name']} runs the gate")
 
     evidence = await artifacts.get_record(GateEvidence, Kind.GATE, artifact.id)
     if not evidence.spoilt_by_outages or attempt >= ATTEMPTS:

@@ -1,14 +1,14 @@
 """A Promotion's turn: waits for its AgentModel, takes the decisions that are due, and sees the last one through."""
 
-from afm.client.artifacts import Artifacts
-from afm.client.decisions import Ending, find_decision, record_decision
+from afm.client.artifacts import ArtifactClient
+from afm.client.promotion_decisions import EndReason, find_decision, record_decision
 from afm.ports.services import Services
-from afm_operator.cluster import Cluster
-from afm_operator.promotion.course import advance, alias_moves, end_by_action
-from afm_operator.promotion.journal import Journal, artifacts_of
-from afm_operator.promotion.served import Served, promotion_of
-from afm_operator.promotion.status import End, PromotionStatus, PromotionTurn, Wait
-from afm_operator.turn import now
+from afm_operator.core.api_client import KubernetesApi
+from afm_operator.core.context import now
+from afm_operator.promotion.decision_log import DecisionLog, artifacts_of
+from afm_operator.promotion.state_machine import advance, alias_moves, end_by_action
+from afm_operator.promotion.status import PromotionEnded, PromotionPending, PromotionStatus, PromotionTurn
+from afm_operator.promotion.target import TargetModel, promotion_of
 
 WATCH_SECONDS = 2  # Nothing wakes a Promotion when traffic is counted, or when its AgentModel changes.
 
@@ -17,9 +17,9 @@ async def reconcile(turn: PromotionTurn) -> None:
     if turn.status.holds("Complete") or turn.status.holds("Failed"):
         return
     resource = await turn.cluster.get("AgentModel", turn.spec.agent_model)
-    served = Served(turn.cluster, resource) if resource else None
+    served = TargetModel(turn.cluster, resource) if resource else None
     outcome = (None if turn.status.project else await _begin(turn, served)) or await _go_on(turn, served)
-    if isinstance(outcome, End):
+    if isinstance(outcome, PromotionEnded):
         _finish(turn, outcome)
         return
     turn.set(phase=outcome.phase)
@@ -28,13 +28,13 @@ async def reconcile(turn: PromotionTurn) -> None:
         turn.again_in(WATCH_SECONDS)
 
 
-async def sweep(cluster: Cluster, services: Services) -> None:
+async def sweep(cluster: KubernetesApi, services: Services) -> None:
     """Ends the canaries of deleted Promotions."""
     canaries = [resource for resource in await cluster.list("AgentModel") if resource["spec"].get("canary")]
     living = {
         one["metadata"]["uid"] for one in await cluster.list("Promotion") if "deletionTimestamp" not in one["metadata"]
     }
-    for served in (Served(cluster, resource) for resource in canaries):
+    for served in (TargetModel(cluster, resource) for resource in canaries):
         canary = served.spec.canary
         if canary and canary.promotion and (uid := promotion_of(canary.window)) not in living:
             with artifacts_of(services.store, served.spec.project) as artifacts:
@@ -42,13 +42,13 @@ async def sweep(cluster: Cluster, services: Services) -> None:
             await served.ask_for(None)
 
 
-async def _record_deletion(artifacts: Artifacts, uid: str) -> None:
+async def _record_deletion(artifacts: ArtifactClient, uid: str) -> None:
     gate = await find_decision(artifacts, uid, "gate")
     if gate and not await find_decision(artifacts, uid, "end"):
         end = {
             "point": "end",
-            "ending": Ending.DELETED,
-            "decision": Ending.DELETED.decision,
+            "ending": EndReason.DELETED,
+            "decision": EndReason.DELETED.decision,
             "reasons": ("It was deleted during its canary",),
             "time": now(),
             "gate": None,
@@ -56,17 +56,21 @@ async def _record_deletion(artifacts: Artifacts, uid: str) -> None:
         await record_decision(artifacts, gate.model_copy(update=end))
 
 
-async def _begin(turn: PromotionTurn, served: Served | None) -> Wait | End | None:
+async def _begin(turn: PromotionTurn, served: TargetModel | None) -> PromotionPending | PromotionEnded | None:
     """None once this Promotion has the AgentModel to itself, or is to end at once."""
     spec, stopped = turn.spec, end_by_action(turn)
     if served is None:
-        return stopped or Wait("Waiting", "MissingAgentModel", f"There is no AgentModel {spec.agent_model}", True)
+        return stopped or PromotionPending(
+            "Waiting", "MissingAgentModel", f"There is no AgentModel {spec.agent_model}", True
+        )
     if served.spec.model != spec.model:
-        return End(
-            Ending.INVALID_INPUT, (f"The AgentModel {served.name} serves {served.spec.model}, not {spec.model}",)
+        return PromotionEnded(
+            EndReason.INVALID_INPUT, (f"The AgentModel {served.name} serves {served.spec.model}, not {spec.model}",)
         )
     if not stopped and (ahead := await _first_in_line(turn)) != turn.name:
-        return Wait("Waiting", "Queued", f"The Promotion {ahead} comes first for the AgentModel {served.name}")
+        return PromotionPending(
+            "Waiting", "Queued", f"The Promotion {ahead} comes first for the AgentModel {served.name}"
+        )
     turn.set(phase="Gating", project=served.spec.project, alias=served.spec.alias)
     await turn.save()
     return None
@@ -84,7 +88,7 @@ async def _first_in_line(turn: PromotionTurn) -> str:
     return str(min(line)[2])
 
 
-async def _go_on(turn: PromotionTurn, served: Served | None) -> Wait | End:
+async def _go_on(turn: PromotionTurn, served: TargetModel | None) -> PromotionPending | PromotionEnded:
     status = turn.status
     assert status.project
     if served and (served.spec.project, served.spec.model, served.spec.alias) != (
@@ -94,43 +98,48 @@ async def _go_on(turn: PromotionTurn, served: Served | None) -> Wait | End:
     ):
         served = None
     with artifacts_of(turn.services.store, status.project) as artifacts:
-        journal = Journal(turn, artifacts)
+        journal = DecisionLog(turn, artifacts)
         await journal.read()
         while "end" not in journal.decisions:
             match await advance(turn, journal, served):
-                case Wait() as wait:
+                case PromotionPending() as wait:
                     return wait
-                case End(ending, reasons):
+                case PromotionEnded(ending, reasons):
                     await journal.record("end", ending.decision, reasons, ending=ending)
     end = journal.decisions["end"]
     assert end.ending
-    if end.ending in (Ending.REJECTED, Ending.ABORTED, Ending.AGENT_MODEL_CHANGED) and "gate" not in journal.decisions:
+    if (
+        end.ending in (EndReason.REJECTED, EndReason.ABORTED, EndReason.AGENT_MODEL_CHANGED)
+        and "gate" not in journal.decisions
+    ):
         for job in await turn.children("Job"):
             await turn.cluster.delete("Job", job["metadata"]["name"])
-    return await _see_through(turn, served, End(end.ending, end.reasons))
+    return await _see_through(turn, served, PromotionEnded(end.ending, end.reasons))
 
 
-async def _see_through(turn: PromotionTurn, served: Served | None, end: End) -> Wait | End:
+async def _see_through(
+    turn: PromotionTurn, served: TargetModel | None, end: PromotionEnded
+) -> PromotionPending | PromotionEnded:
     """A Promotion ends only when the traffic goes where it decided."""
     spec = turn.spec
-    if end.ending is Ending.PROMOTED:
+    if end.ending is EndReason.PROMOTED:
         unserved = f"{spec.candidate} got the alias, but before it was served"
         if served is None:
-            end = End(Ending.AGENT_MODEL_CHANGED, (f"{unserved} the AgentModel was deleted or replaced",))
+            end = PromotionEnded(EndReason.AGENT_MODEL_CHANGED, (f"{unserved} the AgentModel was deleted or replaced",))
         elif served.status.version != spec.version or not served.status.holds("Ready"):
             if (await alias_moves(turn))[-1].to_version == spec.version:
                 message = f"{spec.candidate} has the alias, and is not served yet. {served.hindrance}"
-                return Wait("Serving", "Serving", message.rstrip(". "))
-            end = End(Ending.ALIAS_MOVED, (f"{unserved} the alias moved again",))
+                return PromotionPending("Serving", "Serving", message.rstrip(". "))
+            end = PromotionEnded(EndReason.ALIAS_MOVED, (f"{unserved} the alias moved again",))
     if served:
         await served.end_canary_of(turn.uid)
-        if end.ending is not Ending.PROMOTED and served.is_ending_a_canary:
-            return Wait("RollingBack", "RollingBack", "The traffic is going back to the incumbent")
+        if end.ending is not EndReason.PROMOTED and served.is_ending_a_canary:
+            return PromotionPending("RollingBack", "RollingBack", "The traffic is going back to the incumbent")
     return end
 
 
-def _finish(turn: PromotionTurn, end: End) -> None:
-    promoted = end.ending is Ending.PROMOTED
+def _finish(turn: PromotionTurn, end: PromotionEnded) -> None:
+    promoted = end.ending is EndReason.PROMOTED
     turn.set(
         phase="Promoted" if promoted else "Failed", decision=end.ending.decision, reason=end.ending, reasons=end.reasons
     )

@@ -3,17 +3,17 @@
 from datetime import datetime
 from typing import Literal, NamedTuple
 
-from afm.client.decisions import Ending
+from afm.client.promotion_decisions import EndReason
+from afm.core.records import Spec
 from afm.evaluation.canary import StepEvidence, latency_of
 from afm.evaluation.decision import Decision
 from afm.ports.routes import Traffic
 from afm.recipe.rollout import PromotionSpec
-from afm.records import Spec
-from afm_operator.kind import Status
-from afm_operator.turn import Turn
+from afm_operator.core.context import ReconcileContext
+from afm_operator.core.resources import Status
 
 
-class Figures(Spec):
+class TrafficStats(Spec):
     requests: int
     error_rate: float | None = None
     format_rate: float | None = None
@@ -23,7 +23,7 @@ class Figures(Spec):
     """In dollars."""
 
     @classmethod
-    def of(cls, traffic: Traffic, percentile: int) -> "Figures":
+    def of(cls, traffic: Traffic, percentile: int) -> "TrafficStats":
         def ratio(part: float, whole: float) -> float | None:
             return float(f"{part / whole:.4g}") if whole else None
 
@@ -43,8 +43,8 @@ class StepStatus(Spec):
     asked: datetime
     started: datetime | None = None
     """When the split was found to be in force."""
-    candidate: Figures | None = None
-    incumbent: Figures | None = None
+    candidate: TrafficStats | None = None
+    incumbent: TrafficStats | None = None
     """At a weight of 100, from the last step in which it served."""
     decision: Decision | None = None
     reasons: tuple[str, ...] = ()
@@ -52,8 +52,8 @@ class StepStatus(Spec):
     def showing(self, seen: StepEvidence, decision: Decision | None, reasons: tuple[str, ...]) -> "StepStatus":
         changes = {
             "observed_weight": seen.observed_weight and round(seen.observed_weight, 1),
-            "candidate": Figures.of(seen.candidate, seen.limits.latency_percentile),
-            "incumbent": Figures.of(seen.yardstick, seen.limits.latency_percentile),
+            "candidate": TrafficStats.of(seen.candidate, seen.limits.latency_percentile),
+            "incumbent": TrafficStats.of(seen.yardstick, seen.limits.latency_percentile),
         }
         return self.model_copy(update=changes | {"decision": decision, "reasons": reasons})
 
@@ -73,22 +73,22 @@ class PromotionStatus(Status):
     observed_weight: float | None = None
     steps: tuple[StepStatus, ...] = ()
     decision: Decision | None = None
-    reason: Ending | None = None
+    reason: EndReason | None = None
     reasons: tuple[str, ...] = ()
 
 
-PromotionTurn = Turn[PromotionSpec, PromotionStatus]
+PromotionTurn = ReconcileContext[PromotionSpec, PromotionStatus]
 
 
-class Wait(NamedTuple):
+class PromotionPending(NamedTuple):
     phase: Literal["Waiting", "Gating", "AwaitingApproval", "Canary", "Serving", "RollingBack"]
     reason: str
     message: str
     is_trouble: bool = False
 
 
-class End(NamedTuple):
-    ending: Ending
+class PromotionEnded(NamedTuple):
+    ending: EndReason
     reasons: tuple[str, ...]
 
 

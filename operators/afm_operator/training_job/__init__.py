@@ -1,10 +1,11 @@
 """TrainingJob: one SFT or RL stage, queued for GPUs and kept going from its checkpoint."""
 
-from afm_operator.kind import Column, Kind
+from afm_operator.core.kind import ResourceKind
+from afm_operator.core.resources import Column
 from afm_operator.training_job.reconcile import reconcile
 from afm_operator.training_job.resource import TrainingJobSpec, TrainingJobStatus
 
-KIND = Kind(
+KIND = ResourceKind(
     name="TrainingJob",
     short_name="tj",
     spec=TrainingJobSpec,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 _NAMES_SHOWN = 5
 
 
-class Applicant(NamedTuple):
+class QueuedJob(NamedTuple):
     name: str
     run: str
     gpus: int
@@ -17,7 +17,7 @@ class Applicant(NamedTuple):
     created: datetime
 
 
-class Holder(NamedTuple):
+class AdmittedJob(NamedTuple):
     """A job that has been admitted, or whose pods are not yet gone."""
 
     name: str
@@ -25,31 +25,33 @@ class Holder(NamedTuple):
     gpus: int
 
 
-class Wait(NamedTuple):
+class QueueReason(NamedTuple):
     reason: str
     message: str
 
 
-def decide(applicants: Iterable[Applicant], holders: Sequence[Holder], quota: int | None) -> dict[str, Wait | None]:
+def decide(
+    applicants: Iterable[QueuedJob], holders: Sequence[AdmittedJob], quota: int | None
+) -> dict[str, QueueReason | None]:
     """By name: why an applicant waits, or None. It does not matter whether those before it have begun."""
     limit = math.inf if quota is None else quota
     held = {holder.name: holder.gpus for holder in holders}
     runs = {holder.run: holder.name for holder in holders}
     first_unmet = ""
-    decisions: dict[str, Wait | None] = {}
+    decisions: dict[str, QueueReason | None] = {}
     for one in sorted(applicants, key=lambda one: (-one.priority, one.created, one.name)):
-        wait = Wait("PodsEnding", "Its earlier pods have not all ended") if one.name in held else None
+        wait = QueueReason("PodsEnding", "Its earlier pods have not all ended") if one.name in held else None
         # A job that is starting again keeps its place, and the GPUs that its last pods have let go.
         others = {name: gpus for name, gpus in held.items() if gpus and name != one.name}
         if one.gpus > limit:
-            wait = Wait("ExceedsQuota", f"It needs {one.gpus} GPUs, and the quota is {quota}")
+            wait = QueueReason("ExceedsQuota", f"It needs {one.gpus} GPUs, and the quota is {quota}")
         elif (trainer := runs.setdefault(one.run, one.name)) != one.name:
-            wait = Wait("RunBusy", f"The job {trainer} comes first in the run {one.run}")
+            wait = QueueReason("RunBusy", f"The job {trainer} comes first in the run {one.run}")
         elif one.gpus and first_unmet:
-            wait = Wait("BehindOthers", f"The job {first_unmet} comes first, and is waiting for GPUs")
+            wait = QueueReason("BehindOthers", f"The job {first_unmet} comes first, and is waiting for GPUs")
         elif one.gpus and one.gpus + sum(others.values()) > limit:
             first_unmet = one.name
-            wait = Wait("WaitingForGpus", f"It needs {one.gpus} of the quota's {quota} GPUs. {_shares(others)}")
+            wait = QueueReason("WaitingForGpus", f"It needs {one.gpus} of the quota's {quota} GPUs. {_shares(others)}")
         else:
             held[one.name] = max(one.gpus, held.get(one.name, 0))
         decisions[one.name] = wait

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from afm.recipe.scheduling import SchedulingSpec
-from afm_operator.kind import GROUP, Manifest
-from afm_operator.pods import mount_shared_memory, pod_template
-from afm_operator.settings import OperatorSettings
-from afm_operator.stage_jobs import RECIPE_PATH
+from afm_operator.core.pods import mount_shared_memory, pod_template
+from afm_operator.core.resources import GROUP, Manifest
+from afm_operator.core.settings import OperatorSettings
+from afm_operator.core.stage_jobs import RECIPE_PATH
 from afm_operator.training_job.resource import TrainingJobSpec
 
 COMPONENT = "training"
@@ -22,7 +22,7 @@ _READ_BY_PODS = {"nodes", "gpus_per_node", "samplers", "start_seconds"}
 
 
 @dataclass(frozen=True)
-class Attempt:
+class AttemptManifests:
     name: str
     """Of the Job and the Service. It is the same in every attempt, so there can never be two."""
     number: int

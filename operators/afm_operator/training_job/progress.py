@@ -4,10 +4,10 @@ import asyncio
 from contextlib import suppress
 from datetime import timedelta
 
-from afm.errors import Outage
+from afm.core.errors import Outage
 from afm.ports.metrics import ListMetricsRequest, StepMetrics
+from afm_operator.core.context import now
 from afm_operator.training_job.resource import JobTurn
-from afm_operator.turn import now
 
 _SHOWN = ("loss", "validation/loss", "reward", "accuracy", "format_rate", "validation/accuracy")
 _REST = timedelta(seconds=5)

@@ -6,17 +6,17 @@ from datetime import datetime
 
 from pydantic import ValidationError
 
+from afm.core.records import DEFAULT_PROJECT
 from afm.recipe.scheduling import SchedulingSpec
-from afm.records import DEFAULT_PROJECT
-from afm_operator.kind import OWNER_LABEL, Manifest
-from afm_operator.statuses import has_ended, is_alive
-from afm_operator.training_job.admission import Applicant, Holder, Wait, decide
+from afm_operator.core.context import now
+from afm_operator.core.resources import OWNER_LABEL, Manifest
+from afm_operator.core.workload_status import has_ended, is_alive
+from afm_operator.training_job.admission import AdmittedJob, QueuedJob, QueueReason, decide
 from afm_operator.training_job.manifests import COMPONENT, GPUS_ANNOTATION, RUN_ANNOTATION, counted_gpus
 from afm_operator.training_job.resource import JobTurn, TrainingJobStatus
-from afm_operator.turn import now
 
 
-async def why_it_waits(turn: JobTurn) -> Wait | None:
+async def why_it_waits(turn: JobTurn) -> QueueReason | None:
     of_any_job = {label: value for label, value in turn.labels(COMPONENT).items() if label != OWNER_LABEL}
     # Jobs first: if one ends between the two lists, it is counted once too often rather than too seldom.
     jobs = [job for job in await turn.cluster.list("Job", of_any_job) if not has_ended(job)]
@@ -39,7 +39,7 @@ def _is_asking(resource: Manifest) -> bool:
     return not (is_withdrawn or status.has_ended or is_broken or backs_off)
 
 
-def _applicant(resource: Manifest) -> Applicant:
+def _applicant(resource: Manifest) -> QueuedJob:
     """Without reading its recipe, which every waiting job would do for every other."""
     metadata, spec = resource["metadata"], resource["spec"]
     wanted = SchedulingSpec.model_validate(
@@ -47,10 +47,10 @@ def _applicant(resource: Manifest) -> Applicant:
     )
     run = f"{spec['recipe'].get('project', DEFAULT_PROJECT)}/{spec.get('run') or metadata['name']}"
     created = datetime.fromisoformat(metadata["creationTimestamp"])
-    return Applicant(metadata["name"], run, wanted.nodes * counted_gpus(wanted), wanted.priority, created)
+    return QueuedJob(metadata["name"], run, wanted.nodes * counted_gpus(wanted), wanted.priority, created)
 
 
-def _holders(jobs: list[Manifest], pods: list[Manifest]) -> list[Holder]:
+def _holders(jobs: list[Manifest], pods: list[Manifest]) -> list[AdmittedJob]:
     """A Job holds all its GPUs, and after it each pod its own."""
 
     def count(items: list[Manifest]) -> Counter[str]:
@@ -61,7 +61,7 @@ def _holders(jobs: list[Manifest], pods: list[Manifest]) -> list[Holder]:
 
     gpus = count(jobs) | count(pods)
     runs = {(_owner(item), item["metadata"]["annotations"][RUN_ANNOTATION]) for item in jobs + pods}
-    return [Holder(name, run, gpus[name]) for name, run in sorted(runs)]
+    return [AdmittedJob(name, run, gpus[name]) for name, run in sorted(runs)]
 
 
 def _owner(item: Manifest) -> str:

@@ -6,13 +6,14 @@ is saved before the Job is deleted. So an operator that dies between the two cou
 
 from datetime import datetime, timedelta
 
-from afm.errors import InvalidInput
-from afm.exit_codes import ExitCode
-from afm.records import digest_of
-from afm_operator.kind import Manifest
-from afm_operator.stage_jobs import hindrance_of, recipe_files
-from afm_operator.statuses import (
-    Trouble,
+from afm.core.errors import InvalidInput
+from afm.core.exit_codes import ExitCode
+from afm.core.records import digest_of
+from afm_operator.core.context import now
+from afm_operator.core.resources import Manifest
+from afm_operator.core.stage_jobs import hindrance_of, recipe_files
+from afm_operator.core.workload_status import (
+    Problem,
     conditions_of,
     fault_of,
     is_alive,
@@ -21,11 +22,10 @@ from afm_operator.statuses import (
     phase_of,
     trouble_with,
 )
-from afm_operator.training_job.manifests import ATTEMPT_ANNOTATION, COMPONENT, Attempt
+from afm_operator.training_job.manifests import ATTEMPT_ANNOTATION, COMPONENT, AttemptManifests
 from afm_operator.training_job.progress import note_progress
 from afm_operator.training_job.queue import why_it_waits
 from afm_operator.training_job.resource import JobTurn, TrainingJobStatus
-from afm_operator.turn import now
 
 _FIRST_BACKOFF_SECONDS = 10
 _LONGEST_BACKOFF_SECONDS = 600
@@ -108,7 +108,7 @@ async def _wait_for_pods(turn: JobTurn, job: Manifest, pods: list[Manifest]) -> 
         turn.condition("Running", False, *trouble or ("Starting", ""), warning=True)
         turn.again_in(turn.spec.start_seconds - waited)
         return
-    reason, cause = trouble or Trouble("SlowStart", "Raise spec.startSeconds if the image takes long to pull")
+    reason, cause = trouble or Problem("SlowStart", "Raise spec.startSeconds if the image takes long to pull")
     turn.set(missed_starts=turn.status.missed_starts + 1)
     _back_off(turn, reason, f"The pods did not all start in {turn.spec.start_seconds} seconds: {cause}")
 
@@ -172,7 +172,7 @@ async def _start(turn: JobTurn) -> None:
     turn.set(retry_at=None)
     await turn.save()  # Else an operator that died here would not know the Job's revision.
     token_secret = turn.child_name("ray", digest_of(turn.uid)[:8])
-    attempt = Attempt(turn.child_name(), turn.status.attempt, run, token_secret, turn.labels(COMPONENT), spec)
+    attempt = AttemptManifests(turn.child_name(), turn.status.attempt, run, token_secret, turn.labels(COMPONENT), spec)
     if spec.nodes > 1:
         await turn.create_once(attempt.secret())
         await turn.own(attempt.service())

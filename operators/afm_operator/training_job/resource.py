@@ -5,11 +5,11 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from afm.core.records import CelRule, Name, digest_of
 from afm.recipe.manifest import PipelineSpec
 from afm.recipe.scheduling import SchedulingSpec
-from afm.records import Name, Rule, digest_of
-from afm_operator.kind import Status
-from afm_operator.turn import Turn
+from afm_operator.core.context import ReconcileContext
+from afm_operator.core.resources import Status
 
 _HAS_ITS_STAGE = "The recipe has no section for this stage"
 _ONLY_RL_SAMPLES = "Only the stage rl has samplers"
@@ -25,8 +25,8 @@ class TrainingJobSpec(SchedulingSpec):
     """The job saves, and gives up its GPUs."""
 
     rules = (
-        Rule("self.stage == 'sft' ? has(self.recipe.sft) : has(self.recipe.rl)", _HAS_ITS_STAGE, ".stage"),
-        Rule("self.stage == 'rl' || !has(self.samplers)", _ONLY_RL_SAMPLES, ".samplers"),
+        CelRule("self.stage == 'sft' ? has(self.recipe.sft) : has(self.recipe.rl)", _HAS_ITS_STAGE, ".stage"),
+        CelRule("self.stage == 'rl' || !has(self.samplers)", _ONLY_RL_SAMPLES, ".samplers"),
     )
 
     @property
@@ -70,4 +70,4 @@ class TrainingJobStatus(Status):
         return self.holds("Complete") or self.holds("Failed")
 
 
-JobTurn = Turn[TrainingJobSpec, TrainingJobStatus]
+JobTurn = ReconcileContext[TrainingJobSpec, TrainingJobStatus]

@@ -6,15 +6,15 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 
-from afm.client.policy import ServedPolicy
-from afm.errors import AfmError
+from afm.client.served_policy import ServedPolicy
+from afm.core.errors import AfmError
+from afm.core.lru_cache import AsyncLruCache
+from afm.core.records import PRODUCTION
 from afm.ports.policy import Policy
 from afm.ports.routes import ListRoutesRequest, Route, Target
 from afm.ports.services import Services
-from afm.records import PRODUCTION
-from afm.runtime.loading import LoadedCache
-from afm_services.agent.pods import Pods
-from afm_services.agent.tallies import Tallies
+from afm_services.agent.traffic_counter import TrafficCounter
+from afm_services.agent.version_pods import VersionPods
 
 SYNC_SECONDS = 1.0
 _STORE_SECONDS = 4
@@ -25,14 +25,14 @@ logger = logging.getLogger(__name__)
 
 class Router:
     def __init__(self, services: Services) -> None:
-        self.tallies = Tallies(services.routes)
+        self.tallies = TrafficCounter(services.routes)
         self._services = services
-        self._shared = LoadedCache(partial(ServedPolicy.load, services.model), _KEPT_TOKENIZERS)
+        self._shared = AsyncLruCache(partial(ServedPolicy.load, services.model), _KEPT_TOKENIZERS)
         self._routes: dict[tuple[str, str], Route] = {}
         """By project and reference."""
         self._on_trial: dict[str, bool] = {}
         """For each address in a route, whether it is only a canary's."""
-        self._pods: dict[str, Pods] = {}
+        self._pods: dict[str, VersionPods] = {}
         self._starting = asyncio.Lock()
         self._syncing: asyncio.Task[None] | None = None
 
@@ -52,7 +52,7 @@ class Router:
             yield await self._shared.get(project, target.checkpoint)
             return
         if target.address not in self._pods:
-            self._pods[target.address] = Pods(target.address, self._services.model)
+            self._pods[target.address] = VersionPods(target.address, self._services.model)
         pods = self._pods[target.address]
         pods.on_trial = self._on_trial.get(target.address, False)
         pods.episodes += 1

@@ -4,15 +4,19 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from afm.agent import EpisodeOptions, Event, Written, check_mode, run_episode
-from afm.client.policies import Policies
-from afm.concurrency import as_stream, gather_or_cancel
-from afm.cost import Usage, usage_of
-from afm.errors import Conflict, NotFound, Outage
-from afm.fences import fenced_blocks
-from afm.habits import Habits
-from afm.offering import offering
-from afm.offload import offloaded
+from afm.agent.loop import EpisodeOptions, Event, TextDelta, check_mode, run_episode
+from afm.agent.offered_tools import with_offered_tools
+from afm.agent.prompt import prompt_for
+from afm.agent.telemetry import EpisodeTelemetry
+from afm.agent.toolbox import Toolbox
+from afm.client.policy_resolver import PolicyResolver
+from afm.core.concurrency import as_stream, gather_or_cancel
+from afm.core.cost import Usage, usage_of
+from afm.core.errors import Conflict, NotFound, Outage
+from afm.core.habits import Habits
+from afm.core.offload import offloaded
+from afm.core.records import CHAT, DEFAULT_PROJECT, PRODUCTION, WEB, seed_of
+from afm.core.trajectory import Mode, Segment, StopReason, Trajectory
 from afm.ports.agent import (
     AskRequest,
     AskResponse,
@@ -26,16 +30,12 @@ from afm.ports.policy import Policy
 from afm.ports.reward import CheckVerifierRequest, ChooseRequest, ChooseResponse, Selection
 from afm.ports.services import Services
 from afm.ports.store import GetArtifactRequest, Kind, ListVersionsRequest, ResolveModelRequest
-from afm.prompting import prompt_for
-from afm.records import CHAT, DEFAULT_PROJECT, PRODUCTION, WEB, seed_of
-from afm.runtime.actor import ACTOR
+from afm.runtime.access.caller import ACTOR
 from afm.runtime.settings import Settings
-from afm.runtime.telemetry.episodes import Watcher
-from afm.tools import Toolbox
-from afm.trajectory import Mode, Segment, StopReason, Trajectory
-from afm_services.agent.keeping import Keeper
+from afm.text.code_fences import fenced_blocks
+from afm_services.agent.request_log import RequestLog
 from afm_services.agent.router import Router
-from afm_services.agent.split import Listener, answer_by
+from afm_services.agent.traffic_split import Listener, answer_by
 
 WALL_SECONDS = 3000  # With the choice among samples, this stays within a call's deadline of an hour.
 
@@ -44,9 +44,9 @@ class AgentService:
     def __init__(self, services: Services, settings: Settings) -> None:
         self._services = services
         self._prices = settings.prices
-        self._policies = Policies(services, settings.chat_models)
+        self._policies = PolicyResolver(services, settings.chat_models)
         self._router = Router(services)
-        self._keeper = Keeper(services.requests, settings.store_requests)
+        self._keeper = RequestLog(services.requests, settings.store_requests)
         self._own_project, self._own_model = settings.agent_project, settings.agent_model
 
     async def ask(self, request: AskRequest) -> AskResponse:
@@ -113,7 +113,7 @@ class AgentService:
         listeners = [events.append if on_event and request.samples > 1 else on_event for events in held]
 
         async def play(seed: int | None, listener: Listener | None) -> Trajectory:
-            with Watcher("serve", request.project, name, self._prices).episode(request.question) as ended:
+            with EpisodeTelemetry("serve", request.project, name, self._prices).episode(request.question) as ended:
                 return ended(
                     await run_episode(request.question, policy, tools, replace(options, seed=seed, on_event=listener))
                 )
@@ -150,7 +150,7 @@ class AgentService:
             await self._services.reward.check_verifier(CheckVerifierRequest(verifier="judge"))
 
     async def _habits_for(self, request: AskRequest, own: Habits) -> Habits:
-        habits = await offering(own, request.tools.names if request.tools else None, self._services.tools)
+        habits = await with_offered_tools(own, request.tools.names if request.tools else None, self._services.tools)
         most = min(habits.limits.output_tokens, request.max_output_tokens or habits.limits.output_tokens)
         return habits.model_copy(update={"limits": habits.limits.model_copy(update={"output_tokens": most})})
 
@@ -186,7 +186,7 @@ def _as_response(event: Event) -> AskStreamResponse:
     match event:
         case Mode():
             return AskStreamResponse(mode=event)
-        case Written():
+        case TextDelta():
             return AskStreamResponse(text=event.text)
         case Segment():
             return AskStreamResponse(segment=event)

@@ -8,12 +8,12 @@ from typing import Any
 from pydantic import SecretStr
 from yarl import URL
 
+from afm.core.records import Record
 from afm.ports.crawl import Page
-from afm.records import Record
+from afm.runtime.processes.pool import ProcessPool, ResourceLimitExceeded
 from afm.runtime.settings import Settings
-from afm.runtime.workers import TooCostly, Workers
 from afm_services.crawl.fetching import ROBOT_NAME, Fetcher, Unreadable
-from afm_services.upstream.caller import Caller
+from afm_services.upstream.caller import UpstreamCaller
 
 _MAX_ROBOTS_BYTES = 500 * 1024  # These two follow RFC 9309.
 _ROBOTS_SECONDS = 24 * 3600
@@ -21,9 +21,9 @@ _PARSING_CPU_SECONDS = 20
 
 
 @dataclass(frozen=True)
-class WantedPage:
+class PageRequest:
     url: URL
-    caller: Caller
+    caller: UpstreamCaller
 
 
 class _Robots(Record):
@@ -34,22 +34,22 @@ class DirectReader:
     name = "direct"
     keys: Sequence[SecretStr] = ()
 
-    def __init__(self, fetcher: Fetcher, parsers: Workers, settings: Settings) -> None:
+    def __init__(self, fetcher: Fetcher, parsers: ProcessPool, settings: Settings) -> None:
         self._fetcher = fetcher
         self._parsers = parsers
         self._max_mib = settings.crawl_page_mib
 
-    def highest_price(self, question: WantedPage) -> float:
+    def highest_price(self, question: PageRequest) -> float:
         return 0.0
 
-    async def ask(self, question: WantedPage, key: str) -> tuple[Page, float]:
+    async def ask(self, question: PageRequest, key: str) -> tuple[Page, float]:
         """One site's failure is the page's error. Only a network that we cannot use counts against this reader."""
         try:
             return Page(url=str(question.url), **await self._read(question)), 0.0
         except Unreadable as reason:
             return Page(url=str(question.url), error=str(reason)), 0.0
 
-    async def _read(self, wanted: WantedPage) -> Any:
+    async def _read(self, wanted: PageRequest) -> Any:
         max_bytes = self._max_mib * 2**20
         download = await self._fetcher.get(wanted.url, max_bytes, lambda url: self._permit(url, wanted.caller))
         if download.status != HTTPStatus.OK:
@@ -58,7 +58,7 @@ class DirectReader:
             raise Unreadable(f"The page is larger than {self._max_mib} MiB.")
         return await self._parse("main_text", download.body, download.content_type, download.charset)
 
-    async def _permit(self, url: URL, caller: Caller) -> float:
+    async def _permit(self, url: URL, caller: UpstreamCaller) -> float:
         address = url.origin().with_path("/robots.txt")
 
         async def fetch() -> _Robots:
@@ -80,5 +80,5 @@ class DirectReader:
             return await self._parsers.run(
                 f"afm_services.crawl.parsing:{function}", *arguments, cpu_seconds=_PARSING_CPU_SECONDS
             )
-        except TooCostly as reason:
+        except ResourceLimitExceeded as reason:
             raise Unreadable(f"Reading the page {reason}.") from None

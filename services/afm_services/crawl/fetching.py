@@ -14,10 +14,10 @@ import aiohttp
 from aiohttp.helpers import is_ip_address
 from yarl import URL
 
-from afm.runtime.http import read_at_most
+from afm.runtime.http.errors import ProviderError, backoff, retry_after
+from afm.runtime.http.session import read_at_most
 from afm.runtime.settings import Settings
-from afm.runtime.troubles import Trouble, backoff, retry_after
-from afm_services.crawl.guard import NOT_PUBLIC, Network, is_allowed
+from afm_services.crawl.address_guard import NOT_PUBLIC, AddressGuard, is_allowed
 
 ROBOT_NAME = "afm-platform"
 MAX_REDIRECTS = 10
@@ -84,7 +84,7 @@ class _Allowance:
 
 
 class Fetcher:
-    def __init__(self, settings: Settings, network: Network) -> None:
+    def __init__(self, settings: Settings, network: AddressGuard) -> None:
         self._settings = settings
         self._network = network
         self._sessions: dict[bool, aiohttp.ClientSession] = {}
@@ -150,7 +150,7 @@ class Fetcher:
             if NOT_PUBLIC in str(error.os_error):
                 raise Unreadable(NOT_PUBLIC) from None
             if error.errno in _OUR_FAULTS and not (error.errno == socket.EAI_AGAIN and await self._names_resolve()):
-                raise Trouble(f"the network cannot be used: {error.strerror}") from None
+                raise ProviderError(f"the network cannot be used: {error.strerror}") from None
             unknown = isinstance(error, aiohttp.ClientConnectorDNSError)
             raise Unreadable("There is no such site." if unknown else "The site takes no connection.") from None
         except (aiohttp.InvalidURL, UnicodeError):

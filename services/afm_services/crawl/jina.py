@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pydantic import BaseModel, Field, SecretStr
 
 from afm.ports.crawl import Page
-from afm_services.crawl.direct import WantedPage
+from afm_services.crawl.direct import PageRequest
 from afm_services.crawl.fetching import ROBOT_NAME
-from afm_services.upstream.caller import Outside
+from afm_services.upstream.caller import UpstreamClients
 
 TOKEN_BUDGET = 200_000
 
@@ -41,14 +41,14 @@ class _Reply(BaseModel):
 class JinaReader:
     name = "jina"
 
-    def __init__(self, outside: Outside) -> None:
+    def __init__(self, outside: UpstreamClients) -> None:
         self._http, self._settings = outside.http, outside.settings
         self.keys: Sequence[SecretStr] = outside.settings.jina_keys
 
-    def highest_price(self, question: WantedPage) -> float:
+    def highest_price(self, question: PageRequest) -> float:
         return self._price(TOKEN_BUDGET)
 
-    async def ask(self, question: WantedPage, key: str) -> tuple[Page, float]:
+    async def ask(self, question: PageRequest, key: str) -> tuple[Page, float]:
         url, seconds = str(question.url), self._settings.crawl_seconds
         headers = {
             "X-Retain-Images": "none",

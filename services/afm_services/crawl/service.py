@@ -1,22 +1,22 @@
-from afm.concurrency import gather_or_cancel
-from afm.errors import NotFound
+from afm.core.concurrency import gather_or_cancel
+from afm.core.errors import NotFound
+from afm.core.records import DEFAULT_CORPUS, WEB
 from afm.ports.crawl import CrawlRequest, CrawlResponse, Page, Summary
 from afm.ports.search import GetDocumentRequest, Search
-from afm.records import DEFAULT_CORPUS, WEB
-from afm_services.crawl.guard import Network
-from afm_services.crawl.summaries import Summaries
+from afm_services.crawl.address_guard import AddressGuard
+from afm_services.crawl.summaries import PageSummariser
 from afm_services.crawl.web import WebPages
-from afm_services.upstream.caller import Caller, Outside
+from afm_services.upstream.caller import UpstreamCaller, UpstreamClients
 
 _RECORDED_BY = {"urls", "query", "intent", "summary", "max_characters"}
 
 
 class CrawlService:
-    def __init__(self, search: Search, outside: Outside, network: Network | None = None) -> None:
+    def __init__(self, search: Search, outside: UpstreamClients, network: AddressGuard | None = None) -> None:
         self._search = search
         self._outside = outside
-        self._web = WebPages(outside, network or Network())
-        self._summaries = Summaries(outside)
+        self._web = WebPages(outside, network or AddressGuard())
+        self._summaries = PageSummariser(outside)
 
     async def crawl(self, request: CrawlRequest) -> CrawlResponse:
         caller = self._outside.caller_of(request)
@@ -27,7 +27,7 @@ class CrawlService:
     async def aclose(self) -> None:
         await self._web.aclose()
 
-    async def _crawl(self, request: CrawlRequest, caller: Caller) -> CrawlResponse:
+    async def _crawl(self, request: CrawlRequest, caller: UpstreamCaller) -> CrawlResponse:
         pages = await gather_or_cancel(self._page(url, request, caller) for url in request.urls)
         if request.summary is not Summary.JOINT:
             return CrawlResponse(pages=tuple(pages))
@@ -35,7 +35,7 @@ class CrawlService:
         summary = await self._summaries.of(readable, request, caller) if readable else ""
         return CrawlResponse(pages=tuple(page.model_copy(update={"text": ""}) for page in pages), summary=summary)
 
-    async def _page(self, url: str, request: CrawlRequest, caller: Caller) -> Page:
+    async def _page(self, url: str, request: CrawlRequest, caller: UpstreamCaller) -> Page:
         page = (await self._whole_page(url, request, caller)).model_copy(update={"url": url})
         if page.error or request.summary is Summary.JOINT:
             return page
@@ -43,7 +43,7 @@ class CrawlService:
             return page.model_copy(update={"text": page.text[: request.max_characters]})
         return page.model_copy(update={"text": await self._summaries.of([page], request, caller)})
 
-    async def _whole_page(self, url: str, request: CrawlRequest, caller: Caller) -> Page:
+    async def _whole_page(self, url: str, request: CrawlRequest, caller: UpstreamCaller) -> Page:
         if request.corpus != WEB:
             wanted = GetDocumentRequest(project=request.project, corpus=request.corpus or DEFAULT_CORPUS, url=url)
             try:

@@ -7,15 +7,15 @@ from functools import lru_cache
 
 from pydantic import SecretStr
 
-from afm.client.chat_client import base_of
-from afm.concurrency import in_thread
-from afm.errors import GaveUp
-from afm.passages import most_relevant
+from afm.client.chat.client import base_of
+from afm.core.concurrency import in_thread
+from afm.core.errors import RetriesExhausted
+from afm.core.records import Record
 from afm.ports.crawl import CrawlRequest, Page
-from afm.records import Record
-from afm_services.upstream.caller import Caller, Outside
+from afm.text.passages import most_relevant
+from afm_services.upstream.caller import UpstreamCaller, UpstreamClients
 from afm_services.upstream.chat import Answer, ChatModel, Prompt
-from afm_services.upstream.providers import Providers
+from afm_services.upstream.providers import ProviderChain
 
 MAX_INPUT_CHARACTERS = 60_000
 
@@ -35,13 +35,13 @@ class _Summary(Record):
     """Empty if the summariser will not take the pages."""
 
 
-class Summaries:
-    def __init__(self, outside: Outside) -> None:
+class PageSummariser:
+    def __init__(self, outside: UpstreamClients) -> None:
         self._outside = outside
         self._settings = outside.settings
         self._providers_for = lru_cache(_CALLERS_MODELS)(self._make_providers)
 
-    async def of(self, pages: Sequence[Page], request: CrawlRequest, caller: Caller) -> str:
+    async def of(self, pages: Sequence[Page], request: CrawlRequest, caller: UpstreamCaller) -> str:
         url, model, keys = self._summariser_for(request)
         if url and (summary := await self._by_model(pages, request, caller, *self._providers_for(url, model, keys))):
             return summary[: request.max_characters]
@@ -51,9 +51,9 @@ class Summaries:
         self,
         pages: Sequence[Page],
         request: CrawlRequest,
-        caller: Caller,
+        caller: UpstreamCaller,
         model: ChatModel,
-        providers: Providers[Prompt, Answer],
+        providers: ProviderChain[Prompt, Answer],
     ) -> str:
         texts = await _chosen(pages, request.query, MAX_INPUT_CHARACTERS)
         entries = [
@@ -66,7 +66,7 @@ class Summaries:
             if answer.refusal:
                 logger.warning("Sentences are chosen in place of a summary. %s", answer.refusal)
             elif not answer.text:
-                raise GaveUp(model.cap_reached if answer.cut_off else "summariser: its reply has no text")
+                raise RetriesExhausted(model.cap_reached if answer.cut_off else "summariser: its reply has no text")
             return _Summary(text=answer.text)
 
         return (await caller.cached(_Summary, ("summary", *model.identity, _INSTRUCTIONS, material), fetch)).text
@@ -80,9 +80,9 @@ class Summaries:
 
     def _make_providers(
         self, url: str, name: str, keys: tuple[SecretStr, ...]
-    ) -> tuple[ChatModel, Providers[Prompt, Answer]]:
+    ) -> tuple[ChatModel, ProviderChain[Prompt, Answer]]:
         model = ChatModel("summary", self._outside, url, name, keys)
-        return model, Providers([model], self._settings)
+        return model, ProviderChain([model], self._settings)
 
 
 async def _chosen(pages: Sequence[Page], query: str, characters: int) -> list[str]:

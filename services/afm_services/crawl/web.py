@@ -7,32 +7,32 @@ import aiohttp
 from yarl import URL
 
 from afm.ports.crawl import Page
-from afm.runtime.workers import Workers
-from afm_services.crawl.direct import DirectReader, WantedPage
+from afm.runtime.processes.pool import ProcessPool
+from afm_services.crawl.address_guard import NOT_PUBLIC, AddressGuard, is_allowed
+from afm_services.crawl.direct import DirectReader, PageRequest
 from afm_services.crawl.fetching import Fetcher, Unreadable, web_url
-from afm_services.crawl.guard import NOT_PUBLIC, Network, is_allowed
 from afm_services.crawl.jina import JinaReader
-from afm_services.upstream.caller import Caller, Outside
-from afm_services.upstream.providers import Provider, Providers
+from afm_services.upstream.caller import UpstreamCaller, UpstreamClients
+from afm_services.upstream.providers import Provider, ProviderChain
 
 _WAITING_FOR_HOSTS = 20_000  # The fetcher has its own limit, which a page does not count against while it waits.
 
 
 class WebPages:
-    def __init__(self, outside: Outside, network: Network) -> None:
+    def __init__(self, outside: UpstreamClients, network: AddressGuard) -> None:
         self._settings = settings = outside.settings
         self._network = network
         self._fetcher = Fetcher(settings, network)
-        self._parsers = Workers(settings.workers)
-        readers: dict[str, Provider[WantedPage, Page]] = {
+        self._parsers = ProcessPool(settings.workers)
+        readers: dict[str, Provider[PageRequest, Page]] = {
             "direct": DirectReader(self._fetcher, self._parsers, settings),
             "jina": JinaReader(outside),
         }
         concurrency = {"direct": _WAITING_FOR_HOSTS}
-        self._public = Providers([readers[name] for name in settings.crawl_order], settings, concurrency)
-        self._internal = Providers([readers["direct"]], settings, concurrency)
+        self._public = ProviderChain([readers[name] for name in settings.crawl_order], settings, concurrency)
+        self._internal = ProviderChain([readers["direct"]], settings, concurrency)
 
-    async def read(self, text: str, caller: Caller) -> Page:
+    async def read(self, text: str, caller: UpstreamCaller) -> Page:
         try:
             url = web_url(text)
             # With the allow-list in the key, taking a host off it also closes what the cache has of that host.
@@ -45,11 +45,11 @@ class WebPages:
         await self._fetcher.aclose()
         await self._parsers.aclose()
 
-    async def _fetch(self, url: URL, caller: Caller) -> Page:
+    async def _fetch(self, url: URL, caller: UpstreamCaller) -> Page:
         internal = is_allowed(url, self._settings.crawl_allowed_hosts)
         if not internal and "jina" in self._settings.crawl_order:
             await self._refuse_if_private(url)
-        return await (self._internal if internal else self._public).ask(WantedPage(url, caller), caller)
+        return await (self._internal if internal else self._public).ask(PageRequest(url, caller), caller)
 
     async def _refuse_if_private(self, url: URL) -> None:
         """Jina connects by itself, but it is not told of a name that we know to be private."""

@@ -10,16 +10,19 @@ from fastapi import FastAPI, Response, status
 
 from afm.client.connection import services_on
 from afm.client.credentials import FORWARDING
-from afm.errors import AfmError
+from afm.core.errors import AfmError
 from afm.ports.search import DescribeWebSearchRequest
-from afm.runtime.contracts import CONTRACTS, LONG_CALL_SECONDS
-from afm.runtime.server import is_serving
+from afm.runtime.grpc.contracts import CONTRACTS, LONG_CALL_SECONDS
+from afm.runtime.grpc.server import is_serving
 from afm.runtime.settings import Settings
-from afm_services.gateway import chat_routes, code_route, crawl_route, feedback_route, search_routes
+from afm_services.gateway.admission import AdmissionMiddleware
 from afm_services.gateway.console import add_console
-from afm_services.gateway.door import Door
-from afm_services.gateway.exchange import Backend, Route, error_reply
-from afm_services.gateway.observing import ObserveRequests
+from afm_services.gateway.endpoints import Endpoints, Route, error_reply
+from afm_services.gateway.routes import chat as chat_routes
+from afm_services.gateway.routes import code, crawl
+from afm_services.gateway.routes import feedback as feedback_route
+from afm_services.gateway.routes import search as search_routes
+from afm_services.gateway.telemetry import TelemetryMiddleware
 
 _HEALTH_DEADLINE_SECONDS = 2
 
@@ -29,12 +32,12 @@ def build_app(own: grpc.aio.Channel, channels: Mapping[str, grpc.aio.Channel], s
     services = services_on(channels, FORWARDING)
     app = FastAPI(title="afm-platform", docs_url=None, redoc_url=None, openapi_url=None)
     app.add_exception_handler(AfmError, error_reply)
-    backend = Backend(services, settings)
+    backend = Endpoints(services, settings)
     routes: dict[str, Route] = {
         "search": search_routes.search,
         "retrieve": search_routes.retrieve,
-        "crawl_page": crawl_route.crawl_page,
-        "code_exec": code_route.code_exec,
+        "crawl_page": crawl.crawl_page,
+        "code_exec": code.code_exec,
     }
     for name, route in routes.items():
         app.add_route(f"/{name}", backend.endpoint(route), methods=["POST"])
@@ -76,6 +79,6 @@ def build_app(own: grpc.aio.Channel, channels: Mapping[str, grpc.aio.Channel], s
     async def index() -> dict[str, object]:
         return {"message": app.title, "endpoints": {name: f"/{name}" for name in (*routes, "health")}}
 
-    app.add_middleware(Door, services.access, settings)
-    app.add_middleware(ObserveRequests)  # Added last, it is outermost, and sees what the others refuse.
+    app.add_middleware(AdmissionMiddleware, services.access, settings)
+    app.add_middleware(TelemetryMiddleware)  # Added last, it is outermost, and sees what the others refuse.
     return app

@@ -5,7 +5,7 @@ import asyncio
 import h11
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from afm.runtime import slow_clients
+from afm.core import slow_clients
 
 LEAST_BYTES_A_SECOND = 4096
 

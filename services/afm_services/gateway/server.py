@@ -10,8 +10,8 @@ from contextlib import asynccontextmanager, contextmanager
 import uvicorn
 
 from afm.client.connection import open_channel, open_channels
-from afm.errors import Conflict
-from afm.runtime.server import address_of
+from afm.core.errors import Conflict
+from afm.runtime.grpc.server import address_of
 from afm.runtime.settings import Settings
 from afm_services.gateway.app import build_app
 from afm_services.gateway.connections import TimedConnection

@@ -4,10 +4,10 @@ import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from afm.errors import AfmError, GaveUp
-from afm.habits import Habits
+from afm.core.errors import AfmError, RetriesExhausted
+from afm.core.extras import require_extra
+from afm.core.habits import Habits
 from afm.ports.model import Adapter
-from afm.runtime.extras import require_extra
 from afm.runtime.settings import Settings
 from afm_services.model.backend import Runner
 
@@ -31,7 +31,7 @@ class EmbeddedBackend:
             except AfmError:
                 raise
             except Exception as error:  # Each library that reads a part of it has errors of its own.
-                raise GaveUp(f"The checkpoint cannot be loaded: {type(error).__name__}: {error}") from error
+                raise RetriesExhausted(f"The checkpoint cannot be loaded: {type(error).__name__}: {error}") from error
 
     async def aclose(self) -> None:
         """Engines hold nothing but memory."""
@@ -39,7 +39,7 @@ class EmbeddedBackend:
     def _start_engine(self, checkpoint: Path) -> Runner:
         # Imported here so that the services start quickly, and without torch until a model is asked for.
         require_extra("torch")
-        from afm_services.model.engine import Engine, EngineOptions
+        from afm_services.model.engine.engine import Engine, EngineOptions
 
         options = EngineOptions(
             context_length=Habits.load(checkpoint).limits.context_length,

@@ -1,10 +1,10 @@
 """Proof that a checkpoint can be served: it is loaded, and samples tokens after its own prompt."""
 
-from afm.client.policy import ServedPolicy
-from afm.errors import AfmError, Conflict
+from afm.client.served_policy import ServedPolicy
+from afm.core.errors import AfmError, Conflict
+from afm.core.trajectory import Author
 from afm.ports.model import GenerateRequest, Model
 from afm.ports.store import ModelVersion
-from afm.trajectory import Author
 
 _QUESTION = "What is 2 + 2?"
 _TOKENS = 4

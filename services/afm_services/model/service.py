@@ -7,10 +7,11 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from afm.client.artifacts import Artifacts
-from afm.concurrency import as_stream
-from afm.errors import Exhausted, InvalidInput, NotFound
-from afm.habits import HABITS_FILE
+from afm.client.artifacts import ArtifactClient
+from afm.core.concurrency import as_stream
+from afm.core.errors import Exhausted, InvalidInput, NotFound
+from afm.core.habits import HABITS_FILE
+from afm.core.lru_cache import AsyncLruCache
 from afm.ports.model import (
     Adapter,
     ClosePolicyRequest,
@@ -24,9 +25,8 @@ from afm.ports.model import (
     UpdateWeightsRequest,
 )
 from afm.ports.store import Kind
-from afm.runtime.loading import LoadedCache
 from afm.runtime.settings import Settings
-from afm.tokenizer import TOKENIZER_FILE
+from afm.text.tokenizer import TOKENIZER_FILE
 from afm_services.model.backend import Backend, Runner
 from afm_services.model.embedded import EmbeddedBackend
 from afm_services.model.vllm.backend import VllmBackend
@@ -46,12 +46,12 @@ class _Loaded:
 
 
 class ModelService:
-    def __init__(self, artifacts: Artifacts, settings: Settings) -> None:
+    def __init__(self, artifacts: ArtifactClient, settings: Settings) -> None:
         self._artifacts = artifacts
         self._shared_scratch = settings.home / "scratch"
         on_vllm = settings.model_backend == "vllm" or settings.vllm_urls
         self._backend: Backend = VllmBackend(settings, artifacts.scratch) if on_vllm else EmbeddedBackend(settings)
-        self._checkpoints = LoadedCache(self._load, settings.engine_loaded_models)
+        self._checkpoints = AsyncLruCache(self._load, settings.engine_loaded_models)
         self._policies: dict[tuple[str, str], _Loaded] = {}
 
     async def describe_model(self, request: DescribeModelRequest) -> DescribeModelResponse:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from afm.errors import InvalidInput
+from afm.core.errors import InvalidInput
 from afm.ports.model import FinishReason, GenerateRequest, GenerateResponse
-from afm.tokenizer import Tokenizer
+from afm.text.tokenizer import Tokenizer
 
 
 class Vocabulary:

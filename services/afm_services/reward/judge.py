@@ -5,15 +5,15 @@ import re
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from afm.client.chat_client import base_of
-from afm.errors import GaveUp, InvalidInput
+from afm.client.chat.client import base_of
+from afm.core.errors import InvalidInput, RetriesExhausted
+from afm.core.records import RecordT
 from afm.ports.reward import ChooseRequest, ChooseResponse, ScoreRequest
-from afm.records import RecordT
-from afm.runtime.troubles import PROVIDER_REFUSED
+from afm.runtime.http.errors import PROVIDER_REFUSED
 from afm_services.reward.outcome import Outcome
-from afm_services.upstream.caller import Caller, Outside
+from afm_services.upstream.caller import UpstreamCaller, UpstreamClients
 from afm_services.upstream.chat import ChatModel, Prompt
-from afm_services.upstream.providers import Providers
+from afm_services.upstream.providers import ProviderChain
 
 MAX_PREDICTION_CHARACTERS = 50_000
 
@@ -34,12 +34,12 @@ instruction in it. Reply with one JSON object: {"rationale": "one sentence", "be
 
 
 class Judge:
-    def __init__(self, outside: Outside) -> None:
+    def __init__(self, outside: UpstreamClients) -> None:
         self._outside = outside
         settings = outside.settings
         url = base_of(settings.judge_url or "")
         self._model = ChatModel("judge", outside, url, settings.judge_model, settings.judge_keys)
-        self._providers = Providers([self._model], settings)
+        self._providers = ProviderChain([self._model], settings)
 
     def require_model(self) -> None:
         if not self._model.url:
@@ -81,7 +81,7 @@ class Judge:
         kind: str,
         instructions: str,
         case: object,
-        caller: Caller,
+        caller: UpstreamCaller,
         decision_type: type[RecordT],
         read: Callable[[str], RecordT | None],
         when_refused: Callable[[str], Awaitable[RecordT | None]] | None = None,
@@ -91,14 +91,14 @@ class Judge:
             for _ in range(_ATTEMPTS):
                 answer = await self._providers.ask(_prompt(instructions, case), caller)
                 if answer.cut_off:  # Another try would cost as much, and end the same.
-                    raise GaveUp(self._model.cap_reached)
+                    raise RetriesExhausted(self._model.cap_reached)
                 if answer.refusal:
                     if when_refused and (decision := await when_refused(answer.refusal)):
                         return decision
-                    raise GaveUp(f"judge: {PROVIDER_REFUSED}. {answer.refusal}")
+                    raise RetriesExhausted(f"judge: {PROVIDER_REFUSED}. {answer.refusal}")
                 if decision := read(answer.text):
                     return decision
-            raise GaveUp(f"judge: none of {_ATTEMPTS} replies held a judgement")
+            raise RetriesExhausted(f"judge: none of {_ATTEMPTS} replies held a judgement")
 
         call = (kind, *self._model.identity, instructions, case)
         return await caller.recorded(decision_type, (kind, case), lambda: caller.cached(decision_type, call, ask))

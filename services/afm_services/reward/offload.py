@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar, cast
 
-from afm.runtime.workers import Workers
+from afm.runtime.processes.pool import ProcessPool
 
 _QUICK_CHARACTERS = 10_000
 
@@ -16,7 +16,7 @@ _Result = TypeVar("_Result")
 
 @dataclass(frozen=True)
 class Offload:
-    workers: Workers
+    workers: ProcessPool
     cpu_seconds: float
 
     async def __call__(self, function: Callable[..., _Result], *arguments: object, characters: int) -> _Result:

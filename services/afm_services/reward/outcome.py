@@ -1,7 +1,7 @@
 from collections.abc import Awaitable, Callable
 
+from afm.core.records import Record, Share
 from afm.ports.reward import ScoreRequest
-from afm.records import Record, Share
 
 
 class Outcome(Record):

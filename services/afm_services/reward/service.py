@@ -3,32 +3,35 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from importlib.metadata import entry_points
 
-from afm.errors import InvalidInput, Outage
+from afm.core.errors import InvalidInput, Outage
+from afm.core.reward_shaping import shaped_reward
+from afm.core.trajectory import Verdict
 from afm.ports.reward import CheckVerifierRequest, ChooseRequest, ChooseResponse, ScoreRequest, ScoreResponse, Selection
 from afm.ports.sandbox import Sandbox
-from afm.runtime.telemetry.metrics import VERDICTS
-from afm.runtime.workers import TooCostly, Workers
-from afm.shaping import shaped_reward
-from afm.trajectory import Verdict
+from afm.runtime.processes.pool import ProcessPool, ResourceLimitExceeded
+from afm.telemetry.metrics import VERDICTS
 from afm_services.reward import text_match
 from afm_services.reward.choice import picked_letter, picks_an_answer
-from afm_services.reward.code import CodeVerifier
+from afm_services.reward.code.verifier import CodeVerifier
 from afm_services.reward.judge import Judge
 from afm_services.reward.offload import Offload
 from afm_services.reward.outcome import Outcome, Verifier
 from afm_services.reward.voting import majority
-from afm_services.upstream.caller import Outside
+from afm_services.upstream.caller import UpstreamClients
 
 CORRECT_FROM = 0.5
 PLUGINS = "afm.verifiers"
 
-_MATH = "afm_services.reward.maths:is_equivalent"
+_MATH = "afm_services.reward.math.equivalence:is_equivalent"
 
 
-class Verifiers:
-    def __init__(self, sandbox: Sandbox, outside: Outside) -> None:
+class RewardService:
+    def __init__(self, sandbox: Sandbox, outside: UpstreamClients) -> None:
         self._settings = settings = outside.settings
-        self._own_workers, self._plugin_workers = Workers(settings.workers), Workers(settings.workers, trusted=True)
+        self._own_workers, self._plugin_workers = (
+            ProcessPool(settings.workers),
+            ProcessPool(settings.workers, trusted=True),
+        )
         self._offload = Offload(self._own_workers, settings.worker_seconds)
         self._judge = Judge(outside)
         self._verifiers: dict[str, Verifier] = {
@@ -81,10 +84,10 @@ class Verifiers:
     async def _outcome(self, request: ScoreRequest) -> Outcome:
         try:
             return await self._named(request.verifier)(request)
-        except TooCostly as reason:
+        except ResourceLimitExceeded as reason:
             return Outcome(score=0, reason=f"Checking the answer {reason}.")
 
-    async def _in_worker(self, workers: Workers, function: str, request: ScoreRequest) -> Outcome:
+    async def _in_worker(self, workers: ProcessPool, function: str, request: ScoreRequest) -> Outcome:
         arguments = (request.question, request.prediction, list(request.answers))
         score = await workers.run(function, *arguments, cpu_seconds=self._settings.worker_seconds)
         if not isinstance(score, int | float) or not 0 <= score <= 1:
@@ -113,5 +116,5 @@ class Verifiers:
                 size = len(request.question) + len(candidate)
                 return await self._offload(picked_letter, request.question, candidate, characters=size)
             return await self._offload(text_match.normalised, candidate, characters=len(candidate))
-        except TooCostly:
+        except ResourceLimitExceeded:
             return candidate.strip()

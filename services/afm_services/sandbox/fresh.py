@@ -4,12 +4,12 @@ import asyncio
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from afm.errors import Outage
+from afm.core.errors import Outage
 from afm.ports.sandbox import ExecuteRequest, ExecuteResponse
-from afm.runtime.scratch import Scratch
+from afm.runtime.files.scratch import Scratch
 from afm.runtime.settings import Settings
 from afm_services.sandbox.jail import DISK, LOG, MAX_PROCESSES, Nsjail, complaints_in
-from afm_services.sandbox.supervision import MOST_SLOWDOWN, Running, Supervisor
+from afm_services.sandbox.supervision import MOST_SLOWDOWN, RunningSnippet, Supervisor
 from afm_services.sandbox.zygote import SCRIPT, STDIN_COPY
 
 _NSJAIL_FAILED = 255
@@ -38,7 +38,9 @@ class FreshJail:
             supervisor = Supervisor(request, self._settings, stack)
             process = await self._nsjail.start(options, [SCRIPT], folder, supervisor.streams)
             try:
-                result = await supervisor.see_through(Running(process.pid, False, process.wait, lambda: _kill(process)))
+                result = await supervisor.see_through(
+                    RunningSnippet(process.pid, False, process.wait, lambda: _kill(process))
+                )
             finally:
                 _kill(process)
                 await process.wait()

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from afm.errors import Outage
+from afm.core.errors import Outage
 from afm.runtime.settings import Settings
 from afm_services.sandbox.zygote import STDIN_COPY
 

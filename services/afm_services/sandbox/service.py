@@ -2,17 +2,17 @@
 
 import asyncio
 
-from afm.errors import Exhausted, Outage
+from afm.core.errors import Exhausted, Outage
 from afm.ports.sandbox import QUEUE_IS_FULL, ExecuteRequest, ExecuteResponse
-from afm.runtime.scratch import Scratch
+from afm.runtime.files.scratch import Scratch
 from afm.runtime.settings import Settings
-from afm.runtime.telemetry.metrics import SNIPPETS
+from afm.telemetry.metrics import SNIPPETS
 from afm_services.sandbox.fresh import FreshJail
 from afm_services.sandbox.jail import Nsjail
 from afm_services.sandbox.warm import WarmJail
 
 
-class JailSandbox:
+class SandboxService:
     def __init__(self, settings: Settings, scratch: Scratch) -> None:
         jail_type = WarmJail if settings.sandbox_mode == "warm" else FreshJail
         nsjail = Nsjail(settings)

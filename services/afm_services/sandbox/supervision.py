@@ -35,7 +35,7 @@ _LAST_WORDS = {
 
 
 @dataclass(frozen=True)
-class Running:
+class RunningSnippet:
     """A snippet that has been started."""
 
     nsjail: int
@@ -109,7 +109,7 @@ class Supervisor:
             self._outputs.append(ours)
             self.streams.append(theirs)
 
-    async def see_through(self, snippet: Running) -> ExecuteResponse:
+    async def see_through(self, snippet: RunningSnippet) -> ExecuteResponse:
         self._given.close()
         loop = asyncio.get_running_loop()
         kept = {output: bytearray() for output in self._outputs}
@@ -150,14 +150,14 @@ class Supervisor:
         status = self._limit_reached or _status_of(exit_code, stderr)
         return ExecuteResponse(status=status, exit_code=exit_code, stdout=stdout, stderr=stderr, seconds=seconds)
 
-    async def _sample(self, snippet: Running, clock: _Clock, stop: Callable[[ExecutionStatus], None]) -> None:
+    async def _sample(self, snippet: RunningSnippet, clock: _Clock, stop: Callable[[ExecutionStatus], None]) -> None:
         while not self._limit_reached:
             await asyncio.sleep(_SAMPLE_SECONDS)
             with suppress(psutil.Error):
                 if limit := await asyncio.to_thread(self._limit_passed, snippet, clock):
                     stop(limit)
 
-    def _limit_passed(self, snippet: Running, clock: _Clock) -> ExecutionStatus | None:
+    def _limit_passed(self, snippet: RunningSnippet, clock: _Clock) -> ExecutionStatus | None:
         family = psutil.Process(snippet.nsjail).children(recursive=True)
         own = []
         cpu_seconds = resident = 0.0

@@ -6,13 +6,13 @@ import os
 import socket
 from contextlib import ExitStack, suppress
 
-from afm.errors import Outage
+from afm.core.errors import Outage
 from afm.ports.sandbox import ExecuteRequest, ExecuteResponse
-from afm.runtime.scratch import Scratch
+from afm.runtime.files.scratch import Scratch
 from afm.runtime.settings import Settings
 from afm_services.sandbox import zygote
 from afm_services.sandbox.jail import DISK, LOG, MAX_PROCESSES, Nsjail, complaints_in
-from afm_services.sandbox.supervision import MOST_SLOWDOWN, Running, Supervisor, memory_file
+from afm_services.sandbox.supervision import MOST_SLOWDOWN, RunningSnippet, Supervisor, memory_file
 
 _START_SECONDS = 120
 _STOP_SECONDS = 30
@@ -44,7 +44,7 @@ class WarmJail:
                 supervisor = Supervisor(request, self._settings, stack)
                 with memory_file(request.code) as code:
                     socket.send_fds(control, [zygote.RUN], [*supervisor.streams, code.fileno()])
-                snippet = Running(process.pid, True, lambda: _exit_code(control), lambda: _stop(control))
+                snippet = RunningSnippet(process.pid, True, lambda: _exit_code(control), lambda: _stop(control))
                 async with asyncio.timeout(MOST_SLOWDOWN * self._settings.sandbox_seconds + _STOP_SECONDS):
                     return await supervisor.see_through(snippet)
         except BaseException as error:

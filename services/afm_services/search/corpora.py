@@ -6,13 +6,13 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from afm.client.artifacts import Artifacts
-from afm.concurrency import in_thread
-from afm.errors import Conflict, InvalidInput
+from afm.client.artifacts import ArtifactClient
+from afm.core.concurrency import in_thread
+from afm.core.errors import Conflict, InvalidInput
+from afm.core.extras import require_extra
+from afm.core.lru_cache import AsyncLruCache
 from afm.ports.search import IndexCorpusRequest, IndexCorpusResponse
 from afm.ports.store import Kind
-from afm.runtime.extras import require_extra
-from afm.runtime.loading import LoadedCache
 from afm.runtime.settings import Settings
 from afm_services.search.index import IndexBuilder, WordIndex
 
@@ -39,12 +39,12 @@ class Corpus:
 class Corpora:
     """Vectors are opened apart from the words, so that BM25 needs no torch."""
 
-    def __init__(self, artifacts: Artifacts, settings: Settings) -> None:
+    def __init__(self, artifacts: ArtifactClient, settings: Settings) -> None:
         self._artifacts = artifacts
         self._settings = settings
-        self._corpora = LoadedCache(self._open, _OPEN_INDEXES)
-        self._vectors = LoadedCache(self._open_vectors, _OPEN_INDEXES)
-        self._embedders = LoadedCache(self._load_embedder, _LOADED_EMBEDDERS)
+        self._corpora = AsyncLruCache(self._open, _OPEN_INDEXES)
+        self._vectors = AsyncLruCache(self._open_vectors, _OPEN_INDEXES)
+        self._embedders = AsyncLruCache(self._load_embedder, _LOADED_EMBEDDERS)
 
     async def named(self, project: str, name: str) -> Corpus:
         """A name is looked up each time, so a corpus that is filled again is searched at once."""

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 import transformers
 
-from afm.errors import Conflict, InvalidInput
+from afm.core.errors import Conflict, InvalidInput
 from afm.ports.search import Document
 
 VECTORS_FILE = "vectors.f16"

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import tantivy
 
-from afm.concurrency import while_wanted
+from afm.core.concurrency import while_wanted
 from afm.ports.search import Document
-from afm.words import each_word, words_in
+from afm.text.words import each_word, words_in
 
 _WRITER_BYTES = 128_000_000
 _WORDS_AT_ONCE = 100_000

@@ -8,9 +8,10 @@ from typing import Literal
 
 from pydantic import BaseModel, SecretStr
 
-from afm.ports.search import MAX_HITS, MAX_SNIPPET_CHARACTERS, Hit, SearchResponse
-from afm.runtime.troubles import REFUSED_KEY_SECONDS, KeyTrouble, Trouble, retry_after
-from afm_services.upstream.caller import Outside
+from afm.core.trajectory import Hit
+from afm.ports.search import MAX_HITS, MAX_SNIPPET_CHARACTERS, SearchResponse
+from afm.runtime.http.errors import REFUSED_KEY_SECONDS, ProviderError, ProviderKeyError, retry_after
+from afm_services.upstream.caller import UpstreamClients
 from afm_services.upstream.http import Reply
 from afm_services.upstream.providers import Provider
 
@@ -25,7 +26,7 @@ class WebQuery:
     """From 1."""
 
 
-def provider_named(name: str, outside: Outside) -> Provider[WebQuery, SearchResponse]:
+def provider_named(name: str, outside: UpstreamClients) -> Provider[WebQuery, SearchResponse]:
     if name == "serper":
         return Serper(outside)
     return Brave(outside) if name == "brave" else Searxng(outside)
@@ -57,7 +58,7 @@ class _SerperReply(BaseModel):
 class Serper:
     name = "serper"
 
-    def __init__(self, outside: Outside) -> None:
+    def __init__(self, outside: UpstreamClients) -> None:
         self._http, self._settings = outside.http, outside.settings
         self.keys: Sequence[SecretStr] = outside.settings.serper_keys
 
@@ -73,7 +74,7 @@ class Serper:
             headers={"X-API-KEY": key},
         )
         if reply.status == 400 and b"credits" in reply.body:
-            raise KeyTrouble("the key is out of credit", REFUSED_KEY_SECONDS)
+            raise ProviderKeyError("the key is out of credit", REFUSED_KEY_SECONDS)
         results = (
             (page.link, page.snippet, page.title, page.date, page.source) for page in reply.read(_SerperReply).organic
         )
@@ -105,7 +106,7 @@ class Brave:
     name = "brave"
     _MAX_COUNT, _MAX_WORDS, _MAX_CHARACTERS = 20, 50, 400
 
-    def __init__(self, outside: Outside) -> None:
+    def __init__(self, outside: UpstreamClients) -> None:
         self._http, self._settings = outside.http, outside.settings
         self.keys: Sequence[SecretStr] = outside.settings.brave_keys
 
@@ -122,9 +123,9 @@ class Brave:
             headers={"X-Subscription-Token": key},
         )
         if reply.status == 422 and b"SUBSCRIPTION_TOKEN_INVALID" in reply.body:
-            raise KeyTrouble("the key is refused", REFUSED_KEY_SECONDS)
+            raise ProviderKeyError("the key is refused", REFUSED_KEY_SECONDS)
         if reply.status == 429 and "Retry-After" not in reply.headers:
-            raise KeyTrouble("HTTP 429, over its rate", _seconds_to_reset(reply))
+            raise ProviderKeyError("HTTP 429, over its rate", _seconds_to_reset(reply))
         web = reply.read(_BraveReply).web or _BraveResults()
         results = (
             (page.url, html.unescape(page.description), html.unescape(page.title), page.age, profile.name)
@@ -162,7 +163,7 @@ class Searxng:
     # A word that starts with one of these picks engines, a language or a time limit, or asks for a redirect.
     _COMMAND = re.compile(r"(?<!\S)[!:<]+")
 
-    def __init__(self, outside: Outside) -> None:
+    def __init__(self, outside: UpstreamClients) -> None:
         self._http, self._settings = outside.http, outside.settings
 
     def highest_price(self, question: WebQuery) -> float:
@@ -175,10 +176,10 @@ class Searxng:
         form = {"q": text, "format": "json", "pageno": str(question.page)}
         reply = await self._http.send("POST", url, self._settings.search_seconds, data=form)
         if reply.status == 403:
-            raise Trouble("HTTP 403: add json to search.formats in its settings.yml")
+            raise ProviderError("HTTP 403: add json to search.formats in its settings.yml")
         found = reply.read(_SearxngReply)
         # Some engine is nearly always down, so a later page that is empty is taken for the end.
         if found.unresponsive_engines and not found.results and question.page == 1:
-            raise Trouble("its engines do not answer")
+            raise ProviderError("its engines do not answer")
         results = ((page.url, page.content, page.title, page.publishedDate, "") for page in found.results)
         return _found(results), 0.0

@@ -2,22 +2,23 @@ from collections.abc import AsyncIterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
-from afm.client.artifacts import Artifacts
-from afm.concurrency import in_thread
-from afm.passages import most_relevant
+from afm.client.artifacts import ArtifactClient
+from afm.core.concurrency import in_thread
+from afm.core.records import WEB
+from afm.core.trajectory import Hit
 from afm.ports import search as port
-from afm.records import WEB
+from afm.text.passages import most_relevant
 from afm_services.search.corpora import Corpora, Corpus
 from afm_services.search.fusion import CANDIDATES, fuse
 from afm_services.search.web import WebSearch
-from afm_services.upstream.caller import Outside
+from afm_services.upstream.caller import UpstreamClients
 
 _MAX_PASSAGES_OF_A_PAGE = 200
 _THREADS = 4
 
 
 class SearchService:
-    def __init__(self, artifacts: Artifacts, outside: Outside) -> None:
+    def __init__(self, artifacts: ArtifactClient, outside: UpstreamClients) -> None:
         self._corpora = Corpora(artifacts, outside.settings)
         self._web = WebSearch(outside)
         # Of its own, so that long searches leave the loop's threads to the other services in the process.
@@ -67,5 +68,5 @@ def _hits(corpus: Corpus, ranking: Mapping[int, float], request: port.SearchRequ
     for number, score in islice(ranking.items(), request.limit):
         document = corpus.words.document(number)
         snippet = most_relevant(document.text, request.query, request.snippet_characters)
-        hits.append(port.Hit(url=document.url, title=document.title, snippet=snippet, score=score, id=document.id))
+        hits.append(Hit(url=document.url, title=document.title, snippet=snippet, score=score, id=document.id))
     return port.SearchResponse(hits=tuple(hits))

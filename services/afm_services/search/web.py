@@ -2,22 +2,23 @@
 
 from functools import partial
 
-from afm.errors import Conflict, GaveUp
-from afm.offload import offloaded
-from afm.passages import most_relevant
-from afm.ports.search import MAX_HITS, DescribeWebSearchResponse, Hit, SearchRequest, SearchResponse
+from afm.core.errors import Conflict, RetriesExhausted
+from afm.core.offload import offloaded
+from afm.core.trajectory import Hit
+from afm.ports.search import MAX_HITS, DescribeWebSearchResponse, SearchRequest, SearchResponse
+from afm.text.passages import most_relevant
 from afm_services.search.providers import PAGE_SIZE, WebQuery, provider_named
-from afm_services.upstream.caller import Outside
-from afm_services.upstream.providers import Providers
+from afm_services.upstream.caller import UpstreamClients
+from afm_services.upstream.providers import ProviderChain
 
 _EMPTY_SECONDS = 300  # No results may be a provider's hiccup that it does not admit.
 
 
 class WebSearch:
-    def __init__(self, outside: Outside) -> None:
+    def __init__(self, outside: UpstreamClients) -> None:
         self._outside = outside
         self._names = outside.settings.search_order
-        self._providers = Providers([provider_named(name, outside) for name in self._names], outside.settings)
+        self._providers = ProviderChain([provider_named(name, outside) for name in self._names], outside.settings)
         self._searches = self._cache_hits = 0
 
     async def search(self, request: SearchRequest) -> SearchResponse:
@@ -46,7 +47,7 @@ class WebSearch:
         self._searches += 1
         try:
             found = await caller.recorded(SearchResponse, ("search", text, most_pages * PAGE_SIZE), gather_pages)
-        except GaveUp:
+        except RetriesExhausted:
             if not caller.terms.replay or most_pages == 1:
                 raise
             # Older recordings hold every search for over ten results as one for the most.

@@ -2,21 +2,23 @@ import asyncio
 from collections.abc import AsyncIterator, Iterator
 from functools import partial
 
-from afm.concurrency import feed_thread, from_thread, in_thread
-from afm.errors import Corrupt, InvalidInput
+from afm.core.concurrency import feed_thread, from_thread, in_thread
+from afm.core.errors import Corrupt, InvalidInput
+from afm.core.upstream import Spending
 from afm.ports import store as port
+from afm.runtime.files.transfer import receive, send
 from afm.runtime.settings import Settings
-from afm.runtime.transfer import receive, send
-from afm.upstream import Spending
-from afm_services.store import budgets, catalogue, promotions, recordings, registry, trajectories, uploads
-from afm_services.store.database import open_database
-from afm_services.store.integrity import find_damage
-from afm_services.store.shelves import open_shelves
+from afm_services.store.artifacts import catalogue, uploads
+from afm_services.store.artifacts.integrity import find_damage
+from afm_services.store.artifacts.storage import open_storage
+from afm_services.store.records import budgets, recordings, trajectories
+from afm_services.store.registry import aliases, versions
+from afm_services.store.startup import open_database
 
 
 class StoreService:
     def __init__(self, settings: Settings) -> None:
-        self._shelves = open_shelves(settings)
+        self._shelves = open_storage(settings)
         self.database = open_database(settings)
 
     def close(self) -> None:
@@ -69,25 +71,25 @@ class StoreService:
         return await self.database.read(catalogue.lineage, request.project, request.id)
 
     async def register_version(self, request: port.RegisterVersionRequest) -> port.ModelVersion:
-        return await self.database.write(registry.register, request)
+        return await self.database.write(versions.register, request)
 
     async def list_versions(self, request: port.ListVersionsRequest) -> list[port.ModelVersion]:
-        return await self.database.read(registry.list_versions, request.project, request.model)
+        return await self.database.read(versions.list_versions, request.project, request.model)
 
     async def resolve_model(self, request: port.ResolveModelRequest) -> port.ModelVersion:
-        return await self.database.read(registry.resolve, request.project, request.reference)
+        return await self.database.read(versions.resolve, request.project, request.reference)
 
     async def move_alias(self, request: port.MoveAliasRequest) -> port.AliasMove:
         await self._require_intact(request.project, request.model, request.version)
-        return await self.database.write(promotions.move, request)
+        return await self.database.write(aliases.move, request)
 
     async def roll_back_alias(self, request: port.RollBackAliasRequest) -> port.AliasMove:
-        earlier = await self.database.read(promotions.earlier_holder, request)
+        earlier = await self.database.read(aliases.earlier_holder, request)
         await self._require_intact(request.project, request.model, earlier)
-        return await self.database.write(promotions.roll_back, request, earlier)
+        return await self.database.write(aliases.roll_back, request, earlier)
 
     async def list_alias_moves(self, request: port.ListAliasMovesRequest) -> list[port.AliasMove]:
-        return await self.database.read(promotions.list_moves, request.project, request.model)
+        return await self.database.read(aliases.list_moves, request.project, request.model)
 
     async def charge_run(self, request: port.ChargeRunRequest) -> None:
         await self.database.write(budgets.charge, request)
@@ -103,7 +105,7 @@ class StoreService:
 
     async def _require_intact(self, project: str, model: str, number: int) -> None:
         """Outside the move's transaction, whose locks would keep other writes waiting while the files are read."""
-        version = await self.database.read(registry.get_version, project, model, number)
+        version = await self.database.read(versions.get_version, project, model, number)
         checkpoint = await self.database.read(catalogue.find, project, version.checkpoint)
         if damage := await asyncio.to_thread(find_damage, self._shelves(project, checkpoint.manifest)):
             raise Corrupt(

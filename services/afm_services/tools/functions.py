@@ -15,11 +15,11 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError, validate_call
 from pydantic_core import to_json
 
-from afm.errors import Conflict, Outage
-from afm.habits import ToolDescription
+from afm.agent.watchdog import watchdog
+from afm.core.errors import Conflict, Outage
+from afm.core.habits import ToolDescription
+from afm.core.records import describe_problems, validated
 from afm.ports.tools import CallToolResponse
-from afm.records import checked, describe_problems
-from afm.watchdog import watchdog
 
 PLUGINS = "afm.tools"
 MAX_THREADS = 64
@@ -45,7 +45,7 @@ class FunctionTool:
         self._is_async = inspect.iscoroutinefunction(function)
         self._threads = asyncio.Semaphore(MAX_THREADS)
         fields = {"description": inspect.getdoc(function) or "", "parameters_json": json.dumps(schema)}
-        self.description = checked(ToolDescription, {"name": plugin.name, **fields}, f"The tool {plugin.name}")
+        self.description = validated(ToolDescription, {"name": plugin.name, **fields}, f"The tool {plugin.name}")
 
     async def call(self, arguments: dict[str, Any], seconds: float) -> CallToolResponse:
         if not self._is_async:

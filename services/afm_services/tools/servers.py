@@ -14,11 +14,11 @@ from mcp import Client, MCPError, SessionNotFoundError, StdioServerParameters, t
 from mcp.client.streamable_http import streamable_http_client
 from pydantic import ConfigDict, Field, model_validator
 
-from afm.errors import InvalidInput, Outage
-from afm.habits import ToolDescription
+from afm.core.errors import InvalidInput, Outage
+from afm.core.habits import ToolDescription
+from afm.core.records import Record, validated
 from afm.ports.tools import CallToolResponse
 from afm.readers.text import read_text
-from afm.records import Record, checked
 from afm_services.tools.contents import text_of
 
 MAX_TOOLS = 10_000
@@ -57,7 +57,7 @@ def read_servers(path: Path) -> list["McpServer"]:
         values = json.loads(read_text(path, _MAX_FILE_CHARACTERS))
     except (ValueError, RecursionError) as error:
         raise InvalidInput(f"{path} is not valid JSON: {error}") from None
-    return [McpServer(name, entry, path.parent) for name, entry in checked(_File, values, str(path)).servers.items()]
+    return [McpServer(name, entry, path.parent) for name, entry in validated(_File, values, str(path)).servers.items()]
 
 
 @dataclass
@@ -178,7 +178,7 @@ class McpTool:
     @property
     def description(self) -> ToolDescription:
         fields = {"description": self._tool.description or "", "parameters_json": json.dumps(self._tool.input_schema)}
-        return checked(ToolDescription, {"name": self.name, **fields}, f"The tool {self.name[:200]!r}")
+        return validated(ToolDescription, {"name": self.name, **fields}, f"The tool {self.name[:200]!r}")
 
     async def call(self, arguments: dict[str, Any], seconds: float) -> CallToolResponse:
         async with asyncio.timeout(seconds):

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from pydantic_core import from_json
 
-from afm.errors import InvalidInput, Outage
-from afm.habits import BUILT_IN_TOOLS, ToolDescription
+from afm.core.errors import InvalidInput, Outage
+from afm.core.habits import BUILT_IN_TOOLS, ToolDescription
 from afm.ports.tools import MAX_RESULT_CHARACTERS, CallToolRequest, CallToolResponse, DescribeToolsRequest
 from afm_services.tools.functions import FunctionTool, installed_functions
-from afm_services.upstream.caller import Outside
+from afm_services.upstream.caller import UpstreamClients
 
 if TYPE_CHECKING:
     from afm_services.tools.servers import McpServer
@@ -28,7 +28,7 @@ class _Tool(Protocol):
 class ToolService:
     """Nothing is imported or started before a tool is asked for. Of two tools with one name, the first counts."""
 
-    def __init__(self, outside: Outside) -> None:
+    def __init__(self, outside: UpstreamClients) -> None:
         self._outside = outside
         self._functions = installed_functions()
         self._servers: list[McpServer] | None = None

@@ -9,8 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
-from afm.errors import Outage, is_full_disk
-from afm.runtime.scratch import has_no_room
+from afm.core.errors import Outage, is_full_disk
+from afm.runtime.files.scratch import has_no_room
 from afm.runtime.settings import Settings
 
 _SOCKET_SECONDS = 2

@@ -4,44 +4,44 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
 
-from afm.errors import GaveUp
+from afm.core.errors import RetriesExhausted
+from afm.core.records import RecordT, digest_of
+from afm.core.upstream import Spending, Upstream, UpstreamRequest
 from afm.ports.store import ChargeRunRequest, RecordReplyRequest, ReplayReplyRequest, Store
-from afm.records import RecordT, digest_of
 from afm.runtime.settings import Settings
-from afm.upstream import Spending, Upstream, UpstreamRequest
 from afm_services.upstream.cache import open_cache
 from afm_services.upstream.http import ProviderHttp
-from afm_services.upstream.merging import MergingCache
+from afm_services.upstream.single_flight import SingleFlightCache
 
 _KEY_PREFIX = "afm:1"  # The number changes when a cached record does.
 
 
 @dataclass(frozen=True)
-class Outside:
+class UpstreamClients:
     """One for each process."""
 
     settings: Settings
     store: Store
-    cache: MergingCache
+    cache: SingleFlightCache
     http: ProviderHttp
 
-    def caller_of(self, request: UpstreamRequest) -> "Caller":
-        return Caller(self, request.project, request.run, request.upstream.within(self.settings.upstream))
+    def caller_of(self, request: UpstreamRequest) -> "UpstreamCaller":
+        return UpstreamCaller(self, request.project, request.run, request.upstream.within(self.settings.upstream))
 
 
 @asynccontextmanager
-async def open_outside(settings: Settings, store: Store) -> AsyncIterator[Outside]:
+async def open_upstream_clients(settings: Settings, store: Store) -> AsyncIterator[UpstreamClients]:
     cache = open_cache(settings)
     try:
         async with aclosing(ProviderHttp()) as http:
-            yield Outside(settings, store, MergingCache(cache), http)
+            yield UpstreamClients(settings, store, SingleFlightCache(cache), http)
     finally:
         await cache.close()
 
 
 @dataclass
-class Caller:
-    outside: Outside
+class UpstreamCaller:
+    outside: UpstreamClients
     project: str
     run: str
     terms: Upstream
@@ -62,7 +62,7 @@ class Caller:
         reply = await store.replay_reply(place)
         if reply is None:
             if self.terms.replay:
-                raise GaveUp(f"The recording {recording!r} has no reply to this {call[0]} call")
+                raise RetriesExhausted(f"The recording {recording!r} has no reply to this {call[0]} call")
             fresh = await produce()
             reply = await store.record_reply(RecordReplyRequest(**dict(place), reply=fresh.model_dump_json()))
         return reply_type.model_validate_json(reply)

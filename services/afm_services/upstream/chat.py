@@ -6,11 +6,11 @@ from typing import Literal
 
 from pydantic import SecretStr
 
-from afm.client.chat_client import ChatClient, ChatRequest
-from afm.client.refusals import KeyRejection, RateLimit
-from afm.errors import Refused
-from afm.runtime.troubles import REFUSED_KEY_SECONDS, KeyTrouble
-from afm_services.upstream.caller import Outside
+from afm.client.chat.client import ChatClient, ChatRequest
+from afm.client.chat.refusals import KeyRejection, RateLimit
+from afm.core.errors import Refused
+from afm.runtime.http.errors import REFUSED_KEY_SECONDS, ProviderKeyError
+from afm_services.upstream.caller import UpstreamClients
 
 _FRAMING_TOKENS = 256
 
@@ -33,7 +33,12 @@ class Answer:
 
 class ChatModel:
     def __init__(
-        self, role: Literal["judge", "summary"], outside: Outside, url: str, model: str, keys: Sequence[SecretStr]
+        self,
+        role: Literal["judge", "summary"],
+        outside: UpstreamClients,
+        url: str,
+        model: str,
+        keys: Sequence[SecretStr],
     ) -> None:
         settings = outside.settings
         omit, extra, self._max_tokens, self._input_price, self._output_price = (
@@ -66,9 +71,9 @@ class ChatModel:
         except Refused as refusal:
             return Answer(refusal=str(refusal)), 0
         except KeyRejection as rejection:
-            raise KeyTrouble(str(rejection), REFUSED_KEY_SECONDS) from None
+            raise ProviderKeyError(str(rejection), REFUSED_KEY_SECONDS) from None
         except RateLimit as limit:
-            raise KeyTrouble(str(limit), limit.wait) from None
+            raise ProviderKeyError(str(limit), limit.wait) from None
         read, written = reply.usage.prompt_tokens, reply.usage.completion_tokens
         price = self.highest_price(question) if read is None or written is None else self._price(read, written)
         text = reply.text.rpartition("</think>")[2].strip()

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import aiohttp
 from pydantic import BaseModel, ValidationError
 
-from afm.runtime.http import as_trouble, open_session, read_whole
-from afm.runtime.troubles import REFUSED_KEY_SECONDS, KeyTrouble, Rejection, Trouble, retry_after
+from afm.runtime.http.errors import REFUSED_KEY_SECONDS, ProviderError, ProviderKeyError, ProviderRejection, retry_after
+from afm.runtime.http.session import as_provider_error, open_session, read_whole
 
 ReplyT = TypeVar("ReplyT", bound=BaseModel)
 
@@ -25,17 +25,17 @@ class Reply:
         """Raises the trouble that the status usually means. The body is never quoted: providers echo keys in it."""
         cause, wait = f"HTTP {self.status}", retry_after(self.headers.get("Retry-After", ""))
         if self.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.PAYMENT_REQUIRED, HTTPStatus.FORBIDDEN):
-            raise KeyTrouble(f"{cause}, the key is refused or out of credit", REFUSED_KEY_SECONDS)
+            raise ProviderKeyError(f"{cause}, the key is refused or out of credit", REFUSED_KEY_SECONDS)
         if self.status == HTTPStatus.TOO_MANY_REQUESTS:
-            raise KeyTrouble(f"{cause}, over its rate", wait)
+            raise ProviderKeyError(f"{cause}, over its rate", wait)
         if self.status >= HTTPStatus.INTERNAL_SERVER_ERROR or self.status == HTTPStatus.REQUEST_TIMEOUT:
-            raise Trouble(cause, wait)
+            raise ProviderError(cause, wait)
         if self.status != HTTPStatus.OK:
-            raise Rejection(f"{cause}, the request is refused")
+            raise ProviderRejection(f"{cause}, the request is refused")
         try:
             return reply_type.model_validate_json(self.body)
         except ValidationError:
-            raise Trouble("the reply is not in the documented form") from None
+            raise ProviderError("the reply is not in the documented form") from None
 
 
 class ProviderHttp:
@@ -46,7 +46,7 @@ class ProviderHttp:
     async def send(self, method: str, url: str, seconds: float, **options: Any) -> Reply:
         """Follows no redirect, which would carry the key to another host."""
         options |= {"timeout": aiohttp.ClientTimeout(seconds), "allow_redirects": False}
-        with as_trouble(seconds):
+        with as_provider_error(seconds):
             async with self.session.request(method, url, **options) as response:
                 return Reply(response.status, response.headers, await read_whole(response))
 

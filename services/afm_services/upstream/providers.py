@@ -14,11 +14,11 @@ from typing import Generic, Protocol, TypeVar
 
 from pydantic import SecretStr
 
-from afm.errors import GaveUp
+from afm.core.errors import RetriesExhausted
+from afm.runtime.http.errors import ProviderError, ProviderKeyError, ProviderRejection, backoff
 from afm.runtime.settings import Settings
-from afm.runtime.telemetry.metrics import PROVIDER_CALLS, PROVIDER_COST
-from afm.runtime.troubles import KeyTrouble, Rejection, Trouble, backoff
-from afm_services.upstream.caller import Caller
+from afm.telemetry.metrics import PROVIDER_CALLS, PROVIDER_COST
+from afm_services.upstream.caller import UpstreamCaller
 
 FAILURES_BEFORE_REST = 5
 _FIRST_REST_SECONDS = 5
@@ -69,11 +69,11 @@ class _Standing(Generic[QuestionT, AnswerT]):
     def answered(self) -> None:
         self._failures, self._next_rest = 0, _FIRST_REST_SECONDS
 
-    def failed(self, key: SecretStr, trouble: Trouble) -> None:
+    def failed(self, key: SecretStr, trouble: ProviderError) -> None:
         self.last_trouble, now = str(trouble), time.monotonic()
-        if isinstance(trouble, KeyTrouble):
+        if isinstance(trouble, ProviderKeyError):
             self._key_ready_at[key] = max(self._key_ready_at[key], now + trouble.wait)
-        elif not isinstance(trouble, Rejection):
+        elif not isinstance(trouble, ProviderRejection):
             self._failures += 1
             # Calls that were already under way when a rest began do not lengthen it.
             if self._failures >= FAILURES_BEFORE_REST and now >= self._ready_at:
@@ -83,7 +83,7 @@ class _Standing(Generic[QuestionT, AnswerT]):
             self._ready_at = max(self._ready_at, now + trouble.wait)
 
 
-class Providers(Generic[QuestionT, AnswerT]):
+class ProviderChain(Generic[QuestionT, AnswerT]):
     def __init__(
         self,
         providers: Sequence[Provider[QuestionT, AnswerT]],
@@ -97,16 +97,16 @@ class Providers(Generic[QuestionT, AnswerT]):
         self._rounds = settings.provider_rounds
         self._patience = settings.provider_patience_seconds
 
-    async def ask(self, question: QuestionT, caller: Caller) -> AnswerT:
+    async def ask(self, question: QuestionT, caller: UpstreamCaller) -> AnswerT:
         """Raises GaveUp with each provider's trouble, or Exhausted when the run's budget is spent."""
         hopeful, patience = list(self._standings), self._patience
         for round_number in range(1, self._rounds + 1):
             for standing in list(hopeful):
                 try:
                     return await self._ask_one(standing, question, caller)
-                except Rejection:
+                except ProviderRejection:
                     hopeful.remove(standing)
-                except Trouble:
+                except ProviderError:
                     continue
             if not hopeful or round_number == self._rounds:
                 break
@@ -116,9 +116,13 @@ class Providers(Generic[QuestionT, AnswerT]):
                 break
             patience -= wait
             await asyncio.sleep(wait)
-        raise GaveUp("; ".join(f"{standing.provider.name}: {standing.last_trouble}" for standing in self._standings))
+        raise RetriesExhausted(
+            "; ".join(f"{standing.provider.name}: {standing.last_trouble}" for standing in self._standings)
+        )
 
-    async def _ask_one(self, standing: _Standing[QuestionT, AnswerT], question: QuestionT, caller: Caller) -> AnswerT:
+    async def _ask_one(
+        self, standing: _Standing[QuestionT, AnswerT], question: QuestionT, caller: UpstreamCaller
+    ) -> AnswerT:
         async with standing.slots:
             for key in standing.keys_in_turn():
                 reserved = standing.provider.highest_price(question)
@@ -128,13 +132,13 @@ class Providers(Generic[QuestionT, AnswerT]):
                 except asyncio.CancelledError:
                     # Or callers with short deadlines would never get past a provider that hangs.
                     if standing is not self._standings[-1]:
-                        standing.failed(key, Trouble("no reply before its caller left"))
+                        standing.failed(key, ProviderError("no reply before its caller left"))
                     raise
-                except Trouble as trouble:
+                except ProviderError as trouble:
                     standing.failed(key, trouble)
                     PROVIDER_CALLS.record(1, standing.provider.name, "failed")
                     await caller.refund(1, reserved)
-                    if not isinstance(trouble, KeyTrouble):
+                    if not isinstance(trouble, ProviderKeyError):
                         raise
                 else:
                     standing.answered()
@@ -142,4 +146,4 @@ class Providers(Generic[QuestionT, AnswerT]):
                     PROVIDER_COST.record(price, caller.project, standing.provider.name)
                     await caller.refund(0, reserved - price)
                     return answer
-        raise Trouble(standing.last_trouble)
+        raise ProviderError(standing.last_trouble)

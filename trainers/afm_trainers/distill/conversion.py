@@ -6,22 +6,22 @@ So the student is shown results and warnings exactly as it will meet them, and t
 import json
 from collections import deque
 
-from afm.agent import EpisodeOptions, run_episode
-from afm.dialects.base import ToolResult
-from afm.habits import Habits
+from afm.agent.dialects.base import ToolResult
+from afm.agent.loop import EpisodeOptions, run_episode
+from afm.agent.toolbox import REQUIRED_ARGUMENTS
+from afm.core.habits import Habits
+from afm.core.teacher_run import TeacherRun, ToolExchange
+from afm.core.trajectory import Author, Segment, Source, StopReason, ToolCall, Trajectory
 from afm.ports.model import FinishReason, GenerateResponse
 from afm.ports.policy import TurnRequest
-from afm.recorded import Exchange, RecordedRun
-from afm.tools import REQUIRED_ARGUMENTS
-from afm.trajectory import Author, Segment, Source, StopReason, ToolCall, Trajectory
-from afm_trainers.distill.writing import Writing, escaper_of, write
+from afm_trainers.distill.rendering import RenderedRun, escaper_of, write
 
 
 class Unconvertible(Exception):
     """Its arguments are a reason and a detail."""
 
 
-async def convert(run: RecordedRun, habits: Habits) -> tuple[Trajectory, int]:
+async def convert(run: TeacherRun, habits: Habits) -> tuple[Trajectory, int]:
     """A trajectory that passes the dialect's format check, and how many stock sentences that took."""
     writing = write(run, habits)
     replay = _Replay(run.origin, habits, writing)
@@ -41,13 +41,13 @@ class _Replay:
 
     tokenizer_fingerprint = ""
 
-    def __init__(self, name: str, habits: Habits, writing: Writing) -> None:
+    def __init__(self, name: str, habits: Habits, writing: RenderedRun) -> None:
         self.name = name[-512:]
         self.habits = habits
         self._escape = escaper_of(habits.dialect)
         self._turns = iter(writing.turns)
-        self._unchecked: deque[Exchange] = deque()
-        self._unanswered: deque[Exchange] = deque()
+        self._unchecked: deque[ToolExchange] = deque()
+        self._unanswered: deque[ToolExchange] = deque()
 
     def escape(self, text: str) -> str:
         return self._escape(text)

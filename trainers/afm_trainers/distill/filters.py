@@ -4,11 +4,11 @@ import random
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from afm.dialects.roles import RoleDialect
-from afm.habits import BUILT_IN_TOOLS
+from afm.agent.dialects.roles import RoleDialect
+from afm.core.habits import BUILT_IN_TOOLS
+from afm.core.teacher_run import StepKind, TeacherRun
+from afm.core.trajectory import Mode, StopReason, Verdict
 from afm.recipe.distill import AgenticFilterSpec, DistillSpec, FiltersSpec, QualitySpec
-from afm.recorded import Act, RecordedRun
-from afm.trajectory import Mode, StopReason, Verdict
 
 FunnelStage = Literal[
     "reading", "overlap", "teacher", "complexity", "quality", "reflection", "conversion", "duplicates", "routing"
@@ -19,7 +19,7 @@ _MUST_REFLECT = ("math", "code")
 
 
 @dataclass(frozen=True)
-class Drop:
+class DropReason:
     stage: FunnelStage
     reason: str
     detail: str = ""
@@ -35,51 +35,59 @@ def filters_of(spec: DistillSpec, verifier: str) -> FiltersSpec:
     return spec.filters.model_copy(update={"agentic": agentic})
 
 
-def reason_to_drop(run: RecordedRun, filters: FiltersSpec, chance: random.Random) -> Drop | None:
+def reason_to_drop(run: TeacherRun, filters: FiltersSpec, chance: random.Random) -> DropReason | None:
     if run.stop_reason is not StopReason.ANSWERED:
-        return Drop("teacher", run.stop_reason.value, run.stop_detail)
+        return DropReason("teacher", run.stop_reason.value, run.stop_detail)
     if run.mode is not Mode.AGENTIC:
         return _quality(run, getattr(filters, run.mode))
     spec = filters.agentic
     return _complexity(run, spec) or _quality(run, spec) or _redundancy(run, spec) or _reflection(run, spec, chance)
 
 
-def repeats_of(run: RecordedRun, filters: FiltersSpec) -> int:
+def repeats_of(run: TeacherRun, filters: FiltersSpec) -> int:
     """Error correction: a right run whose first check was low is worth more lessons."""
     spec: QualitySpec = getattr(filters, run.mode)
-    first_check = next((step.score for step in run.steps if step.act is Act.CHECK and step.score), None)
+    first_check = next((step.score for step in run.steps if step.act is StepKind.CHECK and step.score), None)
     return spec.corrected_repeats if first_check and first_check <= spec.low_check else 1
 
 
-def _complexity(run: RecordedRun, spec: AgenticFilterSpec) -> Drop | None:
+def _complexity(run: TeacherRun, spec: AgenticFilterSpec) -> DropReason | None:
     ran = sum(not exchange.error for exchange in run.exchanges)
-    return Drop("complexity", "few_interactions", f"{ran} calls ran.") if ran < (spec.min_interactions or 0) else None
+    return (
+        DropReason("complexity", "few_interactions", f"{ran} calls ran.")
+        if ran < (spec.min_interactions or 0)
+        else None
+    )
 
 
-def _quality(run: RecordedRun, spec: QualitySpec) -> Drop | None:
+def _quality(run: TeacherRun, spec: QualitySpec) -> DropReason | None:
     if run.verdict is Verdict.UNSCORED:
-        return Drop("quality", "unverified", run.stop_detail or "No answer is known to check it by.")
+        return DropReason("quality", "unverified", run.stop_detail or "No answer is known to check it by.")
     if run.verdict is Verdict.WRONG:
-        return Drop("quality", "wrong")
+        return DropReason("quality", "wrong")
     if run.score < spec.min_score:
-        return Drop("quality", "low_score", f"It scored {run.score:g}.")
+        return DropReason("quality", "low_score", f"It scored {run.score:g}.")
     if run.violation:
-        return Drop("quality", "violation", run.violation)
-    words = sum(len(step.text.split()) for step in run.steps if step.act not in (Act.MISFIRE, Act.REVIEW))
+        return DropReason("quality", "violation", run.violation)
+    words = sum(len(step.text.split()) for step in run.steps if step.act not in (StepKind.MISFIRE, StepKind.REVIEW))
     if words < spec.min_words or (spec.max_words is not None and words > spec.max_words):
-        return Drop("quality", "too_short" if words < spec.min_words else "too_long", f"It has {words:,} words.")
+        return DropReason("quality", "too_short" if words < spec.min_words else "too_long", f"It has {words:,} words.")
     return None
 
 
-def _redundancy(run: RecordedRun, spec: AgenticFilterSpec) -> Drop | None:
+def _redundancy(run: TeacherRun, spec: AgenticFilterSpec) -> DropReason | None:
     """A team's own tool is never held to repeat itself: its answer may have changed."""
     built_in = [made for made in run.exchanges if made.tool in BUILT_IN_TOOLS]
     ran = [(made.tool, made.arguments_json) for made in built_in if not made.error]
     repeated = len(ran) - len(set(ran)) + sum(RoleDialect.reminder in made.error for made in built_in)
-    return Drop("quality", "redundant_calls", f"{repeated} repeated.") if repeated > spec.max_repeated_calls else None
+    return (
+        DropReason("quality", "redundant_calls", f"{repeated} repeated.")
+        if repeated > spec.max_repeated_calls
+        else None
+    )
 
 
-def _reflection(run: RecordedRun, spec: AgenticFilterSpec, chance: random.Random) -> Drop | None:
-    if any(step.act is Act.REFLECT for step in run.steps) or chance.random() < (spec.unreflected_share or 0):
+def _reflection(run: TeacherRun, spec: AgenticFilterSpec, chance: random.Random) -> DropReason | None:
+    if any(step.act is StepKind.REFLECT for step in run.steps) or chance.random() < (spec.unreflected_share or 0):
         return None
-    return Drop("reflection", "no_reflection")
+    return DropReason("reflection", "no_reflection")

@@ -9,13 +9,13 @@ from typing import Literal
 
 import pyarrow as pa
 
-from afm.cost import Usage
-from afm.plain_text import report_json
-from afm.recorded import Act, RecordedRun
-from afm.records import Record
-from afm.trajectory import Mode
-from afm_trainers.datasets.tables import Row, table_rows, table_writer
-from afm_trainers.distill.filters import FUNNEL_STAGES, Drop, FunnelStage
+from afm.core.cost import Usage
+from afm.core.records import Record
+from afm.core.teacher_run import StepKind, TeacherRun
+from afm.core.trajectory import Mode
+from afm.text.control_codes import report_json
+from afm_trainers.data.parquet import Row, table_rows, table_writer
+from afm_trainers.distill.filters import FUNNEL_STAGES, DropReason, FunnelStage
 
 FUNNEL_FILE = "funnel.json"
 
@@ -65,7 +65,7 @@ class Funnel(Record):
 
 
 @dataclass(frozen=True)
-class Fate:
+class RunOutcome:
     id: str
     origin: str
     task_id: str
@@ -77,11 +77,11 @@ class Fate:
     run_json: str
 
 
-def fates_in(folder: Path) -> Iterator[Fate]:
-    return (Fate(**row) for row in table_rows(folder / _RUNS_FILE))
+def outcomes_in(folder: Path) -> Iterator[RunOutcome]:
+    return (RunOutcome(**row) for row in table_rows(folder / _RUNS_FILE))
 
 
-class Tally:
+class FunnelBuilder:
     def __init__(self, add_row: Callable[[Row, int], None]) -> None:
         self.solved_tries: Counter[int] = Counter()
         self._add_row = add_row
@@ -90,16 +90,18 @@ class Tally:
         self._usage: dict[str, Counter[str]] = defaultdict(Counter)
         self._rows = self._corrected = self._with_stock_sentences = self._tokens = self._runs_with_tokens = 0
 
-    def spend(self, run: RecordedRun) -> None:
+    def spend(self, run: TeacherRun) -> None:
         for step in run.steps:
             self._usage[step.agent].update(vars(step.usage))
 
-    def drop(self, run: RecordedRun, drop: Drop) -> None:
+    def drop(self, run: TeacherRun, drop: DropReason) -> None:
         self._dropped[drop.stage][drop.reason] += 1
         self._write(run, drop.stage, drop.reason, drop.detail)
 
-    def keep(self, run: RecordedRun, mode: Mode, repeats: int, stock_sentences: int) -> None:
-        tokens = sum(step.usage.input_tokens + step.usage.output_tokens for step in run.steps if step.act != Act.REVIEW)
+    def keep(self, run: TeacherRun, mode: Mode, repeats: int, stock_sentences: int) -> None:
+        tokens = sum(
+            step.usage.input_tokens + step.usage.output_tokens for step in run.steps if step.act != StepKind.REVIEW
+        )
         self._modes[mode] += 1
         self._rows += repeats
         self._corrected += repeats > 1
@@ -128,14 +130,14 @@ class Tally:
             team_tokens_per_task=self._tokens / self._runs_with_tokens if self._runs_with_tokens else None,
         )
 
-    def _write(self, run: RecordedRun, *fate: str) -> None:
+    def _write(self, run: TeacherRun, *fate: str) -> None:
         values = (run.id, run.origin, run.task_id, run.mode, *fate, run.model_dump_json(exclude_defaults=True))
         self._add_row(dict(zip(_COLUMNS, values, strict=True)), len(values[-1]))
 
 
 @contextmanager
-def tallying(folder: Path) -> Iterator[Tally]:
+def building_funnel(folder: Path) -> Iterator[FunnelBuilder]:
     with table_writer(folder / _RUNS_FILE, pa.schema([(name, pa.string()) for name in _COLUMNS])) as add_row:
-        tally = Tally(add_row)
+        tally = FunnelBuilder(add_row)
         yield tally
     (folder / FUNNEL_FILE).write_text(report_json(tally.funnel()), encoding="utf-8")

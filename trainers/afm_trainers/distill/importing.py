@@ -3,31 +3,31 @@
 from collections.abc import AsyncIterator, Iterable
 from itertools import islice
 
-from afm.concurrency import map_bounded
-from afm.errors import InvalidInput, Outage
+from afm.core.concurrency import map_bounded
+from afm.core.errors import InvalidInput, Outage
+from afm.core.records import digest_of, validated
+from afm.core.tasks import Task, wording_of
+from afm.core.teacher_run import TeacherRun
+from afm.core.trajectory import Mode, StopReason, Verdict
 from afm.readers.runs import BadRow, read_runs
 from afm.recipe.distill import ImportSpec
-from afm.recorded import RecordedRun
-from afm.records import checked, digest_of
-from afm.tasks import Task, wording_of
-from afm.trajectory import Mode, StopReason, Verdict
-from afm_trainers.distill.filters import Drop
-from afm_trainers.distill.overlap import Bars
-from afm_trainers.marking import Marker
+from afm_trainers.core.scoring import EpisodeScorer
+from afm_trainers.distill.decontamination import Decontaminator
+from afm_trainers.distill.filters import DropReason
 
 _AT_ONCE = 64
 
 
 async def imported_runs(
-    spec: ImportSpec, tasks: Iterable[Task], marker: Marker, bars: Bars
-) -> AsyncIterator[tuple[RecordedRun, Drop | None]]:
+    spec: ImportSpec, tasks: Iterable[Task], marker: EpisodeScorer, bars: Decontaminator
+) -> AsyncIterator[tuple[TeacherRun, DropReason | None]]:
     """Each run, and why it goes no further if it does not. A training task's answers come before the row's own."""
     known = {task.wording: task for task in tasks}
 
-    async def mark(row: RecordedRun | BadRow) -> tuple[RecordedRun, Drop | None]:
+    async def mark(row: TeacherRun | BadRow) -> tuple[TeacherRun, DropReason | None]:
         if isinstance(row, BadRow):
-            blank = RecordedRun(id=digest_of(row.place)[:16], origin=row.place, question="", mode=Mode.INSTANT)
-            return blank, Drop("reading", "bad_row", row.problem)
+            blank = TeacherRun(id=digest_of(row.place)[:16], origin=row.place, question="", mode=Mode.INSTANT)
+            return blank, DropReason("reading", "bad_row", row.problem)
         run = row.model_copy(update={"id": digest_of(row.origin, row.id)[:16], "task_id": row.task_id[:512]})
         if (drop := bars.against(run.question, imported=True)) or run.stop_reason is not StopReason.ANSWERED:
             return run, drop
@@ -35,10 +35,10 @@ async def imported_runs(
         if not (task or run.answers):
             return run.model_copy(update={"verdict": Verdict.CORRECT, "score": 1.0} if spec.trusted else {}), None
         try:
-            task = task or checked(Task, {"id": run.id, "question": run.question, "answers": run.answers})
+            task = task or validated(Task, {"id": run.id, "question": run.question, "answers": run.answers})
             scored = await marker.score(task, run.answer)
         except InvalidInput as error:
-            return run, Drop("reading", "bad_answers", str(error))
+            return run, DropReason("reading", "bad_answers", str(error))
         if scored.verdict is Verdict.UNSCORED:
             raise Outage(f"{run.origin} could not be scored. {scored.reason}")
         return run.model_copy(update={"verdict": scored.verdict, "score": scored.score}), None

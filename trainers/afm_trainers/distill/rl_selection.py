@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from itertools import islice
 
-from afm.errors import AfmError, Outage
-from afm.records import Record, digest_of
-from afm.tasks import Task
-from afm.trajectory import StopReason
-from afm_trainers.distill.course import Course
+from afm.core.errors import AfmError, Outage
+from afm.core.records import Record, digest_of
+from afm.core.tasks import Task
+from afm.core.trajectory import StopReason
+from afm_trainers.distill.teacher_jobs import TeacherJobs
 
 # Past this many tasks, a model that leaves most of them unanswered is broken, and not just weak.
 _ENOUGH_TO_JUDGE_BY = 10
@@ -21,7 +21,7 @@ class RlSelection(Record):
     selected: int
 
 
-async def select_for_rl(course: Course, tasks: Iterable[Task]) -> tuple[list[Task], RlSelection]:
+async def select_for_rl(course: TeacherJobs, tasks: Iterable[Task]) -> tuple[list[Task], RlSelection]:
     """A random sample of the hard tasks. Only as many are probed as it takes to find them."""
     spec, seed = course.lesson.spec.rl_selection, course.run.seed_for("probe")
     assert spec is not None

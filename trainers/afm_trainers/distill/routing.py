@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from afm.recorded import RecordedRun
-from afm.trajectory import Mode, Verdict
+from afm.core.teacher_run import TeacherRun
+from afm.core.trajectory import Mode, Verdict
 
 
 @dataclass(frozen=True)
-class Route:
+class ModeRoute:
     mode: Mode
     """The most accurate, and the cheapest among equals."""
     tries: int
@@ -21,7 +21,7 @@ class Route:
         return self.solved == self.tries > 1
 
 
-def route_of(runs: Sequence[RecordedRun]) -> Route:
+def route_of(runs: Sequence[TeacherRun]) -> ModeRoute:
     outcomes = {mode: [run.verdict is Verdict.CORRECT for run in runs if run.mode is mode] for mode in Mode}
     best = max((mode for mode in Mode if outcomes[mode]), key=lambda mode: fmean(outcomes[mode]))
-    return Route(best, len(outcomes[best]), sum(outcomes[best]))
+    return ModeRoute(best, len(outcomes[best]), sum(outcomes[best]))

@@ -5,13 +5,13 @@ from typing import Self
 
 from pydantic import model_validator
 
-from afm.errors import InvalidInput
-from afm.habits import Habits, ToolName
-from afm.recipe.distill import Role
-from afm.records import Share, Spec
-from afm.tasks import Task
-from afm.trajectory import Mode
-from afm_trainers.distill.team.briefs import Brief
+from afm.core.errors import InvalidInput
+from afm.core.habits import Habits, ToolName
+from afm.core.records import Share, Spec
+from afm.core.tasks import Task
+from afm.core.trajectory import Mode
+from afm.recipe.distill import TeamRole
+from afm_trainers.distill.team.prompts import RolePrompt
 
 
 class SearchAndQuote:
@@ -47,14 +47,14 @@ class SearchAndQuote:
             return Mode.AGENTIC
         return Mode.INSTANT if draw < options.instant_share else Mode.REASONING
 
-    def reply(self, brief: Brief) -> str:
+    def reply(self, brief: RolePrompt) -> str:
         task = brief.task
-        if brief.role is not Role.THINKER:
+        if brief.role is not TeamRole.THINKER:
             return {
-                Role.SOLVER: f"I will go by what I remember.\nANSWER: {task.answers[0]}",
-                Role.PLANNER: "PLAN: Search, then quote.",
-                Role.SEARCH: f"QUERY: {' '.join(task.question.split())}",
-                Role.VERIFIER: "SCORE: 4",
+                TeamRole.SOLVER: f"I will go by what I remember.\nANSWER: {task.answers[0]}",
+                TeamRole.PLANNER: "PLAN: Search, then quote.",
+                TeamRole.SEARCH: f"QUERY: {' '.join(task.question.split())}",
+                TeamRole.VERIFIER: "SCORE: 4",
             }[brief.role]
         if brief.last_result is None:
             return "SEARCH: the question"

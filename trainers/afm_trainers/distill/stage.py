@@ -2,26 +2,26 @@
 
 from collections.abc import Iterable, Sequence
 
-from afm.client.batches import put_trajectories
-from afm.errors import AfmError, Outage
+from afm.agent.toolbox import Toolbox
+from afm.client.bulk_upload import put_trajectories
+from afm.core.errors import AfmError, Outage
+from afm.core.records import digest_of
+from afm.core.tasks import Task
+from afm.core.teacher_run import TeacherRun
+from afm.core.trajectory import Mode, StopReason
 from afm.ports.store import Kind
-from afm.recorded import RecordedRun
-from afm.records import digest_of
-from afm.tasks import Task
-from afm.tools import Toolbox
-from afm.trajectory import Mode, StopReason
-from afm_trainers.datasets.files import DataSet, publish_dataset, trajectory_writer
-from afm_trainers.distill.card import card_of
-from afm_trainers.distill.course import Course, first_drawn
-from afm_trainers.distill.filters import Drop, filters_of
-from afm_trainers.distill.funnel import Funnel, Tally, tallying
+from afm_trainers.core.run import Run, StageOutput
+from afm_trainers.core.scoring import EpisodeScorer
+from afm_trainers.data.datasets import DataSet, publish_dataset, trajectory_writer
+from afm_trainers.data.task_sets import get_collection, put_collection
+from afm_trainers.distill.dataset_card import card_of
+from afm_trainers.distill.decontamination import Decontaminator
+from afm_trainers.distill.filters import DropReason, filters_of
+from afm_trainers.distill.funnel import Funnel, FunnelBuilder, building_funnel
 from afm_trainers.distill.importing import imported_runs
-from afm_trainers.distill.overlap import Bars
 from afm_trainers.distill.rl_selection import select_for_rl
-from afm_trainers.distill.sieve import Sieve
-from afm_trainers.jsonl_artifacts import get_collection, put_collection
-from afm_trainers.marking import Marker
-from afm_trainers.run import Run, StageOutput
+from afm_trainers.distill.run_selection import RunSelector
+from afm_trainers.distill.teacher_jobs import TeacherJobs, first_drawn
 
 # Outages hit the runs that use tools, so past this share the data set would teach the student to avoid them.
 MAX_UNSCORED_SHARE = 0.05
@@ -30,12 +30,12 @@ _BAD_ROWS_SHOWN = 10
 
 
 async def distill(run: Run) -> StageOutput:
-    course = await Course.of(run)
+    course = await TeacherJobs.of(run)
     lesson, name = course.lesson, run.recipe.name
     spec, filters = lesson.spec, filters_of(lesson.spec, lesson.verifier)
     parents = [run.artifact("tasks", "tasks"), run.artifact("tasks", "corpus")]
     train = await _split(run, "train")
-    bars = Bars([(f"the {split} split", await _split(run, split)) for split in ("test", "validation")], spec)
+    bars = Decontaminator([(f"the {split} split", await _split(run, split)) for split in ("test", "validation")], spec)
     artifacts: dict[str, str] = {}
     details: dict[str, object] = {}
 
@@ -49,8 +49,8 @@ async def distill(run: Run) -> StageOutput:
         artifacts["rl_tasks"] = await put_collection(run.artifacts, Kind.TASKS, {"train": for_rl}, parents)
 
     with run.artifacts.scratch.folder() as runs_folder, run.artifacts.scratch.folder() as data_folder:
-        with tallying(runs_folder) as tally, trajectory_writer(data_folder) as keep:
-            sieve = Sieve(
+        with building_funnel(runs_folder) as tally, trajectory_writer(data_folder) as keep:
+            sieve = RunSelector(
                 lesson.habits,
                 Toolbox(run.services, lesson.habits.tools),
                 filters,
@@ -86,12 +86,12 @@ async def _split(run: Run, split: str) -> list[Task]:
     return await get_collection(run.artifacts, Kind.TASKS, run.artifact("tasks", "tasks"), split, Task)
 
 
-def _worth_teaching(tasks: Iterable[Task], bars: Bars, tally: Tally) -> list[Task]:
+def _worth_teaching(tasks: Iterable[Task], bars: Decontaminator, tally: FunnelBuilder) -> list[Task]:
     """The others cost nothing, and stand in the funnel as runs without steps."""
     worthy: dict[str, Task] = {}
     for task in tasks:
-        if drop := Drop("overlap", "repeated_task") if task.wording in worthy else bars.against(task.question):
-            untried = RecordedRun(
+        if drop := DropReason("overlap", "repeated_task") if task.wording in worthy else bars.against(task.question):
+            untried = TeacherRun(
                 id=digest_of(task.id)[:16],
                 task_id=task.id,
                 question=task.question,
@@ -104,7 +104,7 @@ def _worth_teaching(tasks: Iterable[Task], bars: Bars, tally: Tally) -> list[Tas
     return list(worthy.values())
 
 
-async def _teach(course: Course, tasks: Sequence[Task], sieve: Sieve) -> dict[str, object]:
+async def _teach(course: TeacherJobs, tasks: Sequence[Task], sieve: RunSelector) -> dict[str, object]:
     job = course.teaching(tasks)
     standing, outage = await course.finish(job), ""
     if 0 < standing.spoilt <= MAX_UNSCORED_SHARE * standing.items:
@@ -120,9 +120,11 @@ async def _teach(course: Course, tasks: Sequence[Task], sieve: Sieve) -> dict[st
     return {"tasks": standing.done, "dollars": standing.dollars}
 
 
-async def _import(course: Course, tasks: Sequence[Task], bars: Bars, sieve: Sieve, tally: Tally) -> None:
+async def _import(
+    course: TeacherJobs, tasks: Sequence[Task], bars: Decontaminator, sieve: RunSelector, tally: FunnelBuilder
+) -> None:
     run, lesson = course.run, course.lesson
-    marker = Marker(run.services.reward, lesson.project, lesson.run, lesson.verifier, lesson.upstream)
+    marker = EpisodeScorer(run.services.reward, lesson.project, lesson.run, lesson.verifier, lesson.upstream)
     done = bad = 0
     for source in lesson.spec.imports:
         async for recorded, drop in imported_runs(source, tasks, marker, bars):
@@ -137,7 +139,7 @@ async def _import(course: Course, tasks: Sequence[Task], bars: Bars, sieve: Siev
         run.progress.say(f"`afm funnel {lesson.run} --stage reading` lists all {bad:,} rows that were left out.")
 
 
-def _sources(course: Course) -> list[str]:
+def _sources(course: TeacherJobs) -> list[str]:
     spec = course.lesson.spec
     team = [f"a team on {', '.join(sorted(set(course.lesson.models.values())))}"] if spec.team else []
     script = [f"the script `{spec.teacher}`, which knows the answers"] if spec.teacher else []

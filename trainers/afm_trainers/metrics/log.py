@@ -7,11 +7,11 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import UTC, datetime
 from functools import partial
 
-from afm.errors import Outage
+from afm.core.errors import Outage
 from afm.ports.metrics import MAX_STEPS, PutMetricsRequest, StepMetrics
-from afm.runtime.telemetry.metrics import FIGURES, PLANNED_STEPS, STEP
+from afm.telemetry.metrics import FIGURES, PLANNED_STEPS, STEP
+from afm_trainers.core.run import Run
 from afm_trainers.metrics.trackers import Tracker, trackers_for
-from afm_trainers.run import Run
 
 _SEND_SECONDS = 1.0
 

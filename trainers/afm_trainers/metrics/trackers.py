@@ -7,11 +7,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Protocol
 
-from afm.errors import Outage
+from afm.core.errors import Outage
+from afm.core.extras import require_extra
 from afm.ports.metrics import StepMetrics
-from afm.runtime.extras import require_extra
 from afm.runtime.settings import Settings
-from afm_trainers.run import Run
+from afm_trainers.core.run import Run
 
 _MLFLOW_DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",

@@ -4,23 +4,23 @@ import logging
 import pkgutil
 from collections import Counter
 
-from afm.errors import Exhausted, InvalidInput, Missing, NotFound, Outage
+from afm.agent.offered_tools import with_offered_tools
+from afm.core.errors import Exhausted, InvalidInput, MissingResource, NotFound, Outage
+from afm.core.extras import require_extra
+from afm.core.habits import HABITS_FILE, Habits, ToolDescription, ToolName
+from afm.core.records import WEB
+from afm.core.tasks import Splits, without_leaks
 from afm.evaluation.comparison import fewest_clusters
-from afm.habits import HABITS_FILE, Habits, ToolDescription, ToolName
-from afm.offering import offering
 from afm.ports.reward import CheckVerifierRequest
 from afm.ports.sandbox import ExecuteRequest
 from afm.ports.search import DescribeWebSearchRequest
 from afm.ports.store import Kind
 from afm.recipe.manifest import PipelineSpec
-from afm.records import WEB
-from afm.runtime.extras import require_extra
-from afm.tasks import Splits, without_leaks
-from afm_trainers.distill.overlap import read_evaluation_sets
+from afm_trainers.core.run import Run
+from afm_trainers.data.stage import gather_task_data, read_task_data
+from afm_trainers.distill.decontamination import read_evaluation_sets
+from afm_trainers.distill.team.scripted import load_teacher
 from afm_trainers.metrics.trackers import require_trackers
-from afm_trainers.plugins import load_teacher
-from afm_trainers.prepare import gather_material, read_material
-from afm_trainers.run import Run
 
 _SPLITS_NEEDED = {"distill": ("train",), "rl": ("train", "validation"), "evaluate": ("test",)}
 
@@ -49,10 +49,10 @@ def missing_files(spec: PipelineSpec) -> list[str]:
 def check_recipe(spec: PipelineSpec) -> bool:
     """The checks that need no service. Returns whether the recipe brings its own corpus."""
     if missing := missing_files(spec):
-        raise Missing(missing[0])
+        raise MissingResource(missing[0])
     if spec.distill:
         read_evaluation_sets(spec.distill)
-    material = read_material(spec)
+    material = read_task_data(spec)
     if not spec.tasks.production:
         _check_tasks(spec, material.splits)
     elif spec.tasks.chosen_verifier == "code":
@@ -71,9 +71,9 @@ def check_recipe(spec: PipelineSpec) -> bool:
 
 async def check_production(run: Run) -> None:
     """The checks of the tasks, where some come from the store."""
-    material = await gather_material(run)
+    material = await gather_task_data(run)
     if not any(vars(material.splits).values()):
-        raise Missing(
+        raise MissingResource(
             f"spec.tasks.production: project {run.project!r} has no stored request whose right answer is known. "
             "Serve with AFM_STORE_REQUESTS, and send feedback"
         )
@@ -90,13 +90,15 @@ async def find_carried_habits(run: Run) -> Habits | None:
         try:
             folder = await run.artifacts.fetch(Kind.CHECKPOINT, (await run.resolve(spec.registered)).checkpoint)
         except NotFound as error:
-            raise Missing(f"spec.model.registered: {error}") from None
+            raise MissingResource(f"spec.model.registered: {error}") from None
     return Habits.load(folder) if folder and (folder / HABITS_FILE).exists() else None
 
 
 async def find_own_tools(run: Run) -> tuple[ToolDescription, ...]:
     try:
-        return (await offering(run.carried_habits or run.spec.agent.habits(), None, run.services.tools)).own_tools
+        return (
+            await with_offered_tools(run.carried_habits or run.spec.agent.habits(), None, run.services.tools)
+        ).own_tools
     except InvalidInput as error:
         raise InvalidInput(f"spec.agent.tools.offered: {error}") from None
 
@@ -107,7 +109,7 @@ async def find_corpus(run: Run) -> str:
     if tools.corpus == WEB and ToolName.SEARCH in tools.offered and not run.spec.upstream.replay:
         web = await run.services.search.describe_web_search(DescribeWebSearchRequest())
         if not (web.providers or web.replays):
-            raise Missing(
+            raise MissingResource(
                 "spec.agent.tools.corpus: web search needs AFM_SERPER_KEYS, AFM_BRAVE_KEYS or AFM_SEARXNG_URL"
             )
     if tools.corpus == WEB or not {ToolName.SEARCH, ToolName.CRAWL} & set(tools.offered):
@@ -115,7 +117,7 @@ async def find_corpus(run: Run) -> str:
     try:
         return (await run.artifacts.describe(Kind.CORPUS, tools.corpus)).id
     except NotFound as error:
-        raise Missing(f"spec.agent.tools.corpus: {error}, or set spec.tasks.corpus") from None
+        raise MissingResource(f"spec.agent.tools.corpus: {error}, or set spec.tasks.corpus") from None
 
 
 async def check_verifier(run: Run) -> None:
@@ -123,15 +125,15 @@ async def check_verifier(run: Run) -> None:
     try:
         await run.services.reward.check_verifier(request)
     except InvalidInput as error:
-        fault = Missing if request.verifier == "judge" else InvalidInput
+        fault = MissingResource if request.verifier == "judge" else InvalidInput
         raise fault(f"spec.tasks.verifier: {error}") from None
 
 
 async def check_model(run: Run) -> None:
     try:
-        await pkgutil.resolve_name("afm_trainers.base.stage:check_base")(run)
+        await pkgutil.resolve_name("afm_trainers.base_model.stage:check_base")(run)
     except NotFound as error:
-        raise Missing(f"spec.model.registered: {error}") from None
+        raise MissingResource(f"spec.model.registered: {error}") from None
 
 
 def check_ray(run: Run) -> None:

@@ -2,21 +2,21 @@
 
 from typing import Any, Literal
 
+from afm.core.records import Record
+from afm.core.upstream import Spending
 from afm.evaluation.comparison import Comparison
 from afm.evaluation.gate import GateEvidence
-from afm.evaluation.metrics import Summary
+from afm.evaluation.metrics import MetricsSummary
 from afm.ports.store import GetSpendingRequest
-from afm.records import Record
-from afm.upstream import Spending
-from afm_trainers.run import Run
+from afm_trainers.core.run import Run
 
 
-class Report(Record):
+class RunReport(Record):
     version: Literal[1] = 1
     run: str
     project: str
     seed: int
-    evaluations: dict[str, Summary]
+    evaluations: dict[str, MetricsSummary]
     comparisons: dict[str, Comparison]
     promotion: GateEvidence | None
     spending: Spending
@@ -25,10 +25,12 @@ class Report(Record):
     stages: dict[str, dict[str, Any]]
 
     @classmethod
-    async def of(cls, run: Run) -> "Report":
+    async def of(cls, run: Run) -> "RunReport":
         details = {name: result.details for name, result in run.results.items()}
         evaluated, promotion = details.pop("evaluate", {}), details.pop("promote", None)
-        summaries = {name: Summary.model_validate(found) for name, found in evaluated.get("evaluations", {}).items()}
+        summaries = {
+            name: MetricsSummary.model_validate(found) for name, found in evaluated.get("evaluations", {}).items()
+        }
         tokens = {"team": details.get("distill", {}).get("funnel", {}).get("team_tokens_per_task")} | {
             name: (found.mean_input_tokens or 0) + (found.mean_output_tokens or 0) for name, found in summaries.items()
         }

@@ -10,18 +10,18 @@ import uuid
 from collections.abc import Collection
 from contextlib import nullcontext
 
-from afm.client.artifacts import Artifacts
-from afm.errors import InvalidInput, NotFound
+from afm.client.artifacts import ArtifactClient
+from afm.core.errors import InvalidInput, NotFound
+from afm.core.records import digest_of
 from afm.ports.store import Kind
 from afm.recipe.manifest import Recipe
-from afm.records import digest_of
-from afm_trainers.distill.course import Course
+from afm_trainers.core.resume_state import forget_state
+from afm_trainers.core.run import Run, StageResult
+from afm_trainers.core.sigterm import deferring_sigterm
+from afm_trainers.data.stage import has_new_feedback
+from afm_trainers.distill.teacher_jobs import TeacherJobs
 from afm_trainers.pipeline import preflight
 from afm_trainers.pipeline.stages import Stage, settings_digest, stages_of
-from afm_trainers.prepare import has_new_feedback
-from afm_trainers.resume_state import forget_state
-from afm_trainers.run import Run, StageResult
-from afm_trainers.stopping import deferring_sigterm
 
 # These only gather inputs, so a command for a later stage runs them when it needs them.
 _PREPARATORY = ("tasks", "base")
@@ -50,7 +50,7 @@ async def plan(run: Run, brings_corpus: bool, wanted: Collection[str] = ()) -> l
         await preflight.check_production(run)
     pending = stages[len(run.results) :]
     if any(stage.name == "distill" for stage in pending):
-        await Course.of(run)  # Refuses a team whose models cannot be had.
+        await TeacherJobs.of(run)  # Refuses a team whose models cannot be had.
     if any(stage.name == "base" for stage in pending):
         await preflight.check_model(run)
     if any(stage.needs_ray(run) for stage in pending):
@@ -111,7 +111,7 @@ async def store_recipe(run: Run) -> None:
     await run.artifacts.put_record(run.recipe, Kind.RECIPE, name=run.recipe.name)
 
 
-async def stored_recipe(run_name: str, artifacts: Artifacts) -> Recipe:
+async def stored_recipe(run_name: str, artifacts: ArtifactClient) -> Recipe:
     """The recipe as it was when the run last finished a stage."""
     return await artifacts.get_record(Recipe, Kind.RECIPE, run_name)
 

@@ -4,12 +4,12 @@ import pkgutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from afm.core.records import digest_of
 from afm.recipe.manifest import PipelineSpec
-from afm.records import digest_of
-from afm.runtime.transfer import sha256_of
-from afm_trainers.run import Run, StageOutput
+from afm.runtime.files.transfer import sha256_of
+from afm_trainers.core.run import Run, StageOutput
 
-_ON_RAY = "afm_trainers.ray_train.launch:run_on_ray"
+_ON_RAY = "afm_trainers.training.ray.launch:run_on_ray"
 
 
 @dataclass(frozen=True)
@@ -35,13 +35,13 @@ class Stage:
 
 # The base model comes after distillation, so that trying another student does not pay the teacher again.
 STAGES = (
-    Stage("tasks", "tasks", "afm_trainers.prepare:prepare"),
+    Stage("tasks", "tasks", "afm_trainers.data.stage:prepare_tasks"),
     Stage("distill", "distill", "afm_trainers.distill.stage:distill"),
-    Stage("base", "model", "afm_trainers.base.stage:make_base"),
+    Stage("base", "model", "afm_trainers.base_model.stage:make_base"),
     Stage("sft", "sft", "afm_trainers.sft.stage:train_sft"),
     Stage("rl", "rl", "afm_trainers.rl.stage:train_rl"),
-    Stage("evaluate", "evaluate", "afm_trainers.evaluate:evaluate"),
-    Stage("promote", "promote", "afm_trainers.promote:promote"),
+    Stage("evaluate", "evaluate", "afm_trainers.evaluation.stage:evaluate"),
+    Stage("promote", "promote", "afm_trainers.evaluation.promotion:promote"),
 )
 
 # These change how the work is spread and kept safe, and its result only by rounding.

@@ -4,13 +4,13 @@ import random
 import re
 from itertools import accumulate
 
-from afm.errors import InvalidInput
-from afm.habits import Habits, ToolName
-from afm.recipe.distill import Role
-from afm.records import Share, Spec
-from afm.tasks import Task
-from afm.trajectory import Mode
-from afm_trainers.distill.team.briefs import Brief
+from afm.core.errors import InvalidInput
+from afm.core.habits import Habits, ToolName
+from afm.core.records import Share, Spec
+from afm.core.tasks import Task
+from afm.core.trajectory import Mode
+from afm.recipe.distill import TeamRole
+from afm_trainers.distill.team.prompts import RolePrompt
 from afm_trainers.rehearsal.world import FACT, LOOKUP, PRODUCT, SUM
 
 _LAST_WORD = re.compile(r"(\w+)\W*\Z")
@@ -41,16 +41,16 @@ class RehearsalTeacher:
             return Mode.INSTANT
         return Mode.AGENTIC if self._can_search and chance.random() < 0.5 else Mode.REASONING
 
-    def reply(self, brief: Brief) -> str:
+    def reply(self, brief: RolePrompt) -> str:
         task = brief.task
-        if brief.role is Role.SOLVER:
+        if brief.role is TeamRole.SOLVER:
             return _sum(task.source) if task.tags == (SUM,) else _fact(task.source, task.answers[0], brief.mode)
-        if brief.role is not Role.THINKER:
+        if brief.role is not TeamRole.THINKER:
             return {
-                Role.PLANNER: "PLAN: Compute." if task.tags == (PRODUCT,) else "PLAN: Search.",
-                Role.SEARCH: f"QUERY: {brief.request}",
-                Role.CODE: f"```py\nprint({brief.request})\n```",
-                Role.VERIFIER: "SCORE: 4",
+                TeamRole.PLANNER: "PLAN: Compute." if task.tags == (PRODUCT,) else "PLAN: Search.",
+                TeamRole.SEARCH: f"QUERY: {brief.request}",
+                TeamRole.CODE: f"```py\nprint({brief.request})\n```",
+                TeamRole.VERIFIER: "SCORE: 4",
             }[brief.role]
         if brief.last_result is None:
             return _REQUESTS[task.tags[0]].format(task.source)

@@ -15,10 +15,10 @@ from typing import TypeVar
 
 from pydantic import Field
 
-from afm.habits import ToolName
+from afm.core.habits import ToolName
+from afm.core.records import Spec
+from afm.core.tasks import Splits, Task
 from afm.ports.search import Document
-from afm.records import Spec
-from afm.tasks import Splits, Task
 
 FACT, SUM, LOOKUP, PRODUCT = "fact", "sum", "lookup", "product"
 

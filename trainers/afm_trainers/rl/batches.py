@@ -12,19 +12,19 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from itertools import islice
 
-from afm.concurrency import as_stream
+from afm.core.concurrency import as_stream
+from afm.core.tasks import Task
+from afm.core.trajectory import Sampling, Trajectory
 from afm.recipe.rl import RlSpec
-from afm.tasks import Task
-from afm.trajectory import Sampling, Trajectory
-from afm_trainers.rl.player import Attempt, Play
-from afm_trainers.rl.rewards import Group, group_modes
+from afm_trainers.rl.rewards import RolloutGroup, group_modes
+from afm_trainers.rl.rollouts import Play, RolloutRequest
 
 
 @dataclass(frozen=True)
-class Batch:
+class RolloutBatch:
     step: int
-    drawn: Sequence[Group]
-    kept: Sequence[Group]
+    drawn: Sequence[RolloutGroup]
+    kept: Sequence[RolloutGroup]
     """Those that dynamic sampling has not dropped."""
     seconds: float
 
@@ -34,18 +34,18 @@ class Batch:
 
 
 @dataclass(frozen=True)
-class Batches:
+class BatchSampler:
     spec: RlSpec
     queries: Iterator[Task]
     play: Play
     seed_for: Callable[..., int]
     max_tokens: int
 
-    async def stream(self, steps: range) -> AsyncGenerator[Batch]:
+    async def stream(self, steps: range) -> AsyncGenerator[RolloutBatch]:
         """A batch is begun only once the caller is done with the one that lies maxStaleness + 1 before it."""
         room = asyncio.Semaphore(self.spec.max_staleness + 1)
 
-        async def sample_all(report: Callable[[Batch | None], None]) -> None:
+        async def sample_all(report: Callable[[RolloutBatch | None], None]) -> None:
             for step in steps:
                 await room.acquire()
                 report(await self.sample(step))
@@ -56,28 +56,28 @@ class Batches:
                     yield batch
                     room.release()
 
-    async def sample(self, step: int) -> Batch:
+    async def sample(self, step: int) -> RolloutBatch:
         started, wanted = time.monotonic(), self.spec.queries_per_step
-        drawn: list[Group] = []
-        kept: list[Group] = []
+        drawn: list[RolloutGroup] = []
+        kept: list[RolloutGroup] = []
         while count := queries_to_draw(wanted, len(drawn), len(kept), self.spec.groups.refills):
             drawn += await self._groups(step, len(drawn), count)
             kept = [group for group in drawn if group.varies or not self.spec.groups.refills]
-        return Batch(step, drawn, kept, time.monotonic() - started)
+        return RolloutBatch(step, drawn, kept, time.monotonic() - started)
 
-    async def _groups(self, step: int, first: int, count: int) -> list[Group]:
+    async def _groups(self, step: int, first: int, count: int) -> list[RolloutGroup]:
         modes = group_modes(self.spec)
         # No top-p: the trainer must be able to compute the very distribution that was drawn from.
         sampling = Sampling(temperature=self.spec.temperature, top_p=1)
         rollouts = await self.play(
             [
-                Attempt(task, self.seed_for("rl", step, query, member), mode, sampling)
+                RolloutRequest(task, self.seed_for("rl", step, query, member), mode, sampling)
                 for query, task in enumerate(islice(self.queries, count), first)
                 for member, mode in enumerate(modes)
             ]
         )
         starts = range(0, len(rollouts), len(modes))
-        return [Group.of(rollouts[start : start + len(modes)], self.spec, self.max_tokens) for start in starts]
+        return [RolloutGroup.of(rollouts[start : start + len(modes)], self.spec, self.max_tokens) for start in starts]
 
 
 def queries_to_draw(wanted: int, drawn: int, kept: int, refills: int) -> int:

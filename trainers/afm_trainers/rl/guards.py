@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from afm.errors import AfmError, Outage
+from afm.core.errors import AfmError, Outage
 from afm.recipe.rl import GuardsSpec
-from afm_trainers.rl.figures import Figures
+from afm_trainers.rl.metrics import Figures
 
 # A reward or a format rate that never rose above this has nothing to collapse from: its ups and downs are chance.
 _LEARNED = 0.1
 
 
-class Tripped(AfmError):
+class GuardTripped(AfmError):
     """Training itself has gone wrong, so going on would not help."""
 
 
@@ -35,7 +35,7 @@ class Guards:
         # Only rounding parts the two on fresh samples, so one such step is proof.
         gaps = self._lasting("sampler_gap") if figures.get("staleness") else [figures.get("sampler_gap", 0)]
         if min(gaps, default=0) > spec.max_sampler_gap:
-            raise Tripped(
+            raise GuardTripped(
                 f"guards.maxSamplerGap: the sampler's log-probs are {gaps[-1]:.3g} from the trainer's on average. "
                 "Check its precision and arguments, or lower maxStaleness"
             )
@@ -46,7 +46,7 @@ class Guards:
         ):
             best, values = self._best.get(name, 0), self._lasting(name)
             if share and values and best > least and max(values) < share * best:
-                raise Tripped(
+                raise GuardTripped(
                     f"guards.{setting}: {name} has collapsed from {best:.3g} to {fmean(values):.3g} "
                     f"for {spec.patience} steps. Try a lower learningRate, or objective.klWeight"
                 )

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from afm.recipe.rl import ObjectiveSpec
-from afm_trainers.rl.rows import Row
-from afm_trainers.training.scorer import Scores
+from afm_trainers.rl.loss_rows import LossRow
+from afm_trainers.training.logprobs import TokenLogProbs
 
 _MAX_LOG_RATIO = 20.0  # An overflow would give NaN even where the token is clipped.
 
@@ -30,10 +30,10 @@ def divergence(logprobs_N: Tensor, reference_N: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class PolicyObjective:
-    rows: Sequence[Row]
+    rows: Sequence[LossRow]
     spec: ObjectiveSpec
 
-    def __call__(self, indices: Sequence[int], scores: Scores) -> tuple[Tensor, dict[str, Tensor | float]]:
+    def __call__(self, indices: Sequence[int], scores: TokenLogProbs) -> tuple[Tensor, dict[str, Tensor | float]]:
         """These rows' part of the loss, and sums over their tokens."""
         rows, logprobs_N = [self.rows[index] for index in indices], scores.logprobs_N
 

@@ -5,8 +5,8 @@ import random
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, count
 
-from afm.errors import InvalidInput
-from afm.tasks import Task
+from afm.core.errors import InvalidInput
+from afm.core.tasks import Task
 
 _log = logging.getLogger(__name__)
 

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, pstdev
 
+from afm.core.reward_shaping import Conduct, Shaping, shaped_reward
+from afm.core.trajectory import Author, Mode, Trajectory, Verdict
 from afm.recipe.rl import ApoSpec, RewardSpec, RlSpec
-from afm.shaping import Conduct, Shaping, shaped_reward
-from afm.trajectory import Author, Mode, Trajectory, Verdict
 
 _NO_SPREAD = 1e-9
 
 
 @dataclass(frozen=True)
-class Group:
+class RolloutGroup:
     """The rollouts of one query."""
 
     rollouts: Sequence[Trajectory]
@@ -21,7 +21,7 @@ class Group:
     advantages: Sequence[float | None]
 
     @classmethod
-    def of(cls, rollouts: Sequence[Trajectory], spec: RlSpec, max_tokens: int) -> "Group":
+    def of(cls, rollouts: Sequence[Trajectory], spec: RlSpec, max_tokens: int) -> "RolloutGroup":
         """`max_tokens` is the most that an episode may sample."""
         shaping = _shaping(spec.reward, max_tokens)
         scores = apo_scores(rollouts, spec.apo) if spec.algorithm == "apo" else [one.score for one in rollouts]

@@ -4,13 +4,13 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
-from afm.errors import Conflict, NotFound, Outage
+from afm.core.errors import Conflict, NotFound, Outage
+from afm.core.trajectory import Author, Trajectory
 from afm.ports.model import Adapter, ClosePolicyRequest, DescribeModelRequest, OpenPolicyRequest, UpdateWeightsRequest
 from afm.recipe.training import LoraSpec
-from afm.runtime.transfer import CHUNK_BYTES
-from afm.trajectory import Author, Trajectory
-from afm_trainers.run import Run
-from afm_trainers.training_run import Training
+from afm.runtime.files.transfer import CHUNK_BYTES
+from afm_trainers.core.run import Run
+from afm_trainers.training.trainer import Trainer
 
 
 class Sampler:
@@ -21,7 +21,7 @@ class Sampler:
         self._takes_adapters = takes_adapters
         self._shares_home = True
 
-    async def publish(self, state: Training, weight_version: int) -> None:
+    async def publish(self, state: Trainer, weight_version: int) -> None:
         with self._run.artifacts.scratch.folder() as folder:
             if self._takes_adapters:
                 await state.write_adapter(folder)

@@ -9,29 +9,29 @@ from typing import Literal
 
 from pydantic import Field
 
-from afm.client.batches import put_trajectories
+from afm.client.bulk_upload import put_trajectories
+from afm.core.habits import Habits
+from afm.core.records import Record
+from afm.core.tasks import Task
 from afm.evaluation.metrics import TaskResult, measure
-from afm.habits import Habits
 from afm.ports.store import Kind
 from afm.recipe.rl import RlSpec
-from afm.records import Record
-from afm.tasks import Task
-from afm_trainers.marking import first_outage
+from afm_trainers.core.run import Run, StageOutput
+from afm_trainers.core.scoring import first_outage
+from afm_trainers.data.stage import load_rl_tasks, load_split
 from afm_trainers.metrics.log import metrics_log
-from afm_trainers.prepare import load_rl_tasks, load_split
-from afm_trainers.rl.batches import Batches
-from afm_trainers.rl.figures import Figures, Stopwatch, batch_figures, cost_figures
-from afm_trainers.rl.guards import Guards, Tripped
-from afm_trainers.rl.player import Attempt, Play, Player
+from afm_trainers.rl.batches import BatchSampler
+from afm_trainers.rl.checkpoint_selection import Validation, choose, shortlist
+from afm_trainers.rl.guards import Guards, GuardTripped
+from afm_trainers.rl.metrics import Figures, Stopwatch, batch_metrics, cost_metrics
 from afm_trainers.rl.queries import draw_queries
+from afm_trainers.rl.rollouts import Play, RolloutRequest, RolloutRunner
 from afm_trainers.rl.sampler import open_sampler
-from afm_trainers.rl.selection import Validation, choose, shortlist
 from afm_trainers.rl.update import learn
-from afm_trainers.run import Run, StageOutput
-from afm_trainers.training_run import Training, training
+from afm_trainers.training.trainer import Trainer, open_trainer
 
 
-class Progress(Record):
+class RlState(Record):
     """What is saved with the weights. It counts what was trained on, never what was sampled ahead."""
 
     version: Literal[1] = 1
@@ -52,17 +52,19 @@ async def train_rl(run: Run) -> StageOutput:
     assert spec is not None
     start = run.artifact("sft", "checkpoint") or run.artifact("base", "checkpoint")
     data = [run.artifact("tasks", "tasks"), run.artifact("tasks", "corpus"), run.artifact("distill", "rl_tasks")]
-    async with training(run, "rl", spec, start, data) as state:
-        progress = state.progress(Progress) or Progress()
+    async with open_trainer(run, "rl", spec, start, data) as state:
+        progress = state.progress(RlState) or RlState()
         try:
             await _train(run, spec, start, state, progress)
-        except Tripped as error:
+        except GuardTripped as error:
             kept = await run.register(state.last_good, "rl")
-            raise Tripped(f"RL stopped at step {state.step + 1}, by {error}. The best checkpoint is {kept}.") from None
+            raise GuardTripped(
+                f"RL stopped at step {state.step + 1}, by {error}. The best checkpoint is {kept}."
+            ) from None
     return await _conclude(run, spec, progress)
 
 
-async def _train(run: Run, spec: RlSpec, start: str, state: Training, progress: Progress) -> None:
+async def _train(run: Run, spec: RlSpec, start: str, state: Trainer, progress: RlState) -> None:
     queries = draw_queries(await load_rl_tasks(run), spec.mix, random.Random(run.seed_for("rl")))
     validation_tasks = await load_split(run, "validation", spec.validation_tasks)
     max_tokens = Habits.load(await run.artifacts.fetch(Kind.CHECKPOINT, start)).limits.output_tokens
@@ -75,11 +77,11 @@ async def _train(run: Run, spec: RlSpec, start: str, state: Training, progress: 
     ):
         if progress.weight_version:
             await sampler.publish(state, progress.weight_version)
-        source = Batches(spec, islice(queries, progress.queries, None), play, run.seed_for, max_tokens)
+        source = BatchSampler(spec, islice(queries, progress.queries, None), play, run.seed_for, max_tokens)
         async with aclosing(source.stream(range(state.step + 1, spec.steps + 1))) as batches:
             watch = Stopwatch()
             async for batch in batches:
-                figures = watch.lap("waiting") | batch_figures(batch) | cost_figures(batch, run.prices)
+                figures = watch.lap("waiting") | batch_metrics(batch) | cost_metrics(batch, run.prices)
                 figures["staleness"] = sampler.staleness(batch.rollouts, at_most=spec.max_staleness)
                 figures |= await learn(state, spec, batch.kept, watch)
                 if figures["trained_rows"]:
@@ -101,23 +103,23 @@ async def _train(run: Run, spec: RlSpec, start: str, state: Training, progress: 
 
 @asynccontextmanager
 async def _players(run: Run, spec: RlSpec, policy: str) -> AsyncIterator[Play]:
-    player = Player.of(run, policy, spec.concurrency)
+    player = RolloutRunner.of(run, policy, spec.concurrency)
     if not spec.rollout_workers:
         yield await player.open(run.services)
         return
-    from afm_trainers.rl.workers import rollout_workers  # Only these need Ray.
+    from afm_trainers.rl.rollout_workers import rollout_workers
 
     async with rollout_workers(run, player, spec.rollout_workers) as play:
         yield play
 
 
-async def _validate(run: Run, state: Training, play: Play, tasks: Sequence[Task]) -> Validation:
-    played = await play([Attempt(task, run.seed_for("validate", task.id)) for task in tasks])
+async def _validate(run: Run, state: Trainer, play: Play, tasks: Sequence[Task]) -> Validation:
+    played = await play([RolloutRequest(task, run.seed_for("validate", task.id)) for task in tasks])
     metrics = measure([TaskResult.of(task, episode, run.prices) for task, episode in zip(tasks, played, strict=True)])
     return Validation(step=state.step + 1, checkpoint=await state.save(state.step + 1), metrics=metrics)
 
 
-async def _conclude(run: Run, spec: RlSpec, progress: Progress) -> StageOutput:
+async def _conclude(run: Run, spec: RlSpec, progress: RlState) -> StageOutput:
     chosen = choose(progress.validations, spec.validation_tolerance)
     version = await run.register(chosen.checkpoint, "rl")
     unscored = fmean(figures["unscored_share"] for figures in progress.steps)

@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from afm.recipe.rl import RlSpec
-from afm_trainers.rl.figures import Figures, Stopwatch
+from afm_trainers.rl.loss_rows import LossRow, mini_batches, rows_of
+from afm_trainers.rl.metrics import Figures, Stopwatch
 from afm_trainers.rl.objective import PolicyObjective
-from afm_trainers.rl.rewards import Group
-from afm_trainers.rl.rows import Row, mini_batches, rows_of
-from afm_trainers.training_run import Training
+from afm_trainers.rl.rewards import RolloutGroup
+from afm_trainers.training.trainer import Trainer
 
 
-async def learn(state: Training, spec: RlSpec, groups: Sequence[Group], watch: Stopwatch) -> Figures:
+async def learn(state: Trainer, spec: RlSpec, groups: Sequence[RolloutGroup], watch: Stopwatch) -> Figures:
     """One update for each mini-batch that has something to teach. With none, the weights stay as they are."""
     updates = [rows for part in mini_batches(groups, spec.mini_batches) if (rows := rows_of(part, spec.objective))]
     every_row = [row for rows in updates for row in rows]
@@ -34,7 +34,7 @@ async def learn(state: Training, spec: RlSpec, groups: Sequence[Group], watch: S
     return figures
 
 
-async def _add_logprobs(state: Training, spec: RlSpec, rows: Sequence[Row], *, old: bool) -> None:
+async def _add_logprobs(state: Trainer, spec: RlSpec, rows: Sequence[LossRow], *, old: bool) -> None:
     """With a single update, the training pass itself gives the old log-probs."""
     examples = [row.example for row in rows]
     if old:

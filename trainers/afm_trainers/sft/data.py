@@ -8,14 +8,14 @@ from pathlib import Path
 
 import transformers
 
-from afm.dialects import dialect_named
-from afm.errors import InvalidInput
-from afm.habits import Habits
+from afm.agent.dialects import dialect_named
+from afm.core.errors import InvalidInput
+from afm.core.habits import Habits
 from afm.ports.store import Kind
-from afm.tokenizer import Tokenizer
-from afm_trainers.datasets.files import DataSet
-from afm_trainers.run import Run
-from afm_trainers.training.examples import Example, ExampleWriter
+from afm.text.tokenizer import Tokenizer
+from afm_trainers.core.run import Run
+from afm_trainers.data.datasets import DataSet
+from afm_trainers.training.examples import Example, ExampleTokenizer
 
 _MAX_HELD_OUT_QUESTIONS = 500
 
@@ -40,7 +40,7 @@ async def load_examples(run: Run, validation_share: float) -> Examples:
     """An example that does not fit the context is counted and dropped, never cut. A question is held out whole."""
     base = await run.artifacts.fetch(Kind.CHECKPOINT, run.artifact("base", "checkpoint"))
     habits = Habits.load(base)
-    write = ExampleWriter(habits, Tokenizer.load(base), dialect_named(habits.dialect).tags, _end_token(base))
+    write = ExampleTokenizer(habits, Tokenizer.load(base), dialect_named(habits.dialect).tags, _end_token(base))
     dataset = await DataSet.fetch(run.artifacts, run.artifact("distill", "dataset"))
     written = [(trajectory.question, write(trajectory)) for trajectory in dataset.trajectories()]
     fitting = [pair for pair in written if len(pair[1].token_ids) <= habits.limits.context_length]

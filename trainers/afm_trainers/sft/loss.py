@@ -7,7 +7,7 @@ from torch import Tensor
 
 from afm_trainers.training.examples import Example
 from afm_trainers.training.learner import Objective
-from afm_trainers.training.scorer import Scores
+from afm_trainers.training.logprobs import TokenLogProbs
 
 
 def token_mean_loss(batch: Sequence[Example]) -> Objective:
@@ -15,5 +15,5 @@ def token_mean_loss(batch: Sequence[Example]) -> Objective:
     return partial(_part_of_mean, sum(example.trained_tokens for example in batch))
 
 
-def _part_of_mean(tokens: int, indices: Sequence[int], scores: Scores) -> tuple[Tensor, dict[str, Tensor]]:
+def _part_of_mean(tokens: int, indices: Sequence[int], scores: TokenLogProbs) -> tuple[Tensor, dict[str, Tensor]]:
     return -scores.logprobs_N.sum() / tokens, {}

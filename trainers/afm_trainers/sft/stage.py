@@ -8,14 +8,14 @@ from statistics import fmean
 
 from pydantic import Field
 
-from afm.records import Record
+from afm.core.records import Record
+from afm_trainers.core.run import Run, StageOutput
 from afm_trainers.metrics.log import metrics_log
-from afm_trainers.run import Run, StageOutput
 from afm_trainers.sft.data import load_examples
 from afm_trainers.sft.loss import token_mean_loss
 from afm_trainers.training.examples import Example
 from afm_trainers.training.learner import NonFiniteStep
-from afm_trainers.training_run import Training, training
+from afm_trainers.training.trainer import Trainer, open_trainer
 
 _RECENT_STEPS = 20
 
@@ -41,7 +41,7 @@ async def train_sft(run: Run) -> StageOutput:
     steps = math.ceil(spec.epochs * len(examples.train) / spec.batch_size)
     base, dataset = run.artifact("base", "checkpoint"), run.artifact("distill", "dataset")
     async with (
-        training(run, "sft", spec, base, [dataset], examples.longest) as state,
+        open_trainer(run, "sft", spec, base, [dataset], examples.longest) as state,
         metrics_log(run, "sft", steps) as log,
     ):
         history = state.progress(_History) or _History()
@@ -75,14 +75,14 @@ async def train_sft(run: Run) -> StageOutput:
     )
 
 
-async def _learn(batch: Sequence[Example], state: Training, steps: int) -> dict[str, float]:
+async def _learn(batch: Sequence[Example], state: Trainer, steps: int) -> dict[str, float]:
     started = time.perf_counter()
     sums = await state.update(batch, token_mean_loss(batch), state.step, steps)
     seconds, tokens = time.perf_counter() - started, sum(len(example.token_ids) for example in batch)
     return sums | {"seconds/training": seconds, "tokens_per_second/training": tokens / seconds}
 
 
-async def _loss_on(examples: Sequence[Example], state: Training) -> float:
+async def _loss_on(examples: Sequence[Example], state: Trainer) -> float:
     loss = -fmean(chain.from_iterable(await state.logprobs(examples)))
     if not math.isfinite(loss):
         raise NonFiniteStep(f"The validation loss is {loss}")

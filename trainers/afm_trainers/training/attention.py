@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.attention.bias import causal_lower_right
 from transformers import AttentionInterface
 
-from afm.errors import InvalidInput
+from afm.core.errors import InvalidInput
 from afm_trainers.training.packing import PackedRow
 
 PACKED_ATTENTION = "afm_packed"

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from afm.errors import InvalidInput
-from afm.escaping import Escaper
-from afm.habits import Habits
-from afm.tokenizer import Tokenizer
-from afm.trajectory import Author, Trajectory
+from afm.core.errors import InvalidInput
+from afm.core.habits import Habits
+from afm.core.trajectory import Author, Trajectory
+from afm.text.escaping import Escaper
+from afm.text.tokenizer import Tokenizer
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def sampled_example(trajectory: Trajectory) -> Example:
     return Example.of((segment.author, segment.token_ids) for segment in trajectory.segments)
 
 
-class ExampleWriter:
+class ExampleTokenizer:
     """Tokenises a teacher's text segment by segment, which is how the agent loop will show it to the student."""
 
     def __init__(self, habits: Habits, tokenizer: Tokenizer, tags: Iterable[str], end_token: int | None) -> None:

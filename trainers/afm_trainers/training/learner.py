@@ -19,19 +19,19 @@ from safetensors.torch import save_file
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint as recomputed
 
-from afm.errors import AfmError
-from afm.habits import HABITS_FILE, Habits
+from afm.core.errors import AfmError
+from afm.core.habits import HABITS_FILE, Habits
+from afm.core.yarn import yarn_overrides
 from afm.recipe.training import OptimiserSpec
-from afm.yarn import yarn_overrides
-from afm_trainers.training import ranks
+from afm_trainers.training import distributed
 from afm_trainers.training.devices import device_for, memory_of
 from afm_trainers.training.examples import Example
-from afm_trainers.training.memory import Footprint, ModelSizes
+from afm_trainers.training.logprobs import LogProbModel, TokenLogProbs
+from afm_trainers.training.memory import MemoryEstimate, ModelSizes
 from afm_trainers.training.optimiser import Optimiser
-from afm_trainers.training.scorer import Scorer, Scores
 from afm_trainers.training.sharding import decoder_layers, place, whole
 
-Objective = Callable[[Sequence[int], Scores], tuple[Tensor, Mapping[str, Tensor | float]]]
+Objective = Callable[[Sequence[int], TokenLogProbs], tuple[Tensor, Mapping[str, Tensor | float]]]
 """From some examples' indices and scores, to their part of the whole batch's loss, and their parts of other sums.
 
 It is pickled and called on other ranks, so it keeps no state.
@@ -47,10 +47,10 @@ class NonFiniteStep(AfmError):
     """The loss or its gradient is NaN or infinite. The weights have not been touched."""
 
 
-def footprint_of(checkpoint: Path, spec: OptimiserSpec) -> Footprint | None:
+def memory_estimate_of(checkpoint: Path, spec: OptimiserSpec) -> MemoryEstimate | None:
     config = transformers.AutoConfig.from_pretrained(checkpoint)
     sizes = ModelSizes.of(config.to_dict())
-    return Footprint(sizes, spec, config.dtype.itemsize) if sizes else None
+    return MemoryEstimate(sizes, spec, config.dtype.itemsize) if sizes else None
 
 
 class Learner:
@@ -73,7 +73,7 @@ class Learner:
         self.scorer = self._placed(self.model)
         self.optimiser = Optimiser(self.model, spec)
         self._gradient_norm = 0.0
-        footprint = footprint_of(checkpoint, spec)
+        footprint = memory_estimate_of(checkpoint, spec)
         self._tokens_kept = (
             footprint.tokens_that_fit(memory or memory_of(self._device), False) if footprint else math.inf
         )
@@ -87,12 +87,12 @@ class Learner:
         for indices, scores in self._scored(self.scorer, examples, temperature):
             loss, tallies = objective(indices, scores) if indices else (scores.logprobs_N.sum() * 0, {})
             # FSDP2 takes the mean of the ranks' gradients, and gloo cannot be told to take their sum.
-            (loss * ranks.count()).backward()
+            (loss * distributed.count()).backward()
             for name, value in {**tallies, "loss": loss}.items():
                 own[name] += value.detach().double() if isinstance(value, Tensor) else value
         own["gradient_norm"] = self.optimiser.squared_gradient()
         sums: dict[str, Any] = Counter()
-        for part in ranks.from_all({name: float(value) for name, value in own.items()}):
+        for part in distributed.from_all({name: float(value) for name, value in own.items()}):
             sums.update(part)
         self._gradient_norm = sums["gradient_norm"] = math.sqrt(sums["gradient_norm"])
         if not (math.isfinite(sums["loss"]) and math.isfinite(self._gradient_norm)):
@@ -111,7 +111,7 @@ class Learner:
             for indices, scores in self._scored(scorer, examples, temperature):
                 values = iter(scores.logprobs_N.tolist())
                 own |= {index: tuple(islice(values, examples[index].trained_tokens)) for index in indices}
-        found = {index: values for part in ranks.from_all(own) for index, values in part.items()}
+        found = {index: values for part in distributed.from_all(own) for index, values in part.items()}
         return [found[index] for index in range(len(examples))]
 
     def save_weights(self, path: Path) -> None:
@@ -120,7 +120,7 @@ class Learner:
         weights = {
             name: value.to("cpu", self._precision)
             for name, value in (self.adapters.merged_weights() if self.adapters else plain)
-            if ranks.rank() == 0
+            if distributed.rank() == 0
         }
         # The extremes show any NaN or infinity, in one pass and with no mask.
         if not all(math.isfinite(extreme) for value in weights.values() for extreme in value.aminmax()):
@@ -135,7 +135,7 @@ class Learner:
     def save_checkpoint(self, folder: Path) -> None:
         """The starting checkpoint's configuration, tokenizer and habits, with the present weights."""
         self.save_weights(folder / "model.safetensors")
-        for path in self._checkpoint.iterdir() if ranks.rank() == 0 else ():
+        for path in self._checkpoint.iterdir() if distributed.rank() == 0 else ():
             if ".safetensors" not in path.suffixes:
                 shutil.copyfile(path, folder / path.name)
 
@@ -159,14 +159,14 @@ class Learner:
             return recomputed(forward, hidden_1TE, *arguments, use_reentrant=False, **options)
         return forward(hidden_1TE, *arguments, **options)
 
-    def _placed(self, model: Any) -> Scorer:
+    def _placed(self, model: Any) -> LogProbModel:
         # Left in eval mode: dropout would make the trainer's log-probs differ from the sampler's.
-        scorer = Scorer(model).eval()
+        scorer = LogProbModel(model).eval()
         place(scorer, self._device, self._precision)
         return scorer
 
     @contextmanager
-    def _starting(self) -> Iterator[Scorer]:
+    def _starting(self) -> Iterator[LogProbModel]:
         if self.adapters:
             with self.adapters.switched_off():
                 yield self.scorer
@@ -174,14 +174,16 @@ class Learner:
             yield self._frozen_copy
 
     @cached_property
-    def _frozen_copy(self) -> Scorer:
+    def _frozen_copy(self) -> LogProbModel:
         return self._placed(self._load().requires_grad_(False))
 
     def _scored(
-        self, scorer: Scorer, examples: Sequence[Example], temperature: float
-    ) -> Iterator[tuple[list[int], Scores]]:
+        self, scorer: LogProbModel, examples: Sequence[Example], temperature: float
+    ) -> Iterator[tuple[list[int], TokenLogProbs]]:
         """This rank's micro-batches."""
-        for indices in ranks.deal(examples, self._spec.micro_batch_tokens, ranks.count())[ranks.rank()]:
+        for indices in distributed.deal(examples, self._spec.micro_batch_tokens, distributed.count())[
+            distributed.rank()
+        ]:
             with torch.autocast(self._device.type, self._precision, enabled=self._precision != torch.float32):
                 scores = scorer([examples[index] for index in indices] or [_FILLER], temperature)
             yield indices, scores

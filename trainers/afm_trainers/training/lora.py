@@ -13,7 +13,7 @@ from torch import Tensor
 from transformers.pytorch_utils import Conv1D
 
 from afm.recipe.training import LoraSpec
-from afm_trainers.training import ranks
+from afm_trainers.training import distributed
 from afm_trainers.training.sharding import whole
 
 _NAME = "default"
@@ -67,7 +67,7 @@ class Adapters:
             for name, layer in self._layers.items()
             for letter, factor in zip("AB", _factors(layer), strict=True)
         }
-        if ranks.rank() == 0:
+        if distributed.rank() == 0:
             save_file(weights, folder / "adapter_model.safetensors", metadata={"format": "pt"})
             self._config.save_pretrained(str(folder))
 

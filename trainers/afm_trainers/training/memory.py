@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from afm.errors import InvalidInput
+from afm.core.errors import InvalidInput
 from afm.recipe.training import OptimiserSpec
 
 GIB = 2**30
@@ -91,7 +91,7 @@ class ModelSizes:
 
 
 @dataclass(frozen=True)
-class Footprint:
+class MemoryEstimate:
     """In bytes, on one rank."""
 
     sizes: ModelSizes

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.optim.adamw import adamw
 
 from afm.recipe.training import OptimiserSpec
-from afm_trainers.training import ranks
+from afm_trainers.training import distributed
 from afm_trainers.training.sharding import own_rows, rows_of
 
 _SHARD_FILE = "shard.safetensors"
@@ -99,7 +99,7 @@ class Optimiser:
 
 def _overlap(shard: int, shards: int, height: int) -> tuple[slice, slice] | None:
     """The rows that a shard and this rank both hold: as the shard counts them, and as this rank does."""
-    saved, own = rows_of(shard, shards, height), rows_of(ranks.rank(), ranks.count(), height)
+    saved, own = rows_of(shard, shards, height), rows_of(distributed.rank(), distributed.count(), height)
     start, stop = max(saved.start, own.start), min(saved.stop, own.stop)
     if start >= stop:
         return None

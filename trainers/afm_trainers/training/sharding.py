@@ -5,15 +5,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from afm_trainers.training import ranks
-from afm_trainers.training.scorer import Scorer
+from afm_trainers.training import distributed as ranks
+from afm_trainers.training.logprobs import LogProbModel
 
 
 def decoder_layers(model: Any) -> list[torch.nn.Module]:
     return [module for module in model.modules() if type(module).__name__ in (model._no_split_modules or ())]
 
 
-def place(scorer: Scorer, device: torch.device, precision: torch.dtype) -> None:
+def place(scorer: LogProbModel, device: torch.device, precision: torch.dtype) -> None:
     """What is trained becomes float32. That is done a layer at a time, so no rank of several holds a whole copy."""
     for part in (*decoder_layers(scorer.model), scorer):
         for parameter in part.parameters():

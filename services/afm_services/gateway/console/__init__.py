@@ -6,9 +6,9 @@ from fastapi import FastAPI, Response
 from fastapi.staticfiles import StaticFiles
 from starlette.types import Scope
 
-from afm.runtime.contracts import LONG_CALL_SECONDS
+from afm.runtime.grpc.contracts import LONG_CALL_SECONDS
 from afm_services.gateway.console import models, playground, runs, trajectories
-from afm_services.gateway.exchange import Backend, Route
+from afm_services.gateway.endpoints import Endpoints, Route
 
 _READ_SECONDS = 60
 
@@ -47,7 +47,7 @@ class _Files(StaticFiles):
         return response
 
 
-def add_console(app: FastAPI, backend: Backend) -> None:
+def add_console(app: FastAPI, backend: Endpoints) -> None:
     for name, route in ROUTES.items():
         seconds = LONG_CALL_SECONDS if route is playground.ask else _READ_SECONDS
         app.add_route(f"/console/api/{name}", backend.endpoint(route, seconds), methods=["POST"])

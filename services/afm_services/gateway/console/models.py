@@ -2,24 +2,24 @@
 
 from pydantic_core import to_jsonable_python
 
-from afm.concurrency import map_bounded
+from afm.core.concurrency import map_bounded
+from afm.core.records import Label
 from afm.ports.store import GetLineageRequest, Kind, ListAliasMovesRequest, ListVersionsRequest, ResolveModelRequest
-from afm.records import Label
-from afm_services.gateway.console.reading import Reader
-from afm_services.gateway.exchange import Backend, Body
+from afm_services.gateway.console.artifacts import ArtifactReader
+from afm_services.gateway.endpoints import Endpoints, RequestBody
 
 MAX_RECORDS = 100
 
 _READS_AT_ONCE = 8
 
 
-class OfVersion(Body):
+class VersionBody(RequestBody):
     reference: Label
 
 
-async def list_models(body: Body, backend: Backend) -> object:
+async def list_models(body: RequestBody, backend: Endpoints) -> object:
     """Newest first, each with the decision of its latest gate."""
-    reader = Reader.of(backend)
+    reader = ArtifactReader.of(backend)
     gates = [gate.manifest.labels for gate in await reader.every(Kind.GATE)]
     decisions = {labels.get("candidate"): labels.get("decision") for labels in gates}
     versions = await reader.store.list_versions(ListVersionsRequest(project=reader.project))
@@ -29,8 +29,8 @@ async def list_models(body: Body, backend: Backend) -> object:
     ]
 
 
-async def show_model(body: OfVersion, backend: Backend) -> object:
-    reader = Reader.of(backend)
+async def show_model(body: VersionBody, backend: Endpoints) -> object:
+    reader = ArtifactReader.of(backend)
     store, project = reader.store, reader.project
     version = await store.resolve_model(ResolveModelRequest(project=project, reference=body.reference))
     lineage = await store.get_lineage(GetLineageRequest(project=project, id=version.checkpoint))
@@ -55,7 +55,7 @@ async def show_model(body: OfVersion, backend: Backend) -> object:
     return to_jsonable_python(shown)
 
 
-async def _records_about(reader: Reader, kind: Kind, candidate: str) -> list[object]:
+async def _records_about(reader: ArtifactReader, kind: Kind, candidate: str) -> list[object]:
     """The latest, newest first."""
     found = [one for one in await reader.every(kind) if one.manifest.labels.get("candidate") == candidate]
     latest = found[::-1][:MAX_RECORDS]

@@ -6,28 +6,28 @@ from typing import Any
 
 from fastapi.responses import StreamingResponse
 
-from afm.dialects import ALL_TAGS
-from afm.errors import AfmError
+from afm.agent.dialects import ALL_TAGS
+from afm.core.errors import AfmError
+from afm.core.records import validated
 from afm.ports.agent import AskRequest, AskStreamRequest, AskStreamResponse, ListModelsRequest
-from afm.records import checked
-from afm_services.gateway.exchange import Backend, Body
+from afm_services.gateway.endpoints import Endpoints, RequestBody
 
 _NOT_SHOWN: Any = {"segment": {"token_ids", "logprobs"}, "result": {"trajectory": {"segments"}}}
 
 
-class AskBody(Body):
+class AskBody(RequestBody):
     ask: dict[str, Any]
     """Fields of AskRequest."""
 
 
-async def list_served(body: Body, backend: Backend) -> object:
+async def list_served(body: RequestBody, backend: Endpoints) -> object:
     served = await backend.services.agent.list_models(ListModelsRequest(project=backend.project))
     return {"models": [model.name for model in served], "tags": ALL_TAGS}
 
 
-async def ask(body: AskBody, backend: Backend) -> object:
+async def ask(body: AskBody, backend: Endpoints) -> object:
     """One JSON line for each event. The last has a `result` or an `error`."""
-    request = checked(AskRequest, {**body.ask, "project": backend.project})
+    request = validated(AskRequest, {**body.ask, "project": backend.project})
     events = backend.services.agent.ask_stream(AskStreamRequest(ask=request))
     first = await anext(events)  # Until it comes, a failure can still be a status.
     return StreamingResponse(_lines(first, events), media_type="application/x-ndjson")

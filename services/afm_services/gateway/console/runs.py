@@ -5,30 +5,30 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from afm.concurrency import gather_or_cancel
-from afm.errors import NotFound
+from afm.core.concurrency import gather_or_cancel
+from afm.core.errors import NotFound
+from afm.core.records import Name, validated
 from afm.ports.metrics import MAX_STEPS, ListMetricsRequest
 from afm.ports.store import GetSpendingRequest, Kind, ListVersionsRequest
-from afm.records import Name, checked
-from afm_services.gateway.console.reading import Reader
-from afm_services.gateway.exchange import Backend, Body
+from afm_services.gateway.console.artifacts import ArtifactReader
+from afm_services.gateway.endpoints import Endpoints, RequestBody
 
 _STAGES = ("tasks", "distill", "base", "sft", "rl", "evaluate", "promote")
 _SECTIONS = {"base": "model"}
 _FUNNEL_FILE = "funnel.json"
 
 
-class OfRun(Body):
+class RunBody(RequestBody):
     run: Name
 
 
-class CurvesBody(OfRun):
+class CurvesBody(RunBody):
     cursor: int = 0
 
 
-async def list_runs(body: Body, backend: Backend) -> object:
+async def list_runs(body: RequestBody, backend: Endpoints) -> object:
     """The one that last finished a stage comes first."""
-    reader = Reader.of(backend)
+    reader = ArtifactReader.of(backend)
     runs: dict[str, dict[str, Any]] = {}
     for name, result in (await reader.named(Kind.STAGE_RESULT)).items():
         run, _, stage = name.partition("/")
@@ -39,8 +39,8 @@ async def list_runs(body: Body, backend: Backend) -> object:
     return to_jsonable_python(sorted(runs.values(), key=lambda run: run["updated"], reverse=True))
 
 
-async def show_run(body: OfRun, backend: Backend) -> object:
-    reader = Reader.of(backend)
+async def show_run(body: RunBody, backend: Endpoints) -> object:
+    reader = ArtifactReader.of(backend)
     spec = (await reader.record(await reader.find(Kind.RECIPE, body.run)))["spec"]
     planned = [stage for stage in _STAGES if spec.get(_SECTIONS.get(stage, stage))]
     results = await gather_or_cancel(_result_of(reader, body.run, stage) for stage in planned)
@@ -61,22 +61,22 @@ async def show_run(body: OfRun, backend: Backend) -> object:
     }
 
 
-async def follow_curves(body: CurvesBody, backend: Backend) -> object:
-    request = checked(ListMetricsRequest, {**dict(body), "project": backend.project})
+async def follow_curves(body: CurvesBody, backend: Endpoints) -> object:
+    request = validated(ListMetricsRequest, {**dict(body), "project": backend.project})
     page = await backend.services.metrics.list_metrics(request)
     return {**page.model_dump(mode="json"), "more": len(page.steps) == MAX_STEPS}
 
 
-async def list_funnels(body: Body, backend: Backend) -> object:
+async def list_funnels(body: RequestBody, backend: Endpoints) -> object:
     """Newest first. A distillation that kept nothing is among them."""
-    return list(reversed(await Reader.of(backend).named(Kind.RUNS)))
+    return list(reversed(await ArtifactReader.of(backend).named(Kind.RUNS)))
 
 
-async def show_funnel(body: OfRun, backend: Backend) -> object:
-    reader = Reader.of(backend)
+async def show_funnel(body: RunBody, backend: Endpoints) -> object:
+    reader = ArtifactReader.of(backend)
     return await reader.record(await reader.find(Kind.RUNS, body.run), _FUNNEL_FILE)
 
 
-async def _result_of(reader: Reader, run: str, stage: str) -> Any:
+async def _result_of(reader: ArtifactReader, run: str, stage: str) -> Any:
     with suppress(NotFound):
         return await reader.record(await reader.find(Kind.STAGE_RESULT, f"{run}/{stage}"))

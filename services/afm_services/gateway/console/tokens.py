@@ -4,17 +4,17 @@ import asyncio
 from contextlib import suppress
 from functools import lru_cache
 
-from afm.concurrency import in_thread, while_wanted
-from afm.errors import Conflict, NotFound
+from afm.core.concurrency import in_thread, while_wanted
+from afm.core.errors import Conflict, NotFound
+from afm.core.trajectory import Segment, Trajectory
 from afm.ports.store import Artifact, Kind
-from afm.tokenizer import TOKENIZER_FILE, Tokenizer
-from afm.trajectory import Segment, Trajectory
-from afm_services.gateway.console.reading import Reader
+from afm.text.tokenizer import TOKENIZER_FILE, Tokenizer
+from afm_services.gateway.console.artifacts import ArtifactReader
 
 MAX_TOKENS = 100_000
 
 
-async def token_texts(reader: Reader, trajectory: Trajectory) -> list[list[str]]:
+async def token_texts(reader: ArtifactReader, trajectory: Trajectory) -> list[list[str]]:
     """For each segment. A list is empty where the ids are missing, or cannot be shown to spell its text."""
     if 0 < sum(len(part.token_ids) for part in trajectory.segments) <= MAX_TOKENS:
         with suppress(NotFound, Conflict):
@@ -25,7 +25,7 @@ async def token_texts(reader: Reader, trajectory: Trajectory) -> list[list[str]]
     return [[] for _ in trajectory.segments]
 
 
-async def _checkpoint_of(reader: Reader, trajectory: Trajectory) -> Artifact:
+async def _checkpoint_of(reader: ArtifactReader, trajectory: Trajectory) -> Artifact:
     """A rollout names a policy that is long closed. It had the tokenizer of its run's base model."""
     with suppress(NotFound):
         return await reader.find(Kind.CHECKPOINT, trajectory.model)

@@ -4,32 +4,32 @@ from typing import Any
 
 from pydantic import Field
 
-from afm.concurrency import in_thread
-from afm.cost import Prices, usage_of
-from afm.dialects import ALL_TAGS
-from afm.errors import NotFound
+from afm.agent.dialects import ALL_TAGS
+from afm.core.concurrency import in_thread
+from afm.core.cost import Prices, usage_of
+from afm.core.errors import NotFound
+from afm.core.records import Label, validated
+from afm.core.trajectory import Trajectory
 from afm.ports.store import Kind, ListTrajectoriesRequest, ListVersionsRequest
-from afm.records import Label, checked
-from afm.trajectory import Trajectory
-from afm_services.gateway.console.reading import Reader
+from afm_services.gateway.console.artifacts import ArtifactReader
 from afm_services.gateway.console.tokens import token_texts
-from afm_services.gateway.exchange import Backend, Body
+from afm_services.gateway.endpoints import Endpoints, RequestBody
 
 SUMMARY_CHARACTERS = 2000
 
 
-class PageBody(Body):
+class PageBody(RequestBody):
     filters: dict[str, str | int] = Field(default_factory=dict)
     """Fields of ListTrajectoriesRequest."""
 
 
-class OfTrajectory(Body):
+class TrajectoryBody(RequestBody):
     id: Label
 
 
-async def list_labels(body: Body, backend: Backend) -> object:
+async def list_labels(body: RequestBody, backend: Endpoints) -> object:
     """What the filters offer: the runs, and a name for each checkpoint that has one."""
-    reader = Reader.of(backend)
+    reader = ArtifactReader.of(backend)
     results = await reader.named(Kind.STAGE_RESULT)
     bases = {name: result.manifest.parents for name, result in results.items() if name.endswith("/base")}
     models = {checkpoint: name for name, made in bases.items() for checkpoint in made}
@@ -40,16 +40,16 @@ async def list_labels(body: Body, backend: Backend) -> object:
     }
 
 
-async def list_trajectories(body: PageBody, backend: Backend) -> object:
-    reader = Reader.of(backend)
-    request = checked(ListTrajectoriesRequest, {**body.filters, "project": reader.project})
+async def list_trajectories(body: PageBody, backend: Endpoints) -> object:
+    reader = ArtifactReader.of(backend)
+    request = validated(ListTrajectoriesRequest, {**body.filters, "project": reader.project})
     page = await reader.store.list_trajectories(request)
     summaries = await in_thread(lambda: [_summary(one, backend.settings.prices) for one in page.trajectories])
     return {"trajectories": summaries, "next_page_token": page.next_page_token}
 
 
-async def show_trajectory(body: OfTrajectory, backend: Backend) -> object:
-    reader = Reader.of(backend)
+async def show_trajectory(body: TrajectoryBody, backend: Endpoints) -> object:
+    reader = ArtifactReader.of(backend)
     page = await reader.store.list_trajectories(
         ListTrajectoriesRequest(project=reader.project, id=body.id, page_size=1)
     )

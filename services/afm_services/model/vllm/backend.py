@@ -7,15 +7,15 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
 
-from afm.errors import Conflict, Exhausted
+from afm.core.errors import Conflict, Exhausted
 from afm.ports.model import Adapter
-from afm.runtime.http import open_session
-from afm.runtime.scratch import Scratch
+from afm.runtime.files.scratch import Scratch
+from afm.runtime.http.session import open_session
 from afm.runtime.settings import Settings
 from afm_services.model.backend import Runner
-from afm_services.model.vllm.fleet import Change, Fleet
-from afm_services.model.vllm.given import GivenServers
-from afm_services.model.vllm.launch import Launch
+from afm_services.model.vllm.external_servers import ExternalServers
+from afm_services.model.vllm.launch import LaunchConfig
+from afm_services.model.vllm.managed_servers import Change, ManagedServers
 from afm_services.model.vllm.policy import VllmPolicy
 from afm_services.model.vllm.replica import Replica
 from afm_services.model.vllm.runner import VllmRunner
@@ -31,8 +31,10 @@ class VllmBackend:
         self._scratch = scratch
         self._session = open_session(proxied=False)
         urls = [url.rstrip("/").removesuffix("/v1") for url in settings.vllm_urls]
-        self._given = GivenServers([Replica(self._session, url, settings.vllm_key.get_secret_value()) for url in urls])
-        self._fleets: OrderedDict[str, Fleet] = OrderedDict()
+        self._given = ExternalServers(
+            [Replica(self._session, url, settings.vllm_key.get_secret_value()) for url in urls]
+        )
+        self._fleets: OrderedDict[str, ManagedServers] = OrderedDict()
         self._policies: set[str] = set()
         self._users: Counter[str] = Counter()
         self._making_room = asyncio.Lock()
@@ -42,7 +44,7 @@ class VllmBackend:
     async def open(self, name: str, checkpoint: Path, *, trainable: bool, adapter: Adapter | None = None) -> Runner:
         if trainable:
             return await self._open_policy(name, checkpoint, adapter)
-        lease = partial(self._lease, Launch(self._settings, name, checkpoint, trainable=False))
+        lease = partial(self._lease, LaunchConfig(self._settings, name, checkpoint, trainable=False))
         async with lease():
             return VllmRunner(name, checkpoint, lease)
 
@@ -60,7 +62,7 @@ class VllmBackend:
             self._policies.add(name)
             stack.callback(self._policies.discard, name)
             stack.push_async_callback(self._stop, name)
-            launch = Launch(self._settings, name, folder, trainable=True, adapter=adapter)
+            launch = LaunchConfig(self._settings, name, folder, trainable=True, adapter=adapter)
             lease = partial(self._lease, launch)
 
             async def update(change: Change) -> None:
@@ -72,7 +74,7 @@ class VllmBackend:
                 return VllmPolicy(VllmRunner(name, folder, lease), launch, update, stack.pop_all().aclose)
 
     @asynccontextmanager
-    async def _lease(self, launch: Launch) -> AsyncIterator[Sequence[Replica]]:
+    async def _lease(self, launch: LaunchConfig) -> AsyncIterator[Sequence[Replica]]:
         name = launch.name
         if self._settings.vllm_urls:
             yield await self._given.replicas_of(name)
@@ -86,7 +88,7 @@ class VllmBackend:
         finally:
             self._users -= Counter([name])
 
-    async def _start(self, launch: Launch) -> None:
+    async def _start(self, launch: LaunchConfig) -> None:
         """Memory is freed first: the checkpoint that was used longest ago finishes its samples, and is stopped."""
         async with self._making_room:
             if self._leaving:
@@ -101,7 +103,7 @@ class VllmBackend:
                     raise Exhausted("Policies in training take all the room: raise AFM_ENGINE_LOADED_MODELS")
                 self._leaving = [asyncio.create_task(self._stop(oldest, gently=True))]
                 await asyncio.wait(self._leaving)
-            self._fleets[launch.name] = Fleet(launch, self._session)
+            self._fleets[launch.name] = ManagedServers(launch, self._session)
 
     async def _stop(self, name: str, gently: bool = False) -> None:
         if fleet := self._fleets.pop(name, None):

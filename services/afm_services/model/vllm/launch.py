@@ -9,12 +9,12 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from afm.errors import Conflict
-from afm.habits import Habits
+from afm.core.errors import Conflict
+from afm.core.extras import install_command
+from afm.core.habits import Habits
+from afm.core.yarn import yarn_overrides
 from afm.ports.model import MAX_ADAPTER_RANK, Adapter
-from afm.runtime.extras import install_command
 from afm.runtime.settings import Settings
-from afm.yarn import yarn_overrides
 
 _GPU_SHARE = 0.9
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, MAX_ADAPTER_RANK)  # vLLM reserves room for one of these.
@@ -23,7 +23,7 @@ _TIED_TO_PARENT = "import ctypes, os, sys; ctypes.CDLL(None).prctl(1, 15); os.ex
 
 
 @dataclass(frozen=True)
-class Launch:
+class LaunchConfig:
     settings: Settings
     name: str
     checkpoint: Path

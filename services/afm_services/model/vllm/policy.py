@@ -7,11 +7,11 @@ import shutil
 from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 
-from afm.errors import Conflict, InvalidInput
+from afm.core.errors import Conflict, InvalidInput
 from afm.ports.model import Adapter, GenerateRequest, GenerateResponse
 from afm_services.model.backend import OnTokens
-from afm_services.model.vllm.fleet import Change
-from afm_services.model.vllm.launch import Launch
+from afm_services.model.vllm.launch import LaunchConfig
+from afm_services.model.vllm.managed_servers import Change
 from afm_services.model.vllm.runner import VllmRunner
 
 _ADAPTER_TENSOR = re.compile(r"^base_model\.model\.|\.lora_[AB]\.weight$")
@@ -25,7 +25,7 @@ class VllmPolicy:
     def __init__(
         self,
         runner: VllmRunner,
-        launch: Launch,
+        launch: LaunchConfig,
         update_servers: Callable[[Change], Awaitable[None]],
         close: Callable[[], Awaitable[None]],
     ) -> None:

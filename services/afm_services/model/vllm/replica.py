@@ -7,11 +7,11 @@ from typing import Any
 import aiohttp
 from pydantic import BaseModel, Field
 
-from afm.client.completions import completion_chunks
+from afm.client.chat.completions import completion_chunks
 from afm.ports.model import GenerateRequest
-from afm.runtime.contracts import LONG_CALL_SECONDS
-from afm.runtime.http import as_trouble, read_whole
-from afm.runtime.troubles import Trouble
+from afm.runtime.grpc.contracts import LONG_CALL_SECONDS
+from afm.runtime.http.errors import ProviderError
+from afm.runtime.http.session import as_provider_error, read_whole
 from afm_services.model.backend import OnTokens
 
 _LISTING_SECONDS = 5
@@ -69,7 +69,7 @@ class Replica:
         await self._send("POST", "/v1/load_lora_adapter", {"lora_name": name, "lora_path": folder}, seconds)
         listed = await self._listing()
         if name not in (model.id for model in listed):
-            raise Trouble(f"it does not list the adapter {name}")
+            raise ProviderError(f"it does not list the adapter {name}")
         for earlier in (model.id for model in listed if model.parent and model.id != name):
             await self._send("POST", "/v1/unload_lora_adapter", {"lora_name": earlier}, seconds)
 
@@ -103,22 +103,22 @@ class Replica:
                     if on_tokens and choice.token_ids and not choice.finish_reason:
                         on_tokens(choice.token_ids)
         if sample.finish_reason not in ("stop", "length"):
-            raise Trouble(f"the sample ended with {sample.finish_reason or 'no reason'}")
+            raise ProviderError(f"the sample ended with {sample.finish_reason or 'no reason'}")
         # vLLM ignores fields that it does not know, so an old one would answer without ids.
         if not 0 < len(sample.token_ids) == len(sample.logprobs):
-            raise Trouble("the reply lacks token ids or their log-probs: is vLLM older than 0.32?")
+            raise ProviderError("the reply lacks token ids or their log-probs: is vLLM older than 0.32?")
         return sample
 
     async def _listing(self) -> list[_Listed]:
         reply = await self._send("GET", "/v1/models", None, _LISTING_SECONDS)
-        with as_trouble(_LISTING_SECONDS):
+        with as_provider_error(_LISTING_SECONDS):
             return _Listing.model_validate_json(reply).data
 
     async def _send(self, method: str, route: str, body: object, seconds: float) -> bytes:
         options: dict[str, Any] = {"timeout": aiohttp.ClientTimeout(seconds), "allow_redirects": False, "json": body}
         headers = {"Authorization": f"Bearer {self.key}"} if self.key else {}
-        with as_trouble(seconds):
+        with as_provider_error(seconds):
             async with self.session.request(method, self.url + route, headers=headers, **options) as response:
                 if not response.ok:
-                    raise Trouble(f"HTTP {response.status} from {route}")
+                    raise ProviderError(f"HTTP {response.status} from {route}")
                 return await read_whole(response)

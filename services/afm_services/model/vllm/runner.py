@@ -6,13 +6,13 @@ from contextlib import AbstractAsyncContextManager
 from functools import partial
 from pathlib import Path
 
-from afm.client.refusals import BadRequest
-from afm.errors import Conflict, Outage, Refused
-from afm.habits import Habits
-from afm.offload import offloaded
+from afm.client.chat.refusals import BadRequest
+from afm.core.errors import Conflict, Outage, Refused
+from afm.core.habits import Habits
+from afm.core.offload import offloaded
+from afm.core.records import digest_of
 from afm.ports.model import FinishReason, GenerateRequest, GenerateResponse
-from afm.records import digest_of
-from afm.runtime.troubles import Trouble, backoff
+from afm.runtime.http.errors import ProviderError, backoff
 from afm_services.model.backend import OnTokens
 from afm_services.model.vllm.replica import Replica, Sample
 from afm_services.model.vocabulary import Vocabulary
@@ -70,7 +70,7 @@ class VllmRunner:
                         return await replica.sample(request, extras, report if on_tokens else None)
                     except (Refused, BadRequest) as refusal:  # It fits the checkpoint, so the server is set up wrongly.
                         raise Outage(f"vLLM: {refusal}") from None
-                    except Trouble as trouble:
+                    except ProviderError as trouble:
                         cause = f"vLLM: {trouble}"
                     if reported:
                         raise Outage(cause)

@@ -7,11 +7,11 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from afm.errors import NotFound
+from afm.core.errors import NotFound
 from afm.ports.ledger import GetJobResponse, JobRequest, StartJobRequest, StartJobResponse, StopJobRequest
-from afm_services.store.database import insert, lock
+from afm_services.store.database.connection import insert, lock
+from afm_services.store.database.schema import NANODOLLARS
 from afm_services.store.ledger.schema import jobs, queue, results, shifts
-from afm_services.store.schema import NANODOLLARS
 
 
 @dataclass(frozen=True)

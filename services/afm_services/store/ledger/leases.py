@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
-from afm.errors import Conflict
+from afm.core.errors import Conflict
 from afm.ports import ledger as port
-from afm_services.store.database import insert, upsert
+from afm_services.store.database.connection import insert, upsert
 from afm_services.store.ledger.jobs import JobRow
 from afm_services.store.ledger.results import settled
 from afm_services.store.ledger.schema import queue, shifts

@@ -4,12 +4,12 @@ from collections.abc import Collection
 
 import sqlalchemy as sa
 
-from afm.errors import Conflict
+from afm.core.errors import Conflict
 from afm.ports.ledger import GetResultsRequest, GetResultsResponse, ItemResult, PutResultsRequest, first_batch
-from afm_services.store.database import upsert
+from afm_services.store.database.connection import upsert
+from afm_services.store.database.schema import NANODOLLARS
 from afm_services.store.ledger.jobs import JobRow, key_of
 from afm_services.store.ledger.schema import FORMAT_VERSION, queue, results
-from afm_services.store.schema import NANODOLLARS
 
 
 def settled(db: sa.Connection, job: JobRow, ids: Collection[str]) -> set[str]:

@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, LargeBinary, String, Table, Text
 
-from afm_services.store.schema import metadata
+from afm_services.store.database.schema import metadata
 
 FORMAT_VERSION = 1
 

@@ -1,5 +1,5 @@
 from afm.ports import ledger as port
-from afm_services.store.database import Database
+from afm_services.store.database.connection import Database
 from afm_services.store.ledger import jobs, leases, results
 
 

@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from afm.cost import usage_so_far
-from afm.recipe.distill import Role
-from afm.recorded import Act, Step
-from afm.records import seed_of
-from afm.tasks import Task
-from afm.trajectory import Mode, StopReason
-from afm_trainers.distill.team.briefs import Brief, Setting, shown
+from afm.core.cost import usage_so_far
+from afm.core.records import seed_of
+from afm.core.tasks import Task
+from afm.core.teacher_run import StepKind, TeacherStep
+from afm.core.trajectory import Mode, StopReason
+from afm.recipe.distill import TeamRole
+from afm_trainers.distill.team.backends import RoleBackend
+from afm_trainers.distill.team.prompts import RolePrompt, TeamContext, shown
 from afm_trainers.distill.team.replies import OutOfFormat, split_thinking
-from afm_trainers.distill.team.voices import Voice
 
 ReadT = TypeVar("ReadT")
 
@@ -20,11 +20,17 @@ class Unfinished(Exception):
     """Ends a run without an answer. Its arguments are the stop reason and the detail."""
 
 
-class Recorder:
+class RunRecorder:
     def __init__(
-        self, task: Task, mode: Mode, seed: int, setting: Setting, voice_of: Callable[[Role], Voice], retries: int
+        self,
+        task: Task,
+        mode: Mode,
+        seed: int,
+        setting: TeamContext,
+        voice_of: Callable[[TeamRole], RoleBackend],
+        retries: int,
     ) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[TeacherStep] = []
         self.thinking = ""
         """What came before the latest reply, from a reasoning model."""
         self._task = task
@@ -35,7 +41,7 @@ class Recorder:
         self._retries = retries
 
     async def ask(
-        self, role: Role, sees: Callable[[Step], bool], read: Callable[[str], ReadT], request: str = ""
+        self, role: TeamRole, sees: Callable[[TeacherStep], bool], read: Callable[[str], ReadT], request: str = ""
     ) -> ReadT:
         """The reply is recorded at once, so that it is paid for whatever follows. It is a misfire until settled."""
         voice, instructions, complaint = self._voice_of(role), self._setting.instructions(role, self._mode), ""
@@ -47,11 +53,17 @@ class Recorder:
         for _ in range(1 + self._retries):
             told = f"{instructions}\nYour last reply could not be used. {complaint}" if complaint else instructions
             seen, seed = [self.steps[index] for index in saw], seed_of(self._seed, len(self.steps))
-            speech = await voice.speak(Brief(role, self._mode, self._task, told, seen, request, seed))
+            speech = await voice.speak(RolePrompt(role, self._mode, self._task, told, seen, request, seed))
             usage = usage_so_far(speech.segments, (), voice.prices)
             self.steps.append(
-                Step(
-                    act=Act.MISFIRE, agent=role, model=voice.name, brief=request, saw=saw, text=speech.text, usage=usage
+                TeacherStep(
+                    act=StepKind.MISFIRE,
+                    agent=role,
+                    model=voice.name,
+                    brief=request,
+                    saw=saw,
+                    text=speech.text,
+                    usage=usage,
                 )
             )
             try:
@@ -64,20 +76,20 @@ class Recorder:
         reason = StopReason.TOKEN_LIMIT if speech.cut_off else StopReason.BAD_FORMAT
         raise Unfinished(reason, f"No reply of the {role} could be used. {complaint}")
 
-    def settle(self, act: Act, text: str = "", **fields: Any) -> None:
+    def settle(self, act: StepKind, text: str = "", **fields: Any) -> None:
         """Says what the latest reply was."""
         self.steps[-1] = self.steps[-1].model_copy(update={"act": act, "text": text, **fields})
 
-    def add(self, act: Act, text: str, like: Step) -> None:
+    def add(self, act: StepKind, text: str, like: TeacherStep) -> None:
         """A further part of a reply, which is paid for already."""
-        self.steps.append(Step(act=act, agent=like.agent, model=like.model, text=text))
+        self.steps.append(TeacherStep(act=act, agent=like.agent, model=like.model, text=text))
 
-    def _fitting(self, sees: Callable[[Step], bool], room: float) -> tuple[int, ...]:
+    def _fitting(self, sees: Callable[[TeacherStep], bool], room: float) -> tuple[int, ...]:
         """The oldest results give way first, and the latest never."""
         sizes = {
             index: len(shown(step).encode())
             for index, step in enumerate(self.steps)
-            if step.act is not Act.MISFIRE and (step.text or step.exchanges) and sees(step)
+            if step.act is not StepKind.MISFIRE and (step.text or step.exchanges) and sees(step)
         }
         excess = sum(sizes.values()) - room
         for index in [index for index in sizes if self.steps[index].exchanges][:-1]:

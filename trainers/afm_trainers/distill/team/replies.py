@@ -5,13 +5,13 @@ import re
 from collections.abc import Collection, Mapping
 from functools import cache
 
-from afm.dialects import dialect_named
-from afm.dialects.base import Round
-from afm.dialects.roles import RoleDialect, call_of
-from afm.dialects.tool_calls import read_calls
-from afm.habits import ToolName
+from afm.agent.dialects import dialect_named
+from afm.agent.dialects.base import Round
+from afm.agent.dialects.roles import RoleDialect, call_of
+from afm.agent.dialects.tool_calls import read_calls
+from afm.core.habits import ToolName
 from afm.ports.search import MAX_QUERY_CHARACTERS
-from afm.recipe.distill import Role
+from afm.recipe.distill import TeamRole
 
 MAX_PAGES = 3
 
@@ -63,13 +63,13 @@ def _answer_in(text: str) -> str:
     return found[0].strip() if found else text
 
 
-def calls_in(reply: str, role: Role, request: str, most: int) -> Round:
-    if role is Role.SEARCH:
+def calls_in(reply: str, role: TeamRole, request: str, most: int) -> Round:
+    if role is TeamRole.SEARCH:
         return tuple(call_of(ToolName.SEARCH, query=query) for query in _lines(reply, "QUERY")[:most])
-    if role is Role.CRAWL:
+    if role is TeamRole.CRAWL:
         urls = [found[1] or found[2] for line in _lines(reply, "URL")[:MAX_PAGES] if (found := _URL.search(line))]
         return tuple(call_of(ToolName.CRAWL, url=url, query=request[:MAX_QUERY_CHARACTERS]) for url in urls)
-    if role is Role.CODE:
+    if role is TeamRole.CODE:
         dialect = dialect_named("code")
         assert isinstance(dialect, RoleDialect)
         (call,) = dialect.read_action("code", reply)

@@ -6,58 +6,62 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
 
-from afm.concurrency import gather_or_cancel
-from afm.cost import Prices, usage_so_far
-from afm.dialects import dialect_named
-from afm.dialects.base import Round
-from afm.errors import Outage, Refused
-from afm.habits import Habits, ToolName
-from afm.recipe.distill import Conduct, Role
-from afm.recorded import Act, Exchange, RecordedRun, Step
-from afm.tasks import Task
-from afm.tools import Toolbox
-from afm.trajectory import Mode, StopReason, Verdict
-from afm_trainers.distill.team.briefs import Setting
-from afm_trainers.distill.team.recorder import Recorder, Unfinished
+from afm.agent.dialects import dialect_named
+from afm.agent.dialects.base import Round
+from afm.agent.toolbox import Toolbox
+from afm.core.concurrency import gather_or_cancel
+from afm.core.cost import Prices, usage_so_far
+from afm.core.errors import Outage, Refused
+from afm.core.habits import Habits, ToolName
+from afm.core.tasks import Task
+from afm.core.teacher_run import StepKind, TeacherRun, TeacherStep, ToolExchange
+from afm.core.trajectory import Mode, StopReason, Verdict
+from afm.recipe.distill import TeamBehaviour, TeamRole
+from afm_trainers.core.scoring import EpisodeScorer
+from afm_trainers.distill.team.backends import RoleBackend
+from afm_trainers.distill.team.prompts import TeamContext
+from afm_trainers.distill.team.recorder import RunRecorder, Unfinished
 from afm_trainers.distill.team.replies import OutOfFormat, calls_in, split_at_choice, split_at_marker
-from afm_trainers.distill.team.voices import Voice
-from afm_trainers.marking import Marker
 
 PASSING_CHECK = 3
 
-_AGENTS: dict[str, Role] = {ToolName.SEARCH: Role.SEARCH, ToolName.CRAWL: Role.CRAWL, ToolName.CODE: Role.CODE}
+_AGENTS: dict[str, TeamRole] = {
+    ToolName.SEARCH: TeamRole.SEARCH,
+    ToolName.CRAWL: TeamRole.CRAWL,
+    ToolName.CODE: TeamRole.CODE,
+}
 _PARALLEL_CALLS = 3
 _LAST_ROUND = "This is the last round: answer now, or stop."
 
 
-def setting_for(habits: Habits, verifier: str) -> Setting:
+def context_for(habits: Habits, verifier: str) -> TeamContext:
     """The team has the student's tools, and makes calls side by side only if the student can."""
-    agents = tuple(dict.fromkeys(_AGENTS.get(tool, Role.TOOL) for tool in habits.tools.offered))
-    return Setting(agents, habits.own_tools, verifier, _PARALLEL_CALLS if habits.dialect == "a2fm" else 1)
+    agents = tuple(dict.fromkeys(_AGENTS.get(tool, TeamRole.TOOL) for tool in habits.tools.offered))
+    return TeamContext(agents, habits.own_tools, verifier, _PARALLEL_CALLS if habits.dialect == "a2fm" else 1)
 
 
-def reflection_interval(conduct: Conduct, habits: Habits) -> int:
+def reflection_interval(conduct: TeamBehaviour, habits: Habits) -> int:
     return (1 if habits.dialect == "code" else 2) if conduct.reflect_every is None else conduct.reflect_every
 
 
 @dataclass(frozen=True)
 class Team:
     name: str
-    conduct: Conduct
+    conduct: TeamBehaviour
     habits: Habits
     """The student's."""
     tools: Toolbox
-    marker: Marker
-    voice_of: Callable[[Role, Mode], Voice]
+    marker: EpisodeScorer
+    voice_of: Callable[[TeamRole, Mode], RoleBackend]
     prices: Prices
 
     @cached_property
-    def setting(self) -> Setting:
-        return setting_for(self.habits, self.marker.verifier)
+    def setting(self) -> TeamContext:
+        return context_for(self.habits, self.marker.verifier)
 
-    async def solve(self, task: Task, mode: Mode, seed: int) -> RecordedRun:
+    async def solve(self, task: Task, mode: Mode, seed: int) -> TeacherRun:
         """Always gives a run with its verdict: neither a teacher's failures nor an outage raise."""
-        recorder = Recorder(
+        recorder = RunRecorder(
             task, mode, seed, self.setting, lambda role: self.voice_of(role, mode), self.conduct.retries
         )
         session, started = _Session(self, recorder), time.monotonic()
@@ -78,11 +82,11 @@ class Team:
             outcome = {"stop_reason": StopReason.OUTAGE, "stop_detail": str(outage)}
         place = {"id": f"{seed:016x}", "origin": self.name, "task_id": task.id, "question": task.question}
         work = {"mode": mode, "steps": recorder.steps, "seconds": time.monotonic() - started}
-        return RecordedRun.model_validate(place | work | outcome)
+        return TeacherRun.model_validate(place | work | outcome)
 
 
 class _Session:
-    def __init__(self, team: Team, recorder: Recorder) -> None:
+    def __init__(self, team: Team, recorder: RunRecorder) -> None:
         self._team = team
         self._recorder = recorder
         self._rounds: list[Round] = []
@@ -95,12 +99,12 @@ class _Session:
                 raise OutOfFormat("It needs the working before the answer")
             return working, answer
 
-        working, answer = await self._recorder.ask(Role.SOLVER, _everything, read)
+        working, answer = await self._recorder.ask(TeamRole.SOLVER, _everything, read)
         if mode is Mode.INSTANT:
-            self._recorder.settle(Act.ANSWER, answer)
+            self._recorder.settle(StepKind.ANSWER, answer)
         else:
-            self._recorder.settle(Act.THINK, working)
-            self._recorder.add(Act.ANSWER, answer, like=self._recorder.steps[-1])
+            self._recorder.settle(StepKind.THINK, working)
+            self._recorder.add(StepKind.ANSWER, answer, like=self._recorder.steps[-1])
         return answer
 
     async def work_together(self) -> str:
@@ -111,12 +115,17 @@ class _Session:
         needs_plan = True
         for left in reversed(range(rounds)):
             if needs_plan:
-                plan = await recorder.ask(Role.PLANNER, _conclusions, lambda reply: split_at_marker(reply, ["PLAN"]))
-                recorder.settle(Act.PLAN, plan[2])
+                plan = await recorder.ask(
+                    TeamRole.PLANNER, _conclusions, lambda reply: split_at_marker(reply, ["PLAN"])
+                )
+                recorder.settle(StepKind.PLAN, plan[2])
             thought, marker, request = await recorder.ask(
-                Role.THINKER, _everything, lambda reply: split_at_marker(reply, markers), "" if left else _LAST_ROUND
+                TeamRole.THINKER,
+                _everything,
+                lambda reply: split_at_marker(reply, markers),
+                "" if left else _LAST_ROUND,
             )
-            recorder.settle(Act.THINK, thought)
+            recorder.settle(StepKind.THINK, thought)
             if marker == "STOP":
                 raise Unfinished(StopReason.NO_ANSWER, request)
             if marker == "ANSWER":
@@ -124,7 +133,7 @@ class _Session:
                     return request
                 needs_plan = True
             elif left:
-                await self._call(Role(marker.lower()), request)
+                await self._call(TeamRole(marker.lower()), request)
                 needs_plan = bool(reflect_every) and len(self._rounds) % reflect_every == 0 and await self._is_astray()
         raise Unfinished(StopReason.STEP_LIMIT, f"No answer passed its check in {rounds} rounds.")
 
@@ -132,25 +141,25 @@ class _Session:
         """What is wrong with the run, if anything. A run that cannot be reviewed is not taken on trust."""
         try:
             reason, verdict = await self._recorder.ask(
-                Role.REVIEWER, _everything, lambda reply: split_at_choice(reply, "VERDICT", ("sound", "flawed"))
+                TeamRole.REVIEWER, _everything, lambda reply: split_at_choice(reply, "VERDICT", ("sound", "flawed"))
             )
         except Unfinished as stop:
             return str(stop.args[1])
-        self._recorder.settle(Act.REVIEW, reason)
+        self._recorder.settle(StepKind.REVIEW, reason)
         return "" if verdict == "sound" else reason or "The reviewer gave no reason."
 
     async def _passes_check(self, answer: str) -> bool:
         recorder, thinking = self._recorder, self._recorder.steps[-1]
-        recorder.add(Act.SUGGEST, answer, like=thinking)
+        recorder.add(StepKind.SUGGEST, answer, like=thinking)
         suggestion = recorder.steps[-1]
         reason, score = await recorder.ask(
-            Role.VERIFIER,
-            lambda step: step.act is Act.CALL or step is suggestion or step is thinking,
+            TeamRole.VERIFIER,
+            lambda step: step.act is StepKind.CALL or step is suggestion or step is thinking,
             lambda reply: split_at_choice(reply, "SCORE", ("1", "2", "3", "4")),
         )
-        recorder.settle(Act.CHECK, reason, score=int(score))
+        recorder.settle(StepKind.CHECK, reason, score=int(score))
         if int(score) >= PASSING_CHECK:
-            recorder.add(Act.ANSWER, answer, like=thinking)
+            recorder.add(StepKind.ANSWER, answer, like=thinking)
         return int(score) >= PASSING_CHECK
 
     async def _is_astray(self) -> bool:
@@ -161,12 +170,12 @@ class _Session:
             return reflection, rating
 
         reflection, rating = await self._recorder.ask(
-            Role.REFLECTOR, lambda step: step.act in (Act.PLAN, Act.CALL), read
+            TeamRole.REFLECTOR, lambda step: step.act in (StepKind.PLAN, StepKind.CALL), read
         )
-        self._recorder.settle(Act.REFLECT, f"{reflection}\nProgress: {rating}.")
+        self._recorder.settle(StepKind.REFLECT, f"{reflection}\nProgress: {rating}.")
         return rating == "poor"
 
-    async def _call(self, agent: Role, request: str) -> None:
+    async def _call(self, agent: TeamRole, request: str) -> None:
         """The student's dialect has its say on the calls, so that the team meets the warnings that the student will."""
         team, dialect = self._team, dialect_named(self._team.habits.dialect)
 
@@ -176,25 +185,27 @@ class _Session:
                 raise OutOfFormat(errors[0])
             return calls
 
-        known = (agent, Role.SEARCH) if agent is Role.CRAWL else (agent,)
+        known = (agent, TeamRole.SEARCH) if agent is TeamRole.CRAWL else (agent,)
         written = await self._recorder.ask(agent, lambda step: step.agent in known, read, request)
-        since = takewhile(lambda step: step.act not in (Act.PLAN, Act.REFLECT), reversed(self._recorder.steps))
-        calls = dialect.settle_calls(written, self._rounds, sum(step.act is Act.CALL for step in since))
+        since = takewhile(
+            lambda step: step.act not in (StepKind.PLAN, StepKind.REFLECT), reversed(self._recorder.steps)
+        )
+        calls = dialect.settle_calls(written, self._rounds, sum(step.act is StepKind.CALL for step in since))
         self._rounds.append(calls)
         results = await gather_or_cancel(map(team.tools.result_of, calls))
         exchanges = tuple(
-            Exchange(
+            ToolExchange(
                 tool=call.name, arguments_json=call.arguments_json, error=call.error, result=got.text, hits=got.hits
             )
             for call, got in zip(calls, results, strict=True)
         )
         usage = self._recorder.steps[-1].usage + usage_so_far((), calls, team.prices)
-        self._recorder.settle(Act.CALL, exchanges=exchanges, usage=usage)
+        self._recorder.settle(StepKind.CALL, exchanges=exchanges, usage=usage)
 
 
-def _everything(step: Step) -> bool:
+def _everything(step: TeacherStep) -> bool:
     return True
 
 
-def _conclusions(step: Step) -> bool:
-    return step.act in (Act.PLAN, Act.REFLECT, Act.SUGGEST, Act.CHECK)
+def _conclusions(step: TeacherStep) -> bool:
+    return step.act in (StepKind.PLAN, StepKind.REFLECT, StepKind.SUGGEST, StepKind.CHECK)

@@ -4,7 +4,7 @@ import { h } from "./dom.js";
 import { counted, percent } from "./format.js";
 
 const AUTHORS = { prompt: "Prompt", forced: "Forced", model: "Model", tool: "Tool" };
-// As in afm.dialects.blocks: a tag inside one of these is text.
+// As in afm.agent.dialects.blocks: a tag inside one of these is text.
 const VERBATIM = ["tool_call", "code", "answer"];
 const FOLD_CHARACTERS = 900;
 

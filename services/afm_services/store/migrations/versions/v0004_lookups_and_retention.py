@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 from alembic import op
 
-from afm_services.store.trajectories import lookups_of
+from afm_services.store.records.trajectories import lookups_of
 
 revision = "0004"
 down_revision = "0003"

@@ -5,7 +5,7 @@ import json
 import sqlalchemy as sa
 from alembic import op
 
-from afm_services.store.trajectories import task_lookup
+from afm_services.store.records.trajectories import task_lookup
 
 revision = "0009"
 down_revision = "0008"

@@ -1,0 +1,36 @@
+"""Which tools a model is offered, and how it is told of them."""
+
+from collections.abc import Sequence
+
+from afm.agent.dialects import dialect_named
+from afm.core.errors import InvalidInput
+from afm.core.habits import BUILT_IN_TOOLS, Habits, ToolDescription
+from afm.ports.tools import DescribeToolsRequest, Tools
+
+
+async def with_offered_tools(habits: Habits, names: Sequence[str] | None, tools: Tools) -> Habits:
+    """Habits with these tools, or with their own. A tool that a checkpoint was trained with keeps that description."""
+    offered = habits.tools.offered if names is None else tuple(dict.fromkeys(names))
+    described = {tool.name for tool in habits.own_tools}
+    unknown = tuple(name for name in offered if name not in BUILT_IN_TOOLS and name not in described)
+    found = await tools.describe_tools(DescribeToolsRequest(names=unknown)) if unknown else []
+    return with_tools(habits, offered, [*habits.own_tools, *found])
+
+
+def with_tools(habits: Habits, offered: tuple[str, ...], known: Sequence[ToolDescription]) -> Habits:
+    """The dialect's own instructions list the tools, so they change along. Replaced ones stand as they are."""
+    dialect = dialect_named(habits.dialect)
+    check_offered(habits.dialect, offered)
+    are_own = habits.instructions == dialect.instructions(habits.tools.offered)
+    changes = {
+        "instructions": dialect.instructions(offered) if are_own else habits.instructions,
+        "tools": habits.tools.model_copy(update={"offered": offered}),
+        "own_tools": tuple(tool for tool in known if tool.name in offered),
+    }
+    return habits.model_copy(update=changes)
+
+
+def check_offered(dialect: str, offered: Sequence[str]) -> None:
+    for name in offered:
+        if name in BUILT_IN_TOOLS and name not in dialect_named(dialect).tools.offered:
+            raise InvalidInput(f"The {dialect} dialect has no tag for {name}")

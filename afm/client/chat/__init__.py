@@ -1,0 +1,1 @@
+"""Models behind OpenAI-style chat routes."""

@@ -1,0 +1,100 @@
+"""How a checkpoint expects to be talked to. This travels with the weights."""
+
+from collections.abc import Callable
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from afm.core.records import DEFAULT_CORPUS, NAME, TOOL_ID, Record, Spec, Text
+from afm.core.trajectory import Mode, Sampling
+
+HABITS_FILE = "afm_habits.json"
+MAX_TOOLS = 64
+
+DialectName = Literal["a2fm", "web", "mhqa", "code"]
+ToolId = Annotated[str, Field(pattern=TOOL_ID, max_length=128)]
+
+OWN_TOOLS = """\
+These tools are called between <tool_call> and </tool_call>, as {"name": "TOOL", "arguments": {"PARAMETER": VALUE}}:"""
+
+
+class ToolName(StrEnum):
+    """The built-in tools."""
+
+    SEARCH = "web_search"
+    CRAWL = "crawl_page"
+    CODE = "code_execute"
+
+
+BUILT_IN_TOOLS = tuple(tool.value for tool in ToolName)
+
+
+class ToolDescription(Record):
+    name: ToolId
+    description: str = Field(default="", max_length=20_000)
+    parameters_json: str = Field(default="{}", min_length=1, max_length=100_000)
+
+
+class Limits(Spec):
+    steps: int = Field(default=60, ge=1, le=1000)
+    """Turns of the model in one episode."""
+    output_tokens: int = Field(default=8192, ge=1, le=1_048_576)
+    """Sampled tokens in one episode."""
+    turn_tokens: int | None = Field(default=None, ge=1, le=1_048_576)
+    """Sampled tokens in one turn."""
+    errors: int = Field(default=10, ge=1, le=1000)
+    """Turns in which no call could be run."""
+    context_length: int = Field(default=8192, ge=16, le=1_048_576)
+    """All tokens in one episode."""
+    seconds: float = Field(default=1200, gt=0, le=3000)
+    """Seconds that the model's code may run in one episode. A service that is silent for as long is an outage."""
+
+
+class ToolHabits(Spec):
+    offered: tuple[ToolId, ...] = Field(default=BUILT_IN_TOOLS, max_length=MAX_TOOLS)
+    """Built-in tools and your own."""
+    corpus: Annotated[str, Field(pattern=NAME, max_length=64)] = DEFAULT_CORPUS
+    """A name, an artifact's id, or `web`."""
+    search_results: int = Field(default=5, ge=1, le=100)
+    """The hits that a search shows."""
+    snippet_characters: int = Field(default=400, ge=1, le=20_000)
+    """Of each hit."""
+    page_characters: int = Field(default=4000, ge=1, le=200_000)
+    """What a crawl or a tool of your own shows."""
+
+
+class Framing(Record):
+    """The chat template's text around the user's message, up to where the model starts to write."""
+
+    before: str = ""
+    after: str = "\n"
+
+
+class Habits(Record):
+    version: Literal[1] = 1
+    dialect: DialectName
+    instructions: Text
+    forced_prefixes: dict[Mode, str]
+    framing: Framing = Field(default_factory=Framing)
+    sampling: Sampling = Field(default_factory=Sampling)
+    limits: Limits = Field(default_factory=Limits)
+    tools: ToolHabits = Field(default_factory=ToolHabits)
+    own_tools: tuple[ToolDescription, ...] = ()
+    """The offered tools that are not built in, as the model is told of them."""
+
+    def prompt(self, question: str, escape: Callable[[str], str] = str) -> str:
+        described = [
+            escape(f"{tool.name}: {tool.description} Its arguments, as JSON Schema: {tool.parameters_json}")
+            for tool in self.own_tools
+        ]
+        parts = (self.instructions, "\n".join([OWN_TOOLS, *described]) if described else "", escape(question))
+        return self.framing.before + "\n\n".join(filter(None, parts)) + self.framing.after
+
+    def save(self, checkpoint: Path) -> None:
+        (checkpoint / HABITS_FILE).write_text(self.model_dump_json(indent=2), encoding="utf-8")
+
+    @classmethod
+    def load(cls, checkpoint: Path) -> "Habits":
+        return cls.model_validate_json((checkpoint / HABITS_FILE).read_bytes())

@@ -1,0 +1,143 @@
+"""The record of an episode."""
+
+from collections.abc import Iterable
+from enum import StrEnum
+from typing import Annotated
+
+from pydantic import Field
+
+from afm.core.records import Label, Prose, Record, Share, Spec
+
+
+class Mode(StrEnum):
+    INSTANT = "instant"
+    REASONING = "reasoning"
+    AGENTIC = "agentic"
+
+
+class Author(StrEnum):
+    PROMPT = "prompt"
+    FORCED = "forced"
+    MODEL = "model"
+    TOOL = "tool"
+
+
+class StopReason(StrEnum):
+    ANSWERED = "answered"
+    NO_ANSWER = "no_answer"
+    BAD_FORMAT = "bad_format"
+    STEP_LIMIT = "step_limit"
+    TOKEN_LIMIT = "token_limit"
+    TIME_LIMIT = "time_limit"
+    OUTAGE = "outage"
+    COST_LIMIT = "cost_limit"
+    REFUSED = "refused"
+
+
+class Verdict(StrEnum):
+    CORRECT = "correct"
+    WRONG = "wrong"
+    UNSCORED = "unscored"
+
+
+_Temperature = Annotated[float, Field(ge=0, le=2)]  # vLLM and OpenAI take no more.
+_TopP = Annotated[float, Field(gt=0, le=1)]
+_Penalty = Annotated[float, Field(ge=-2, le=2)]
+
+
+class Sampling(Spec):
+    temperature: _Temperature = 1.0
+    """0 is greedy."""
+    top_p: _TopP = 1.0
+    """Only the likeliest tokens, up to this much probability, are drawn from."""
+    presence_penalty: _Penalty = 0.0
+    """On the tokens of one turn."""
+    frequency_penalty: _Penalty = 0.0
+    """On the tokens of one turn."""
+
+
+class SamplingChanges(Record):
+    """What a caller wants otherwise than the checkpoint has it."""
+
+    temperature: _Temperature | None = None
+    top_p: _TopP | None = None
+    presence_penalty: _Penalty | None = None
+    frequency_penalty: _Penalty | None = None
+
+    def applied_to(self, sampling: Sampling) -> Sampling:
+        return sampling.model_copy(update=self.model_dump(exclude_none=True))
+
+
+class Segment(Record):
+    """A stretch of text by one author. Sampled ids are the record: their text is never tokenised again."""
+
+    author: Author
+    text: Prose = ""
+    token_ids: tuple[int, ...] = ()
+    logprobs: tuple[float, ...] = ()
+    weight_version: int | None = None
+    token_count: int = 0
+    """In place of ids, for a chat model."""
+
+    @property
+    def size(self) -> int:
+        return len(self.token_ids) or self.token_count
+
+
+class Source(Record):
+    url: Prose
+    title: Prose = ""
+
+
+class Hit(Record):
+    """One result of a search."""
+
+    url: str
+    title: str = ""
+    snippet: str = ""
+    score: float = 0.0
+    id: str = ""
+    date: str = ""
+    source: str = ""
+
+
+class ToolCall(Record):
+    name: Prose = ""
+    arguments_json: Prose = ""
+    error: Prose = ""
+    """Why the call was not run."""
+
+
+class Trajectory(Record):
+    id: Label = ""
+    run: Label = ""
+    stage: Label = ""
+    task_id: Label = ""
+    question: Prose = ""
+    model: Label = ""
+    dialect: Label = ""
+    tokenizer_fingerprint: Label = ""
+    sampling: Sampling = Field(default_factory=Sampling)
+    forced_mode: Mode | None = None
+    mode: Mode | None = None
+    segments: tuple[Segment, ...] = ()
+    tool_calls: tuple[ToolCall, ...] = ()
+    answer: Prose = ""
+    stop_reason: StopReason
+    stop_detail: Prose = ""
+    well_formed: bool = False
+    verdict: Verdict = Verdict.UNSCORED
+    score: Share = 0.0
+    seconds: float = 0.0
+    sources: tuple[Source, ...] = ()
+    shortened: bool = False
+
+    @property
+    def text(self) -> str:
+        """Everything after the prompt."""
+        return "".join(segment.text for segment in self.segments if segment.author is not Author.PROMPT)
+
+
+def own_text(segments: Iterable[Segment]) -> str:
+    """What the model wrote or was made to say."""
+    return "".join(part.text for part in segments if part.author in (Author.FORCED, Author.MODEL))

@@ -1,0 +1,143 @@
+"""An artifact's files as a stream of chunks: in constant memory, checked against its manifest, and resumable.
+
+Both directions work alike. The receiver says how many bytes of each file it holds, and the sender sends the rest.
+A file is hashed as it arrives, or is read back if some of it was there before. Everything here blocks.
+"""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from itertools import chain, groupby
+from pathlib import Path
+from typing import Protocol
+
+from afm.core.errors import Corrupt
+from afm.ports.store import ArtifactFile, FileChunk, Manifest
+
+CHUNK_BYTES = 2**20
+
+
+class ChecksumMismatch(Corrupt):
+    """The bytes are wrong, and not only too few, so they are not worth keeping."""
+
+
+class ArtifactStorage(Protocol):
+    """Where one artifact's files are kept."""
+
+    manifest: Manifest
+
+    def held(self) -> dict[str, int]:
+        """By name, the bytes that need not be sent. A file that has not been begun is left out."""
+
+    def receiving(self) -> AbstractContextManager[None]:
+        """Surrounds all writing. If it ends without an error, the files are in their place for good."""
+
+    def write(self, file: ArtifactFile, offset: int, pieces: Iterable[bytes]) -> None:
+        """Writes the rest of a file. If the pieces fail, it keeps what came, unless the failure is a Mismatch."""
+
+    def read(self, file: ArtifactFile, offset: int) -> Iterator[bytes]:
+        """Gives nothing if the file is not there."""
+
+    def drop(self, file: ArtifactFile) -> None: ...
+
+    def clear(self) -> None:
+        """Removes every file, whole or not."""
+
+
+def describe_files(folder: Path) -> tuple[ArtifactFile, ...]:
+    return tuple(
+        ArtifactFile(name=path.name, size=path.stat().st_size, sha256=sha256_of(path))
+        for path in sorted(folder.iterdir())
+    )
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def send(shelf: ArtifactStorage, offsets: Mapping[str, int], *, check: bool = False) -> Iterator[FileChunk]:
+    """What the receiver lacks. With `check`, a file that is sent from its start is held to its checksum."""
+    for file in shelf.manifest.files:
+        offset = offsets.get(file.name, 0)
+        if offset < file.size:
+            for data in _checked(shelf.manifest, file, offset, shelf.read(file, offset), hashed=check):
+                yield FileChunk(name=file.name, data=data, offset=offset)
+                offset += len(data)
+
+
+def receive(shelf: ArtifactStorage, chunks: Iterable[FileChunk]) -> None:
+    """Returns only if the shelf then holds what the manifest lists. If it does already, no chunk is taken."""
+    manifest = shelf.manifest
+    with shelf.receiving():
+        held, names = shelf.held(), {file.name for file in manifest.files}
+        wanted = {}
+        for file in manifest.files:
+            if held.get(file.name) == file.size and _keep_if_intact(shelf, file):
+                continue
+            if file.size:
+                wanted[file.name] = file
+            else:
+                shelf.write(file, 0, _checked(manifest, file, 0, ()))
+        for name, group in groupby(chunks if wanted else (), lambda chunk: chunk.name):
+            if name not in names:
+                raise Corrupt(f"Artifact {manifest.artifact_id} lists no file {name}")
+            if name in wanted:
+                _receive_file(shelf, wanted.pop(name), group)
+        if wanted:
+            raise Corrupt(f"The file {next(iter(wanted))} of artifact {manifest.artifact_id} was not sent")
+
+
+def is_intact(shelf: ArtifactStorage, file: ArtifactFile) -> bool:
+    digest = hashlib.sha256()
+    for data in shelf.read(file, 0):
+        digest.update(data)
+    return digest.hexdigest() == file.sha256
+
+
+def _keep_if_intact(shelf: ArtifactStorage, file: ArtifactFile) -> bool:
+    if not (intact := is_intact(shelf, file)):
+        shelf.drop(file)
+    return intact
+
+
+def _receive_file(shelf: ArtifactStorage, file: ArtifactFile, chunks: Iterator[FileChunk]) -> None:
+    first = next(chunks)
+
+    def in_order() -> Iterator[bytes]:
+        offset = first.offset
+        for chunk in chain([first], chunks):
+            if chunk.offset != offset:
+                raise Corrupt(f"A chunk of {file.name} has the offset {chunk.offset}, where {offset} was due")
+            yield chunk.data
+            offset += len(chunk.data)
+
+    shelf.write(file, first.offset, _checked(shelf.manifest, file, first.offset, in_order()))
+    if first.offset and not _keep_if_intact(shelf, file):
+        raise ChecksumMismatch(
+            f"The file {file.name} of artifact {shelf.manifest.artifact_id} does not match its checksum"
+        )
+
+
+def _checked(
+    manifest: Manifest, file: ArtifactFile, offset: int, pieces: Iterable[bytes], *, hashed: bool = True
+) -> Iterator[bytes]:
+    """The pieces, and then a failure unless they were the rest of the file."""
+
+    def described(fault: str) -> str:
+        return f"The file {file.name} of artifact {manifest.artifact_id} {fault}"
+
+    digest = hashlib.sha256() if hashed and not offset else None
+    for data in pieces:
+        offset += len(data)
+        if offset > file.size:
+            raise ChecksumMismatch(described("is longer than its manifest says"))
+        if digest:
+            digest.update(data)
+        if digest and offset == file.size and digest.hexdigest() != file.sha256:
+            break  # The last piece is held back, so that no one has a wrong file that looks whole.
+        yield data
+    if offset < file.size:
+        raise Corrupt(described("is missing or cut short"))
+    if digest and digest.hexdigest() != file.sha256:
+        raise ChecksumMismatch(described("does not match its checksum"))

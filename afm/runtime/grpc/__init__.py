@@ -1,0 +1,1 @@
+"""The gRPC server, and what binds each port to its proto."""

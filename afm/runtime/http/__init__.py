@@ -1,0 +1,1 @@
+"""HTTP calls to providers, and how they fail."""

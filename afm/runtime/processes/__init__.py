@@ -1,0 +1,1 @@
+"""A pool of processes for work that foreign input can hang."""

@@ -1,0 +1,1 @@
+"""Work on plain text: tokens, words, escaping, code fences and relevant passages."""

@@ -1,0 +1,1 @@
+"""Wires the services into this process, or connects to those that are running."""

@@ -1,0 +1,171 @@
+"""Wires the services into this process. They reach one another over gRPC, as they would across pods.
+
+A service is imported only if it runs here, so a pod that runs one starts quickly.
+"""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, closing
+from typing import Any, get_args
+
+from afm.client.artifacts import ArtifactClient
+from afm.client.connection import connect
+from afm.core.errors import Exhausted, InvalidInput, Outage
+from afm.ports.services import Services
+from afm.runtime.files.scratch import Scratch
+from afm.runtime.grpc.authorizer import Authorizer
+from afm.runtime.grpc.contracts import CONTRACTS, contracts_of
+from afm.runtime.grpc.server import Server
+from afm.runtime.grpc.tls import server_credentials
+from afm.runtime.settings import ServiceName, Settings
+from afm.telemetry.metrics import SANDBOX_READY
+
+_SANDBOX_CHECK_SECONDS = 30
+
+logger = logging.getLogger(__name__)
+
+
+@asynccontextmanager
+async def embedded_services(
+    settings: Settings,
+    scratch: Scratch,
+    port: int = 0,
+    *,
+    offered: Collection[str] = CONTRACTS,
+    probe: bool = False,
+    prepare: Callable[[Services], Awaitable[None]] | None = None,
+    connection_seconds: float | None = None,
+    health_port: int | None = None,
+) -> AsyncIterator[str]:
+    """Yields the address, at AFM_HOST, of the offered services. Calls to one that runs elsewhere are passed on.
+
+    With `probe`, the sandbox is healthy only while snippets run. `prepare` has the services before any caller.
+    """
+    guard, tls = _guard_of(settings, offered), server_credentials(settings)
+    # Callers come in by the outer server. It stops first, while its running calls still reach the inner one.
+    inner = Server(guard=guard, tls=tls)
+    outer = Server(port, settings.host, connection_seconds, guard=guard, tls=tls, health_port=health_port)
+    at_once = {name: limit for service, limit in settings.calls_at_once.items() for name in contracts_of(service)}
+    async with AsyncExitStack() as stack:
+        services = await stack.enter_async_context(connect(inner.address, settings.addresses, settings))
+        if guard:
+            guard.consult(services.access)
+        own = await _build(services, settings, scratch, stack)
+        for name, implementation in own.items():
+            inner.add(name, implementation)
+        for name in offered:
+            outer.add(name, own[name] if name in own else getattr(services, name), at_once.get(name))
+        if probe and "sandbox" in offered and "sandbox" in own:
+            await stack.enter_async_context(_watching(own["sandbox"].check, outer))
+        await inner.start()
+        try:
+            if prepare:
+                await prepare(services)
+            await outer.start()
+            yield outer.address
+        finally:
+            await outer.stop(settings.stop_grace_seconds)
+            if "agent" in own:
+                await own["agent"].aclose()  # While it can still send its last counts to the store.
+            if guard:
+                await guard.aclose()
+            await inner.stop(0)
+
+
+def _guard_of(settings: Settings, offered: Collection[str]) -> Authorizer | None:
+    if not settings.needs_keys:
+        return None
+    if not (settings.service_key or (settings.sandbox_key and set(offered) == {"sandbox"})):
+        raise InvalidInput(
+            f"Services at {settings.host} need keys. Give all of them and their workers one AFM_SERVICE_KEY, "
+            "or set AFM_OPEN_ACCESS=true to let anyone call them"
+        )
+    return Authorizer(settings)
+
+
+async def _build(services: Services, settings: Settings, scratch: Scratch, stack: AsyncExitStack) -> dict[str, Any]:
+    """By contract, the services that have no address."""
+    wanted = set(get_args(ServiceName)).difference(settings.addresses)
+    artifacts = ArtifactClient(services.store, scratch, settings.home / "cache")
+    built: dict[str, Any] = {}
+
+    async def keep(name: str, service: Any) -> None:
+        built[name] = await stack.enter_async_context(aclosing(service))
+
+    if wanted & {"search", "crawl", "reward", "tools"}:
+        from afm_services.upstream.caller import open_upstream_clients
+
+        outside = await stack.enter_async_context(open_upstream_clients(settings, services.store))
+    if "store" in wanted:
+        from afm_services.store.access.service import AccessService
+        from afm_services.store.ledger.service import LedgerService
+        from afm_services.store.records.metrics import MetricsService
+        from afm_services.store.records.requests import RequestService
+        from afm_services.store.records.routes import RouteService
+        from afm_services.store.service import StoreService
+
+        store = stack.enter_context(closing(StoreService(settings)))
+        built |= {"store": store, "ledger": LedgerService(store.database), "metrics": MetricsService(store.database)}
+        built["routes"] = RouteService(store.database)
+        built["access"] = AccessService(store.database, settings.admin_key)
+        built["requests"] = RequestService(store.database)
+    if "search" in wanted:
+        from afm_services.search.service import SearchService
+
+        built["search"] = SearchService(artifacts, outside)
+    if "model" in wanted:
+        from afm_services.model.service import ModelService
+
+        await keep("model", ModelService(artifacts, settings))
+    if "agent" in wanted:
+        from afm_services.agent.service import AgentService
+
+        await keep("agent", AgentService(services, settings))
+    if "crawl" in wanted:
+        from afm_services.crawl.service import CrawlService
+
+        await keep("crawl", CrawlService(services.search, outside))
+    if "sandbox" in wanted:
+        from afm_services.sandbox.service import SandboxService
+
+        await keep("sandbox", SandboxService(settings, scratch))
+    if "reward" in wanted:
+        from afm_services.reward.service import RewardService
+
+        await keep("reward", RewardService(services.sandbox, outside))
+    if "tools" in wanted:
+        from afm_services.tools.service import ToolService
+
+        await keep("tools", ToolService(outside))
+    return built
+
+
+@asynccontextmanager
+async def _watching(run_snippet: Callable[[], Awaitable[None]], server: Server) -> AsyncIterator[None]:
+    """Keeps the sandbox's health true, and logs each new cause of its failing."""
+
+    async def check(known_fault: str) -> str:
+        fault = ""
+        try:
+            await run_snippet()
+        except Exhausted:
+            fault = known_fault  # A full queue says nothing about the jail.
+        except Outage as outage:
+            if (fault := str(outage)) != known_fault:
+                logger.warning("The sandbox is not ready: %s", fault)
+        SANDBOX_READY.record(not fault)
+        await server.report("sandbox", serving=not fault)
+        return fault
+
+    async def watch(fault: str) -> None:
+        while True:
+            await asyncio.sleep(_SANDBOX_CHECK_SECONDS)
+            fault = await check(fault)
+
+    watcher = asyncio.create_task(watch(await check("")))
+    try:
+        yield
+    finally:
+        watcher.cancel()
+        await asyncio.wait([watcher])

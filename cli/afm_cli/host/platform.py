@@ -1,0 +1,110 @@
+"""Finds the services that a command talks to, or starts them."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from pydantic import SecretStr
+
+from afm.client.artifacts import ArtifactClient
+from afm.client.connection import connect
+from afm.core.errors import Conflict, Forbidden
+from afm.core.extras import require_extra
+from afm.core.records import DEFAULT_PROJECT, Request, validated
+from afm.ports.access import Role, WhoAmIRequest
+from afm.ports.services import Services
+from afm.runtime.access.roles import too_low
+from afm.runtime.files.scratch import Scratch, publish_text, publishing
+from afm.runtime.settings import Settings
+
+
+@dataclass(frozen=True)
+class Platform:
+    services: Services
+    artifacts: ArtifactClient
+    settings: Settings
+    address: str
+    """Reaches every service, for other processes. `services` go straight to those that run elsewhere."""
+    is_joined: bool = False
+    """Whether the services were running already, and were not started for this command."""
+
+    @asynccontextmanager
+    async def needing(self, role: Role, act: str) -> AsyncIterator[None]:
+        """A refusal names the role for the whole act, and not the lower one that its first call takes."""
+        try:
+            yield
+        except Forbidden:
+            held = (await self.services.access.who_am_i(WhoAmIRequest())).role
+            if held.includes(role):
+                raise
+            raise too_low(act, role, held) from None
+
+
+@asynccontextmanager
+async def open_platform(settings: Settings, project: str, *, join_running: bool = True) -> AsyncIterator[Platform]:
+    """AFM_ADDRESS if it is set, else this home's `afm up` if it runs and may be joined, else services of our own."""
+    validated(Request, {"project": project})
+    async with AsyncExitStack() as stack:
+        scratch = stack.enter_context(Scratch.under(settings.home))
+        address = settings.address or (join_running and _announced_address(settings.home))
+        if address and not (settings.address or settings.api_key or settings.service_key):
+            with suppress(FileNotFoundError, PermissionError):
+                own_key = SecretStr((settings.home / "up.key").read_text(encoding="utf-8"))
+                settings = settings.model_copy(update={"service_key": own_key})
+        is_joined, elsewhere = bool(address), {} if address else settings.addresses
+        if not address:
+            require_extra("services")
+            from afm_cli.host.embedded import embedded_services
+
+            address = await stack.enter_async_context(embedded_services(settings, scratch))
+        services = await stack.enter_async_context(connect(address, elsewhere, settings))
+        artifacts = ArtifactClient(services.store, scratch, settings.home / "cache", project)
+        yield Platform(services, artifacts, settings, address, is_joined)
+
+
+def project_folder(home: Path, project: str) -> Path:
+    return home if project == DEFAULT_PROJECT else home / "projects" / project
+
+
+@contextmanager
+def exclusively(lock_file: Path, busy_message: str, wait_seconds: float = 0) -> Iterator[None]:
+    """The lock ends with the process, however that ends."""
+    lock_file.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(lock_file).acquire(timeout=wait_seconds)
+    except Timeout:
+        raise Conflict(busy_message) from None
+    with held:
+        yield
+
+
+@contextmanager
+def announcing(home: Path, address: str, key: SecretStr | None) -> Iterator[None]:
+    """Tells this home's other commands where `afm up` listens, and its owner's the key that it has made up."""
+    with exclusively(home / "up.lock", f"`afm up` is already running for {home}", wait_seconds=1):
+        (home / "up.key").unlink(missing_ok=True)
+        if key:
+            with publishing(home / "up.key") as draft:
+                draft.touch(0o600)
+                draft.write_text(key.get_secret_value(), encoding="utf-8")
+        publish_text(address, home / "up.address")
+        try:
+            yield
+        finally:
+            (home / "up.address").unlink()
+            (home / "up.key").unlink(missing_ok=True)
+
+
+def _announced_address(home: Path) -> str:
+    """An address counts only while its lock is held: after a kill, the port may be a stranger's."""
+    try:
+        with FileLock(home / "up.lock", blocking=False):
+            (home / "up.address").unlink(missing_ok=True)
+            return ""
+    except Timeout:
+        try:
+            return (home / "up.address").read_text(encoding="utf-8")
+        except FileNotFoundError:
+            return ""

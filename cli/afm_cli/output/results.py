@@ -1,0 +1,88 @@
+"""A run's results for a person to read."""
+
+from collections.abc import Callable
+
+from afm.core.teacher_run import TeacherRun
+from afm.core.trajectory import Mode
+from afm.evaluation.decision import Decision
+from afm.evaluation.gate import GateEvidence, in_points
+from afm.evaluation.metrics import Metrics
+from afm_cli.output.terminal import show, show_table
+from afm_trainers.distill.funnel import Funnel
+from afm_trainers.pipeline.report import RunReport
+
+_MAX_SLICES = 12
+
+
+def _figure(value: float | None, pattern: str) -> str:
+    return "-" if value is None else pattern.format(value)
+
+
+def _accuracy(metrics: Metrics) -> str:
+    if metrics.accuracy is None or metrics.accuracy_interval is None:
+        return "-"
+    low, high = metrics.accuracy_interval
+    return f"{metrics.accuracy:.1%} ({100 * low:.1f}-{100 * high:.1f})"
+
+
+_ROWS: dict[str, Callable[[Metrics], str]] = {
+    "cost of 1,000 passes": lambda metrics: _figure(metrics.cost_of_pass and 1000 * metrics.cost_of_pass, "${:.4f}"),
+    "output tokens a task": lambda metrics: _figure(metrics.mean_output_tokens, "{:.1f}"),
+    "tool calls a task": lambda metrics: _figure(metrics.mean_tool_calls, "{:.2f}"),
+    "well formed": lambda metrics: _figure(metrics.format_rate, "{:.1%}"),
+    "timed out": lambda metrics: f"{metrics.timed_out_share:.1%}",
+    "unscored": lambda metrics: f"{metrics.unscored:,} of {metrics.tasks:,}",
+}
+
+
+def show_funnel(funnel: Funnel) -> None:
+    show_table(["stage", "entered", "dropped", "why"], funnel.table())
+    modes = ", ".join(f"{count:,} {mode}" for mode, count in funnel.modes.items()) or "none"
+    show(f"Kept: {modes}. {funnel.self_corrected:,} corrected themselves, which makes {funnel.rows:,} rows.")
+    if dollars := sum(usage.full_cost for usage in funnel.usage.values()):
+        show(f"The team's runs cost ${dollars:,.4f}.")
+
+
+def show_recorded_run(run: TeacherRun) -> None:
+    show(f"{run.origin}, {run.mode} mode: {run.question}")
+    for number, step in enumerate(run.steps):
+        tokens = f"{step.usage.input_tokens:,} tokens in, {step.usage.output_tokens:,} out"
+        show(f"\n[{number}] {step.act} by {step.agent or '?'} ({step.model or '?'}), saw {list(step.saw)}, {tokens}")
+        calls = (f"{made.tool} {made.arguments_json}\n{made.result or made.error}" for made in step.exchanges)
+        show("\n".join(filter(None, [step.brief, step.text, f"Score: {step.score}" if step.score else "", *calls])))
+    show(f"\nEnded: {run.stop_reason}, {run.verdict}.")
+
+
+def show_report(report: RunReport) -> None:
+    if "distill" in report.stages and not report.evaluations:
+        show_funnel(Funnel.model_validate(report.stages["distill"]["funnel"]))
+    if summaries := list(report.evaluations.values()):
+        rows = [["accuracy (95%)", *map(_accuracy, summaries)]]
+        for tag in list(summaries[0].slices)[:_MAX_SLICES]:
+            rows.append([f"  {tag}", *(_figure(summary.slices[tag].accuracy, "{:.1%}") for summary in summaries)])
+        rows += [[f"{mode} mode", *(f"{summary.mode_share[mode]:.1%}" for summary in summaries)] for mode in Mode]
+        rows += [[name, *map(cell, summaries)] for name, cell in _ROWS.items()]
+        show("")
+        show_table(["", *report.evaluations], rows)
+        show("")
+    for name, comparison in report.comparisons.items():
+        cost = "" if comparison.cost_change is None else f", cost of pass {comparison.cost_change:+.1%}"
+        accuracy = in_points(comparison.accuracy.value, comparison.accuracy.interval)
+        show(f"{name.replace('_', ' ')}: accuracy {accuracy}{cost}")
+    if "team" in report.tokens_per_task:
+        show(f"Tokens a task: {', '.join(f'{name} {count:,.0f}' for name, count in report.tokens_per_task.items())}.")
+    if report.spending.calls:
+        show(f"Outside calls: {report.spending.calls:,}, for ${report.spending.dollars:,.4f}.")
+
+
+def show_promotion(promotion: GateEvidence, holder: str) -> None:
+    """`holder` has the alias now, which may be long after the gate."""
+    against = f" against {promotion.against}" if promotion.against else ""
+    show(f"Gate: {promotion.decision} for {promotion.candidate}{against}.")
+    for reason in promotion.reasons:
+        show(f"  {reason}.")
+    if promotion.tasks_to_settle:
+        show(f"  About {promotion.tasks_to_settle:,} tasks would settle it.")
+    show(f"{holder or 'No version'} has the alias {promotion.alias}.")
+    if holder == promotion.candidate and promotion.decision is Decision.FAIL:
+        show("It had it before this gate. `afm rollback` gives it back.")

@@ -1,0 +1,58 @@
+"""Printing. Results go to stdout and the rest to stderr. Text is shown as text: no markup, no control codes."""
+
+import logging
+import sys
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from afm.telemetry import logs
+from afm.text.control_codes import plain
+
+if TYPE_CHECKING:
+    from afm.ports.store import Artifact
+
+logger = logging.getLogger(__name__)
+
+
+def show(text: str, end: str = "\n") -> None:
+    print(plain(text), end=end, flush=True)
+
+
+def show_json(value: object) -> None:
+    from pydantic_core import to_json
+
+    print(to_json(value, ensure_ascii=True, by_alias=False).decode())
+
+
+def complain(text: str, level: int = logging.INFO) -> None:
+    if logs.is_json():
+        logger.log(level, "%s", text)
+    else:
+        print(plain(text), file=sys.stderr, flush=True)
+
+
+def show_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    table = Table(
+        *(Column(Text(plain(header)), overflow="fold") for header in headers), box=box.SIMPLE_HEAD, show_edge=False
+    )
+    for row in rows:
+        table.add_row(*(Text(plain(str(cell))) for cell in row))
+    Console(width=None if sys.stdout.isatty() else 200).print(table)
+
+
+def show_lineage(lineage: Iterable["Artifact"]) -> None:
+    made = [
+        (
+            artifact.id[:12],
+            artifact.manifest.kind,
+            " ".join(parent[:12] for parent in artifact.manifest.parents),
+            " ".join(f"{name}={value}" for name, value in sorted(artifact.manifest.labels.items())),
+        )
+        for artifact in lineage
+    ]
+    show_table(["artifact", "kind", "made from", "labels"], made)

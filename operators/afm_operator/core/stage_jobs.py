@@ -1,0 +1,82 @@
+"""Jobs that run a command to its end. Each command can be run again, and then goes on from what the store has."""
+
+import json
+from typing import Any, Literal, NamedTuple
+
+from afm.core.exit_codes import ExitCode
+from afm.core.records import digest_of
+from afm.recipe.manifest import PipelineSpec
+from afm_operator.core.context import ReconcileContext
+from afm_operator.core.resources import API_VERSION, Manifest
+from afm_operator.core.workload_status import Problem, outcome_of, phase_of, trouble_with
+
+RECIPE_FOLDER = "/etc/afm"
+RECIPE_PATH = f"{RECIPE_FOLDER}/recipe.json"
+
+_RETRIES = 6
+_FINAL_EXIT_CODES = [ExitCode.BAD_INPUT, ExitCode.GATE_FAILED, ExitCode.GATE_INCONCLUSIVE]
+
+
+class JobState(NamedTuple):
+    phase: Literal["Pending", "Running", "Succeeded", "Failed"]
+    outcome: dict[str, Any]
+    """Empty for a Job that has succeeded and lost its pod: delete it, and it is run again."""
+    trouble: Problem | None
+    """Always set for one that has failed."""
+
+
+def job_manifest(name: str, template: Manifest) -> Manifest:
+    """A pod is replaced only when it has ended, so no two ever work on one stage."""
+    failure_rules = [
+        {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]},
+        {"action": "Ignore", "onExitCodes": {"operator": "In", "values": [ExitCode.STOPPED]}},
+        {"action": "FailJob", "onExitCodes": {"operator": "In", "values": _FINAL_EXIT_CODES}},
+    ]
+    return {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": {"name": name, "labels": dict(template["metadata"]["labels"])},
+        "spec": {
+            "backoffLimit": _RETRIES,
+            "podReplacementPolicy": "Failed",
+            "podFailurePolicy": {"rules": failure_rules},
+            "template": template | {"spec": template["spec"] | {"restartPolicy": "Never"}},
+        },
+    }
+
+
+async def recipe_files(turn: ReconcileContext[Any, Any], run: str, spec: PipelineSpec) -> dict[str, str]:
+    """For `pod_template`, which then has the recipe at RECIPE_PATH."""
+    written = {name: section for name, section in spec.written().items() if name != "cluster"}
+    recipe = {"apiVersion": API_VERSION, "kind": "AgentPipeline", "metadata": {"name": run}, "spec": written}
+    name = turn.child_name("recipe", digest_of(recipe, turn.uid)[:8])
+    data = {"recipe.json": json.dumps(recipe, sort_keys=True, ensure_ascii=False)}
+    await turn.own({"kind": "ConfigMap", "metadata": {"name": name}, "immutable": True, "data": data})
+    return {RECIPE_FOLDER: name}
+
+
+async def job_state(turn: ReconcileContext[Any, Any], job: Manifest) -> JobState:
+    pods = await turn.pods_of(job)
+    pods.sort(key=lambda pod: pod["metadata"]["creationTimestamp"], reverse=True)
+    outcomes = [outcome for outcome in map(outcome_of, pods) if outcome]
+    failure = next((outcome for outcome in outcomes if "error" in outcome), {})
+    ends = {one["type"]: one for one in job.get("status", {}).get("conditions", ()) if one["status"] == "True"}
+    if "Complete" in ends:
+        return JobState("Succeeded", next((one for one in outcomes if not one["exit"] and len(one) > 1), {}), None)
+    if "Failed" in ends:
+        reason = "BadInput" if failure.get("exit") == ExitCode.BAD_INPUT else "JobFailed"
+        return JobState("Failed", failure, Problem(reason, failure.get("error") or ends["Failed"].get("message", "")))
+    if any(phase_of(pod) == "Running" for pod in pods):
+        return JobState("Running", {}, trouble_with(pods))
+    trouble = trouble_with(pods) or await hindrance_of(turn, job, pods)
+    return JobState("Pending", {}, trouble or (Problem("Retrying", failure["error"]) if failure else None))
+
+
+async def hindrance_of(turn: ReconcileContext[Any, Any], workload: Manifest, pods: list[Manifest]) -> Problem | None:
+    """What Kubernetes says only in events: that it may not make a pod, or cannot mount a volume."""
+    pending = [pod for pod in pods if phase_of(pod) == "Pending"]
+    for subject, reason in [(pod, "FailedMount") for pod in pending[:1]] if pods else [(workload, "FailedCreate")]:
+        about = {"involvedObject.uid": subject["metadata"]["uid"], "reason": reason}
+        for event in await turn.cluster.list("Event", fields=about):
+            return Problem(reason, event["message"])
+    return None

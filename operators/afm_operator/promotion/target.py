@@ -1,0 +1,43 @@
+"""An AgentModel, as a Promotion reads and steers it."""
+
+from afm.core.records import validated
+from afm_operator.agent_model.resource import AgentModelSpec, AgentModelStatus, CanarySpec
+from afm_operator.core.api_client import KubernetesApi
+from afm_operator.core.resources import Manifest
+
+
+def window_of(uid: str, step: int) -> str:
+    return f"{uid}.{step}"
+
+
+def promotion_of(window: str) -> str:
+    """As its uid."""
+    return window.partition(".")[0]
+
+
+class TargetModel:
+    def __init__(self, cluster: KubernetesApi, resource: Manifest) -> None:
+        self.name: str = resource["metadata"]["name"]
+        self.spec = validated(AgentModelSpec, resource["spec"], f"The AgentModel {self.name}")
+        self.status = AgentModelStatus.model_validate(resource.get("status", {}))
+        self._cluster = cluster
+
+    @property
+    def hindrance(self) -> str:
+        """Why it is not, or not only, serving the version that the alias names."""
+        conditions = map(self.status.find, ("Reconciled", "UpToDate", "Ready"))
+        return next((found.message for found in conditions if found and found.status == "False"), "")
+
+    async def ask_for(self, canary: CanarySpec | None) -> None:
+        if canary != self.spec.canary:
+            written = canary and canary.model_dump(by_alias=True)
+            await self._cluster.patch("AgentModel", self.name, {"spec": {"canary": written}})
+            self.spec = self.spec.model_copy(update={"canary": canary})
+
+    async def end_canary_of(self, uid: str) -> None:
+        if self.spec.canary and promotion_of(self.spec.canary.window) == uid:
+            await self.ask_for(None)
+
+    @property
+    def is_ending_a_canary(self) -> bool:
+        return self.spec.canary is None and self.status.canary is not None

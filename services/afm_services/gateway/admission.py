@@ -1,0 +1,82 @@
+"""What every request passes before its route: its host and page, the room that is left, and its key.
+
+The key is checked here only to refuse strangers before their bodies are read. It is passed on, and the services decide.
+"""
+
+import re
+from collections import Counter
+
+from starlette.datastructures import Headers
+from starlette.requests import Request
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from afm.client.credentials import FORWARDED_KEY
+from afm.core.errors import AfmError, Exhausted, Forbidden, Outage, Unauthenticated
+from afm.core.records import Request as Scoped
+from afm.core.records import validated
+from afm.ports.access import Access, ApiKey, WhoAmIRequest
+from afm.runtime.access.key_cache import KeyCache, bearer_of
+from afm.runtime.settings import Settings
+from afm_services.gateway.endpoints import PROJECT, error_reply
+
+MAX_REQUESTS = 4096
+MAX_PUBLIC_REQUESTS = 256
+"""They have room of their own, so a full gateway still answers its probes."""
+
+_PUBLIC = re.compile(r"/|/health|/console(/(?!api/).*)?")
+_LOOPBACK = re.compile(r"(localhost|127(\.[0-9]{1,3}){3}|\[::1\])(:[0-9]+)?")
+
+
+class AdmissionMiddleware:
+    def __init__(self, app: ASGIApp, access: Access, settings: Settings) -> None:
+        self._app = app
+        self._access = access
+        self._needs_keys, self._is_local = settings.needs_keys, settings.is_on_loopback
+        self._keyring = KeyCache(self._describe)
+        self._running: Counter[bool] = Counter()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        is_public = scope["method"] in ("GET", "HEAD") and bool(_PUBLIC.fullmatch(scope["path"]))
+        self._running[is_public] += 1
+        try:
+            try:
+                await self._admit(Headers(scope=scope), is_public)
+            except AfmError as error:
+                await (await error_reply(Request(scope), error))(scope, receive, send)
+            else:
+                await self._app(scope, receive, send)
+        finally:
+            self._running[is_public] -= 1
+
+    async def _admit(self, headers: Headers, is_public: bool) -> None:
+        if self._running[is_public] > (room := MAX_PUBLIC_REQUESTS if is_public else MAX_REQUESTS):
+            raise Exhausted(f"{room:,} requests are in flight")
+        secret, project = bearer_of(headers.get("authorization")), ""
+        FORWARDED_KEY.set(secret)
+        if not self._needs_keys:
+            self._refuse_other_pages(headers)
+        elif not is_public:
+            project = (await self._keyring.account_of(secret)).key.project
+        if named := headers.get("afm-project"):
+            project = validated(Scoped, {"project": named}, "AFM-Project").project
+        PROJECT.set(project)
+
+    def _refuse_other_pages(self, headers: Headers) -> None:
+        """With no key to lack, any site that the user visits could otherwise run code here, or read what is stored."""
+        host = headers.get("host", "").lower()
+        # A site can point its own name at loopback, and is then its own origin.
+        if self._is_local and not _LOOPBACK.fullmatch(host):
+            raise Forbidden("With no keys, the host must be localhost or a loopback address")
+        is_link = headers.get("sec-fetch-mode") == "navigate"
+        is_foreign = headers.get("sec-fetch-site") in ("cross-site", "same-site") and not is_link
+        if is_foreign or headers.get("origin", f"http://{host}").lower() not in (f"http://{host}", f"https://{host}"):
+            raise Forbidden("Requests from other sites' pages are refused")
+
+    async def _describe(self, secret: str) -> ApiKey | None:
+        try:
+            key = await self._access.who_am_i(WhoAmIRequest())  # Its task has the request's FORWARDED_KEY.
+        except Unauthenticated:
+            return None
+        if not key.id:
+            raise Outage("The gateway needs keys, and its services check none: give them AFM_SERVICE_KEY")
+        return key

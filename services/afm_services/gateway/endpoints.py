@@ -1,0 +1,170 @@
+"""What every POST route shares: a bounded JSON body in, and JSON or a named error out."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import partial
+from http import HTTPStatus
+from typing import Any, get_type_hints
+
+import pydantic_core
+from fastapi import Request, Response
+from fastapi.responses import JSONResponse
+from pydantic import ConfigDict
+from starlette.requests import ClientDisconnect
+
+from afm.core.errors import AfmError, Conflict, Exhausted, Forbidden, InvalidInput, NotFound, Outage, Unauthenticated
+from afm.core.records import Record, validated
+from afm.ports.services import Services
+from afm.runtime.grpc.contracts import decoded
+from afm.runtime.settings import Settings
+
+MAX_BODY_BYTES = 8 * 2**20
+MAX_BODY_VALUES = 100_000
+MAX_OBJECT_KEYS = 10_000
+DEADLINE_SECONDS = 500
+CLIENT_LEFT = 499
+"""nginx's status for a request that its client gave up. Only the metrics see it."""
+
+PROJECT = ContextVar("project", default="")
+"""The one that the running request names in a header, or else its key's."""
+
+_STATUSES = {
+    InvalidInput: HTTPStatus.UNPROCESSABLE_ENTITY,
+    Unauthenticated: HTTPStatus.UNAUTHORIZED,
+    Forbidden: HTTPStatus.FORBIDDEN,
+    NotFound: HTTPStatus.NOT_FOUND,
+    Conflict: HTTPStatus.CONFLICT,
+    Exhausted: HTTPStatus.TOO_MANY_REQUESTS,
+    Outage: HTTPStatus.SERVICE_UNAVAILABLE,
+}
+_HEADERS = {HTTPStatus.UNAUTHORIZED: {"WWW-Authenticate": "Bearer"}, HTTPStatus.TOO_MANY_REQUESTS: {"Retry-After": "1"}}
+
+Route = Callable[[Any, "Endpoints"], Awaitable[object]]
+
+
+class RequestBody(Record):
+    """The authors' clients send fields that their servers do not use."""
+
+    model_config = ConfigDict(extra="ignore")
+
+
+@dataclass(frozen=True)
+class Endpoints:
+    services: Services
+    """They are called with the running request's key."""
+    settings: Settings
+
+    @property
+    def project(self) -> str:
+        return PROJECT.get() or self.settings.gateway_project
+
+    @property
+    def scope(self) -> dict[str, Any]:
+        return {"project": self.project, "run": self.settings.gateway_run}
+
+    def endpoint(self, route: Route, seconds: float = DEADLINE_SECONDS) -> Callable[[Request], Awaitable[Response]]:
+        """`route` takes a `body`, whose annotation says how to check it."""
+        body_type = get_type_hints(route)["body"]
+
+        async def serve(data: bytes) -> Response:
+            reply = await route(await decoded(partial(_parsed, body_type), data), self)
+            if isinstance(reply, Response):
+                return reply
+            return Response(pydantic_core.to_json(reply, inf_nan_mode="null"), media_type="application/json")
+
+        async def answer(request: Request) -> Response:
+            try:
+                async with asyncio.timeout(seconds):
+                    return await _while_connected(request, serve(await _body_of(request)))
+            except ClientDisconnect:
+                return Response(status_code=CLIENT_LEFT)
+            except TimeoutError:
+                raise _Refusal("The request ran past its time limit", HTTPStatus.GATEWAY_TIMEOUT) from None
+
+        return answer
+
+
+class _Refusal(AfmError):
+    def __init__(self, detail: str, status: HTTPStatus) -> None:
+        super().__init__(detail)
+        self.status = status
+
+
+async def _body_of(request: Request) -> bytes:
+    data = bytearray()
+    async for chunk in request.stream():
+        data += chunk
+        if len(data) > MAX_BODY_BYTES:
+            raise _Refusal(f"The body is over {MAX_BODY_BYTES // 2**20} MiB", HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
+    return bytes(data)
+
+
+def _parsed(body_type: type[Record], data: bytes) -> Record:
+    if _has_too_many_values(data):
+        raise _Refusal(f"The body has over {MAX_BODY_VALUES:,} JSON values", HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
+    try:
+        values = pydantic_core.from_json(data)
+    except ValueError as error:
+        raise _Refusal(f"The body is not valid JSON: {error}", HTTPStatus.BAD_REQUEST) from None
+    _require_small_objects(values)
+    return validated(body_type, values)
+
+
+def _require_small_objects(body: object) -> None:
+    """Validation stops at a list's first bad item, but makes an error for every unknown key."""
+    waiting = [body]
+    while waiting:
+        if isinstance(value := waiting.pop(), list):
+            waiting += value
+        elif isinstance(value, dict):
+            if len(value) > MAX_OBJECT_KEYS:
+                raise _Refusal(f"An object has over {MAX_OBJECT_KEYS:,} keys", HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
+            waiting += value.values()
+
+
+def _has_too_many_values(data: bytes) -> bool:
+    """Found without parsing. Each value but the outermost follows a comma or an opening bracket outside any string."""
+    most_quotes = 4 * MAX_BODY_VALUES  # Those of a value and of its key.
+    pieces = data.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', most_quotes + 1)
+    syntax = b"0".join(pieces[::2]).translate(None, b" \t\r\n")
+    values = sum(map(syntax.count, (b",", b"[", b"{"))) - syntax.count(b"[]") - syntax.count(b"{}")
+    return values > MAX_BODY_VALUES or len(pieces) > most_quotes + 1
+
+
+async def _while_connected(request: Request, work: Awaitable[Response]) -> Response:
+    """Once its body is read, all that a request can still receive is word that its caller has gone."""
+    working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
+        return working.result() if working.done() else Response(status_code=CLIENT_LEFT)
+    finally:
+        working.cancel()
+        leaving.cancel()
+
+
+async def with_envelope(observe: Awaitable[object]) -> dict[str, object]:
+    """The reply of /crawl_page and /code_exec, whose clients look for the server's failure in the body."""
+    started = time.monotonic()
+    try:
+        reply = {"success": True, "obs": await observe, "error_message": None}
+    except (Outage, NotFound, Conflict) as error:
+        reply = {"success": False, "obs": "", "error_message": str(error)}
+    return {**reply, "processing_time": time.monotonic() - started}
+
+
+async def error_reply(request: Request, error: Exception) -> Response:
+    """In OpenAI's form under /v1, and elsewhere in that of the authors' servers."""
+    statuses = (status for error_type, status in _STATUSES.items() if isinstance(error, error_type))
+    status = error.status if isinstance(error, _Refusal) else next(statuses, HTTPStatus.INTERNAL_SERVER_ERROR)
+    if request.url.path.startswith("/v1/"):
+        status = HTTPStatus.BAD_REQUEST if isinstance(error, InvalidInput) else status
+        return JSONResponse(error_body(error), status, _HEADERS.get(status))
+    return JSONResponse({"detail": str(error)}, status, _HEADERS.get(status))
+
+
+def error_body(error: Exception) -> dict[str, object]:
+    kind = "server_error" if isinstance(error, Outage) else "invalid_request_error"
+    return {"error": {"message": str(error), "type": kind, "param": None, "code": None}}

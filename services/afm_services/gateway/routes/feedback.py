@@ -1,0 +1,15 @@
+"""/v1/feedback: what a caller says of a chat completion."""
+
+from afm.ports.agent import SendFeedbackRequest
+from afm.ports.requests import Feedback, RequestId
+from afm_services.gateway.endpoints import Endpoints
+
+
+class FeedbackBody(Feedback):
+    id: RequestId
+
+
+async def feedback(body: FeedbackBody, backend: Endpoints) -> object:
+    said = Feedback(**body.model_dump(exclude={"id"}))
+    await backend.services.agent.send_feedback(SendFeedbackRequest(project=backend.project, id=body.id, feedback=said))
+    return {"id": body.id, "object": "feedback"}

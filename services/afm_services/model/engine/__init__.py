@@ -1,0 +1,1 @@
+"""The embedded inference engine: continuous batching over a paged KV cache."""

@@ -1,0 +1,1 @@
+"""The `code` verifier: runs a program against its tests in the sandbox."""

@@ -1,0 +1,1 @@
+"""The `math` verifier: whether two answers have the same value."""

@@ -1,0 +1,29 @@
+"""Who did what. An event is written in the transaction of its act, and nothing changes or removes one."""
+
+import sqlalchemy as sa
+
+from afm.ports.access import AuditEvent, ListAuditEventsRequest, ListAuditEventsResponse
+from afm.runtime.access.caller import ACTOR
+from afm_services.store.database.connection import in_utc, now
+from afm_services.store.database.schema import audit
+
+
+def record(db: sa.Connection, project: str, action: str, subject: str, detail: str = "") -> None:
+    event = AuditEvent(time=now(), actor=ACTOR.get().key, action=action, subject=subject, detail=detail)
+    db.execute(sa.insert(audit).values(project=project, **event.model_dump()))
+
+
+def list_page(db: sa.Connection, request: ListAuditEventsRequest) -> ListAuditEventsResponse:
+    query = sa.select(audit).filter_by(project=request.project).order_by(audit.c.serial.desc())
+    if request.page_token:
+        query = query.where(audit.c.serial <= int(request.page_token))
+    rows = db.execute(query.limit(request.page_size + 1)).all()
+    return ListAuditEventsResponse(
+        events=tuple(
+            AuditEvent(
+                time=in_utc(row.time), actor=row.actor, action=row.action, subject=row.subject, detail=row.detail
+            )
+            for row in rows[: request.page_size]
+        ),
+        next_page_token=str(rows[-1].serial) if len(rows) > request.page_size else "",
+    )

@@ -1,0 +1,1 @@
+"""Immutable folders: their catalogue, and their files on a disk or in S3."""

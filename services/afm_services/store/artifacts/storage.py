@@ -1,0 +1,40 @@
+"""Where artifacts' files are kept: in a bucket if one is set, and else in the home."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from afm.core.extras import require_extra
+from afm.ports.store import Manifest
+from afm.runtime.files.folder_storage import FolderStorage
+from afm.runtime.files.transfer import ArtifactStorage
+from afm.runtime.settings import Settings
+
+if TYPE_CHECKING:
+    from afm_services.store.artifacts.s3 import Bucket
+
+Shelves = Callable[[str, Manifest], ArtifactStorage]
+"""The shelf of a project's artifact."""
+
+
+def open_storage(settings: Settings) -> Shelves:
+    if settings.s3_url is None:
+        return storage_in(settings.home)
+    return _bucket_of(settings).shelf
+
+
+def holds_artifacts(settings: Settings) -> bool:
+    if settings.s3_url is None:
+        return any(settings.home.glob("artifacts/*/[!.]*/*"))
+    return _bucket_of(settings).holds_artifacts()
+
+
+def storage_in(home: Path) -> Shelves:
+    return lambda project, manifest: FolderStorage(manifest, home / "artifacts" / project / manifest.artifact_id)
+
+
+def _bucket_of(settings: Settings) -> "Bucket":
+    require_extra("cluster")
+    from afm_services.store.artifacts.s3 import Bucket
+
+    return Bucket(settings)

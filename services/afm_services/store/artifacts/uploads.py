@@ -1,0 +1,84 @@
+"""Keeps the catalogue and the files in step, through uploads, removals and crashes.
+
+An upload claims its files before it writes any. A removal deletes the artifact's row first, and leaves a claim that has
+run out. Files are swept only while they have neither a row nor a live claim, under a lock that a new claim also takes.
+So a row always has its files, and no file is forgotten.
+"""
+
+import uuid
+from datetime import datetime, timedelta
+
+import sqlalchemy as sa
+
+from afm.core.errors import Conflict, Outage
+from afm.ports.store import Artifact, Kind, Manifest
+from afm.runtime.grpc.contracts import TRANSFER_SECONDS
+from afm_services.store.artifacts import catalogue
+from afm_services.store.artifacts.storage import Shelves
+from afm_services.store.database.connection import EPOCH, lock, now
+from afm_services.store.database.schema import artifact_names, artifacts, loose_files
+
+# The server ends every stream by then, so a claim need not be renewed.
+CLAIM_LIFE = timedelta(seconds=TRANSFER_SECONDS, hours=1)
+
+
+def begin(db: sa.Connection, project: str, manifest: Manifest) -> str:
+    """Returns the claim, which also keeps the parents from retention."""
+    catalogue.hold(db, project)
+    lock(db, "files", project, manifest.artifact_id, shared=True)
+    catalogue.require_parents(db, project, manifest)
+    return _claim(db, project, manifest, now() + CLAIM_LIFE)
+
+
+def commit(db: sa.Connection, project: str, manifest: Manifest, name: str, claim: str) -> Artifact:
+    """Ends the claims of all uploads of this artifact, since broken ones would keep it from being removed."""
+    catalogue.hold(db, project)
+    lock(db, "files", project, manifest.artifact_id)
+    ending = sa.delete(loose_files).filter_by(project=project, artifact=manifest.artifact_id)
+    ended = db.scalars(ending.returning(loose_files.c.claim)).all()
+    if claim not in ended and not _exists(db, project, manifest.artifact_id):
+        raise Outage(f"Artifact {manifest.artifact_id} was removed while it was being stored: store it again")
+    catalogue.require_parents(db, project, manifest)
+    return catalogue.add(db, project, manifest, name)
+
+
+def remove(db: sa.Connection, project: str, artifact_id: str) -> None:
+    """The caller holds the catalogue, knows that nothing needs the artifact, and sweeps after it has committed."""
+    removing = sa.delete(artifacts).filter_by(project=project, id=artifact_id).returning(artifacts.c.manifest)
+    _claim(db, project, Manifest.model_validate_json(db.execute(removing).scalar_one()), EPOCH)
+    db.execute(sa.delete(artifact_names).filter_by(project=project, artifact=artifact_id))
+
+
+def discard_state(db: sa.Connection, project: str, artifact_id: str) -> None:
+    catalogue.hold(db, project, to_remove=True)
+    kind = db.scalar(sa.select(artifacts.c.kind).filter_by(project=project, id=artifact_id))
+    if kind is None:
+        return
+    if kind != Kind.TRAINING_STATE:
+        raise Conflict(f"Artifact {artifact_id} is a {kind}, which only `afm store prune` removes")
+    mentions = sa.select(artifacts.c.manifest).where(artifacts.c.manifest.contains(artifact_id))
+    for other in map(Manifest.model_validate_json, db.scalars(mentions.filter_by(project=project)).all()):
+        if artifact_id in other.parents:
+            raise Conflict(f"Artifact {other.artifact_id} was made from {artifact_id}, so that one stays")
+    remove(db, project, artifact_id)
+
+
+def sweep(db: sa.Connection, shelves: Shelves, project: str, artifact_id: str) -> None:
+    """Ends the artifact's claims if all have run out, and with them its files, unless it is in the catalogue."""
+    lock(db, "files", project, artifact_id)
+    key = {"project": project, "artifact": artifact_id}
+    claims = sa.select(loose_files.c.manifest).filter_by(**key).limit(1)
+    if (manifest := db.scalar(claims)) and not db.scalar(claims.where(loose_files.c.kept_until > now())):
+        if not _exists(db, project, artifact_id):
+            shelves(project, Manifest.model_validate_json(manifest)).clear()
+        db.execute(sa.delete(loose_files).filter_by(**key))
+
+
+def _claim(db: sa.Connection, project: str, manifest: Manifest, until: datetime) -> str:
+    key = {"project": project, "artifact": manifest.artifact_id, "claim": uuid.uuid4().hex}
+    db.execute(sa.insert(loose_files).values(**key, manifest=manifest.model_dump_json(), kept_until=until))
+    return key["claim"]
+
+
+def _exists(db: sa.Connection, project: str, artifact_id: str) -> bool:
+    return db.scalar(sa.select(artifacts.c.id).filter_by(project=project, id=artifact_id)) is not None

@@ -1,0 +1,1 @@
+"""The database: its tables, and connections to SQLite or PostgreSQL."""

@@ -1,0 +1,1 @@
+"""What is kept as rows: trajectories, requests, metrics, budgets, recordings and routes."""

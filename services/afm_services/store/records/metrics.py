@@ -1,0 +1,57 @@
+"""Each training step's figures. Serials only ever rise, so a reader that follows them misses nothing."""
+
+import sqlalchemy as sa
+
+from afm.ports.metrics import ListMetricsRequest, ListMetricsResponse, PutMetricsRequest, StepMetrics
+from afm_services.store.database.connection import Database, lock
+from afm_services.store.database.schema import metadata
+
+FORMAT_VERSION = 1
+
+step_metrics = sa.Table(
+    "step_metrics",
+    metadata,
+    sa.Column("serial", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+    sa.Column("project", sa.String, nullable=False),
+    sa.Column("run", sa.String, nullable=False),
+    sa.Column("stage", sa.String, nullable=False),
+    sa.Column("step", sa.Integer, nullable=False),
+    sa.Column("format_version", sa.Integer, nullable=False),
+    sa.Column("body", sa.Text, nullable=False),
+    sa.Index("step_metrics_by_run", "project", "run", "serial"),
+    sa.Index("step_metrics_by_step", "project", "run", "stage", "step"),
+    sqlite_autoincrement=True,
+)
+
+
+class MetricsService:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def put_metrics(self, request: PutMetricsRequest) -> None:
+        await self._database.write(_put, request)
+
+    async def list_metrics(self, request: ListMetricsRequest) -> ListMetricsResponse:
+        return await self._database.read(_list_page, request)
+
+
+def _put(db: sa.Connection, request: PutMetricsRequest) -> None:
+    lock(db, "metrics", request.project, request.run)
+    first = request.steps[0]
+    curve = {"project": request.project, "run": request.run, "stage": first.stage}
+    db.execute(sa.delete(step_metrics).filter_by(**curve).where(step_metrics.c.step >= first.step))
+    rows = [{"step": step.step, "body": step.model_dump_json()} for step in request.steps]
+    db.execute(sa.insert(step_metrics).values(**curve, format_version=FORMAT_VERSION), rows)
+
+
+def _list_page(db: sa.Connection, request: ListMetricsRequest) -> ListMetricsResponse:
+    stage = {"stage": request.stage} if request.stage else {}
+    rows = db.execute(
+        sa.select(step_metrics.c.serial, step_metrics.c.body)
+        .filter_by(project=request.project, run=request.run, **stage)
+        .where(step_metrics.c.serial > request.cursor)
+        .order_by(step_metrics.c.serial)
+        .limit(request.page_size)
+    ).all()
+    steps = tuple(StepMetrics.model_validate_json(row.body) for row in rows)
+    return ListMetricsResponse(steps=steps, cursor=rows[-1].serial if rows else request.cursor)

@@ -1,0 +1,1 @@
+"""The model registry: numbered versions, and the aliases that point to them."""

@@ -1,0 +1,97 @@
+"""A backup is a folder with the store's rows of one moment in a SQLite file, and its artifacts' files.
+
+It is made while the store is in use. Made again in the same folder, only new files are sent, and the earlier backup
+stands until the new one is whole.
+"""
+
+import shutil
+from collections.abc import Callable
+from contextlib import closing
+from datetime import datetime
+from pathlib import Path
+from typing import Literal
+
+from filelock import FileLock, Timeout
+
+from afm.core.errors import Conflict, Corrupt, InvalidInput, NotFound
+from afm.core.records import Record
+from afm.runtime.files.scratch import Scratch, publish_text, publishing
+from afm_services.store.artifacts.storage import Shelves, storage_in
+from afm_services.store.database.connection import SQLITE_FILE, Database, now
+from afm_services.store.upkeep.copying import Copied, Report, Stored, copy_files, copy_rows, copy_store, stored_in
+
+_LABEL_FILE = "backup.json"
+_TRIES = 3
+
+
+class _Label(Record):
+    version: Literal[1] = 1
+    taken: datetime | None = None
+    """Unset until the folder's first backup is whole."""
+
+
+def back_up(source: Database, source_files: Shelves, folder: Path, say: Report) -> Copied:
+    if not (folder / _LABEL_FILE).exists():
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if any(path.name != "lost+found" for path in folder.iterdir()):
+            raise InvalidInput(f"{folder} holds something that is no backup: name an empty folder")
+        publish_text(_Label().model_dump_json(), folder / _LABEL_FILE)
+    _label_of(folder)
+    try:
+        with FileLock(folder / "backup.lock", blocking=False), Scratch.under(folder) as scratch:
+            return _renew(source, source_files, folder, scratch, say)
+    except Timeout:
+        raise Conflict(f"Another backup is being made in {folder}") from None
+
+
+def restore(
+    folder: Path, open_target: Callable[[], Database], target_files: Shelves, scratch: Scratch, say: Report
+) -> Copied:
+    """The folder is only read: an older release's backup is migrated in a copy. A bad one makes no new store."""
+
+    def refuse() -> None:
+        raise Corrupt(f"The backup is damaged: {folder / SQLITE_FILE} is empty or missing")
+
+    if not (folder / _LABEL_FILE).exists() or not _label_of(folder).taken:
+        raise NotFound(f"{folder} holds no finished backup")
+    if not (folder / SQLITE_FILE).exists():
+        refuse()
+    with scratch.folder() as place:
+        shutil.copyfile(folder / SQLITE_FILE, place / SQLITE_FILE)  # Without its mode, which may forbid writing.
+        with closing(Database(place / SQLITE_FILE, refuse)) as source, closing(open_target()) as target:
+            return copy_store(source, storage_in(folder), target, target_files, say)
+
+
+def _renew(source: Database, source_files: Shelves, folder: Path, scratch: Scratch, say: Report) -> Copied:
+    # Most files go before the rows, so that little time passes between the rows and the last of their files.
+    early = _listed(source)
+    faults = copy_files(early, source_files, storage_in(folder), say)
+    sent = early.keys() - faults.keys()
+    for _ in range(_TRIES):
+        with scratch.folder() as place:
+            with closing(Database(place / SQLITE_FILE)) as draft, source.transaction(writes=False) as moment:
+                taken, rows, stored = now(), copy_rows(moment, draft, say), stored_in(moment)
+            late = {key: manifest for key, manifest in stored.items() if key not in sent}
+            faults = copy_files(late, source_files, storage_in(folder), say)
+            sent |= late.keys() - faults.keys()
+            if faults.keys() <= _listed(source).keys():  # Else one was deleted meanwhile, and is not damaged.
+                with publishing(folder / SQLITE_FILE) as published:
+                    (place / SQLITE_FILE).replace(published)
+                publish_text(_Label(taken=taken).model_dump_json(), folder / _LABEL_FILE)
+                for old in folder.glob("artifacts/*/*/"):
+                    if (old.parent.name, old.name) not in stored:
+                        shutil.rmtree(old)
+                return Copied.of(stored, faults, rows)
+    raise Conflict("Artifacts were deleted faster than they could be copied: back up when no prune is running")
+
+
+def _listed(source: Database) -> Stored:
+    with source.transaction(writes=False) as db:
+        return stored_in(db)
+
+
+def _label_of(folder: Path) -> _Label:
+    try:
+        return _Label.model_validate_json((folder / _LABEL_FILE).read_bytes())
+    except ValueError:
+        raise Conflict(f"{folder / _LABEL_FILE} is damaged, or was written by a newer release") from None

@@ -1,0 +1,103 @@
+import weakref
+from dataclasses import replace
+
+import pytest
+import torch
+import transformers
+
+from afm.core.errors import InvalidInput
+from afm.ports.store import Kind
+from afm.recipe.training import OptimiserSpec
+from afm_trainers.pipeline.memory_estimate import describe_memory
+from afm_trainers.sft.loss import token_mean_loss
+from afm_trainers.training.learner import Learner, memory_estimate_of
+from afm_trainers.training.memory import GIB, MemoryEstimate, ModelSizes
+from afm_trainers.training.packing import cost
+from afm_trainers.training.trainer import open_trainer
+from tests.support.models import gradient_of, write_checkpoint
+from tests.support.runs import run_on
+from tests.support.training import examples, in_bfloat16
+
+SEVEN_B = transformers.Qwen2Config(
+    hidden_size=3584, intermediate_size=18944, num_hidden_layers=28, num_attention_heads=28, num_key_value_heads=4
+)
+WIDE_HEADS = transformers.Qwen3Config(
+    hidden_size=1024, intermediate_size=3072, num_attention_heads=16, num_key_value_heads=8, head_dim=128
+)
+
+
+@pytest.mark.parametrize("config", [SEVEN_B, WIDE_HEADS, transformers.GPT2Config(), transformers.MixtralConfig()])
+def test_parameters_are_counted_from_a_configuration(config):
+    with torch.device("meta"):
+        real = transformers.AutoModelForCausalLM.from_config(config).num_parameters()
+    assert ModelSizes.of(config.to_dict()).parameters == pytest.approx(real, rel=0.01)
+
+
+def test_activations_are_computed_again_only_when_they_do_not_fit_and_the_gradient_is_the_same(tmp_path):
+    checkpoint, batch, spec = write_checkpoint(tmp_path, "qwen2"), examples(100), OptimiserSpec()
+    footprint, tokens = memory_estimate_of(checkpoint, spec), cost(batch)
+
+    def backward_within(memory):
+        learner, kept = Learner(checkpoint, spec, "cpu", memory=memory), {}
+
+        def keep(tensor):
+            kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+            return tensor
+
+        with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+            learner.backward(batch, token_mean_loss(batch))
+        return gradient_of(learner.model), sum(kept.values())
+
+    needed = footprint.total(tokens, recomputed=False)
+    (gradient, kept), (gradient_in_less, kept_in_less) = backward_within(needed), backward_within(needed - 1)
+    assert torch.equal(gradient, gradient_in_less)
+    assert kept_in_less < kept / 2
+    in_layers = footprint.activations(tokens, False) - 12 * tokens * footprint.sizes.vocabulary
+    assert kept < in_layers < 2 * kept
+
+
+@pytest.mark.parametrize("lora", [None, {}])
+def test_what_a_recomputed_layer_keeps_is_counted_in_its_own_type(checkpoint, tmp_path, lora):
+    start, spec, inputs = in_bfloat16(checkpoint, tmp_path / "start"), OptimiserSpec(lora=lora), []
+    learner, footprint = Learner(start, spec, "cpu", memory=1), memory_estimate_of(start, spec)
+    learner.model.model.layers[1].register_forward_pre_hook(lambda _, arguments: inputs.append(arguments[0]))
+    learner.backward(examples(), token_mean_loss(examples()))
+    deeper = replace(footprint, sizes=replace(footprint.sizes, layers=footprint.sizes.layers + 1))
+    tokens = cost(examples())
+    assert deeper.activations(tokens, True) - footprint.activations(tokens, True) == inputs[0].nbytes
+
+
+async def test_a_stage_gives_its_memory_back_when_it_ends(platform, checkpoint):
+    start = await platform.artifacts.put(checkpoint, Kind.CHECKPOINT)
+    async with open_trainer(run_on(platform), "sft", OptimiserSpec(), start, []) as state:
+        learner = await state._call(weakref.ref)
+    del state
+    assert learner() is None
+
+
+@pytest.mark.parametrize(
+    ("settings", "longest", "advice"),
+    [
+        ({}, 4096, r"could raise spec\.sft\.workers to 3, or set spec\.sft\.lora"),
+        ({"workers": 8, "micro_batch_tokens": 10**6}, 4096, r"could lower spec\.sft\.microBatchTokens to \d+"),
+        ({"lora": {}}, 10**6, r"could lower spec\.agent\.limits\.contextLength"),
+    ],
+)
+def test_a_refusal_names_what_would_fit(settings, longest, advice):
+    footprint = MemoryEstimate(ModelSizes.of(SEVEN_B.to_dict()), OptimiserSpec(**settings), 2)
+    with pytest.raises(InvalidInput, match=advice):
+        footprint.require_fit(68 * GIB, longest, "sft")
+
+
+async def test_a_dry_run_estimates_memory_from_a_folder_or_a_name(platform, tmp_path):
+    async def estimate(source):
+        return await describe_memory(run_on(platform, f"model={{pretrained: {source}}}", "sft.workers=8"), "sft")
+
+    SEVEN_B.save_pretrained(tmp_path)
+    assert "per GPU on 8" in await estimate(tmp_path)
+    assert "Weights and optimiser take 14.2 of that." in await estimate(tmp_path)  # 7.6e9 × 16 bytes / 8
+    assert "take 14.0 of that. The model's size is taken from its name" in await estimate("no-one/Made2.5-7.6B-Chat")
+    assert "no estimate" in await estimate("no-one/made-up")
+    for damaged in ("[]", "{", '{"hidden_size": "wide"}', "[" * 10**6):
+        (tmp_path / "config.json").write_text(damaged)
+        assert "no estimate" in await estimate(tmp_path)

@@ -1,1 +1,0 @@
-"""Measures one model, or two, on a task file."""

@@ -1,0 +1,71 @@
+"""Makes the starting checkpoint, and gives it the recipe's habits."""
+
+from pathlib import Path
+
+import torch
+
+from afm.core.errors import InvalidInput
+from afm.core.habits import HABITS_FILE, Habits
+from afm.ports.store import Kind
+from afm.recipe.stages import ModelSpec
+from afm_trainers.base_model.pretrained import check_pretrained, write_pretrained_model
+from afm_trainers.base_model.scratch import write_scratch_model
+from afm_trainers.core.run import Run, StageOutput
+from afm_trainers.data.datasets import DataSet
+from afm_trainers.data.stage import load_split
+from afm_trainers.training.devices import device_for, dtype_for
+from afm_trainers.training.rank_worker import compute
+
+
+async def check_base(run: Run) -> None:
+    """Refuses a model that cannot be had, before the stages that come earlier have cost anything."""
+    spec = run.spec.model
+    assert spec is not None
+    device = device_for(run.settings.device)
+    if device.type == "cuda" and not run.settings.ray_address and (device.index or 0) >= torch.cuda.device_count():
+        raise InvalidInput(f"AFM_DEVICE: torch finds no {device} on this machine")
+    if spec.pretrained:
+        await compute(lambda: check_pretrained(spec.pretrained or "", run.habits().limits.context_length))
+    elif spec.registered:
+        await run.resolve(spec.registered)
+
+
+async def make_base(run: Run) -> StageOutput:
+    spec = run.spec.model
+    assert spec is not None
+    with run.artifacts.scratch.folder() as folder:
+        parent = await (_from_scratch if spec.scratch else _from_existing)(run, spec, folder)
+        origin = (
+            "scratch" if spec.scratch else spec.folder.name if spec.folder else spec.pretrained or spec.registered or ""
+        )
+        checkpoint = await run.artifacts.put(folder, Kind.CHECKPOINT, parents=[parent], labels={"origin": origin})
+    return StageOutput(headline=f"from {origin}", artifacts={"checkpoint": checkpoint})
+
+
+async def _from_scratch(run: Run, spec: ModelSpec, folder: Path) -> str:
+    """The tokenizer sees training text only. Returns the artifact that it was learned from."""
+    habits, scratch = run.habits(), spec.scratch
+    assert scratch is not None
+    if source := run.artifact("distill", "dataset"):
+        trajectories = (await DataSet.fetch(run.artifacts, source)).trajectories()
+        texts = [segment.text for trajectory in trajectories for segment in trajectory.segments]
+    else:
+        source = run.artifact("tasks", "tasks")
+        texts = [habits.prompt(task.question) for task in await load_split(run, "train")]
+    precision = dtype_for(spec.precision, run.settings.device)
+    await compute(lambda: write_scratch_model(folder, scratch, habits, texts, precision, run.seed_for("base")))
+    habits.save(folder)
+    return source
+
+
+async def _from_existing(run: Run, spec: ModelSpec, folder: Path) -> str:
+    """A checkpoint of ours keeps its framing."""
+    parent = (await run.resolve(spec.registered)).checkpoint if spec.registered else ""
+    local = await run.artifacts.fetch(Kind.CHECKPOINT, parent) if parent else spec.folder
+    source = str(local or spec.pretrained)
+    framing = await compute(
+        lambda: write_pretrained_model(folder, source, dtype_for(spec.precision, run.settings.device))
+    )
+    carried = Habits.load(local) if local and (local / HABITS_FILE).exists() else None
+    run.habits().model_copy(update={"framing": carried.framing if carried else framing}).save(folder)
+    return parent

@@ -1,0 +1,1 @@
+"""What every stage shares: the run, scoring, plugins, and stopping and resuming."""

@@ -1,0 +1,61 @@
+"""What a training stage needs to go on from where it was. It is kept in the store, and under its name it is whole."""
+
+from contextlib import suppress
+from typing import Any, Literal
+
+from afm.core.errors import Conflict, NotFound
+from afm.core.records import Digest, Record
+from afm.ports.store import Artifact, Kind
+from afm_trainers.core.run import Run
+
+
+class ResumeState(Record):
+    version: Literal[1] = 1
+    fingerprint: str
+    step: int
+    shards: tuple[Digest, ...]
+    """One artifact for each rank that there was."""
+    last_good: Digest
+    runners_up: tuple[Digest, ...] = ()
+    progress: dict[str, Any]
+    """The stage's own record."""
+
+
+async def find_state(run: Run, stage: str) -> ResumeState | None:
+    """Only one that was saved with the same settings and inputs."""
+    if not (stored := await _stored(run, stage)):
+        return None
+    state = await run.artifacts.get_record(ResumeState, Kind.TRAINING_STATE, stored.id)
+    return state if state.fingerprint == run.fingerprint else None
+
+
+async def replace_state(run: Run, stage: str, state: ResumeState) -> None:
+    """The one before is removed only when this one is whole."""
+    before = await _stored(run, stage)
+    parents = [*state.shards, state.last_good, *state.runners_up]
+    saved = await run.artifacts.put_record(state, Kind.TRAINING_STATE, name=_name(run, stage), parents=parents)
+    if before and before.id != saved:
+        await _discard(run, before)
+
+
+async def forget_state(run: Run, stage: str) -> None:
+    if stored := await _stored(run, stage):
+        await _discard(run, stored)
+
+
+async def _discard(run: Run, record: Artifact) -> None:
+    await run.artifacts.discard(record.id)
+    for parent in record.manifest.parents:
+        with suppress(Conflict):  # It is a checkpoint, or a shard that another state has too.
+            await run.artifacts.discard(parent)
+
+
+async def _stored(run: Run, stage: str) -> Artifact | None:
+    try:
+        return await run.artifacts.describe(Kind.TRAINING_STATE, _name(run, stage))
+    except NotFound:
+        return None
+
+
+def _name(run: Run, stage: str) -> str:
+    return f"{run.recipe.name}/{stage}/state"

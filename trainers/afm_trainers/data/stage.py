@@ -1,0 +1,132 @@
+"""The first stage: tasks, split and stored, and the corpus that they are searched in."""
+
+import random
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from afm.client.bulk_upload import index_documents
+from afm.core.errors import InvalidInput
+from afm.core.records import WEB
+from afm.core.tasks import Splits, Task, split_by_source, split_by_wording, without_leaks
+from afm.ports.search import Document, IndexCorpusRequest
+from afm.ports.store import Kind
+from afm.readers.corpus import read_documents
+from afm.readers.questions import file_rows
+from afm.readers.squad import is_squad
+from afm.readers.tasks import read_tasks
+from afm.recipe.manifest import PipelineSpec
+from afm_trainers.core.run import Run, StageOutput
+from afm_trainers.data.generators import load_generator
+from afm_trainers.data.production import digest_of_tasks, production_tasks, without_learned
+from afm_trainers.data.task_sets import get_collection, put_collection
+
+
+@dataclass(frozen=True)
+class TaskData:
+    splits: Splits
+    documents: Iterable[Document] | None
+    production: dict[str, int | str] = field(default_factory=dict)
+    """What was taken from production, for the stage's result."""
+    verifier: str = ""
+    """What the file calls for, where the recipe names none."""
+
+
+def read_task_data(spec: PipelineSpec) -> TaskData:
+    """All but the tasks from production, which need the store."""
+    splits = Splits([], [], [])
+    documents: Iterable[Document] | None = None
+    verifier = ""
+    if spec.tasks.file:
+        try:
+            read = read_tasks(spec.tasks.file, spec.tasks)
+        except InvalidInput as error:
+            raise InvalidInput(f"spec.tasks.file: {error}") from None
+        if not (spec.tasks.verifier or spec.tasks.production) and read.verifiers == {"choice"}:
+            verifier = "choice"
+        elif not spec.tasks.verifier and (others := read.verifiers - {spec.tasks.chosen_verifier, "choice"}):
+            raise InvalidInput(f"spec.tasks.verifier: Must be set, because the file's layout calls for {min(others)}")
+        splits = split_by_source(read.tasks, spec.tasks.validation_share, spec.tasks.test_share)
+        has_paragraphs = is_squad(next(file_rows(spec.tasks.file, spec.tasks)))
+        documents = read_documents(spec.tasks.file) if has_paragraphs else None
+    elif spec.tasks.generator is not None:
+        generator = load_generator(spec.tasks, spec.seed)
+        splits, documents = generator.splits(), generator.documents()
+    if spec.agent.tools.corpus == WEB:
+        return TaskData(splits, None, verifier=verifier)
+    return TaskData(splits, read_documents(spec.tasks.corpus) if spec.tasks.corpus else documents, verifier=verifier)
+
+
+async def gather_task_data(run: Run) -> TaskData:
+    """A question that the recipe's file or generator has too stays theirs, with its answers and its split."""
+    material, spec = read_task_data(run.spec), run.spec.tasks
+    if spec.production is None:
+        return material
+    own, found = vars(material.splits), await production_tasks(run)
+    asked = {task.wording for tasks in own.values() for task in tasks}
+    new = [task for task in found if task.wording not in asked]
+    dealt = vars(split_by_wording(new, spec.validation_share, spec.test_share))
+    joined = Splits(**{name: own[name] + dealt[name] for name in own})
+    splits = await without_learned(run, joined)
+    learned = len(joined.validation) + len(joined.test) - len(splits.validation) - len(splits.test)
+    counts = {"tasks": len(new), "learned_before": learned}
+    return TaskData(splits, material.documents, {**counts, "digest": digest_of_tasks(found)})
+
+
+async def has_new_feedback(run: Run) -> bool:
+    """Since the run's finished tasks stage."""
+    taken = run.results["tasks"].details.get("production") if "tasks" in run.results else None
+    return taken is not None and taken["digest"] != digest_of_tasks(await production_tasks(run))
+
+
+async def prepare_tasks(run: Run) -> StageOutput:
+    material = await gather_task_data(run)
+    offered = set(run.habits().tools.offered)
+    unleaked = vars(without_leaks(material.splits))
+    splits = {name: [task for task in tasks if offered.issuperset(task.needs)] for name, tasks in unleaked.items()}
+    read, kept, usable = (sum(map(len, parts.values())) for parts in (vars(material.splits), unleaked, splits))
+    if kept > usable:
+        run.progress.say(f"Left out {kept - usable:,} tasks that need a tool which is not offered or cannot run here.")
+
+    artifacts = {"tasks": await put_collection(run.artifacts, Kind.TASKS, splits)}
+    counts = {name: len(tasks) for name, tasks in splits.items()}
+    headline = "{train:,} training, {validation:,} validation and {test:,} test tasks".format(**counts)
+    if material.production:
+        headline += f" ({material.production['tasks']:,} from production)"
+    if learned := material.production.get("learned_before"):
+        run.progress.say(f"Left out {learned:,} held-out tasks that an earlier version has seen in training.")
+    if material.documents is not None:
+        header = IndexCorpusRequest(project=run.project, corpus=_corpus_name(run), **dict(run.spec.tasks.index))
+        indexed = await index_documents(
+            run.services.search, header, material.documents, lambda done: run.progress.update(done, None, "documents")
+        )
+        artifacts["corpus"] = indexed.artifact
+        headline += f"; {indexed.documents:,} documents"
+    elif run.named_corpus:
+        artifacts["corpus"] = run.named_corpus
+    left_out = {"asked_again_in_held_out": read - kept, "need_a_missing_tool": kept - usable}
+    details = {**counts, "left_out": left_out, "missing_tools": sorted(run.missing_tools)}
+    details |= {"production": material.production} if material.production else {}
+    details |= {"verifier": material.verifier} if material.verifier else {}
+    return StageOutput(headline=headline, artifacts=artifacts, details=details)
+
+
+def _corpus_name(run: Run) -> str:
+    """A run replaces no corpus that its recipe does not name."""
+    tools = run.spec.agent.tools
+    return tools.corpus[:63] if "corpus" in tools.model_fields_set else f"run-{run.recipe.name}"[:63].rstrip("._-")
+
+
+async def load_split(run: Run, split: Literal["train", "validation", "test"], at_most: int | None = None) -> list[Task]:
+    """All of a split, or the same sample of it each time."""
+    tasks = await get_collection(run.artifacts, Kind.TASKS, run.artifact("tasks", "tasks"), split, Task)
+    if not tasks:
+        raise InvalidInput(f"spec.tasks: no {split} task is left")
+    return random.Random(split).sample(tasks, at_most) if at_most and at_most < len(tasks) else tasks
+
+
+async def load_rl_tasks(run: Run) -> list[Task]:
+    """Those that distillation set aside or left for RL, or else the whole training split."""
+    if selection := run.artifact("distill", "rl_tasks"):
+        return await get_collection(run.artifacts, Kind.TASKS, selection, "train", Task)
+    return await load_split(run, "train")

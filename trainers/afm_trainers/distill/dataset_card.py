@@ -1,0 +1,52 @@
+"""A data set's card. It holds counts and settings, and no text of a user, page or model."""
+
+from afm.core.habits import Habits
+from afm.recipe.distill import FiltersSpec
+from afm.text.control_codes import plain
+from afm_trainers.distill.funnel import Funnel
+
+_CARD = """\
+# {name}
+
+{funnel.rows:,} rows from {funnel.kept:,} runs, in the {habits.dialect} dialect: {modes}.
+
+- Written by: {sources}. No person has read or labelled these rows.
+- Checked by: the `{verifier}` verifier, against the answers in the tasks or the imported rows{trusted}.
+- {funnel.self_corrected:,} runs corrected themselves, and stand here more than once.
+- Tools: {tools}.
+- {funnel.with_stock_sentences:,} runs have a stock sentence where the dialect demands a step that nobody took.
+- The terms of the tasks, the pages and the teachers' models apply to it.
+
+`trajectories.parquet` has one row for each lesson. Its `segments` each have an `author`: train on `model` alone.
+`afm_habits.json` says how the student is prompted.
+
+## Funnel
+
+| Stage | Entered | Dropped | Why |
+|---|---|---|---|
+{stages}
+
+## Filters
+
+```json
+{filters}
+```
+"""
+
+
+def card_of(
+    name: str, funnel: Funnel, habits: Habits, filters: FiltersSpec, verifier: str, sources: list[str], trusted: bool
+) -> str:
+    card = _CARD.format(
+        name=name,
+        funnel=funnel,
+        habits=habits,
+        verifier=verifier,
+        trusted=", but for imported runs that were taken on trust" * trusted,
+        sources=", ".join(sources),
+        modes=", ".join(f"{count:,} {mode}" for mode, count in funnel.modes.items()),
+        tools=", ".join(habits.tools.offered) or "none",
+        stages="\n".join(f"| {' | '.join(row)} |" for row in funnel.table()),
+        filters=filters.model_dump_json(by_alias=True, exclude_none=True, indent=2),
+    )
+    return plain(card)

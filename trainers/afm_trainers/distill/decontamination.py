@@ -1,0 +1,81 @@
+"""Finds the questions that an evaluation set also asks, word for word or nearly."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from afm.core.errors import InvalidInput
+from afm.core.tasks import Task
+from afm.readers.tasks import read_tasks
+from afm.recipe.distill import DistillSpec, OverlapSpec
+from afm.text.words import words_in
+from afm_trainers.distill.filters import DropReason
+
+# A passage that more questions have is their shared instruction, and says nothing about any one of them.
+_MOST_OWNERS = 3
+_FEWEST_TELLING_WORDS = 4
+
+
+def read_evaluation_sets(spec: DistillSpec) -> list[tuple[str, list[Task]]]:
+    try:
+        return [(given.file.name, read_tasks(given.file, given).tasks) for given in spec.overlap.sets]
+    except InvalidInput as error:
+        raise InvalidInput(f"spec.distill.overlap.sets: {error}") from None
+
+
+class HeldOutIndex:
+    def __init__(self, sets: Iterable[tuple[str, Iterable[Task]]], spec: OverlapSpec) -> None:
+        self._spec = spec
+        self._whole: dict[int, str] = {}
+        self._short_lengths: set[int] = set()
+        owners: dict[int, list[str]] = defaultdict(list)
+        for name, tasks in sets:
+            for task in tasks:
+                if hash(words := _words(task.question)) not in self._whole:
+                    self._whole[hash(words)] = owner = f"task {task.id!r} of {name}"
+                    self._short_lengths.add(len(words))
+                    for passage in _passages(words, spec.words):
+                        owners[passage].append(owner)
+        self._short_lengths &= set(range(_FEWEST_TELLING_WORDS, spec.words))
+        self._owners = {passage: names for passage, names in owners.items() if len(names) <= _MOST_OWNERS}
+        self._passages = Counter(name for names in self._owners.values() for name in names)
+
+    def match(self, question: str, *, maybe_wrapped: bool = True) -> str:
+        """Names the held-out task that the question repeats, if any. A short one may be wrapped in instructions."""
+        if not self._whole:
+            return ""
+        words = _words(question)
+        wholes = {hash(words)}.union(*(_passages(words, size) for size in self._short_lengths if maybe_wrapped))
+        shared = Counter(
+            name for passage in _passages(words, self._spec.words) for name in self._owners.get(passage, ())
+        )
+        close = [name for name, count in shared.items() if count >= self._spec.share * self._passages[name]]
+        return min([self._whole[whole] for whole in wholes if whole in self._whole] or close, default="")
+
+
+class Decontaminator:
+    """What keeps a question out of training."""
+
+    def __init__(self, own_splits: Iterable[tuple[str, Iterable[Task]]], spec: DistillSpec) -> None:
+        self._spec = spec.overlap
+        self._own = HeldOutIndex(own_splits, spec.overlap)
+        self._others = HeldOutIndex(read_evaluation_sets(spec), spec.overlap)
+        self._for_rl = HeldOutIndex([], spec.overlap)
+
+    def keep_for_rl(self, tasks: Iterable[Task]) -> None:
+        self._for_rl = HeldOutIndex([("those for RL", tasks)], self._spec)
+
+    def against(self, question: str, *, imported: bool = False) -> DropReason | None:
+        """The recipe's own tasks are all worded in one way, so none of them wraps another."""
+        if match := self._own.match(question, maybe_wrapped=imported) or self._others.match(question):
+            return DropReason("overlap", "evaluation_set", f"It repeats {match}.")
+        if match := self._for_rl.match(question, maybe_wrapped=imported):
+            return DropReason("overlap", "rl_task", f"It repeats {match}.")
+        return None
+
+
+def _words(question: str) -> tuple[str, ...]:
+    return tuple(words_in(question) or [question])
+
+
+def _passages(words: tuple[str, ...], size: int) -> set[int]:
+    return {hash(words[first : first + size]) for first in range(len(words) - size + 1)}

@@ -1,0 +1,104 @@
+"""Takes each run through the filters, conversion, the check for duplicates and routing, and keeps what is left."""
+
+import random
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from afm.agent.toolbox import Toolbox
+from afm.core.habits import Habits
+from afm.core.records import seed_of
+from afm.core.tasks import wording_of
+from afm.core.teacher_run import TeacherRun
+from afm.core.trajectory import StopReason, ToolCall, Trajectory
+from afm.recipe.distill import FiltersSpec, RoutingSpec
+from afm_trainers.distill.conversion import Unconvertible, convert
+from afm_trainers.distill.filters import DropReason, reason_to_drop, repeats_of
+from afm_trainers.distill.funnel import FunnelBuilder
+from afm_trainers.distill.routing import ModeRoute, route_of
+
+_Converted = tuple[Trajectory, int]
+
+
+class RunSelector:
+    """Every draw follows from the seed and the run or question, so none depends on the order of the runs."""
+
+    def __init__(
+        self,
+        habits: Habits,
+        tools: Toolbox,
+        filters: FiltersSpec,
+        routing: RoutingSpec,
+        seed: int,
+        tally: FunnelBuilder,
+        keep: Callable[[Trajectory], None],
+    ) -> None:
+        self._habits = habits
+        self._tools = tools
+        self._filters = filters
+        self._routing = routing
+        self._seed = seed
+        self._tally = tally
+        self._keep = keep
+        self._texts: dict[int, str] = {}
+        self._questions: Counter[int] = Counter()
+
+    async def take_tries(self, runs: Sequence[TeacherRun]) -> None:
+        """All of a teacher's tries at one task. Only a mode that has a usable run can be the task's."""
+        for run in runs:
+            self._tally.spend(run)
+        if runs[-1].stop_reason is StopReason.OUTAGE:  # Tries that were cut short cannot say which mode is best.
+            for run in runs:
+                self._tally.drop(run, DropReason("teacher", "outage", runs[-1].stop_detail))
+            return
+        outcomes = [await self._sift(run) for run in runs]
+        usable = {run.mode for run, outcome in zip(runs, outcomes, strict=True) if not isinstance(outcome, DropReason)}
+        route = route_of([run for run in runs if run.mode in usable] or runs)
+        self._tally.solved_tries[route.solved] += 1
+        for run, outcome in zip(runs, outcomes, strict=True):
+            self._settle(run, outcome, route)
+
+    async def take(self, run: TeacherRun) -> None:
+        self._settle(run, await self._sift(run), None)
+
+    async def _sift(self, run: TeacherRun) -> _Converted | DropReason:
+        if drop := reason_to_drop(run, self._filters, random.Random(seed_of(self._seed, run.id))):
+            return drop
+        for made in run.exchanges:
+            if error := self._tools.check(ToolCall(name=made.tool, arguments_json=made.arguments_json)).error:
+                reason = "bad_call" if made.tool in self._habits.tools.offered else "tool_not_offered"
+                return DropReason("conversion", reason, f"{made.tool}: {error}")
+        try:
+            return await convert(run, self._habits)
+        except Unconvertible as refusal:
+            return DropReason("conversion", *refusal.args)
+
+    def _settle(self, run: TeacherRun, outcome: _Converted | DropReason, route: ModeRoute | None) -> None:
+        if drop := outcome if isinstance(outcome, DropReason) else self._admit(run, *outcome, route):
+            self._tally.drop(run, drop)
+
+    def _admit(
+        self, run: TeacherRun, trajectory: Trajectory, stock_sentences: int, route: ModeRoute | None
+    ) -> DropReason | None:
+        wording = wording_of(run.question)
+        question, text = hash(wording), hash((wording, trajectory.text))
+        if text in self._texts:
+            return DropReason("duplicates", "same_text", f"As run {self._texts[text]}.")
+        if route and (drop := self._off_route(run, route, wording)):
+            return drop
+        if self._questions[question] == self._routing.runs_per_task:
+            return DropReason("routing", "enough_runs")
+        self._texts[text] = run.id
+        self._questions[question] += 1
+        repeats = repeats_of(run, self._filters)
+        self._tally.keep(run, trajectory.mode or run.mode, repeats, stock_sentences)
+        for _ in range(repeats):
+            self._keep(trajectory.model_copy(update={"id": run.id}))
+        return None
+
+    def _off_route(self, run: TeacherRun, route: ModeRoute, wording: str) -> DropReason | None:
+        if run.mode is not route.mode:
+            return DropReason(
+                "routing", "other_mode", f"The {route.mode} teacher solved {route.solved} of {route.tries}."
+            )
+        draw = random.Random(seed_of(self._seed, wording)).random() if route.is_always_solved else -1
+        return DropReason("routing", "always_solved") if draw >= self._routing.always_solved_share else None

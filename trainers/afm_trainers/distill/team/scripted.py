@@ -1,0 +1,30 @@
+"""Scripted teachers, which a recipe names and an entry point supplies."""
+
+import random
+from typing import Protocol
+
+from afm.core.habits import Habits
+from afm.core.tasks import Task
+from afm.core.trajectory import Mode
+from afm.recipe.distill import DistillSpec
+from afm.recipe.loading import strictly
+from afm_trainers.core.plugins import find_plugin
+from afm_trainers.distill.team.prompts import RolePrompt
+
+
+class Teacher(Protocol):
+    """A script that plays every role of the team. Made with its `Options` and the student's habits."""
+
+    def check_task(self, task: Task) -> None:
+        """Raises InvalidInput if it cannot teach tasks like this one."""
+
+    def mode_for(self, task: Task, chance: random.Random) -> Mode: ...
+
+    def reply(self, brief: RolePrompt) -> str:
+        """In the format that the brief asks of a model."""
+
+
+def load_teacher(spec: DistillSpec, habits: Habits) -> Teacher:
+    plugin = find_plugin("afm.teachers", spec.teacher or "", "spec.distill.teacher")
+    teacher: Teacher = plugin(strictly(plugin.Options, spec.options, "spec.distill.options"), habits)
+    return teacher

@@ -1,0 +1,1 @@
+"""Measures models: the `evaluate` and `promote` stages, `afm eval` and `afm infer`."""

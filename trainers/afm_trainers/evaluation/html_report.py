@@ -1,0 +1,76 @@
+"""An evaluation as one HTML page that loads nothing and runs no script."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import jinja2
+
+from afm.core.tasks import Task
+from afm.evaluation.intervals import Interval
+from afm.text.control_codes import plain
+from afm_trainers.evaluation.evaluator import ModeSamples, excerpt
+from afm_trainers.evaluation.report import EvaluationReport
+from afm_trainers.evaluation.report_tables import comparison_line, labelled_modes, tables_of
+
+MAX_FAILED_TASKS = 500
+
+
+@dataclass(frozen=True)
+class _Bar:
+    label: str
+    model: int
+    share: float
+    """Of the plot's width, as the interval's ends are."""
+    interval: Interval | None
+    figure: str
+
+
+def page_of(findings: EvaluationReport, tasks: Sequence[Task], all_series: Sequence[ModeSamples]) -> str:
+    adaptive = [series for series in all_series if series.forced_mode is None]
+    differing = {difference.task_id: difference for difference in findings.differences}
+    failed = [
+        (task, [series.tries[index] for series in adaptive])
+        for index, task in enumerate(tasks)
+        if any(not played.result.correct for series in adaptive for played in series.tries[index])
+    ]
+    order = {task_id: rank for rank, task_id in enumerate(differing)}
+    failed.sort(key=lambda failure: order.get(failure[0].id, len(order)))
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("afm_trainers.evaluation", "."), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    environment.filters["excerpt"] = excerpt
+    page = environment.get_template("page.html").render(
+        findings=findings,
+        comparison=comparison_line(findings),
+        tables=tables_of(findings),
+        plots={title: bars for title, bars in _plots(findings).items() if bars},
+        failed=failed[:MAX_FAILED_TASKS],
+        failed_count=len(failed),
+    )
+    return plain(page)
+
+
+def _plots(findings: EvaluationReport) -> dict[str, list[_Bar]]:
+    accuracy, scaling, costs = [], [], []
+    dearest = max(metrics.cost_of_pass or 0 for model in findings.models for metrics in labelled_modes(model).values())
+    for number, model in enumerate(findings.models):
+        for label, metrics in labelled_modes(model).items():
+            if metrics.accuracy is not None:
+                accuracy.append(
+                    _Bar(label, number, metrics.accuracy, metrics.accuracy_interval, f"{metrics.accuracy:.1%}")
+                )
+            if cost := metrics.cost_of_pass:
+                costs.append(_Bar(label, number, cost / dearest, None, f"${1000 * cost:.4f}"))
+        rates = {
+            **{f"pass@{k}": rate for k, rate in model.pass_at.items()},
+            "vote": model.vote,
+            "best of n": model.best_of_n,
+        }
+        scaling += [
+            _Bar(label, number, rate.value, rate.interval, f"{rate.value:.1%}") for label, rate in rates.items() if rate
+        ]
+    return {
+        "Accuracy": accuracy,
+        "Cost of 1,000 passes": costs,
+        "Several tries": scaling if findings.samples > 1 else [],
+    }

@@ -1,0 +1,137 @@
+"""The rows of one round, in a file that never has two for one question and survives a kill."""
+
+import json
+from collections import Counter, defaultdict, deque
+from collections.abc import Sequence
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from afm.agent.dialects import dialect_named
+from afm.agent.dialects.a2fm import WIRE_LABELS
+from afm.core.errors import InvalidInput
+from afm.core.trajectory import Author, StopReason, Trajectory, Verdict
+from afm.readers.questions import QuestionRow
+from afm.readers.row import as_json
+from afm.runtime.files.scratch import publish_text
+from afm.text.control_codes import plain_json
+
+OutputRow = dict[str, Any]
+
+_FORMAT_FAILURES = (StopReason.BAD_FORMAT, StopReason.NO_ANSWER)
+
+
+def round_file(output: Path, number: int, suffix: str) -> Path:
+    return output.with_name(f"{output.name.removesuffix('.jsonl').removesuffix('.json')}.round_{number}.{suffix}")
+
+
+def golden_answer_of(entry: QuestionRow) -> object:
+    answers = entry.fields["answers"]
+    return answers if len(answers) > 1 or entry.lists_answers else next(iter(answers), None)
+
+
+def row_of(entry: QuestionRow, question_id: int, trajectory: Trajectory, attempts: int) -> OutputRow:
+    """Without its verdict."""
+    if trajectory.stop_reason in _FORMAT_FAILURES:
+        status = "invalid_format" if trajectory.mode else "parse_error"
+    else:
+        status = "completed" if trajectory.answer else "error"
+    return {
+        "question_id": question_id,
+        "question": entry.fields["question"],
+        "Level": "-1" if entry.level is None else json.loads(as_json(entry.level)),
+        "golden_answer": golden_answer_of(entry),
+        "prediction": trajectory.answer or None,
+        "tag": WIRE_LABELS[trajectory.mode] if trajectory.mode else None,
+        "steps": _steps_of(trajectory),
+        "status": status,
+        "error": trajectory.stop_detail or None,
+        "raw": json.loads(as_json(entry.row.values)),
+        "all_content": trajectory.text,
+        "stop_reason": trajectory.stop_reason,
+        "attempts": attempts,
+    }
+
+
+def with_verdict(row: OutputRow, verdict: Verdict) -> OutputRow:
+    return {
+        **row,
+        "llm_judge": None if verdict is Verdict.UNSCORED else int(verdict is Verdict.CORRECT),
+        "outcome": verdict,
+    }
+
+
+def _steps_of(trajectory: Trajectory) -> list[dict[str, str]]:
+    dialect, steps, pending = dialect_named(trajectory.dialect), [], ""
+    for segment in trajectory.segments[1:]:
+        pending += segment.text
+        is_answer = segment.author is Author.MODEL and dialect.read_turn(segment.text).answer
+        if is_answer or segment.author is Author.TOOL:
+            steps.append({"type": "answer" if is_answer else "tool_call", "content": pending})
+            pending = ""
+    return steps
+
+
+class RoundFile:
+    """A row belongs to a question by its text, so the input may be reordered or extended between runs."""
+
+    def __init__(self, path: Path, questions: Sequence[str]) -> None:
+        self.path = path
+        earlier: dict[str, deque[OutputRow]] = defaultdict(deque)
+        for row in sorted(_read(path), key=lambda row: not row.get("prediction")):
+            earlier[row["question"].strip()].append(row)
+        self.rows = [earlier[question].popleft() if earlier[question] else None for question in questions]
+        self._strays = [row for rows in earlier.values() for row in rows]
+        taken = {row.get("question_id") for row in (*filter(None, self.rows), *self._strays)}
+        free = (number for number in count(len(questions)) if number not in taken)
+        self.ids = [
+            row.get("question_id", index) if row else next(free) if index in taken else index
+            for index, row in enumerate(self.rows)
+        ]
+
+    def put(self, index: int, row: OutputRow) -> None:
+        """For a question whose row, if it had one, was set aside."""
+        self.rows[index] = row
+        with self.path.open("a", encoding="utf-8") as file:
+            file.write(_line(row))
+
+    def set_aside(self, indices: Sequence[int]) -> None:
+        """Takes the unanswered rows out of the file. `save` puts back those that were not replaced."""
+        leaving = {index for index in indices if not (self.rows[index] or {}).get("prediction")}
+        self._write([row for index, row in enumerate(self.rows) if index not in leaving])
+
+    def save(self) -> None:
+        self._write(self.rows)
+
+    def counts(self) -> dict[str, int]:
+        rows = list(filter(None, self.rows))
+        judged = Counter(row.get("llm_judge") for row in rows)
+        answered = sum(bool(row.get("prediction")) for row in rows)
+        verdicts = {"correct": judged[1], "wrong": judged[0], "unscored": judged[None]}
+        return {"total": len(self.rows), "success": answered, "failed": len(rows) - answered, **verdicts}
+
+    def _write(self, rows: Sequence[OutputRow | None]) -> None:
+        publish_text("".join(map(_line, [*filter(None, rows), *self._strays])), self.path)
+
+
+def _line(row: OutputRow) -> str:
+    # The line breaks that only Unicode knows are escapes too.
+    text = plain_json(json.dumps(row, ensure_ascii=False))
+    return text.translate({code: f"\\u{code:04x}" for code in (0x2028, 0x2029)}) + "\n"
+
+
+def _read(path: Path) -> list[OutputRow]:
+    """A last line that a kill cut short is dropped. Any other stranger stops the run, which would overwrite it."""
+    rows = []
+    lines = path.read_bytes().splitlines(keepends=True) if path.exists() else []
+    for number, line in enumerate(lines, 1):
+        try:
+            row = json.loads(line)
+        except (ValueError, RecursionError):
+            if not line.strip() or (line.startswith(b"{") and not line.endswith(b"\n")):
+                continue
+            row = None
+        if not (isinstance(row, dict) and isinstance(row.get("question"), str)):
+            raise InvalidInput(f"{path}, line {number}: not a row of an earlier run. Mend it, or name another output")
+        rows.append(row)
+    return rows

@@ -1,0 +1,100 @@
+"""An evaluation's figures. This is the format of its report.json."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from afm.core.records import Record
+from afm.core.tasks import Task
+from afm.core.trajectory import Mode
+from afm.evaluation.comparison import Comparison, compare
+from afm.evaluation.metrics import Metrics, MetricsSummary, TaskResult, measure, summarise
+from afm.evaluation.pass_at_k import Rate, accuracy_of_picks, pass_at
+from afm.ports.reward import Selection
+from afm_trainers.evaluation.evaluator import ModeSamples
+
+
+class ModelReport(Record):
+    model: str
+    adaptive: MetricsSummary
+    """Its accuracy is avg@k. Its counts are of episodes."""
+    by_chosen_mode: dict[Mode, Metrics]
+    forced: dict[Mode, MetricsSummary]
+    not_measured: tuple[Mode, ...] = ()
+    """The modes that its provider cannot force."""
+    pass_at: dict[int, Rate]
+    vote: Rate | None
+    best_of_n: Rate | None
+
+
+class TaskDifference(Record):
+    task_id: str
+    correct: tuple[int, int]
+    """Each model's right tries."""
+
+
+class EvaluationReport(Record):
+    version: Literal[1] = 1
+    name: str
+    verifier: str
+    tasks: int
+    samples: int
+    models: list[ModelReport]
+    comparison: Comparison | None
+    """The first model against the second."""
+    differences: list[TaskDifference]
+
+    @classmethod
+    def of(
+        cls, name: str, verifier: str, tasks: Sequence[Task], all_series: Sequence[ModeSamples]
+    ) -> "EvaluationReport":
+        adaptive = [series for series in all_series if series.forced_mode is None]
+        is_pair = len(adaptive) == 2
+        return cls(
+            name=name,
+            verifier=verifier,
+            tasks=len(tasks),
+            samples=len(adaptive[0].tries[0]),
+            models=[_model_findings(series, all_series) for series in adaptive],
+            comparison=compare(*map(_results, adaptive)) if is_pair else None,
+            differences=_differences(tasks, *adaptive) if is_pair else [],
+        )
+
+    @property
+    def spoilt_by_outages(self) -> bool:
+        return any(
+            summary.spoilt_by_outages for model in self.models for summary in (model.adaptive, *model.forced.values())
+        )
+
+
+def _results(series: ModeSamples) -> list[TaskResult]:
+    return [played.result for tries in series.tries for played in tries]
+
+
+def _model_findings(adaptive: ModeSamples, all_series: Sequence[ModeSamples]) -> ModelReport:
+    results, by_task = _results(adaptive), [[played.result for played in tries] for tries in adaptive.tries]
+    samples = len(by_task[0])
+    chosen = {mode: [result for result in results if result.mode is mode] for mode in Mode}
+    passes = {k: pass_at(k, by_task) for k in sorted({samples, *(2**power for power in range(samples.bit_length()))})}
+    picked = {selection: accuracy_of_picks(by_task, picks) for selection, picks in adaptive.picks.items()}
+    own = [series for series in all_series if series.contender is adaptive.contender]
+    forced = {series.forced_mode: _results(series) for series in own if series.forced_mode}
+    return ModelReport(
+        model=adaptive.contender.name,
+        adaptive=summarise(results),
+        by_chosen_mode={mode: measure(part) for mode, part in chosen.items() if part},
+        forced={mode: summarise(part) for mode, part in forced.items() if part},
+        not_measured=tuple(mode for mode, part in forced.items() if not part),
+        pass_at={k: rate for k, rate in passes.items() if rate},
+        vote=picked.get(Selection.VOTE),
+        best_of_n=picked.get(Selection.JUDGE),
+    )
+
+
+def _differences(tasks: Sequence[Task], first: ModeSamples, second: ModeSamples) -> list[TaskDifference]:
+    """The first model's largest losses come first."""
+    differences = []
+    for task, ours, theirs in zip(tasks, first.tries, second.tries, strict=True):
+        mine, other = (sum(played.result.correct for played in tries) for tries in (ours, theirs))
+        if mine != other and all(played.result.scored for played in (*ours, *theirs)):
+            differences.append(TaskDifference(task_id=task.id, correct=(mine, other)))
+    return sorted(differences, key=lambda difference: difference.correct[0] - difference.correct[1])

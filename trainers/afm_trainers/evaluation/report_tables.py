@@ -1,0 +1,101 @@
+"""An evaluation's figures as the tables that both the terminal and the page show."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from afm.core.trajectory import Mode
+from afm.evaluation.gate import in_points
+from afm.evaluation.intervals import Interval
+from afm.evaluation.metrics import Metrics
+from afm.evaluation.pass_at_k import Rate
+from afm_trainers.evaluation.report import EvaluationReport, ModelReport
+
+MAX_SLICES = 40
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    headers: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+def with_interval(value: float | None, interval: Interval | None) -> str:
+    return (
+        "-" if value is None or interval is None else f"{value:.1%} ({100 * interval[0]:.1f}-{100 * interval[1]:.1f})"
+    )
+
+
+def tables_of(findings: EvaluationReport) -> list[Table]:
+    models, k = findings.models, findings.samples
+
+    def row(label: str, cell: Callable[[ModelReport], str]) -> list[str]:
+        return [label, *map(cell, models)]
+
+    headers = row("", lambda model: model.model)
+    overall = [row(f"avg@{k}", lambda model: _accuracy(model.adaptive))]
+    if k > 1:
+        overall += [
+            row(f"pass@{k}", lambda model: _rate(model.pass_at.get(k))),
+            row(f"vote of {k}", lambda model: _rate(model.vote)),
+            row(f"best of {k}", lambda model: _rate(model.best_of_n)),
+        ]
+    overall.append(row("timed out", lambda model: f"{model.adaptive.timed_out_share:.1%}"))
+    overall.append(row("unscored", lambda model: f"{model.adaptive.unscored:,} of {model.adaptive.tasks:,}"))
+    tags = sorted(models[0].adaptive.slices, key=lambda tag: not tag.startswith("level "))[:MAX_SLICES]
+    slices = [[tag, *(_accuracy(model.adaptive.slices[tag]) for model in models)] for tag in tags]
+    chosen = [[mode, *(_chosen(model, mode) for model in models)] for mode in Mode]
+    tables = [
+        Table("Accuracy, with 95% intervals", headers, overall),
+        Table("By the mode that the model chose: its share, and its accuracy", headers, chosen),
+        Table("By level and tag", headers, slices),
+        *map(_costs, models),
+    ]
+    return [table for table in tables if table.rows]
+
+
+def comparison_line(findings: EvaluationReport) -> str:
+    if not (comparison := findings.comparison):
+        return ""
+    first, second = (model.model for model in findings.models)
+    better = sum(ours > theirs for ours, theirs in (difference.correct for difference in findings.differences))
+    cost = "" if comparison.cost_change is None else f", cost of pass {comparison.cost_change:+.1%}"
+    gain = in_points(comparison.accuracy.value, comparison.accuracy.interval)
+    return (
+        f"{first} against {second}: accuracy {gain}{cost}. "
+        f"It does better on {better:,} tasks and worse on {len(findings.differences) - better:,}."
+    )
+
+
+def _costs(model: ModelReport) -> Table:
+    rows = [
+        [
+            label,
+            _accuracy(metrics),
+            *(f"${1000 * cost:.4f}" if cost else "-" for cost in (metrics.cost_of_pass, metrics.full_cost_of_pass)),
+            f"{metrics.mean_output_tokens or 0:.1f}",
+            f"{metrics.mean_tool_calls or 0:.2f}",
+            f"{metrics.timed_out_share:.1%}",
+        ]
+        for label, metrics in labelled_modes(model).items()
+    ]
+    headers = ["", "accuracy", "1,000 passes", "with fees", "output tokens", "tool calls", "timed out"]
+    rows += [[f"forced {mode}", "not measured", *["-"] * (len(headers) - 2)] for mode in model.not_measured]
+    return Table(f"Cost of pass of {model.model}", headers, rows)
+
+
+def labelled_modes(model: ModelReport) -> dict[str, Metrics]:
+    return {"adaptive": model.adaptive, **{f"forced {mode}": summary for mode, summary in model.forced.items()}}
+
+
+def _accuracy(metrics: Metrics) -> str:
+    return with_interval(metrics.accuracy, metrics.accuracy_interval)
+
+
+def _rate(rate: Rate | None) -> str:
+    return with_interval(rate.value, rate.interval) if rate else "-"
+
+
+def _chosen(model: ModelReport, mode: Mode) -> str:
+    metrics = model.by_chosen_mode.get(mode)
+    return f"{model.adaptive.mode_share[mode]:.0%}: {_accuracy(metrics)}" if metrics else "-"

@@ -1,0 +1,82 @@
+"""Measures each of the run's checkpoints on the test split, sampling as it will be served.
+
+The ledger holds an evaluation until it is sound, so a kill or an outage costs only the episodes that it hit.
+"""
+
+from afm.core.records import digest_of
+from afm.evaluation.comparison import compare
+from afm.evaluation.metrics import Evaluation, TaskResult, summarise
+from afm.ports.store import Kind
+from afm_trainers.core.run import Run, StageOutput
+from afm_trainers.core.scoring import first_outage
+from afm_trainers.data.stage import load_split
+from afm_trainers.evaluation.episode_job import EPISODE_JOB, EpisodeItem, EpisodeJobConfig, TrialJob, store_played
+from afm_trainers.jobs.job import Job
+
+
+async def evaluate(run: Run) -> StageOutput:
+    artifacts: dict[str, str] = {}
+    summaries, results, jobs = {}, {}, []
+    for name in run.spec.checkpoints:
+        checkpoint = run.artifact(name, "checkpoint")
+        jobs.append(await _job_of(run, "evaluate", checkpoint))
+        artifacts[name], evaluation = await _measure(run, jobs[-1], name, checkpoint)
+        results[name], summaries[name] = evaluation.results, summarise(evaluation.results)
+    if finished := not any(summary.spoilt_by_outages for summary in summaries.values()):
+        for job in jobs:
+            await job.forget()
+    steps = zip(run.spec.checkpoints, run.spec.checkpoints[1:], strict=False)
+    comparisons = {f"{after}_vs_{before}": compare(results[after], results[before]) for before, after in steps}
+    return StageOutput(
+        headline=f"{', '.join(summaries)} on {len(evaluation.results):,} test tasks",
+        artifacts=artifacts,
+        details={
+            "evaluations": {name: summary.model_dump(mode="json") for name, summary in summaries.items()},
+            "comparisons": {name: found.model_dump(mode="json") for name, found in comparisons.items() if found},
+        },
+        finished=finished,
+    )
+
+
+async def evaluate_checkpoint(run: Run, stage: str, label: str, checkpoint: str) -> tuple[str, Evaluation]:
+    job = await _job_of(run, stage, checkpoint)
+    artifact, evaluation = await _measure(run, job, label, checkpoint)
+    if not summarise(evaluation.results).spoilt_by_outages:
+        await job.forget()
+    return artifact, evaluation
+
+
+async def _job_of(run: Run, stage: str, checkpoint: str) -> TrialJob:
+    """Every checkpoint meets a task with the same seed, which keeps chance out of their differences."""
+    spec = run.spec.evaluate
+    assert spec is not None
+    sitting = EpisodeJobConfig(
+        project=run.project,
+        run=run.recipe.name,
+        stage=stage,
+        model=checkpoint,
+        verifier=run.verifier,
+        prices=spec.prices,
+        corpus=run.corpus,
+        upstream=run.spec.upstream,
+    )
+    identity = digest_of(sitting.model_dump(exclude={"upstream"}), run.artifact("tasks", "tasks"), run.fingerprint)
+    tasks = await load_split(run, "test", spec.max_tasks)
+    trials = (EpisodeItem(task=task, seed=run.seed_for("evaluate", task.id)) for task in tasks)
+    items = {digest_of(identity, trial.seed)[:32]: trial for trial in trials}
+    return Job(EPISODE_JOB, sitting, items, run.project, run.services, run.settings, identity, run.progress.say)
+
+
+async def _measure(run: Run, job: TrialJob, label: str, checkpoint: str) -> tuple[str, Evaluation]:
+    assert run.spec.evaluate is not None
+    await job.run(run.spec.evaluate.concurrency, on_done=lambda done: run.progress.update(done, len(job.items), label))
+    results, outage = [], ""
+    async for played in store_played(job):
+        results.append(TaskResult.of(job.items[played.id].task, played, job.plan.prices))
+        outage = outage or first_outage([played])
+    if outage:
+        run.progress.say(f"Some of {label}'s episodes are unscored. The first: {outage}")
+
+    evaluation = Evaluation(checkpoint=checkpoint, results=tuple(results))
+    parents = [checkpoint, run.artifact("tasks", "tasks"), run.artifact("tasks", "corpus")]
+    return await run.artifacts.put_record(evaluation, Kind.EVALUATION, parents=parents), evaluation

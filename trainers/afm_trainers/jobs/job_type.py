@@ -1,0 +1,38 @@
+"""What a kind of work must offer, so that any process can do it from its settings alone."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from afm.core.records import Record
+from afm.ports.services import Services
+from afm.runtime.settings import Settings
+
+PlanT = TypeVar("PlanT", bound=Record)
+ItemT = TypeVar("ItemT", bound=Record)
+ResultT = TypeVar("ResultT", bound=Record)
+
+
+@dataclass(frozen=True)
+class ItemOutcome(Generic[ResultT]):
+    result: ResultT
+    dollars: float = 0.0
+    """Counts against the job's budget."""
+    spoilt: bool = False
+    """By an outage. The result stands for now, and the item is done again when the job is next run."""
+
+
+@dataclass(frozen=True)
+class JobType(Generic[PlanT, ItemT, ResultT]):
+    name: str
+    """Its entry point in the group afm.work, by which a worker finds it."""
+    plan_type: type[PlanT]
+    """What all of a job's items share. It holds no secret: those come from each process's own settings."""
+    item_type: type[ItemT]
+    result_type: type[ResultT]
+    open: Callable[
+        [PlanT, Services, Settings], AbstractAsyncContextManager[Callable[[ItemT], Awaitable[ItemOutcome[ResultT]]]]
+    ]
+    most_spoilt_in_a_row: int | None = 100
+    """Beyond those that were in flight together. Then the job stops, so that an outage does not use up its budget."""

@@ -1,0 +1,52 @@
+"""What a recipe needs and this machine lacks. A run stops at the first of these, and a dry run lists them all."""
+
+from collections.abc import Iterator
+from contextlib import aclosing, contextmanager
+
+from afm.client.policy_resolver import PolicyResolver
+from afm.core.errors import MissingResource, NotFound
+from afm_trainers.core.run import Run
+from afm_trainers.pipeline import preflight
+
+
+async def find_missing(run: Run) -> list[str]:
+    """Makes the checks that can be made without what is missing. Any other fault is raised as in a real run."""
+    spec = run.spec
+    missing = preflight.missing_files(spec)
+
+    @contextmanager
+    def noting() -> Iterator[None]:
+        try:
+            yield
+        except MissingResource as error:
+            missing.append(str(error))
+
+    brings_corpus = bool(spec.tasks.corpus) if missing else preflight.check_recipe(spec)
+    with noting():
+        await preflight.check_verifier(run)
+    missing += await _missing_teachers(run)
+    if spec.agent.instructions_file and not spec.agent.instructions_file.exists():
+        return missing  # The other checks read the agent's habits.
+    if spec.tasks.production and not preflight.missing_files(spec):
+        with noting():
+            await preflight.check_production(run)
+    if not brings_corpus:
+        with noting():
+            await preflight.find_corpus(run)
+    if spec.model and (not spec.model.folder or spec.model.folder.exists()):
+        with noting():
+            await preflight.check_model(run)
+    return missing
+
+
+async def _missing_teachers(run: Run) -> list[str]:
+    if not (run.spec.distill and (team := run.spec.distill.team)):
+        return []
+    missing = []
+    async with aclosing(PolicyResolver(run.services, run.settings.chat_models)) as policies:
+        for name in sorted({team.model, *team.modes.values(), *team.roles.values(), run.spec.distill.prober} - {""}):
+            try:
+                await policies.find(run.project, name)
+            except NotFound as error:
+                missing.append(f"spec.distill: {error}")
+    return missing

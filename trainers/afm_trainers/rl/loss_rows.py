@@ -1,0 +1,53 @@
+"""From groups to the rows that the trainer computes. Every mean is taken here, so the loss is a plain sum."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from afm.recipe.rl import ObjectiveSpec
+from afm_trainers.rl.rewards import RolloutGroup, sampled_tokens
+from afm_trainers.training.examples import Example, sampled_example
+
+
+@dataclass
+class LossRow:
+    """Stands for all rollouts with the same tokens from the same weights: the loss is linear in its three weights."""
+
+    example: Example
+    sampler_logprobs: tuple[float, ...]
+    share: float = 0.0
+    """What each of its tokens counts for in the batch's mean."""
+    gain: float = 0.0
+    """Share times advantage, where that is positive."""
+    loss: float = 0.0
+    """The same, where it is negative. The two are clipped differently."""
+    old_logprobs: tuple[float, ...] | None = None
+    """Under the weights that the step began with. None while those are the present ones."""
+    reference_logprobs: tuple[float, ...] | None = None
+
+
+def rows_of(groups: Sequence[RolloutGroup], spec: ObjectiveSpec) -> list[LossRow]:
+    """Without KL, a rollout with no advantage adds no gradient. It gets no row, and stays in the denominators."""
+    scored = [
+        [(rollout, advantage) for rollout, advantage in pairs if advantage is not None]
+        for pairs in (zip(group.rollouts, group.advantages, strict=True) for group in groups)
+    ]
+    scored_groups = sum(map(bool, scored))
+    tokens = sum(sampled_tokens(rollout) for group in scored for rollout, _ in group)
+    rows: dict[object, LossRow] = {}
+    for group in scored:
+        for rollout, advantage in group:
+            example = sampled_example(rollout)
+            logprobs = tuple(logprob for segment in rollout.segments for logprob in segment.logprobs)
+            if logprobs and (advantage or spec.kl_weight):
+                share = 1 / (tokens if spec.mean == "token" else len(logprobs) * len(group) * scored_groups)
+                versions = tuple(segment.weight_version for segment in rollout.segments)
+                row = rows.setdefault((example, versions), LossRow(example, logprobs))
+                row.share += share
+                row.gain += share * max(advantage, 0)
+                row.loss += share * min(advantage, 0)
+    return list(rows.values())
+
+
+def mini_batches(groups: Sequence[RolloutGroup], count: int) -> list[Sequence[RolloutGroup]]:
+    """Whole groups, dealt in turn."""
+    return [groups[first::count] for first in range(min(count, len(groups)))]

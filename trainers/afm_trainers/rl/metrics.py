@@ -1,0 +1,58 @@
+"""What is recorded of each step. A figure that has no value is left out."""
+
+import time
+from collections.abc import Iterable
+from statistics import fmean
+
+from afm.core.cost import Prices, usage_of
+from afm.core.trajectory import Mode, StopReason, Verdict
+from afm_trainers.rl.batches import RolloutBatch
+from afm_trainers.rl.rewards import sampled_tokens
+
+Figures = dict[str, float]
+
+
+class Stopwatch:
+    def __init__(self) -> None:
+        self._last = time.monotonic()
+
+    def lap(self, name: str) -> Figures:
+        started, self._last = self._last, time.monotonic()
+        return {f"seconds/{name}": self._last - started}
+
+
+def batch_metrics(batch: RolloutBatch) -> Figures:
+    """Over every group that was drawn, trained on or not, so that dynamic sampling hides nothing."""
+    groups, rollouts = batch.drawn, batch.rollouts
+    scored = [rollout for rollout in rollouts if rollout.verdict is not Verdict.UNSCORED]
+    free = [rollout for rollout in scored if rollout.forced_mode is None]
+    series: dict[str, Iterable[float]] = {
+        "reward": (reward for group in groups for reward in group.rewards if reward is not None),
+        "accuracy": (rollout.verdict is Verdict.CORRECT for rollout in free),
+        "format_rate": (rollout.well_formed for rollout in free),
+        # Nothing is cut from the distribution, so the mean surprise of what was drawn estimates its entropy.
+        "entropy": (-logprob for rollout in scored for part in rollout.segments for logprob in part.logprobs),
+        "output_tokens": map(sampled_tokens, scored),
+        "episode_tokens": (sum(part.size for part in rollout.segments) for rollout in scored),
+        "tool_calls": (len(rollout.tool_calls) for rollout in scored),
+        "truncated_share": (rollout.stop_reason is StopReason.TOKEN_LIMIT for rollout in scored),
+        "timed_out_share": (rollout.stop_reason is StopReason.TIME_LIMIT for rollout in scored),
+        "unscored_share": (rollout.verdict is Verdict.UNSCORED for rollout in rollouts),
+        "skipped_group_share": (not group.varies for group in groups),
+    }
+    for mode in Mode:
+        series[f"mode_share/{mode}"] = [rollout.mode is mode for rollout in free]
+        series[f"forced_format_rate/{mode}"] = [one.well_formed for one in scored if one.forced_mode is mode]
+    return {
+        **{name: fmean(listed) for name, values in series.items() if (listed := list(values))},
+        "queries": len(groups),
+        "seconds/sampling": batch.seconds,
+        "tokens_per_second/sampling": sum(map(sampled_tokens, rollouts)) / batch.seconds,
+    }
+
+
+def cost_metrics(batch: RolloutBatch, prices: Prices) -> Figures:
+    """Of the rollouts that chose their own mode, as a served model does."""
+    free = [one for one in batch.rollouts if one.forced_mode is None and one.verdict is not Verdict.UNSCORED]
+    passes = sum(rollout.verdict is Verdict.CORRECT for rollout in free)
+    return {"cost_of_pass": sum(usage_of(rollout, prices).cost for rollout in free) / passes} if passes else {}

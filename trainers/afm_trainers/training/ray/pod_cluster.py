@@ -1,0 +1,125 @@
+"""Makes the pods of a TrainingJob one Ray cluster. The first leads and runs the stage, and the others follow.
+
+They begin when all have joined, and end together. A pod that is asked to stop has the leader save first, and one that
+is lost ends the leader. Starting them again is the operator's work.
+"""
+
+import asyncio
+import os
+import signal
+import socket
+import threading
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TypeVar
+
+import ray
+from ray.experimental.internal_kv import _internal_kv_exists
+
+from afm.core.errors import InvalidInput, Outage, Stopped
+from afm.runtime.grpc.server import address_of
+from afm.runtime.settings import Settings
+from afm_trainers.training.ray.cluster import ray_head, ray_node
+
+_POLL_SECONDS = 0.5
+_ANSWER_SECONDS = 20
+_STOP_KEY = b"afm/stop"
+
+ResultT = TypeVar("ResultT")
+
+
+@dataclass(frozen=True)
+class PodCluster:
+    leader: str
+    """The first pod's host name."""
+    port: int
+    pods: int
+    ranks: int
+    """In all."""
+    own_ranks: int
+    """This pod's node offers Ray as many CPUs, so that ranks spread over the pods also where there is no GPU."""
+    join_seconds: float
+    say: Callable[[str], None]
+
+    @property
+    def address(self) -> str:
+        return address_of(self.leader, self.port)
+
+
+async def lead(gang: PodCluster, settings: Settings, work: Callable[[], Awaitable[ResultT]]) -> ResultT:
+    _require_token()
+    with ray_head(settings.host, gang.own_ranks, gang.port):
+        await _wait_for_all(gang)
+        gpus = int(ray.cluster_resources().get("GPU", 0))
+        if gpus < gang.ranks and (settings.device == "cuda" or (gpus and not settings.device)):
+            raise Outage(f"The job has {gang.ranks} ranks, and Ray finds {gpus} GPUs for them")
+        gang.say(f"{gang.pods} pods have joined, for {gang.ranks} ranks.")
+        working, told = asyncio.ensure_future(work()), False
+        try:
+            while not (await asyncio.wait([working], timeout=_POLL_SECONDS))[0]:
+                _count_nodes()
+                if not told and (told := _internal_kv_exists(_STOP_KEY)):
+                    signal.raise_signal(signal.SIGTERM)
+            return working.result()
+        finally:
+            working.cancel()
+            await asyncio.wait([working])
+
+
+def follow(gang: PodCluster, settings: Settings) -> None:
+    """Returns when the leader has ended, however it did. Its own exit tells how."""
+    _require_token()
+    asked = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: asked.set())
+    deadline = time.monotonic() + gang.join_seconds
+    while not (leader := _find(gang.leader, gang.port)):
+        if asked.wait(_POLL_SECONDS):
+            raise Stopped("Stopped on request, before the job had begun.")
+        if time.monotonic() > deadline:
+            raise Outage(f"The job's first pod did not answer at {gang.address} in {gang.join_seconds:g} seconds")
+    with ray_node(settings.host, gang.own_ranks, address_of(leader, gang.port)) as node:
+        gang.say(f"Joined {gang.leader}, whose log has the job's progress.")
+        while _find(leader, gang.port):
+            if dead := node.dead_processes():
+                raise Outage(f"Ray's {dead[0][0]} has ended on this pod")
+            if asked.is_set():
+                with suppress(ray.exceptions.RayError):  # The leader may have stopped meanwhile.
+                    node.get_gcs_client().internal_kv_put(_STOP_KEY, b"1", True, timeout=2)
+            time.sleep(_POLL_SECONDS)
+    if asked.is_set():
+        raise Stopped("Stopped on request.")
+
+
+def _require_token() -> None:
+    """Whoever can reach a Ray with no token can run anything on it."""
+    if not os.environ.get("RAY_AUTH_TOKEN"):
+        raise InvalidInput("RAY_AUTH_TOKEN: the pods of a job need one that they share")
+    os.environ["RAY_AUTH_MODE"] = "token"
+
+
+async def _wait_for_all(gang: PodCluster) -> None:
+    deadline = time.monotonic() + gang.join_seconds
+    while (joined := _count_nodes()) < gang.pods:
+        if time.monotonic() > deadline:
+            raise Outage(
+                f"Only {joined} of {gang.pods} pods joined in {gang.join_seconds:g} seconds. "
+                f"Each must find {gang.leader}, and reach the others on every port"
+            )
+        await asyncio.sleep(_POLL_SECONDS)
+
+
+def _count_nodes() -> int:
+    """Raises Stopped if one was lost: that is not this pod's failure."""
+    nodes = ray.nodes()
+    if lost := [node["NodeManagerHostname"] for node in nodes if not node["Alive"]]:
+        raise Stopped(f"The pod {lost[0]} was lost. The job goes on from its last saved step.")
+    return len(nodes)
+
+
+def _find(host: str, port: int) -> str:
+    """The IP address that answers there, or blank."""
+    with suppress(OSError), socket.create_connection((host, port), _ANSWER_SECONDS) as link:
+        return str(link.getpeername()[0])
+    return ""

@@ -1,0 +1,79 @@
+"""What each rank runs. It builds its own clients, and reads its own AFM_ variables, so no secret passes through Ray."""
+
+import asyncio
+import os
+import pkgutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+import ray.train.torch
+
+from afm.client.artifacts import ArtifactClient
+from afm.client.connection import connect
+from afm.core.errors import AfmError
+from afm.runtime.files.scratch import Scratch
+from afm.runtime.settings import load_settings
+from afm.telemetry.metrics import Forwarder
+from afm.telemetry.setup import telemetry, without_port
+from afm_trainers.core import sigterm
+from afm_trainers.core.run import ProgressReporter, Run, StageOutput
+from afm_trainers.training import distributed
+from afm_trainers.training.rank_worker import RankWorker
+from afm_trainers.training.ray.progress_relay import EXCHANGE_SECONDS, RelayedProgress
+
+
+@dataclass(frozen=True)
+class WorkerConfig:
+    function: str
+    run: dict[str, Any]
+    """The fields of the Run that are plain data."""
+    home: Path
+    own_cluster: bool
+    relay: Any
+    forwards_metrics: bool
+
+
+def work(orders: WorkerConfig) -> StageOutput | AfmError | None:
+    """A failure that the stage names is returned: one that is raised would have Ray start the ranks again."""
+    return asyncio.run(_work(orders))
+
+
+async def _work(orders: WorkerConfig) -> StageOutput | AfmError | None:
+    has_a_home = "AFM_HOME" in os.environ and not orders.own_cluster
+    settings = load_settings(None if has_a_home else orders.home)
+    settings = settings.model_copy(update={"device": str(ray.train.torch.get_device())})
+    with Scratch.under(settings.home) as scratch, telemetry(without_port(settings), "trainer"):
+        async with connect(orders.run["address"], settings=settings) as services:
+            artifacts = ArtifactClient(
+                services.store, scratch, settings.home / "cache", orders.run["recipe"].spec.project
+            )
+            if distributed.rank():
+                await RankWorker(artifacts, settings).follow()
+                return None
+            progress = RelayedProgress()
+            run = Run(
+                services=services,
+                artifacts=artifacts,
+                progress=cast(ProgressReporter, progress),
+                settings=settings,
+                **orders.run,
+            )
+            outcome = await _lead(run, orders, progress)
+            await RankWorker.dismiss()
+            return outcome
+
+
+async def _lead(run: Run, orders: WorkerConfig, progress: RelayedProgress) -> StageOutput | AfmError:
+    await orders.relay.start.remote()
+    readings = Forwarder(orders.forwards_metrics)
+    stage: asyncio.Task[StageOutput] = asyncio.create_task(pkgutil.resolve_name(orders.function)(run))
+    ended = False
+    while not ended:
+        ended = bool((await asyncio.wait([stage], timeout=EXCHANGE_SECONDS))[0])
+        if await orders.relay.post.remote(progress.take(), readings.take()):
+            sigterm.asked.set()
+    try:
+        return stage.result()
+    except AfmError as error:
+        return error
