@@ -20,7 +20,7 @@ test: lint
 
 # The model back end's contract, against a real vLLM on the CPU.
 test-vllm: $(INSTALLED) $(VLLM)
-	$(BIN)/pytest tests/integration/services/test_model_backends.py --real-vllm -k real
+	$(BIN)/pytest tests/integration/services/model/test_backends.py --real-vllm -k real
 
 # The property tests, on new random input: SECONDS for each.
 fuzz: $(INSTALLED)

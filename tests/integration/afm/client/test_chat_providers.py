@@ -70,8 +70,8 @@ async def assess(platform, settings, tasks, verifier, **changes):
         return EvaluationReport.of("e", verifier, tasks, await assessor.assess([contender], tasks))
 
 
-async def distil(platform, settings, folder, tasks):
-    recipe = load_recipe(write_recipe(folder, tasks, distill=TEACHER_JOB))
+async def distil(platform, settings, folder, tasks, splits=None, **distill):
+    recipe = load_recipe(write_recipe(folder, tasks, splits=splits or {}, distill=TEACHER_JOB | distill))
     run = Run(recipe, platform.services, platform.artifacts, RecordedProgress(), settings, platform.address)
     await runner.execute(run, await runner.plan(run, check_recipe(recipe.spec)))
     return run.results["distill"].details["funnel"]
@@ -227,6 +227,20 @@ async def test_tasks_with_no_answer_do_not_hide_a_judge_without_credit(stand_ins
     async with open_platform(settings, "default") as platform:
         with pytest.raises(AfmError, match=r"same refusal: .*judge: .*credit balance"):
             await assess(platform, settings, tasks, "judge", forced_modes=False)
+
+
+async def test_teacher_runs_with_no_answer_do_not_hide_a_judge_without_credit(stand_ins, tmp_path):
+    def write(body):
+        if body["messages"][0]["role"] == "system":
+            return out_of_credit()
+        return "I cannot say." if "Hard" in body["messages"][0]["content"] else "ANSWER: b"
+
+    server = await stand_ins(chat_server(write))
+    settings = Settings(home=tmp_path / "home", chat_models={"m": chat_entry(server)}, **chat_settings("judge", server))
+    tasks = [{"id": str(n), "question": f"{'Easy' if n % 4 else 'Hard'} {n}?", "answer": "a"} for n in range(40)]
+    async with open_platform(settings, "default") as platform:
+        with pytest.raises(AfmError, match=r"same refusal: .*judge: .*credit balance"):
+            await distil(platform, settings, tmp_path, tasks, splits={"verifier": "judge"}, concurrency=1)
 
 
 async def test_resume_replays_what_was_stored_as_wrong_for_spent_credit(stand_ins, tmp_path, monkeypatch):
