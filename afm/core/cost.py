@@ -10,14 +10,14 @@ from afm.core.trajectory import Author, Segment, ToolCall, Trajectory
 
 
 class Prices(Spec):
-    """In dollars. The token prices are those of the A²FM paper."""
+    """Prices in dollars. The default token prices are those of the A²FM paper."""
 
     input_per_thousand: NonNegativeFloat = 0.00028
-    """Dollars for 1,000 tokens."""
+    """The price in dollars of 1,000 input tokens, which are those of the prompt and of tool results."""
     output_per_thousand: NonNegativeFloat = 0.00084
-    """Dollars for 1,000 tokens."""
+    """The price in dollars of 1,000 tokens that the model generates."""
     tool_fees: dict[ToolId, NonNegativeFloat] = Field(default_factory=dict)
-    """Dollars for each call that ran, by tool."""
+    """The price in dollars of each tool call that ran, by the tool's name. Tools that are not listed are free."""
 
 
 class Usage(Record):

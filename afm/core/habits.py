@@ -1,4 +1,4 @@
-"""How a checkpoint expects to be talked to. This travels with the weights."""
+"""Agent settings: the prompt, sampling, limits and tools that a checkpoint carries beside its weights."""
 
 from collections.abc import Callable
 from enum import StrEnum
@@ -39,30 +39,31 @@ class ToolDescription(Record):
 
 class Limits(Spec):
     steps: int = Field(default=60, ge=1, le=1000)
-    """Turns of the model in one episode."""
+    """The most turns that the model may take in one episode."""
     output_tokens: int = Field(default=8192, ge=1, le=1_048_576)
-    """Sampled tokens in one episode."""
+    """The most tokens that the model may generate in one episode, over all of its turns."""
     turn_tokens: int | None = Field(default=None, ge=1, le=1_048_576)
-    """Sampled tokens in one turn."""
+    """The most tokens that the model may generate in one turn. If unset, only the episode's limits apply."""
     errors: int = Field(default=10, ge=1, le=1000)
-    """Turns in which no call could be run."""
+    """The limit on turns in one episode in which none of the model's tool calls could be run."""
     context_length: int = Field(default=8192, ge=16, le=1_048_576)
-    """All tokens in one episode."""
+    """The most tokens that an episode's context may hold, counting the prompt, the model's text and tool results."""
     seconds: float = Field(default=1200, gt=0, le=3000)
-    """Seconds that the model's code may run in one episode. A service that is silent for as long is an outage."""
+    """The seconds that the model's code may run in one episode, in all. A service that does not answer for this long
+    counts as an outage."""
 
 
 class ToolHabits(Spec):
     offered: tuple[ToolId, ...] = Field(default=BUILT_IN_TOOLS, max_length=MAX_TOOLS)
-    """Built-in tools and your own."""
+    """The names of the tools that the model may call, both built-in ones and your own."""
     corpus: Annotated[str, Field(pattern=NAME, max_length=64)] = DEFAULT_CORPUS
-    """A name, an artifact's id, or `web`."""
+    """What the search tool searches: the name of an indexed corpus, an artifact's id, or `web`."""
     search_results: int = Field(default=5, ge=1, le=100)
-    """The hits that a search shows."""
+    """The number of results that one search shows to the model."""
     snippet_characters: int = Field(default=400, ge=1, le=20_000)
-    """Of each hit."""
+    """The most characters that the model is shown of each search result's snippet."""
     page_characters: int = Field(default=4000, ge=1, le=200_000)
-    """What a crawl or a tool of your own shows."""
+    """The most characters that the model is shown of a crawled page, or of the result of one of your own tools."""
 
 
 class Framing(Record):

@@ -47,13 +47,14 @@ _Penalty = Annotated[float, Field(ge=-2, le=2)]
 
 class Sampling(Spec):
     temperature: _Temperature = 1.0
-    """0 is greedy."""
+    """The sampling temperature. Higher values give more varied text, and 0 always picks the likeliest token."""
     top_p: _TopP = 1.0
-    """Only the likeliest tokens, up to this much probability, are drawn from."""
+    """Each token is drawn only from the likeliest tokens whose probabilities add up to this value. 1 allows every
+    token."""
     presence_penalty: _Penalty = 0.0
-    """On the tokens of one turn."""
+    """The amount subtracted from the logit of any token that the model has already generated in this turn."""
     frequency_penalty: _Penalty = 0.0
-    """On the tokens of one turn."""
+    """The amount subtracted from a token's logit for each time that the model has already generated it in this turn."""
 
 
 class SamplingChanges(Record):

@@ -1,4 +1,4 @@
-"""How a run may use what lies outside the platform: search providers, web pages, summarisers and judges."""
+"""Budgets and recordings of external calls, which go to search providers, web pages, summarisers and judges."""
 
 from typing import Annotated, Self
 
@@ -15,13 +15,15 @@ DollarBudget = Annotated[float, Field(ge=0, le=MAX_DOLLARS)]
 
 class Upstream(Spec):
     max_calls: CallBudget | None = None
-    """The budget of calls, over all of the run's stages and restarts."""
+    """The most external calls that the run may make, over all of its stages and restarts. If unset, the recipe sets no
+    limit."""
     max_dollars: DollarBudget | None = None
-    """The budget of dollars, over all of the run's stages and restarts."""
+    """The most dollars that the run may spend on external calls, over all of its stages and restarts. If unset, the
+    recipe sets no limit."""
     record: Name | None = None
-    """The recording that keeps each reply."""
+    """The name of a recording in which the reply to each external call is saved, so that it can be replayed later."""
     replay: Name | None = None
-    """The recording that alone gives the replies."""
+    """The name of a recording that answers all external calls. No provider is called."""
 
     rules = (CelRule("!has(self.record) || !has(self.replay)", "Set record or replay, not both"),)
 
@@ -49,7 +51,7 @@ class Spending(Record):
 
 
 class UpstreamRequest(Request):
-    """A request whose answer may take a call to the outside."""
+    """A request whose answer may take an external call."""
 
     run: Label = ""
     upstream: Upstream = Field(default_factory=Upstream)

@@ -28,16 +28,18 @@ _UNREAD_MESSAGES = re.compile(r"""\s*\[\s*\{\s*["'](?:role|content)["']\s*:.*["'
 
 
 class ReadOptions(Spec):
-    """What a user says of a task file."""
+    """Options that say how to read a task file."""
 
     preset: Label | None = None
-    """A benchmark, such as `gaia` or `gsm8k`: its fields and its verifier."""
+    """The name of a known benchmark, such as `gaia` or `gsm8k`. It selects that benchmark's field names and
+    verifier."""
     question_key: Label | None = None
-    """Where a row has its question. A dot reaches into an object."""
+    """The field of each row that holds the question, if it is not found automatically. Write `a.b` for a nested
+    field."""
     answer_key: Label | None = None
-    """Where a row has its answers."""
+    """The field of each row that holds the correct answers, if it is not found automatically."""
     encoding: Label | None = None
-    """Of a file that is not Unicode, such as `cp1252`."""
+    """The text encoding of the task file, such as `cp1252`. It is needed only if the file is not Unicode."""
 
     @model_validator(mode="after")
     def _names_are_known(self) -> Self:

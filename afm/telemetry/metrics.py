@@ -50,36 +50,103 @@ def replay(readings: Iterable[Reading]) -> None:
 _EPISODE = ("purpose", "project", "model", "mode")
 _STAGE = ("project", "run", "stage")
 
-PROCESS = Metric("gauge", "afm_process_info", "What this process is.", ("component", "version"))
-LOST_SPANS = Metric("counter", "afm_lost_spans_total", "Spans that the collector did not take.")
+PROCESS = Metric(
+    "gauge",
+    "afm_process_info",
+    "Always 1. Its labels name this process's component and version.",
+    ("component", "version"),
+)
+LOST_SPANS = Metric("counter", "afm_lost_spans_total", "Trace spans that could not be delivered to the collector.")
 
-CALLS = Metric("counter", "afm_rpc_calls_total", "gRPC calls that were served.", ("service", "method", "code"))
-CALL_SECONDS = Metric("histogram", "afm_rpc_duration_seconds", "How long they took.", ("service", "method"))
-OPEN_CALLS = Metric("level", "afm_rpc_calls_in_flight", "Those that are running or waiting.", ("service",))
-REQUESTS = Metric("counter", "afm_http_requests_total", "The gateway's requests.", ("route", "status"))
-REQUEST_SECONDS = Metric("histogram", "afm_http_duration_seconds", "How long they took, to the last byte.", ("route",))
+CALLS = Metric(
+    "counter", "afm_rpc_calls_total", "Served gRPC calls, by their status code.", ("service", "method", "code")
+)
+CALL_SECONDS = Metric(
+    "histogram",
+    "afm_rpc_duration_seconds",
+    "Seconds taken to serve a gRPC call.",
+    ("service", "method"),
+)
+OPEN_CALLS = Metric(
+    "level", "afm_rpc_calls_in_flight", "Calls to a gRPC service that are running or waiting now.", ("service",)
+)
+REQUESTS = Metric("counter", "afm_http_requests_total", "HTTP requests that the gateway answered.", ("route", "status"))
+REQUEST_SECONDS = Metric(
+    "histogram",
+    "afm_http_duration_seconds",
+    "Seconds taken to answer an HTTP request, up to its last byte.",
+    ("route",),
+)
 
-EPISODES = Metric("counter", "afm_episodes_total", "Episodes that came to an end.", (*_EPISODE, "stop_reason"))
-EPISODE_SECONDS = Metric("histogram", "afm_episode_duration_seconds", "How long they took.", _EPISODE)
-TOKENS = Metric("counter", "afm_tokens_total", "Their tokens, each counted once.", (*_EPISODE, "type"))
-COST = Metric("counter", "afm_cost_dollars_total", "Their tokens and tools' fees, at the set prices.", _EPISODE)
-TOOL_CALLS = Metric("counter", "afm_tool_calls_total", "Tool calls that models wrote.", ("tool", "outcome"))
+EPISODES = Metric(
+    "counter", "afm_episodes_total", "Finished episodes, by the reason why they stopped.", (*_EPISODE, "stop_reason")
+)
+EPISODE_SECONDS = Metric(
+    "histogram", "afm_episode_duration_seconds", "Seconds from the start of an episode to its end.", _EPISODE
+)
+TOKENS = Metric(
+    "counter",
+    "afm_tokens_total",
+    "Input and output tokens of finished episodes. Context that a later turn reads again counts once.",
+    (*_EPISODE, "type"),
+)
+COST = Metric(
+    "counter",
+    "afm_cost_dollars_total",
+    "Dollars that finished episodes cost in tokens and tool fees, at the configured prices.",
+    _EPISODE,
+)
+TOOL_CALLS = Metric(
+    "counter", "afm_tool_calls_total", "Tool calls that models made, by tool and outcome.", ("tool", "outcome")
+)
 
-SANDBOX_READY = Metric("gauge", "afm_sandbox_ready", "1 while a trial snippet runs in the jail.")
-SNIPPETS = Metric("counter", "afm_snippets_total", "Snippets that the sandbox ran.", ("status",))
-VERDICTS = Metric("counter", "afm_verdicts_total", "Answers that were scored.", ("verifier", "verdict"))
-PROVIDER_CALLS = Metric("counter", "afm_provider_calls_total", "Calls to outside providers.", ("provider", "outcome"))
-PROVIDER_COST = Metric("counter", "afm_provider_dollars_total", "What they cost.", ("project", "provider"))
+SANDBOX_READY = Metric(
+    "gauge", "afm_sandbox_ready", "1 if the sandbox's last health check could run code, and 0 if it could not."
+)
+SNIPPETS = Metric(
+    "counter", "afm_snippets_total", "Code snippets that the sandbox ran, by how they ended.", ("status",)
+)
+VERDICTS = Metric(
+    "counter", "afm_verdicts_total", "Answers that a verifier scored, by their verdict.", ("verifier", "verdict")
+)
+PROVIDER_CALLS = Metric(
+    "counter",
+    "afm_provider_calls_total",
+    "Calls to external providers, such as search engines and judge models.",
+    ("provider", "outcome"),
+)
+PROVIDER_COST = Metric(
+    "counter", "afm_provider_dollars_total", "Dollars spent on calls to external providers.", ("project", "provider")
+)
 
-STEP = Metric("gauge", "afm_training_step", "The last step that was trained.", _STAGE)
-PLANNED_STEPS = Metric("gauge", "afm_training_planned_steps", "The steps of the whole stage.", _STAGE)
-FIGURES = Metric("gauge", "afm_training_figure", "The latest of each figure of `afm metrics`.", (*_STAGE, "figure"))
-ITEMS = Metric("counter", "afm_batch_items_total", "Items of distillation and evaluation.", ("outcome",))
+STEP = Metric("gauge", "afm_training_step", "The number of the latest step that a training stage has finished.", _STAGE)
+PLANNED_STEPS = Metric(
+    "gauge", "afm_training_planned_steps", "The number of steps that a training stage will take in all.", _STAGE
+)
+FIGURES = Metric(
+    "gauge",
+    "afm_training_figure",
+    "The latest value of each training metric that `afm metrics` shows. The label `figure` names it.",
+    (*_STAGE, "figure"),
+)
+ITEMS = Metric(
+    "counter", "afm_batch_items_total", "Finished items of distillation and evaluation jobs, by outcome.", ("outcome",)
+)
 
-LEADER = Metric("gauge", "afm_operator_leader", "1 in the replica that acts.")
-TURNS = Metric("counter", "afm_operator_turns_total", "The operator's looks at a resource.", ("kind", "outcome"))
+LEADER = Metric(
+    "gauge", "afm_operator_leader", "1 in the operator replica that is the elected leader, and 0 in the others."
+)
+TURNS = Metric(
+    "counter",
+    "afm_operator_turns_total",
+    "Reconciles (passes of the operator over one resource), by outcome.",
+    ("kind", "outcome"),
+)
 RESOURCES = Metric(
-    "gauge", "afm_operator_resources", "Resources at the last resync: failed, or not.", ("kind", "state")
+    "gauge",
+    "afm_operator_resources",
+    "Custom resources at the operator's last resync, by whether they have failed.",
+    ("kind", "state"),
 )
 
 METRICS = {metric.name: metric for metric in list(globals().values()) if isinstance(metric, Metric)}

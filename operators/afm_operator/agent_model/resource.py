@@ -18,61 +18,74 @@ def _fixed(field: str, default: str = "") -> CelRule:
 
 class CanarySpec(Spec):
     promotion: Label = ""
-    """The Promotion that asked for it."""
+    """The name of the Promotion that started this canary."""
     version: int = Field(ge=1, le=MAX_VERSION)
+    """The number of the registered version that runs as the canary."""
     weight: int = Field(ge=0, le=100)
-    """The percentage of requests that it gets."""
+    """The percentage of requests that the canary version should receive."""
     window: Label = ""
-    """The label that both versions' requests are counted under."""
+    """The label under which both versions' requests are counted, so that each canary step is measured separately."""
     surge: bool = True
-    """With false, its pods are taken from the incumbent's."""
+    """Whether the canary gets additional pods. If false, its pods replace some of the current version's."""
 
 
 class AgentModelSpec(ServingSpec):
     """A served model that follows an alias of the registry."""
 
     project: Name = DEFAULT_PROJECT
+    """The project that the model belongs to. It cannot be changed later."""
     model: Name
-    """Its name in the registry."""
+    """The name of the model in the registry. It cannot be changed later."""
     alias: Name = PRODUCTION
+    """The registry alias to follow: the version that it points to is served. It cannot be changed later."""
     canary: CanarySpec | None = None
-    """A Promotion sets and removes this."""
+    """A second version that receives a share of the requests. A Promotion sets and removes this field."""
 
     rules = (_fixed("project", DEFAULT_PROJECT), _fixed("model"), _fixed("alias", PRODUCTION))
 
 
 class CanaryStatus(Spec):
     version: int
+    """The number of the registered version that runs as the canary."""
     weight: int = 0
-    """The percentage of requests that the route gives it now."""
+    """The percentage of requests that the canary version receives now."""
     window: str = ""
-    """The label that requests are counted under now."""
+    """The label under which requests are being counted now."""
     ready: bool = False
-    """Whether the route is as spec.canary asks."""
+    """Whether requests are being split as `spec.canary` asks."""
     trouble: str = ""
-    """Why its pods do not start, or why it cannot be served."""
+    """The reason why the canary's pods do not start, or why its version cannot be served."""
 
 
 class VersionStatus(Spec):
     version: int
+    """The number of the version in the registry."""
     role: Literal["main", "canary", "next", "draining"]
+    """What the version's pods are for: `main` serves, `canary` takes a share of the requests, `next` is starting in
+    order to take over, and `draining` finishes its last episodes."""
     replicas: int = 0
+    """The number of model pods that this version should have."""
     ready_replicas: int = 0
+    """The number of this version's model pods that are ready."""
     draining_since: datetime | None = None
+    """The time at which this version stopped receiving new requests."""
 
 
 class AgentModelStatus(Status):
     version: int | None = None
-    """The one that answers, apart from a canary's share."""
+    """The main version, which answers all requests except a canary's share."""
     alias_version: int | None = None
-    """The one that the alias names. It takes over when its pods are ready."""
+    """The version that the alias points to. It becomes the main version when its pods are ready."""
     address: str | None = None
-    """Where to call afm.v1.AgentService."""
+    """The HOST:PORT at which to call `afm.v1.AgentService`."""
     replicas: int | None = None
-    """The model pods that the main version has in normal times."""
+    """The number of model pods that the main version has when it lends none to a canary."""
     ready_replicas: int | None = None
+    """The number of the main version's model pods that are ready."""
     canary: CanaryStatus | None = None
+    """The state of the canary version, while there is one."""
     lending: bool = False
-    """Whether a canary with no surge has taken main's pods, and they are not yet all back with one version."""
+    """Whether a canary with `surge: false` has taken pods from the main version, and they are not yet all back with one
+    version."""
     versions: tuple[VersionStatus, ...] = ()
-    """Each that has pods."""
+    """The state of each version that has pods."""

@@ -13,22 +13,29 @@ from afm_operator.core.resources import Status
 
 class PipelineStatus(Status):
     round: int = 0
-    """One pass through the stages. The rest is about the latest."""
+    """The number of the latest round, which is one pass through the stages. The other fields describe that round."""
     revision: str = ""
-    """A digest of what the round was started for."""
+    """A digest of the spec that the round was started for."""
     started: datetime | None = None
+    """The time at which the round started."""
     ended: datetime | None = None
+    """The time at which the round ended."""
     next_round: datetime | None = None
+    """The time at which the schedule starts the next round."""
     pending: tuple[str, ...] = ()
-    """What is still to do, in order. `prepare` finds out which stages can be reused."""
+    """The stages that the round still has to run, in order. `prepare` finds out which stages can be reused."""
     stages: dict[str, str] = Field(default_factory=dict)
-    """What each finished stage says of its result."""
+    """A one-line summary of each finished stage's result, by the stage's name."""
     accuracy: dict[str, float] = Field(default_factory=dict)
-    """Of each checkpoint, on the test tasks."""
+    """The accuracy on the test tasks, from 0 to 1, of each checkpoint that was evaluated."""
     candidate: str | None = None
+    """The version that the round proposes for release, as NAME:VERSION."""
     agent_model: str | None = None
+    """The name of the AgentModel that serves this pipeline's model."""
     promotion: str | None = None
+    """The name of the Promotion that the round created for its candidate."""
     decision: Decision | None = None
+    """The decision of the round's Promotion on the candidate."""
 
 
 PipelineTurn = ReconcileContext[AgentPipelineSpec, PipelineStatus]

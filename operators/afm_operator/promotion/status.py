@@ -15,12 +15,15 @@ from afm_operator.core.resources import Status
 
 class TrafficStats(Spec):
     requests: int
+    """The number of requests that the version received in this step."""
     error_rate: float | None = None
+    """The share of requests, from 0 to 1, that ended in an error."""
     format_rate: float | None = None
+    """The share of replies, from 0 to 1, that followed the dialect's format."""
     latency_seconds: float | None = None
-    """At limits.latencyPercentile."""
+    """The latency of replies in seconds, at the percentile that `limits.latencyPercentile` names."""
     mean_cost: float | None = None
-    """In dollars."""
+    """The mean cost of one reply, in dollars."""
 
     @classmethod
     def of(cls, traffic: Traffic, percentile: int) -> "TrafficStats":
@@ -38,16 +41,23 @@ class TrafficStats(Spec):
 
 class StepStatus(Spec):
     wanted_weight: int
-    """In percent. At 0, the incumbent is measured before it gives way."""
+    """The percentage of requests that this step asks for the candidate. A step at 0 measures the incumbent before it is
+    replaced."""
     observed_weight: float | None = None
+    """The percentage of this step's requests that the candidate really received."""
     asked: datetime
+    """The time at which the operator asked for this step's traffic split."""
     started: datetime | None = None
-    """When the split was found to be in force."""
+    """The time at which the traffic split was seen to be in effect."""
     candidate: TrafficStats | None = None
+    """The measurements of the candidate's traffic in this step."""
     incumbent: TrafficStats | None = None
-    """At a weight of 100, from the last step in which it served."""
+    """The measurements of the incumbent's traffic. At a weight of 100, they come from the last step in which it
+    served."""
     decision: Decision | None = None
+    """The outcome of this step, once it has ended."""
     reasons: tuple[str, ...] = ()
+    """The reasons for this step's decision, in words."""
 
     def showing(self, seen: StepEvidence, decision: Decision | None, reasons: tuple[str, ...]) -> "StepStatus":
         changes = {
@@ -60,21 +70,29 @@ class StepStatus(Spec):
 
 class PromotionStatus(Status):
     project: str | None = None
-    """The AgentModel's, from when this Promotion's turn came."""
+    """The project of the AgentModel, recorded when this Promotion stopped waiting and began."""
     alias: str | None = None
+    """The registry alias that moves to the candidate if it passes."""
     gate_attempt: int | None = None
+    """The number of the current attempt to run the gate's Job."""
     gate_retry_at: datetime | None = None
+    """The earliest time at which the gate's Job is tried again."""
     against: str | None = None
-    """The incumbent or the baseline that the gate compared with."""
+    """The incumbent version or the baseline that the gate compared the candidate with."""
     evidence: str | None = None
-    """The gate's, as an artifact's id."""
+    """The id of the artifact that holds the gate's evidence."""
     wanted_weight: int | None = None
-    """The latest step's."""
+    """The percentage of requests that the latest step asks for the candidate."""
     observed_weight: float | None = None
+    """The percentage of requests that the candidate really received in the latest step."""
     steps: tuple[StepStatus, ...] = ()
+    """The measurements and outcome of each canary step so far."""
     decision: Decision | None = None
+    """The final decision on the candidate, once the Promotion has ended."""
     reason: EndReason | None = None
+    """The cause of the Promotion's end, as one word for programs to match."""
     reasons: tuple[str, ...] = ()
+    """The reasons for the decision, in words."""
 
 
 PromotionTurn = ReconcileContext[PromotionSpec, PromotionStatus]

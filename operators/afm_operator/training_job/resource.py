@@ -16,13 +16,16 @@ _ONLY_RL_SAMPLES = "Only the stage rl has samplers"
 
 
 class TrainingJobSpec(SchedulingSpec):
+    """One training stage of a recipe, run on the cluster's GPUs or CPUs."""
+
     stage: Literal["sft", "rl"]
+    """The stage of the recipe that this job trains."""
     run: Name | None = None
-    """The run whose stages and checkpoints it goes on from. Default: the job's name."""
+    """The name of the run whose finished stages and checkpoints the job continues from. Default: the job's name."""
     recipe: PipelineSpec
-    """A recipe's spec. The job's ranks replace the stage's `workers`."""
+    """The `spec` of a recipe. The stage's `workers` field is replaced by the number of ranks that this job has."""
     suspend: bool = False
-    """The job saves, and gives up its GPUs."""
+    """If true, the job saves its state and releases its GPUs. It resumes when this is false again."""
 
     rules = (
         CelRule("self.stage == 'sft' ? has(self.recipe.sft) : has(self.recipe.rl)", _HAS_ITS_STAGE, ".stage"),
@@ -46,24 +49,31 @@ class TrainingJobSpec(SchedulingSpec):
 
 class TrainingJobStatus(Status):
     revision: str = ""
-    """A digest of the spec that the rest is about."""
+    """A digest of the spec that this status describes, without `suspend` and `priority`."""
     gpus: int = 0
+    """The number of GPUs that the job asks for, over all of its pods."""
     ranks: int = 0
+    """The number of training processes that the job runs."""
     attempt: int = 1
-    """Rises each time that the pods are taken down, for whatever reason."""
+    """The number of the current attempt. It rises each time that the pods are taken down, for any reason."""
     failures: int = 0
-    """Those that count against `retries`."""
+    """The number of failed attempts that count against `retries`."""
     missed_starts: int = 0
-    """Attempts in a row whose pods did not all start in time."""
+    """The number of consecutive attempts whose pods did not all start within `startSeconds`."""
     retry_at: datetime | None = None
+    """The earliest time at which the next attempt may start."""
     step: int = 0
+    """The number of the latest training step that has finished."""
     total_steps: int = 0
+    """The number of steps that the stage will take in all."""
     step_at: datetime | None = None
+    """The time at which the latest training step was recorded."""
     metrics: dict[str, float] = Field(default_factory=dict)
-    """The latest of a few. `afm metrics` has them all."""
+    """The latest values of a few training metrics. `afm metrics` shows all of them."""
     metrics_cursor: int = 0
+    """The position up to which the operator has read the run's metrics."""
     headline: str = ""
-    """What the finished stage says of its result."""
+    """A one-line summary of the result, once the stage has finished."""
 
     @property
     def has_ended(self) -> bool:
