@@ -100,7 +100,13 @@ async def _open(lesson: TeacherConfig, services: Services, settings: Settings) -
 
 def _watched(teach: _Teach) -> _Teach:
     streak = RefusalStreak()
-    return lambda given: streak.watch(given.task.id, partial(teach, given), lambda done: done.result.outage)
+    return lambda given: streak.watch(given.task.id, partial(teach, given), partial(_outage_of, given))
+
+
+def _outage_of(given: TeacherTask, done: ItemOutcome[TeacherRuns]) -> str | None:
+    """None if no new run gave an answer: the verifier was not asked, so nothing shows that its provider is back."""
+    answered = any(run.stop_reason is StopReason.ANSWERED for run in done.result.runs[len(given.finished) :])
+    return done.result.outage or ("" if answered else None)
 
 
 def _cast(spec: TeamSpec, voices: dict[str, RoleBackend], role: TeamRole, mode: Mode) -> RoleBackend:

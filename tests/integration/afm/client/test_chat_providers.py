@@ -230,17 +230,19 @@ async def test_tasks_with_no_answer_do_not_hide_a_judge_without_credit(stand_ins
 
 
 async def test_teacher_runs_with_no_answer_do_not_hide_a_judge_without_credit(stand_ins, tmp_path):
+    arrival = {}
+
     def write(body):
         if body["messages"][0]["role"] == "system":
             return out_of_credit()
-        return "I cannot say." if "Hard" in body["messages"][0]["content"] else "ANSWER: b"
+        return "ANSWER: b" if arrival.setdefault(brief_of(body).question, len(arrival)) % 4 else "I cannot say."
 
     server = await stand_ins(chat_server(write))
     settings = Settings(home=tmp_path / "home", chat_models={"m": chat_entry(server)}, **chat_settings("judge", server))
-    tasks = [{"id": str(n), "question": f"{'Easy' if n % 4 else 'Hard'} {n}?", "answer": "a"} for n in range(40)]
     async with open_platform(settings, "default") as platform:
         with pytest.raises(AfmError, match=r"same refusal: .*judge: .*credit balance"):
-            await distil(platform, settings, tmp_path, tasks, splits={"verifier": "judge"}, concurrency=1)
+            await distil(platform, settings, tmp_path, sums(*[2] * 40), splits={"verifier": "judge"}, concurrency=1)
+    assert len(arrival) == 14, "Ten were refused, and four between them got no answer"
 
 
 async def test_resume_replays_what_was_stored_as_wrong_for_spent_credit(stand_ins, tmp_path, monkeypatch):
