@@ -10,12 +10,12 @@ spec:
   serviceAccountName: afm-promoter
   arguments:
     parameters:
-      - name: image  # The one that the chart runs.
+      - name: image  # The same image that the chart runs.
       - name: candidate
       - name: agent-model
   templates:
     - name: promote
-      # A step that is run again rejoins its Promotion. Exit codes 2, 3 and 4 are answers, and are not retried.
+      # A retried step follows the Promotion that it already made. Exit codes 2, 3 and 4 are final, and are not retried.
       retryStrategy:
         limit: "3"
         retryPolicy: Always

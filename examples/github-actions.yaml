@@ -23,10 +23,10 @@ jobs:
           CONTENTS: ${{ secrets.AFM_KUBECONFIG }}
         run: umask 077 && printenv CONTENTS > "$RUNNER_TEMP/kubeconfig"
       - name: Promote, and wait for the decision
-        env:  # As variables, so that the shell never reads an input as a command.
+        env:  # Inputs are passed as variables, so that the shell never reads an input as a command.
           CANDIDATE: ${{ inputs.candidate }}
           AGENT_MODEL: ${{ inputs.agent-model }}
-        # A re-run has the same GITHUB_RUN_ID, and so rejoins its Promotion.
+        # A re-run has the same GITHUB_RUN_ID, so it follows the Promotion that it already made.
         run: >-
           afm promote "$CANDIDATE" --agent-model "$AGENT_MODEL" --rollout examples/rollout.yaml
           --kubeconfig "$RUNNER_TEMP/kubeconfig" --namespace afm --name "github-$GITHUB_RUN_ID"

@@ -1,4 +1,4 @@
-# All that `afm promote --agent-model` needs. Apply it in the release's namespace.
+# The permissions that `afm promote --agent-model` needs. Apply it in the release's namespace.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -1,4 +1,4 @@
-# For `afm promote --rollout`. docs/operating/releases.md lists the fields.
+# Canary steps and limits for `afm promote --rollout`. docs/operating/releases.md lists the fields.
 steps:
   - {weight: 10, seconds: 600}
   - {weight: 50, seconds: 900}

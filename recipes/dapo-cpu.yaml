@@ -1,8 +1,8 @@
-# DAPO on a weak model: the quickstart's world and network, after a tenth of its SFT steps.
+# Shows DAPO improving a weak model. It has the quickstart's tasks and model, with a tenth of its SFT steps.
 # It needs no GPU, key or download.
 #
 #   afm run recipes/dapo-cpu.yaml
-#   afm run recipes/dapo-cpu.yaml --set rl.maxStaleness=1    # The same, sampling while it trains.
+#   afm run recipes/dapo-cpu.yaml --set rl.maxStaleness=1    # Samples the next step's rollouts while it trains.
 apiVersion: afm.dev/v1alpha1
 kind: AgentPipeline
 metadata:
@@ -35,8 +35,8 @@ spec:
     algorithm: dapo
     steps: 20
     queriesPerStep: 12
-    mix: {fact: 1}  # It half knows the facts. On the other kinds it is too seldom right to learn in so few steps.
-    groups: {refills: 1}
+    mix: {fact: 1}  # Trains on fact questions only. On other kinds, the model is right too rarely to learn this fast.
+    groups: {maxResamples: 1}
     learningRate: 3e-4
     validateEvery: 10
   evaluate: {}

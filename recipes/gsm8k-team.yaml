@@ -1,4 +1,4 @@
-# A team of agents solves GSM8K's problems in each of A²FM's modes, and each problem is taught in its best one.
+# A team of teacher agents solves GSM8K's problems in each of A²FM's modes. The data set keeps each problem's best mode.
 # The team's model is the entry `teacher` of AFM_CHAT_MODELS.
 #
 #   afm distill recipes/gsm8k-team.yaml --set tasks.file=train.jsonl --dry-run
@@ -17,6 +17,6 @@ spec:
       model: chat/teacher
       reflectEvery: 1
     filters:
-      agentic: {minInteractions: 1}  # One program solves most of these.
+      agentic: {minInteractions: 1}  # Most of these problems need only one tool call.
     maxTasks: 500
     maxDollars: 10

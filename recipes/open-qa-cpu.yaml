@@ -9,7 +9,7 @@ metadata:
 spec:
   seed: 1
   tasks:
-    file: questions.json  # Split by article. Its paragraphs become the corpus.
+    file: questions.json  # Each article's questions stay in one split. The paragraphs become the search corpus.
     validationShare: 0.05
     testShare: 0.2
     verifier: exact

@@ -1,15 +1,15 @@
-# A rehearsal of the machinery, not a useful model: a tiny Llama learns a made-up world in which each
-# mode has work that only it does well. It needs no GPU, key or download.
+# Runs the whole pipeline on a toy problem, and does not make a useful model. A tiny Llama learns a made-up world whose
+# questions are best answered in different modes: instantly, by reasoning, or with tools. It needs no GPU, key or download.
 #
-#   afm run recipes/quickstart.yaml --dry-run            # Only checks.
-#   afm run recipes/quickstart.yaml                      # Run again, it resumes.
+#   afm run recipes/quickstart.yaml --dry-run            # Only checks the recipe.
+#   afm run recipes/quickstart.yaml                      # Runs it, or resumes it if it was interrupted.
 #   afm run recipes/quickstart.yaml --set rl.steps=20    # Repeats only the stages that this changes.
 #
 # A stage runs if its section is here, and {} takes every default.
 apiVersion: afm.dev/v1alpha1
 kind: AgentPipeline
 metadata:
-  name: quickstart  # Of the run, and of the model in the registry.
+  name: quickstart  # The name of the run, and of the model in the registry.
 spec:
   seed: 1
   # Questions with known answers. For your own, put `file: questions.csv` in place of generator and options.
@@ -17,7 +17,7 @@ spec:
     generator: rehearsal
     options: {trainTasks: 16000, validationTasks: 1000, testTasks: 2000}
     verifier: exact
-  # How the model is prompted, sampled and equipped. Its checkpoints carry these habits.
+  # The agent settings: the prompt, sampling, limits and tools. Each checkpoint carries them.
   agent:
     instructions: ""  # A model this small learns the format from examples, not from being told.
     rationales: {instant: Easy, reasoning: Steps, agentic: Tools}
@@ -30,9 +30,9 @@ spec:
   # Where training starts: here from random weights. `pretrained: NAME` takes a Hugging Face model.
   model:
     scratch: {layers: 3, width: 128, heads: 4}
-  # A teacher solves the training tasks, and its right runs become a data set. `team` has real models teach.
+  # A teacher solves the training tasks, and its correct work becomes a data set. Use `team` to have real models teach.
   distill:
-    teacher: rehearsal  # Scripted. It over-thinks four facts in five, which is what APO has to cure.
+    teacher: rehearsal  # A script. It uses a needlessly costly mode on four facts in five, which APO then corrects.
   # Supervised fine-tuning on that data set.
   sft:
     epochs: 4
@@ -45,7 +45,7 @@ spec:
   rl:
     steps: 120
     queriesPerStep: 16
-    # Only facts have a cheaper mode to find. On other kinds, the forced rollouts that cannot succeed add noise.
+    # Only fact questions have a cheaper mode to find. On other kinds, rollouts forced into the wrong mode add noise.
     mix: {fact: 0.94, sum: 0.02, lookup: 0.02, product: 0.02}
     learningRate: 1.25e-4
     decayShare: 0.3
@@ -55,5 +55,5 @@ spec:
   evaluate: {}
   # The gate. If the last checkpoint passes, it gets the alias `production`, and `afm up` serves it.
   promote:
-    baseline: sft  # What it must beat while no version has the alias.
-    floor: 0.9  # The least accuracy.
+    baseline: sft  # The checkpoint that it is compared with while no version has the alias.
+    floor: 0.9  # The lowest accuracy that passes.

@@ -17,19 +17,25 @@ MAX_INSTRUCTION_CHARACTERS = 1_000_000
 
 
 class AgentSpec(Spec):
-    """The habits that the run's checkpoints will carry."""
+    """The agent settings (prompt, sampling, limits and tools) that the run's checkpoints will carry."""
 
     dialect: DialectName = "a2fm"
-    """The format in which the model plans, calls tools and answers. It sets the defaults below."""
+    """The text format in which the model plans, calls tools and answers. It also sets the defaults of `sampling`,
+    `limits` and `tools`."""
     instructions: Text | None = None
-    """The text before each question. Default: the dialect's own, which describe the offered tools."""
+    """The instructions that come before each question in the prompt. Default: the dialect's own, which describe the
+    offered tools."""
     instructions_file: Path | None = None
-    """The same, from a file."""
+    """The path of a text file that holds the instructions. Set this or `instructions`, not both."""
     rationales: dict[Mode, Label] = Field(default_factory=dict)
-    """The sentence that opens each mode. Default: the dialect's own."""
+    """For each mode of the `a2fm` dialect, the sentence with which a reply starts before it names that mode. Default:
+    the dialect's own."""
     sampling: Sampling = Field(default_factory=Sampling, validate_default=True)
+    """How the model's tokens are sampled when it is evaluated and served."""
     limits: Limits = Field(default_factory=Limits, validate_default=True)
+    """The limits at which an episode is stopped."""
     tools: ToolHabits = Field(default_factory=ToolHabits, validate_default=True)
+    """The tools that the model may call, and how much of their results it is shown."""
 
     rules = (
         CelRule(
@@ -39,7 +45,7 @@ class AgentSpec(Spec):
 
     @field_validator("sampling", "limits", "tools")
     @classmethod
-    def _over_the_dialects_defaults(cls, given: Spec, context: ValidationInfo) -> Spec:
+    def _fill_in_dialect_defaults(cls, given: Spec, context: ValidationInfo) -> Spec:
         defaults: Spec = getattr(dialect_named(context.data.get("dialect", "a2fm")), context.field_name or "")
         return defaults.model_copy(update={name: getattr(given, name) for name in given.model_fields_set})
 

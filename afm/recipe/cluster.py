@@ -13,18 +13,20 @@ _CRON_FIELD = r"[0-9A-Za-z*/,#-]+"
 
 class ClusterSpec(Spec):
     schedule: str | None = Field(default=None, pattern=rf"^{_CRON_FIELD}( +{_CRON_FIELD}){{4}}$", max_length=200)
-    """Five cron fields. Unset, the pipeline runs once for each change."""
+    """A cron schedule of five fields on which the pipeline runs again. If unset, it runs once for each change of the
+    spec."""
     time_zone: str = Field(default="UTC", pattern=r"^[A-Za-z][A-Za-z0-9_+/-]*$", max_length=64)
-    """The schedule's, by its IANA name."""
+    """The time zone of `schedule`, as an IANA name such as `Europe/Paris`."""
     suspend: bool = False
-    """The stage under way stops, and no other starts. Serving and a Promotion that has begun go on."""
+    """If true, the running stage stops and no other starts. Serving continues, and so does a Promotion that has
+    begun."""
     pod: PodSpec = Field(default_factory=PodSpec)
-    """Of the stages that do not train. Training pods also get its secrets, env and volumes."""
+    """The pod settings of the stages that do not train. Training pods also get its `secrets`, `env` and `volumes`."""
     sft: SchedulingSpec = Field(default_factory=SchedulingSpec)
-    """A TrainingJob's fields. They replace the stage's `workers`."""
+    """The nodes, GPUs and priority of the SFT stage, given as a TrainingJob's fields. They replace `sft.workers`."""
     rl: SchedulingSpec = Field(default_factory=SchedulingSpec)
-    """A TrainingJob's fields. They replace the stage's `workers`."""
+    """The nodes, GPUs and priority of the RL stage, given as a TrainingJob's fields. They replace `rl.workers`."""
     serving: ServingSpec = Field(default_factory=ServingSpec)
-    """An AgentModel's fields."""
+    """The replicas and GPUs that serve the trained model, given as an AgentModel's fields."""
     rollout: RolloutSpec = Field(default_factory=RolloutSpec)
-    """A Promotion's steps, limits and approval."""
+    """How a new version takes over the traffic, given as a Promotion's canary steps, limits and approval."""

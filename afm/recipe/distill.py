@@ -14,8 +14,8 @@ from afm.readers.questions import ReadOptions
 from afm.recipe.stages import Concurrency, Count, Options
 
 ModelReference = Annotated[Label, Field(min_length=1)]
-_Tries = Annotated[int, Field(ge=1, le=64)]
-_Amount = Annotated[int, Field(ge=0, le=100_000_000)]
+_SampleCount = Annotated[int, Field(ge=1, le=64)]
+_NonNegativeCount = Annotated[int, Field(ge=0, le=100_000_000)]
 
 
 class TeamRole(StrEnum):
@@ -27,39 +27,45 @@ class TeamRole(StrEnum):
     CRAWL = "crawl"
     CODE = "code"
     TOOL = "tool"
-    """Calls a team's own tools."""
+    """Calls the user's own tools."""
     SOLVER = "solver"
     """Gives instant and reasoning answers, alone."""
     REVIEWER = "reviewer"
 
 
 class TeamBehaviour(Spec):
-    """How a team goes about a task."""
+    """How a team of teacher agents works on a task."""
 
     max_rounds: int = Field(default=20, ge=1, le=1000)
-    """The thinker's turns. The student's `limits.steps` caps them too."""
+    """The most rounds of thinking and tool calls that the team may spend on one task. `agent.limits.steps` also limits
+    them."""
     reflect_every: int | None = Field(default=None, ge=0, le=1000)
-    """Rounds of calls between reflections. 0 is never. Default: 1 for the code dialect, else 2."""
+    """The number of rounds of tool calls between the team's reflections on its progress. 0 turns reflection off.
+    Default: 1 for the `code` dialect, otherwise 2."""
     retries: int = Field(default=2, ge=0, le=10)
-    """Of a reply that is cut off or lacks its marker, as a polite refusal does."""
+    """How many times a teacher model is asked again when its reply is cut off or lacks the expected marker, as a
+    refusal does."""
     review: bool = True
-    """Whether a reviewer reads each right run for breaches of the instructions."""
+    """Whether a reviewer model reads each correct teacher run to check that it followed the instructions."""
 
 
 class TeamSpec(TeamBehaviour):
     model: ModelReference
-    """chat/NAME, or a registered version."""
+    """The model that plays the team's roles: `chat/NAME` for an entry of `AFM_CHAT_MODELS`, or a registered version."""
     modes: dict[Mode, ModelReference] = Field(default_factory=dict)
-    """Another model for a mode."""
+    """A different teacher model for some modes, such as `{reasoning: chat/reasoner}`."""
     roles: dict[TeamRole, ModelReference] = Field(default_factory=dict)
-    """Another model for a role. It comes before the mode's."""
+    """A different teacher model for some roles, such as `{planner: chat/large}`. It takes precedence over `modes`."""
     sampling: Sampling = Sampling(temperature=0.7)
+    """How the teacher models' tokens are sampled."""
     reply_tokens: int = Field(default=4096, ge=16, le=1_048_576)
-    """At most half of the model's context. Where a brief does not fit, the oldest results are left out."""
+    """The most tokens in one reply of a teacher model, limited to half of its context. If a prompt does not fit in the
+    rest, its oldest tool results are left out."""
     prices: Prices = Field(default_factory=Prices)
-    """Set them: the budget counts in them."""
+    """The prices of the teachers' tokens and tools. Set them to what you really pay, since `maxDollars` is counted with
+    them."""
     model_prices: dict[ModelReference, Prices] = Field(default_factory=dict, max_length=100)
-    """Other token prices, by model."""
+    """Token prices for individual teacher models, by the model's name. They replace `prices` for those models."""
 
     def model_of(self, role: TeamRole, mode: Mode) -> str:
         return self.roles.get(role) or self.modes.get(mode) or self.model
@@ -70,77 +76,86 @@ class TeamSpec(TeamBehaviour):
 
 class RoutingSpec(Spec):
     modes: tuple[Mode, ...] | None = Field(default=None, min_length=1, max_length=len(Mode))
-    """Default: all that the dialect has."""
-    tries: _Tries | None = None
-    """Of each task in each mode. Default: 4 for a2fm, else 1."""
+    """The modes in which the team attempts each task. Default: all of the dialect's modes."""
+    tries: _SampleCount | None = None
+    """The number of teacher runs made of each task in each mode. Default: 4 for the `a2fm` dialect, otherwise 1."""
     always_solved_share: Share = 0.25
-    """Kept, of the tasks that their best mode solved in each of several tries."""
-    runs_per_task: _Tries = 1
-    """Kept, of a task's usable runs."""
+    """The share of very easy tasks that is kept in the data set. A task is very easy if its best mode solved it in
+    every one of several teacher runs."""
+    runs_per_task: _SampleCount = 1
+    """The most teacher runs of one task that are kept in the data set."""
 
 
 class QualitySpec(Spec):
     min_score: Share = 0.0
-    """The verifier's score, beside its verdict."""
-    min_words: _Amount = 0
-    """Of what the student would write, tool calls aside."""
-    max_words: _Amount | None = None
-    """Of what the student would write, tool calls aside."""
+    """The lowest verifier score, from 0 to 1, at which a correct teacher run is kept."""
+    min_words: _NonNegativeCount = 0
+    """A teacher run is dropped if the text that the student would write has fewer words than this. Tool calls are not
+    counted."""
+    max_words: _NonNegativeCount | None = None
+    """A teacher run is dropped if the text that the student would write has more words than this. Tool calls are not
+    counted."""
     low_check: int = Field(default=2, ge=1, le=3)
-    """The highest score of the team's check that counts as low."""
+    """The team scores its own answer before giving it. A teacher run whose first score was at most this, and which
+    still ended correct, counts as self-corrected."""
     corrected_repeats: int = Field(default=2, ge=1, le=100)
-    """How often a run is trained on whose first check was low."""
+    """The number of times that a self-corrected teacher run (see `lowCheck`) is repeated in the training data."""
 
 
 class AgenticFilterSpec(QualitySpec):
-    min_interactions: _Amount | None = None
-    """Tool calls that ran. Default: 5, or 1 for a scripted teacher."""
-    max_repeated_calls: _Amount = 0
-    """Calls that an earlier one has made already."""
+    min_interactions: _NonNegativeCount | None = None
+    """A teacher run is dropped if fewer tool calls than this ran in it. Default: 5, or 1 for a scripted teacher."""
+    max_repeated_calls: _NonNegativeCount = 0
+    """A teacher run is dropped if more of its tool calls than this repeat an earlier call."""
     unreflected_share: Share | None = None
-    """Kept, of the runs without reflection. Default: half, none for maths and code, all for a scripted teacher."""
+    """The share of teacher runs with no reflection step that is kept. Default: 0.5, but 0 for maths and code, and 1 for
+    a scripted teacher."""
 
 
 class FiltersSpec(Spec):
     instant: QualitySpec = Field(default_factory=QualitySpec)
+    """The quality filters for teacher runs in instant mode."""
     reasoning: QualitySpec = Field(default_factory=QualitySpec)
+    """The quality filters for teacher runs in reasoning mode."""
     agentic: AgenticFilterSpec = Field(default_factory=AgenticFilterSpec)
+    """The quality filters for teacher runs in agentic mode."""
 
 
 class EvaluationSet(ReadOptions):
     file: Path
-    """A task file."""
+    """The path of a task file whose questions must stay out of the training data."""
 
 
 class OverlapSpec(Spec):
     sets: tuple[EvaluationSet, ...] = Field(default=(), max_length=100)
-    """Task files to keep out of the data set, beside the recipe's own validation and test tasks."""
+    """More task files, such as benchmarks, to keep out of the data set. The recipe's own validation and test tasks are
+    always kept out."""
     words: int = Field(default=13, ge=3, le=100)
-    """The length of the passages that are compared."""
+    """The length in words of the passages (n-grams) that are compared to find overlap."""
     share: float = Field(default=0.5, gt=0, le=1)
-    """Of a held-out question's passages. A question that has as many overlaps it."""
+    """A training question is dropped if it contains at least this share of a held-out question's passages."""
 
 
 class ImportSpec(Spec):
     file: Path
-    """Recorded runs."""
+    """The path of a file of teacher runs that another agent or tool recorded."""
     layout: Literal["messages", "smolagents", "alpaca"] | None = None
-    """Default: what each row looks like."""
+    """The format of the file's rows. Default: detected for each row."""
     encoding: Label | None = None
-    """Of a file that is not Unicode."""
+    """The text encoding of the file, such as `cp1252`. It is needed only if the file is not Unicode."""
     trusted: bool = False
-    """Whether a run counts as right where no answer is known to check it by."""
+    """Whether an imported teacher run counts as correct when there is no known answer to check it against."""
 
 
 class RlSelectionSpec(Spec):
     tasks: Count
-    """How many are set aside for RL."""
+    """The number of hard training tasks to set aside for RL."""
     model: ModelReference | None = None
-    """Default: the team's reasoning teacher."""
-    tries: _Tries = 32
-    """At each task, without tools."""
+    """The model whose pass rate measures how hard a task is. Default: the team's model for reasoning mode."""
+    tries: _SampleCount = 32
+    """The number of answers that are sampled for each task, without tools, to measure its pass rate."""
     max_pass_rate: Share = 0.3
-    """A task that the model solves more often is not taken."""
+    """A task is chosen for RL only if the model's pass rate on it, from 0 to 1, is at most this."""
 
     @property
     def most_passes(self) -> int:
@@ -149,23 +164,28 @@ class RlSelectionSpec(Spec):
 
 class DistillSpec(Spec):
     team: TeamSpec | None = None
+    """A team of teacher agents, played by real models, that solves the training tasks."""
     teacher: Label | None = None
-    """A script that plays the team's roles."""
+    """The name of a scripted teacher, such as `rehearsal`, that solves the training tasks in place of a team."""
     options: Options = Field(default_factory=dict)
-    """The script's."""
+    """Options that are passed to the scripted teacher. Each teacher defines its own."""
     imports: tuple[ImportSpec, ...] = Field(default=(), max_length=1000)
-    """Runs that you have. They may stand alone."""
+    """Files of teacher runs that you already have. They can be used alone, or together with a team or a teacher."""
     routing: RoutingSpec = Field(default_factory=RoutingSpec)
+    """How each task is attempted in several modes, and which of its teacher runs are kept."""
     filters: FiltersSpec = Field(default_factory=FiltersSpec)
+    """The quality filters that teacher runs must pass to enter the data set, for each mode."""
     overlap: OverlapSpec = Field(default_factory=OverlapSpec)
+    """How training questions that overlap with held-out questions are found and dropped."""
     rl_selection: RlSelectionSpec | None = None
+    """Sets hard tasks aside for RL, chosen by a model's pass rate. It needs a `team`."""
     max_tasks: Count | None = None
-    """Of the training split. Default: all."""
+    """The most training tasks that the teacher works on. Default: all of them."""
     max_dollars: DollarBudget | None = None
-    """The teacher's budget, over all restarts. Tasks that have begun are finished, so `concurrency` tasks can pass
-    it."""
+    """The most dollars that the teacher may spend, over all restarts. Tasks that have started are finished, so the cost
+    can go over by that of `concurrency` tasks."""
     concurrency: Concurrency = 32
-    """Tasks at once."""
+    """The number of tasks that the teacher works on at the same time."""
 
     rules = (
         CelRule("!has(self.team) || !has(self.teacher)", "Set team or teacher, not both"),

@@ -18,6 +18,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 from afm.core.errors import InvalidInput
 from afm.core.records import RecordT, describe_problems
 from afm.recipe.manifest import Recipe
+from afm.recipe.rl import GroupsSpec, GuardsSpec
 
 MAX_RECIPE_BYTES = 2**20
 MAX_EXPANDED_CHARACTERS = 8 * 2**20
@@ -27,6 +28,7 @@ STAGE_SECTIONS = ("model", "distill", "sft", "rl", "evaluate", "promote")
 _TOP_FIELDS = ("apiVersion", "kind", "metadata", "spec")
 _PATH_FIELDS = (("tasks", "file"), ("tasks", "corpus"), ("model", "pretrained"), ("agent", "instructionsFile"))
 _LISTS_OF_FILES = (("distill", "imports"), ("distill", "overlap", "sets"))
+_SECTIONS_WITH_ALIASES = {"spec.rl.groups": GroupsSpec.field_names(), "spec.rl.guards": GuardsSpec.field_names()}
 
 
 def load_recipe(path: Path, overrides: Sequence[str] = (), folder: Path | None = None) -> Recipe:
@@ -36,10 +38,11 @@ def load_recipe(path: Path, overrides: Sequence[str] = (), folder: Path | None =
         raise InvalidInput(f"{path} is not a recipe: it needs the fields {', '.join(_TOP_FIELDS)}")
     if isinstance(document.get("spec"), dict):
         refuse_empty_stages(document["spec"])
-    _anchor_paths(document, folder or path.parent)
+    _make_paths_absolute(document, folder or path.parent)
+    overridden: set[str] = set()
     for override in overrides:
-        _apply(override, document)
-    _anchor_paths(document, Path.cwd())
+        _apply_override(override, document, overridden)
+    _make_paths_absolute(document, Path.cwd())
     return strictly(Recipe, document)
 
 
@@ -111,7 +114,8 @@ def _require_small_expansion(root: Node, place: str) -> None:
     size_of(root)
 
 
-def _apply(override: str, document: dict[str, Any]) -> None:
+def _apply_override(override: str, document: dict[str, Any], overridden: set[str]) -> None:
+    """It replaces the file's value under either of a field's names. `overridden` collects the paths that were set."""
     path, equals, value = override.partition("=")
     keys = path.strip().split(".")
     if not equals or not all(keys) or len(keys) > 16:
@@ -125,10 +129,16 @@ def _apply(override: str, document: dict[str, Any]) -> None:
         section = section[key]
         if not isinstance(section, dict):
             raise InvalidInput(f"--set {path}: {'.'.join(keys[:depth])} has no fields")
+    parent = ".".join(keys[:-1])
+    for names in _SECTIONS_WITH_ALIASES.get(parent, ()):
+        for name in names:
+            if keys[-1] in names and f"{parent}.{name}" not in overridden:
+                section.pop(name, None)
+    overridden.add(".".join(keys))
     section[keys[-1]] = _parse_yaml(value, f"--set {path}")
 
 
-def _anchor_paths(document: dict[str, Any], folder: Path) -> None:
+def _make_paths_absolute(document: dict[str, Any], folder: Path) -> None:
     """A missing or misshapen section is for validation to report."""
     fields: list[tuple[str | int, ...]] = list(_PATH_FIELDS)
     for keys in _LISTS_OF_FILES:

@@ -19,18 +19,27 @@ _NEVER_SEARCHED = "is never searched, because spec.agent.tools.corpus is web"
 
 class PipelineSpec(Spec):
     project: Name = DEFAULT_PROJECT
-    """Whose tasks, data sets and models these are."""
+    """The project that owns the run's tasks, data sets and models."""
     seed: int = Field(default=0, ge=0, lt=2**63)
-    """Of every random draw. It does not change how a task file is split."""
+    """The seed of every random draw in the run. It does not change how a task file is split."""
     tasks: TasksSpec
+    """The questions with known answers that the run trains and tests on."""
     agent: AgentSpec = Field(default_factory=AgentSpec)
+    """The agent settings (prompt, sampling, limits and tools) that the run's checkpoints carry."""
     upstream: Upstream = Field(default_factory=Upstream)
+    """The run's budget for external calls, and whether their replies are recorded or replayed."""
     model: ModelSpec | None = None
+    """The model that training starts from, and its name in the registry."""
     distill: DistillSpec | None = None
+    """The distillation stage, in which a teacher solves the training tasks to make a data set."""
     sft: SftSpec | None = None
+    """The supervised fine-tuning stage, which trains the model on the distilled data set."""
     rl: RlSpec | None = None
+    """The reinforcement learning stage, which trains the model on the rewards of its own rollouts."""
     evaluate: EvaluateSpec | None = None
+    """The evaluation stage, which measures each checkpoint on the test tasks."""
     promote: PromoteSpec | None = None
+    """The gate, which decides whether the last checkpoint is good enough to be served."""
 
     rules = (
         *(
@@ -90,25 +99,29 @@ class AgentPipelineSpec(PipelineSpec):
     """A recipe: the stages from tasks to a served model."""
 
     cluster: ClusterSpec = Field(default_factory=ClusterSpec)
-    """Where and when the stages run. `afm run` leaves it aside."""
+    """Where and when the stages run on Kubernetes. `afm run` ignores this section."""
 
 
 class Metadata(Spec):
     name: Name
-    """The run's."""
+    """The name of the run. Running a recipe again under the same name resumes it."""
     namespace: Label | None = None
-    """For Kubernetes. `afm run` leaves it aside."""
+    """The Kubernetes namespace of the resource. `afm run` ignores it."""
     labels: dict[Label, Label] = Field(default_factory=dict)
-    """For Kubernetes."""
+    """The Kubernetes labels of the resource. `afm run` ignores them."""
     annotations: dict[Label, str] = Field(default_factory=dict)
-    """For Kubernetes."""
+    """The Kubernetes annotations of the resource. `afm run` ignores them."""
 
 
 class Recipe(Spec):
     api_version: Literal["afm.dev/v1alpha1"]
+    """The version of the recipe format, which is also its Kubernetes API version."""
     kind: Literal["AgentPipeline"]
+    """The kind of Kubernetes resource that a recipe is."""
     metadata: Metadata
+    """The name of the run, and optional Kubernetes metadata."""
     spec: AgentPipelineSpec
+    """The tasks, the model and the stages of the run."""
 
     @property
     def name(self) -> str:

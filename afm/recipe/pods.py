@@ -1,4 +1,4 @@
-"""What a resource may say of its pods. docs/operating/pipelines.md describes it."""
+"""The pod settings that every custom resource takes. docs/operating/pipelines.md describes them."""
 
 from typing import Annotated, Literal, Self
 
@@ -12,24 +12,33 @@ Quantity = Annotated[int, Field(ge=0)] | Annotated[str, Field(pattern=r"^[0-9]*\
 
 class Resources(Spec):
     requests: dict[Label, Quantity] = Field(default_factory=dict, max_length=20)
+    """The resources reserved for each pod, as in Kubernetes, such as `{cpu: 2, memory: 4Gi}`."""
     limits: dict[Label, Quantity] = Field(default_factory=dict, max_length=20)
+    """The most resources that each pod may use, as in Kubernetes, such as `{memory: 8Gi}`."""
 
 
 class Toleration(Spec):
     key: Label | None = None
+    """The key of the node taint that is tolerated."""
     operator: Literal["Equal", "Exists"] | None = None
+    """Whether the taint must have the given `value` (`Equal`), or only the given key (`Exists`)."""
     value: Label | None = None
+    """The value that the taint must have, when the operator is `Equal`."""
     effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = None
+    """The taint effect that is tolerated. If unset, every effect is."""
     toleration_seconds: int | None = None
+    """The seconds that the pod may stay on a node after a `NoExecute` taint appears."""
 
 
 class Volume(Spec):
     """Files to read, such as a recipe's tasks."""
 
     claim: ObjectName | None = None
+    """The name of a PersistentVolumeClaim to mount. Set this or `configMap`."""
     config_map: ObjectName | None = None
+    """The name of a ConfigMap to mount. Set this or `claim`."""
     mount_path: str = Field(default="/data", pattern=r"^/[^:]+$", max_length=512)
-    """A recipe's relative paths start at /data."""
+    """The folder at which the volume is mounted. A recipe's relative paths are resolved from `/data`."""
 
     rules = (CelRule("has(self.claim) != has(self.configMap)", "Set exactly one of claim, configMap"),)
 
@@ -42,11 +51,14 @@ class Volume(Spec):
 
 class PodSpec(Spec):
     resources: Resources = Field(default_factory=Resources)
-    """Of each pod, GPUs aside."""
+    """The CPU and memory of each pod. GPUs are set by a field of their own."""
     node_selector: dict[Label, Label] = Field(default_factory=dict, max_length=50)
+    """The labels that a node must have for the pods to run on it."""
     tolerations: tuple[Toleration, ...] = Field(default=(), max_length=50)
+    """The node taints that the pods tolerate, as in Kubernetes."""
     secrets: tuple[ObjectName, ...] = Field(default=(), max_length=20)
-    """Secrets whose keys become variables."""
+    """The names of Secrets whose keys become environment variables in the pods."""
     env: dict[Label, Annotated[str, Field(max_length=32_768)]] = Field(default_factory=dict, max_length=100)
-    """Variables that are not secret."""
+    """Environment variables for the pods. Put secret values in `secrets` instead."""
     volumes: tuple[Volume, ...] = Field(default=(), max_length=20)
+    """Volumes of files for the pods to read, such as the recipe's task file."""

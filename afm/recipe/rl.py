@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import (
     AfterValidator,
+    AliasChoices,
     Field,
     NonNegativeFloat,
     PositiveFloat,
@@ -13,11 +14,12 @@ from pydantic import (
 )
 
 from afm.core.records import CelRule, Label, Share, Spec, setting
+from afm.recipe.aliases import SpecWithAliases
 from afm.recipe.stages import Concurrency, Count
 from afm.recipe.training import OptimiserSpec
 
 
-def _some_weight(weights: dict[str, float]) -> dict[str, float]:
+def _has_a_positive_weight(weights: dict[str, float]) -> dict[str, float]:
     if weights and not any(weights.values()):
         raise ValueError("At least one weight must be above 0")
     return weights
@@ -25,13 +27,13 @@ def _some_weight(weights: dict[str, float]) -> dict[str, float]:
 
 class ApoSpec(Spec):
     forced_rollouts: int = Field(default=3, ge=0, le=64)
-    """ρ: rollouts in each forced mode."""
+    """The number of rollouts of each query that are forced into each of the three modes (ρ in the paper)."""
     adaptive_rollouts: int = Field(default=3, ge=1, le=64)
-    """γ: rollouts in which the model chooses."""
+    """The number of rollouts of each query in which the model chooses its own mode (γ in the paper)."""
     penalty_exponent: PositiveFloat = 2.0
-    """α, of the penalty for a costly mode on an easy query."""
+    """The exponent of the penalty for choosing a costly mode on an easy query (α in the paper)."""
     easy_from: Share = 0.5
-    """τ: a query is easy when its forced instant accuracy is at least this."""
+    """A query counts as easy when at least this share of its forced instant rollouts are correct (τ in the paper)."""
 
     rules = (
         CelRule(
@@ -47,54 +49,65 @@ class ApoSpec(Spec):
         return self
 
 
-class GroupsSpec(Spec):
+class GroupsSpec(SpecWithAliases):
     size: int = Field(default=8, ge=2, le=256)
-    """Rollouts of one query. APO's follow from its own section."""
-    refills: int = Field(default=0, ge=0, le=100)
-    """Above 0, groups whose rewards do not vary are dropped, and up to this many times queriesPerStep replace them."""
+    """The number of rollouts sampled for each query in GRPO and DAPO. APO takes its group size from the `apo`
+    section."""
+    refills: int = Field(default=0, ge=0, le=100, validation_alias=AliasChoices("maxResamples", "refills"))
+    """Above 0, this turns on dynamic sampling: groups whose rewards are all equal are dropped and new queries replace
+    them, up to this many times `queriesPerStep` in one step."""
 
 
 class RewardSpec(Spec):
     require_format: bool = False
-    """An episode that breaks its schema loses its score."""
+    """If true, an episode that breaks the dialect's format earns nothing for its answer, even a correct one."""
     format_weight: Share = 0.0
-    """The share of the reward that the format earns."""
+    """The share of the reward that is given for following the dialect's format. The rest is for the answer."""
     bad_format_reward: float | None = Field(default=None, ge=-100, le=1)
-    """The whole reward of an episode that breaks its schema."""
+    """If set, an episode that breaks the dialect's format gets exactly this reward, whatever it answered."""
     repetition_penalty: float = Field(default=0.0, ge=0, le=100)
-    """Taken from an episode that makes the same call twice."""
+    """The amount subtracted from the reward of an episode that makes the same tool call twice."""
     overlong_share: Share = 0.0
-    """The reward falls by up to 1 over this last share of the agent's outputTokens."""
+    """The last share of `agent.limits.outputTokens` over which a length penalty grows from 0 to 1. 0 turns the penalty
+    off."""
 
 
 class ObjectiveSpec(Spec):
     clip_low: Share = 0.2
-    """A token's ratio is clipped at 1 minus this."""
+    """The lower PPO clip range: the ratio of a token's new probability to its old one is clipped at 1 minus this."""
     clip_high: PositiveFloat = 0.2
-    """A token's ratio is clipped at 1 plus this."""
+    """The upper PPO clip range: the ratio of a token's new probability to its old one is clipped at 1 plus this."""
     dual_clip: float | None = Field(default=None, gt=1)
-    """Bounds the ratio of a token whose advantage is negative."""
+    """The upper bound on the probability ratio of a token whose advantage is negative (dual-clip PPO). If unset, there
+    is none."""
     mean: Literal["sequence", "token"] = "sequence"
-    """What weighs the same in the loss."""
+    """How the loss is averaged. With `sequence` every rollout has the same weight, and with `token` every token does,
+    so that long rollouts count for more."""
     kl_weight: NonNegativeFloat = 0.0
-    """Of the divergence from the weights that RL started with. Above 0, each step has one more pass, through those."""
+    """The weight in the loss of the KL divergence from the model that RL started with. Above 0, each step takes one
+    more forward pass, through that model."""
     max_importance_weight: float = Field(default=2.0, ge=1)
-    """Caps the correction for a gap between the sampler's log-probs and the trainer's."""
+    """The cap on the importance weight that corrects for a difference between the sampler's log-probabilities and the
+    trainer's."""
 
 
-class GuardsSpec(Spec):
-    patience: int = Field(default=5, ge=1, le=10_000)
-    """Steps in a row that must break a limit."""
+class GuardsSpec(SpecWithAliases):
+    patience: int = Field(default=5, ge=1, le=10_000, validation_alias=AliasChoices("consecutiveSteps", "patience"))
+    """The number of consecutive steps that must break a guard's limit before the run is stopped."""
     min_reward_share: Share = 0.25
-    """The run stops if the reward falls below this share of its best, if that was over 0.1."""
+    """The run stops if the mean reward stays below this share of its best value, provided that the best was over 0.1. 0
+    turns this guard off."""
     min_format_share: Share = 0.25
-    """The same for the format rate."""
+    """The run stops if the rate of well-formed rollouts stays below this share of its best value, provided that the
+    best was over 0.1. 0 turns this guard off."""
     min_entropy_share: Share = 0.05
-    """The run stops if the entropy falls below this share of its highest."""
+    """The run stops if the policy's entropy stays below this share of its highest value. 0 turns this guard off."""
     max_sampler_gap: PositiveFloat = 0.1
-    """The mean distance between the sampler's log-probs and the trainer's. One step of fresh samples is enough."""
+    """The run stops if the sampler's log-probabilities differ from the trainer's by more than this on average. One step
+    is enough, unless its rollouts are stale."""
     max_unscored_share: Share = 0.2
-    """Of a step's rollouts. More is an outage, so nothing is registered."""
+    """The run stops with an outage, and registers nothing, if the share of each step's rollouts that are unscored stays
+    above this."""
 
 
 # An algorithm is nothing more than these defaults, and for APO its groups of forced modes.
@@ -115,38 +128,49 @@ _APO_DEFAULTS = ApoSpec().model_dump(by_alias=True)
 
 class RlSpec(OptimiserSpec):
     algorithm: Literal["apo", "grpo", "dapo"] = "apo"
-    """It only chooses the defaults of `groups`, `reward` and `objective`. APO needs the `a2fm` dialect."""
+    """The RL algorithm. It sets the defaults of `groups`, `reward` and `objective`. `apo` also forces modes in some
+    rollouts, and needs the `a2fm` dialect."""
     apo: ApoSpec = Field(default_factory=ApoSpec)
+    """The settings of APO (Adaptive Policy Optimization), which teaches the model to choose the cheapest mode that
+    works."""
     groups: GroupsSpec = Field(default_factory=GroupsSpec, validate_default=True)
+    """How the group of rollouts for each query is sampled."""
     reward: RewardSpec = Field(default_factory=RewardSpec, validate_default=True)
+    """How the verifier's score is combined with format and length terms into the reward."""
     objective: ObjectiveSpec = Field(default_factory=ObjectiveSpec, validate_default=True)
+    """The clipping, averaging and KL term of the policy loss."""
     guards: GuardsSpec = Field(default_factory=GuardsSpec)
+    """Checks that stop the run when training collapses or a service fails."""
     learning_rate: float = Field(default=1e-6, gt=0, le=1)
-    """AdamW's peak rate."""
+    """The peak learning rate of the AdamW optimiser, which is reached after warm-up."""
     save_every: Count = 20
-    """Steps between the saves of the state that a broken run goes on from."""
+    """The number of steps between saves of the training state. An interrupted run resumes from the last save."""
     steps: Count = 100
-    """Each samples, scores, trains and publishes the weights."""
+    """The number of RL steps. Each samples rollouts, scores them, trains on them and sends the new weights to the
+    sampler."""
     queries_per_step: int = Field(default=16, ge=1, le=65_536)
-    """Each gets a group of rollouts."""
+    """The number of queries (training tasks) in one step. A group of rollouts is sampled for each."""
     mini_batches: int = Field(default=1, ge=1, le=65_536)
-    """Optimiser updates in one step, each on whole groups. Not for APO."""
+    """The number of optimiser updates in one step, each on whole groups. It must be 1 for APO."""
     max_staleness: int = Field(default=0, ge=0, le=16)
-    """By how many steps sampling may run ahead of training. Not for APO."""
-    mix: Annotated[dict[Label, NonNegativeFloat], AfterValidator(_some_weight)] = Field(default_factory=dict)
-    """Weights by tag for drawing queries. Default: every training task alike."""
+    """The number of steps by which sampling may run ahead of training. 0 is on-policy, which APO requires."""
+    mix: Annotated[dict[Label, NonNegativeFloat], AfterValidator(_has_a_positive_weight)] = Field(default_factory=dict)
+    """The relative weights with which queries are drawn, by task tag, such as `{fact: 3, math: 1}`. Default: every
+    training task is equally likely."""
     temperature: float = Field(default=1.0, ge=0.01, le=2)
-    """Rollouts use no top-p and no penalties, and their context is never shortened."""
+    """The sampling temperature of rollouts. They use no top-p and no penalties, and their context is never
+    shortened."""
     validate_every: Count = 20
-    """Steps between validations. The checkpoints and rollouts of these steps are stored."""
+    """The number of steps between validations. The checkpoints and rollouts of these steps are stored."""
     validation_tasks: Count = 500
-    """Of the validation split."""
+    """The most tasks of the validation split that each validation uses."""
     validation_tolerance: Share = 0.01
-    """The checkpoint kept is the cheapest whose validation accuracy is within this of the best."""
+    """The stage keeps the checkpoint with the cheapest answers among those whose validation accuracy is within this of
+    the best. 0.01 is one percentage point."""
     concurrency: Concurrency = 256
-    """Episodes at once."""
+    """The number of rollouts that run at the same time."""
     rollout_workers: int = Field(default=0, ge=0, le=1024)
-    """Ray actors that play the episodes. With none, the trainer's process does."""
+    """The number of Ray actors that run the rollouts. With 0, the trainer's own process runs them."""
 
     rules = (
         CelRule(f"{_IS_NOT_APO} || {setting('maxStaleness', 0)} == 0", "APO is strictly on-policy", ".maxStaleness"),
@@ -169,7 +193,7 @@ class RlSpec(OptimiserSpec):
 
     @field_validator("groups", "reward", "objective")
     @classmethod
-    def _over_the_algorithms_defaults(cls, given: Spec, context: ValidationInfo) -> Spec:
+    def _fill_in_algorithm_defaults(cls, given: Spec, context: ValidationInfo) -> Spec:
         defaults = _ALGORITHMS[context.data.get("algorithm", "apo")].get(context.field_name or "", given)
         return defaults.model_copy(update={name: getattr(given, name) for name in given.model_fields_set})
 

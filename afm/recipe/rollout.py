@@ -2,10 +2,11 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, PositiveFloat, StringConstraints
+from pydantic import AliasChoices, Field, PositiveFloat, StringConstraints
 from pydantic.alias_generators import to_camel
 
 from afm.core.records import VERSION_REFERENCE, CelRule, Label, Name, Share, Spec
+from afm.recipe.aliases import SpecWithAliases
 from afm.recipe.pods import PodSpec
 from afm.recipe.stages import Count
 
@@ -15,49 +16,64 @@ Margin = Annotated[float, Field(gt=0, le=1)]
 VersionReference = Annotated[str, StringConstraints(pattern=VERSION_REFERENCE, max_length=73)]
 
 
-class StepSpec(Spec):
+class StepSpec(SpecWithAliases):
     weight: int = Field(ge=1, le=100)
-    """The candidate's share of the requests, in percent."""
+    """The percentage of requests that the candidate receives during this step."""
     seconds: Seconds = 300
-    """The least that the step lasts, unless the candidate does clear harm."""
+    """The minimum length of the step in seconds. It ends sooner only if the candidate is clearly worse."""
     min_requests: Count = 100
-    """The fewest that the candidate must have been sent."""
-    patience_seconds: Seconds = 3600
-    """How much longer the step may wait for enough traffic. Then it is inconclusive."""
+    """The fewest requests that the candidate must receive before the step can pass."""
+    patience_seconds: Seconds = Field(default=3600, validation_alias=AliasChoices("timeoutSeconds", "patienceSeconds"))
+    """The seconds that the step may wait for enough traffic after `seconds` has passed. It then ends as
+    inconclusive."""
 
 
 class CanaryLimits(Spec):
     """How much worse than the incumbent the candidate may be."""
 
     error_rate_increase: Margin = 0.02
+    """The most by which the candidate's error rate may exceed the incumbent's. 0.02 is two percentage points."""
     format_rate_drop: Margin = 0.05
+    """The most by which the candidate's share of well-formed answers may be below the incumbent's. 0.05 is five
+    percentage points."""
     latency_ratio: Ratio = 1.5
+    """The highest allowed ratio of the candidate's latency to the incumbent's, at `latencyPercentile`."""
     latency_percentile: int = Field(default=95, ge=50, le=99)
+    """The percentile at which the two versions' latencies are compared."""
     cost_ratio: Ratio = 1.25
-    """Of the mean cost of an answer."""
+    """The highest allowed ratio of the candidate's mean cost per answer to the incumbent's."""
 
 
 class RolloutSpec(Spec):
     needs_approval: bool = False
-    """Whether a passed gate waits for `action: approve`."""
+    """If true, a candidate that passes the gate waits until someone sets `action: approve` on the Promotion."""
     steps: tuple[StepSpec, ...] = Field(default=(), max_length=20)
-    """With none, or with no incumbent, a passed gate moves the alias."""
+    """The canary steps, which give the candidate a share of live traffic. With no steps, or no incumbent, the alias
+    moves as soon as the gate is passed."""
     limits: CanaryLimits = Field(default_factory=CanaryLimits)
+    """How much worse than the incumbent the candidate may be in a canary step before the traffic goes back."""
     surge: bool = True
-    """False where there is no spare GPU: the candidate's replicas are taken from the incumbent's."""
+    """Whether the candidate gets additional replicas. Set it to false if there is no spare GPU, and they are taken from
+    the incumbent's."""
     ready_seconds: Seconds = Field(default=1800, ge=1)
-    """How long a step's split may take to come into force."""
+    """The most seconds to wait for the candidate's pods to start and a step's traffic split to take effect."""
 
 
 class GateOverrides(Spec):
-    """What is unset stays as in the run's `promote` section."""
+    """Changes to the gate's limits. A field that is unset stays as in the run's `promote` section."""
 
     margin: Share | None = None
+    """The loss of accuracy against the incumbent that the gate tolerates. 0.02 is two percentage points."""
     min_tasks: Count | None = None
+    """The fewest scored test tasks on which the gate decides. With fewer, it is inconclusive."""
     floor: Share | None = None
+    """The lowest accuracy, from 0 to 1, that the candidate may have."""
     min_format_rate: Share | None = None
+    """The lowest share of the candidate's episodes that must follow the dialect's format."""
     max_cost_of_pass: PositiveFloat | None = None
+    """The most dollars that the candidate may spend per correct answer."""
     baseline: Literal["base", "sft"] | None = None
+    """The checkpoint that the candidate is compared with while no version has the alias."""
 
 
 def _immutable(name: str) -> CelRule:
@@ -67,19 +83,23 @@ def _immutable(name: str) -> CelRule:
 
 
 class PromotionSpec(RolloutSpec):
+    """A request to release a version: it goes through the gate and the canary steps, and then the alias moves."""
+
     agent_model: Name
-    """Its project, model and alias are the Promotion's."""
+    """The name of the AgentModel whose traffic the candidate takes over. It gives the project, model and alias."""
     candidate: VersionReference
-    """NAME:VERSION."""
+    """The registered version to promote, as NAME:VERSION."""
     run: Name | None = None
-    """Whose test tasks and `promote` section the gate uses. Default: the candidate's run."""
+    """The run whose test tasks and `promote` section the gate uses. Default: the run that made the candidate."""
     gate: GateOverrides = Field(default_factory=GateOverrides)
+    """Changes to the gate's limits. A field that is unset stays as in the run's `promote` section."""
     pod: PodSpec = Field(default_factory=PodSpec)
-    """Of the gate's Job."""
+    """The pod settings of the Job that runs the gate."""
     action: Literal["approve", "reject", "abort"] | None = None
-    """A person's word. `reject` and `abort` end the Promotion at any time before the alias moves."""
+    """A person's decision. `approve` lets a waiting Promotion go on. `reject` and `abort` end it at any time before the
+    alias moves."""
     note: Label = ""
-    """Recorded with the action: who took it, and why."""
+    """Free text that is recorded with the action, such as who took it and why."""
 
     rules = (
         *map(_immutable, (*RolloutSpec.model_fields, "agent_model", "candidate", "run", "gate", "pod")),

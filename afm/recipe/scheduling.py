@@ -24,34 +24,37 @@ LabelValue = Annotated[ObjectName, Field(max_length=63)]
 
 class SamplersSpec(Spec):
     replicas: int = Field(default=1, ge=1, le=64)
-    """vLLM servers."""
+    """The number of vLLM servers that sample rollouts."""
     gpus_each: int = Field(default=1, ge=1, le=64)
-    """With several, a server splits each matrix among them."""
+    """The number of GPUs for each vLLM server. With several, it uses tensor parallelism."""
 
 
 class SchedulingSpec(PodSpec):
     nodes: int = Field(default=1, ge=1, le=_MAX_RANKS)
-    """Pods. Several form one Ray cluster."""
+    """The number of training pods. Several pods form one Ray cluster."""
     gpus_per_node: int = Field(default=0, ge=0, le=64)
-    """Each is one rank's, unless a sampler takes it. With none, each pod is one rank on its CPUs."""
+    """The number of GPUs in each pod. Each runs one training rank, unless a sampler takes it. With 0, each pod runs one
+    rank on its CPUs."""
     samplers: SamplersSpec | None = None
-    """For RL: vLLM on GPUs of the first pod. Unset, the embedded engine samples there, beside the trainer."""
+    """The vLLM servers that sample RL's rollouts, on GPUs of the first pod. If unset, the embedded engine samples
+    there, beside the trainer."""
     shared_memory: Quantity = "2Gi"
-    """The size of /dev/shm. What is used of it counts as the pod's memory."""
+    """The size of each pod's `/dev/shm`. The part that is in use counts towards the pod's memory."""
     priority: int = Field(default=0, ge=-1_000_000, le=1_000_000)
-    """Higher goes first in the operator's queue."""
+    """The job's priority in the operator's queue. Jobs with a higher number start first."""
     priority_class_name: ObjectName | None = None
-    """Kubernetes' own priority, by which its scheduler preempts pods."""
+    """The name of a Kubernetes PriorityClass for the pods, which its scheduler uses for preemption."""
     queue: LabelValue | None = None
-    """A LocalQueue of Kueue, which then admits the job in the operator's place."""
+    """The name of a Kueue LocalQueue. If it is set, Kueue admits the job in place of the operator's own queue."""
     queue_priority_class: LabelValue | None = None
-    """A WorkloadPriorityClass of Kueue."""
+    """The name of a Kueue WorkloadPriorityClass for the job. It needs `queue`."""
     start_seconds: int = Field(default=600, ge=1, le=_DAY)
-    """If the pods have not all started this long after admission, they are taken down and the job waits again."""
+    """The seconds after admission within which all pods must start. Otherwise they are removed, and the job waits
+    again."""
     stop_seconds: int = Field(default=300, ge=1, le=_DAY)
-    """What a pod that must stop has to finish its step and save."""
+    """The seconds that a pod which must stop is given to finish its step and save."""
     retries: int = Field(default=3, ge=0, le=1000)
-    """After failures of the job's own. Preemption, lost pods and suspension do not count."""
+    """How many times the job is restarted after it fails. Preemption, lost pods and suspension do not count."""
 
     rules: ClassVar[tuple[CelRule, ...]] = (
         CelRule(

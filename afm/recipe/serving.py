@@ -12,18 +12,20 @@ _MAX_REPLICAS = 1000
 
 class AutoscalingSpec(Spec):
     max_replicas: int = Field(ge=1, le=_MAX_REPLICAS)
+    """The most replicas that the autoscaler may run."""
     metric: Label = "cpu"
-    """`cpu`, or the name of a pod metric that the cluster's custom metrics API has."""
+    """The metric to scale on: `cpu`, or the name of a pod metric in the cluster's custom metrics API."""
     target: int = Field(default=70, ge=1, le=10**9)
-    """The mean to keep: for `cpu` a percentage of the request, and else the metric's value."""
+    """The mean value per pod that the autoscaler aims for. For `cpu`, it is a percentage of the pod's CPU request."""
 
 
 class ReplicasSpec(PodSpec):
     replicas: int = Field(default=1, ge=1, le=_MAX_REPLICAS)
-    """With autoscaling, the least."""
+    """The number of pods to run. With `autoscaling`, it is the minimum."""
     autoscaling: AutoscalingSpec | None = None
+    """Lets the number of pods follow the load. If unset, it stays at `replicas`."""
     stop_seconds: int = Field(default=1200, ge=0, le=3600)
-    """How long a stopping pod's calls may go on. It ends as soon as they have."""
+    """The most seconds that a stopping pod waits for its running calls to finish."""
 
     rules: ClassVar[tuple[CelRule, ...]] = (
         CelRule(
@@ -48,14 +50,15 @@ class ServingSpec(ReplicasSpec):
     """The pods that hold the weights."""
 
     gpus: int = Field(default=0, ge=0, le=64)
-    """For each replica. With any, vLLM runs the model across them, and with none the embedded engine does."""
+    """The number of GPUs for each replica. With 1 or more, vLLM runs the model across them. With 0, the embedded engine
+    runs it on CPUs."""
     vllm_arguments: tuple[Label, ...] = Field(default=(), max_length=100)
-    """More of vLLM's arguments, one word each."""
+    """Additional command-line arguments for vLLM, with one word in each entry."""
     surge: bool = True
-    """Whether new pods may start beside all the old ones. Set it to false where no GPU is spare."""
+    """Whether new pods may start while all the old ones still run. Set it to false if there is no spare GPU."""
     start_seconds: int = Field(default=1800, ge=10, le=3500)
-    """The time that a pod has to fetch and load the checkpoint and give its probe answer."""
+    """The seconds that a pod is given to download and load the checkpoint, and to answer a test question."""
     drain_seconds: int = Field(default=60, ge=0, le=3600)
-    """How long a version's pods stay once the route has left them, for the episodes under way."""
+    """The seconds that a version's pods stay after it stops receiving requests, so that running episodes can finish."""
     agents: ReplicasSpec = Field(default_factory=ReplicasSpec)
-    """The pods that take the requests and run the episodes."""
+    """The settings of the agent pods, which receive the requests and run the episodes."""

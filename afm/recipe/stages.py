@@ -1,4 +1,4 @@
-"""The settings of the stages that have no module of their own."""
+"""A recipe's `tasks`, `model`, `evaluate` and `promote` sections, and the field types that sections share."""
 
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -17,7 +17,7 @@ Options = Annotated[dict[Label, bool | int | float | Label], Field(max_length=10
 CheckpointName = Literal["base", "sft", "rl"]
 
 _NO_SOURCE = "Set one of file, generator and production, or production and one of the others"
-_NO_YARDSTICK = "Set baseline or floor: the first version has no incumbent to be compared with"
+_NO_BASELINE_OR_FLOOR = "Set baseline or floor: the first version has no incumbent to be compared with"
 
 
 def _require_one(spec: Spec, *names: str) -> None:
@@ -32,41 +32,46 @@ def _one_of(*names: str) -> CelRule:
 
 class IndexSpec(Spec):
     stemmer: Stemmer = "english"
-    """The language whose word endings are ignored, or `none`."""
+    """The language whose word endings are ignored when searching the corpus. `none` turns stemming off."""
     dense: bool = False
-    """Also embeds the documents, for hybrid retrieval."""
+    """Whether the documents are also embedded, so that searches combine keyword and vector retrieval."""
 
 
 class ProductionSpec(Spec):
     """The project's stored requests whose right answer is known from feedback."""
 
     model: Label | None = None
-    """Only those that this model answered: its name in the registry, or `chat/NAME`."""
+    """Uses only the requests that this model answered, by its name in the registry or as `chat/NAME`. Default: those of
+    every model."""
     approved: bool = True
-    """Whether an answer that was rated good counts as the right one."""
+    """Whether an answer that a user rated as good counts as the correct answer to its question."""
     max_requests: int = Field(default=100_000, ge=1, le=MAX_TASKS)
-    """How many of the newest requests with feedback are read."""
+    """The most requests with feedback that are read, starting from the newest."""
 
 
 class TasksSpec(ReadOptions):
     file: Path | None = None
-    """Questions with their answers."""
+    """The path of a task file, which holds questions with their correct answers."""
     generator: Label | None = None
-    """Instead of a file. It makes its own splits and corpus."""
+    """The name of a task generator, such as `rehearsal`, to use in place of a file. It makes its own splits and
+    corpus."""
     options: Options = Field(default_factory=dict)
-    """The generator's."""
+    """Options that are passed to the task generator. Each generator defines its own."""
     production: ProductionSpec | None = None
-    """Tasks from production, alone or beside a file's or a generator's."""
+    """Makes tasks from served requests that have feedback, alone or in addition to a file's or a generator's."""
     corpus: Path | None = None
-    """Documents to search. Default: the generator's, or a SQuAD file's paragraphs, or else what `afm index` built."""
+    """The path of the documents that the search tool searches. Default: the generator's, or a SQuAD file's paragraphs,
+    or else the corpus that `afm index` built."""
     index: IndexSpec = Field(default_factory=IndexSpec)
+    """How the corpus is indexed for search."""
     verifier: Name | None = None
-    """Default: the preset's, `choice` for a file of multiple-choice rows, or else `exact`. It must be set if the file's
-    layout calls for another."""
+    """The name of the verifier that checks answers. Default: the preset's, `choice` for multiple-choice rows, or else
+    `exact`. It must be set if the file's layout calls for another."""
     validation_share: Share = 0.1
-    """Of a file's tasks, for choosing RL's checkpoint. Sources are kept whole."""
+    """The share of a file's tasks that is held out to choose RL's checkpoint. Tasks of one source group stay in the
+    same split."""
     test_share: Share = 0.2
-    """Of a file's tasks, for the evaluation and the gate."""
+    """The share of a file's tasks that is held out for the evaluation and the gate."""
 
     rules = (
         CelRule("has(self.file) ? !has(self.generator) : has(self.generator) || has(self.production)", _NO_SOURCE),
@@ -80,7 +85,7 @@ class TasksSpec(ReadOptions):
     )
 
     @model_validator(mode="after")
-    def _is_possible(self) -> Self:
+    def _fits_together(self) -> Self:
         sources = [source for source in (self.file, self.generator) if source is not None]
         if len(sources) > 1 or not (sources or self.production):
             raise ValueError(_NO_SOURCE)
@@ -99,13 +104,13 @@ class ScratchSpec(Spec):
     """A Llama with random weights, and a tokenizer learned from the run's training text."""
 
     layers: int = Field(default=3, ge=1, le=64)
-    """Of the transformer."""
+    """The number of transformer layers in the model."""
     width: int = Field(default=128, ge=8, le=8192)
-    """A multiple of twice `heads`."""
+    """The hidden size of the model. It must be a multiple of twice `heads`."""
     heads: int = Field(default=4, ge=1, le=128)
-    """Of attention."""
+    """The number of attention heads in each layer."""
     vocabulary: int = Field(default=1024, ge=300, le=262_144)
-    """An upper bound on the tokenizer's size."""
+    """The most tokens in the vocabulary of the tokenizer that is learned."""
 
     rules = (
         CelRule(
@@ -122,15 +127,18 @@ class ScratchSpec(Spec):
 
 class ModelSpec(Spec):
     name: Name | None = None
-    """In the registry, where SFT and RL each make a version. Default: the recipe's name."""
+    """The model's name in the registry, where SFT and RL each add a version. Default: the recipe's name."""
     pretrained: Annotated[Label, Field(min_length=1)] | None = None
-    """A model on the Hugging Face hub, or a folder whose path starts with `.`, `/` or `~`. It needs safetensors."""
+    """Starts from a model on the Hugging Face hub, or from a folder whose path begins with `.`, `/` or `~`. Its weights
+    must be safetensors."""
     registered: Annotated[Label, Field(min_length=1)] | None = None
-    """NAME:VERSION or NAME@ALIAS, as it stands when the stage first runs. It keeps its habits unless the recipe has
-    `agent`."""
+    """Starts from a registered version, given as NAME:VERSION or NAME@ALIAS and resolved when the stage first runs. It
+    keeps its agent settings unless the recipe has an `agent` section."""
     scratch: ScratchSpec | None = None
+    """Starts from a small Llama with random weights, and a tokenizer learned from the run's training text."""
     precision: Literal["float32", "bfloat16", "auto"] = "float32"
-    """Of checkpoints and matrix products. `auto` is bfloat16 where the hardware has it. The optimiser uses float32."""
+    """The number format of checkpoints and matrix products. `auto` is bfloat16 where the hardware supports it. The
+    optimiser always uses float32."""
 
     rules = (
         _one_of("pretrained", "registered", "scratch"),
@@ -151,35 +159,37 @@ class ModelSpec(Spec):
 
 class EvaluateSpec(Spec):
     max_tasks: Count | None = None
-    """Of the test split. Default: all."""
+    """The most test tasks on which each checkpoint is evaluated. Default: all of them."""
     prices: Prices = Field(default_factory=Prices)
+    """The prices with which the cost of an answer is calculated."""
     concurrency: Concurrency = 256
-    """Episodes at once."""
+    """The number of episodes that run at the same time."""
 
 
 class GateSpec(Spec):
     margin: Share = 0.02
-    """The loss of accuracy that is tolerated."""
+    """The loss of accuracy against the incumbent or baseline that the gate tolerates. 0.02 is two percentage points."""
     min_tasks: Count = 100
-    """With fewer, the gate is inconclusive."""
+    """The fewest scored test tasks on which the gate decides. With fewer, it is inconclusive."""
     floor: Share | None = None
-    """The least accuracy."""
+    """The lowest accuracy, from 0 to 1, that the candidate may have."""
     min_format_rate: Share | None = None
-    """The least share of episodes that obey their mode's schema."""
+    """The lowest share of the candidate's episodes that must follow the dialect's format."""
     max_cost_of_pass: PositiveFloat | None = None
-    """The most dollars for each right answer."""
+    """The most dollars that the candidate may spend per correct answer."""
 
 
 class PromoteSpec(GateSpec):
     alias: Name = PRODUCTION
-    """What moves to the candidate if it passes."""
+    """The registry alias that moves to the candidate if it passes the gate."""
     baseline: Literal["base", "sft"] | None = None
-    """What the candidate is compared with while no version has the alias."""
+    """The checkpoint that the candidate is compared with while no version has the alias: the starting model (`base`) or
+    the result of SFT (`sft`)."""
 
-    rules = (CelRule("has(self.baseline) || has(self.floor)", _NO_YARDSTICK),)
+    rules = (CelRule("has(self.baseline) || has(self.floor)", _NO_BASELINE_OR_FLOOR),)
 
     @model_validator(mode="after")
-    def _has_a_first_yardstick(self) -> Self:
+    def _has_a_baseline_or_floor(self) -> Self:
         if self.baseline is None and self.floor is None:
-            raise ValueError(_NO_YARDSTICK)
+            raise ValueError(_NO_BASELINE_OR_FLOOR)
         return self

@@ -1,4 +1,4 @@
-"""What a recipe's `sft` and `rl` sections share, and the first of them."""
+"""A recipe's `sft` section, and the optimiser settings that it shares with `rl`."""
 
 from typing import ClassVar, Self
 
@@ -10,32 +10,34 @@ from afm.recipe.stages import Count
 
 class LoraSpec(Spec):
     rank: int = Field(default=16, ge=1, le=512)
-    """Of each adapter."""
+    """The rank of each LoRA adapter. A higher rank trains more parameters."""
     alpha: int = Field(default=32, ge=1, le=4096)
-    """An adapter's output is scaled by alpha / rank."""
+    """The LoRA scaling factor: an adapter's output is multiplied by `alpha` / `rank`."""
 
 
 class OptimiserSpec(Spec):
     lora: LoraSpec | None = None
-    """Unset, every weight is trained."""
+    """Trains LoRA adapters in place of the whole model. If unset, every weight is trained."""
     learning_rate: float = Field(default=1e-5, gt=0, le=1)
-    """AdamW's peak rate."""
+    """The peak learning rate of the AdamW optimiser, which is reached after warm-up."""
     warmup_share: Share = 0.03
-    """The rate rises in a line over this first share of the steps."""
+    """The share of the steps, at the start, over which the learning rate rises linearly to its peak."""
     decay_share: Share = 0.5
-    """The rate falls to zero along a cosine over this last share of the steps."""
+    """The share of the steps, at the end, over which the learning rate falls to zero along a cosine."""
     weight_decay: Share = 0.0
-    """On matrices only."""
+    """AdamW's weight decay. It applies to weight matrices only, not to biases or norms."""
     max_gradient_norm: PositiveFloat = 1.0
-    """A longer gradient is scaled down to it."""
+    """The norm at which the gradient is clipped before each update."""
     micro_batch_tokens: Count = 4096
-    """Bounds memory, and does not change the gradient. A longer example goes alone."""
+    """The most tokens in one forward and backward pass. Lower it to save memory, which does not change the gradient. A
+    longer example gets a pass to itself."""
     save_every: Count = 200
-    """Steps between the saves of the state that a broken run goes on from."""
+    """The number of steps between saves of the training state. An interrupted run resumes from the last save."""
     workers: int = Field(default=1, ge=1, le=1024)
-    """Ranks that share the model and each batch, with a GPU each. Their number does not change the gradient."""
+    """The number of training processes (ranks), one per GPU, that share the model and each batch. It does not change
+    the gradient."""
     restarts: int = Field(default=3, ge=0, le=1000)
-    """How often the ranks are started again after one is lost."""
+    """How many times the training processes are restarted after one of them is lost."""
 
     rules: ClassVar[tuple[CelRule, ...]] = (
         CelRule(
@@ -58,10 +60,11 @@ class OptimiserSpec(Spec):
 
 class SftSpec(OptimiserSpec):
     epochs: float = Field(default=3, gt=0, le=1000)
-    """Passes over the data set. An example longer than the context is counted and dropped."""
+    """The number of passes over the data set. Examples that are longer than the context are dropped and counted."""
     batch_size: Count = 32
-    """Examples in one step."""
+    """The number of examples in one optimiser step, over all workers."""
     validation_share: float = Field(default=0.02, ge=0, le=0.5)
-    """Of the questions, up to 500, held out. Their loss chooses the checkpoint; with none, it is the last."""
+    """The share of the data set's questions, up to 500, that is held out. The checkpoint with the lowest loss on them
+    is kept, or the last one if there are none."""
     validate_every: Count = 200
-    """Steps between the measurements of that loss."""
+    """The number of steps between measurements of the validation loss."""

@@ -26,19 +26,22 @@ class TelemetrySettings(BaseSettings):
     model_config = AFM_VARIABLES
 
     metrics_port: int | None = Field(default=None, ge=1, le=65535)
-    """Where Prometheus reads this process's metrics. Unset, none are kept."""
+    """The port on which this process serves its metrics to Prometheus. If unset, no metrics are collected."""
     metrics_host: Annotated[str, AfterValidator(lambda host: str(ip_address(host)))] = "127.0.0.1"
-    """The IP address of that port. It takes no key, and shows the names of all projects and models."""
+    """The IP address on which metrics are served. They need no key, and show the names of all projects and models."""
     traces_url: str = ""
-    """Takes spans as OTLP over HTTP, such as `http://collector:4318/v1/traces`. Unset, none are sent."""
+    """The URL to which trace spans are sent as OTLP over HTTP, such as `http://collector:4318/v1/traces`. If unset,
+    none are sent."""
     traces_headers: dict[str, _HeaderValue] = Field(default_factory=dict)
-    """Sent with the spans, as JSON."""
+    """HTTP headers that are sent with the spans, such as the collector's key, as a JSON object."""
     traces_share: Share = 1.0
-    """Of the traces that start in this process, how many are sent. A caller's own choice stands."""
+    """The share of the traces that start in this process that are sent. A trace that a caller started follows the
+    caller's sampling decision."""
     traces_content: bool = False
-    """Whether spans hold questions, answers, and tools' arguments and results."""
+    """Whether spans include questions, answers, and the arguments and results of tools."""
     log_format: Literal["text", "json"] = "text"
-    """`json` writes one object to a line, with the id of its trace, and adds a line for each served episode."""
+    """The format of the logs. `json` writes one object per line with its trace's id, and adds a line for each served
+    episode."""
 
     @field_validator("traces_url")
     @classmethod
@@ -51,7 +54,7 @@ class TelemetrySettings(BaseSettings):
 def _is_plain_http(url: str) -> bool:
     try:
         parts = urlsplit(url)
-        has_place = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+        has_host = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
     except ValueError:
         return False
-    return has_place and not (parts.query or "@" in parts.netloc)
+    return has_host and not (parts.query or "@" in parts.netloc)

@@ -12,7 +12,8 @@ from infra.reference.markdown import code, table
 _INTRODUCTION = """\
 # Commands and flags
 
-[Commands](output.md) has what they share, and the exit codes. Each takes `--home DIR` and `--help`."""
+This page lists every `afm` command with its arguments and flags. Each command also takes `--home DIR` and `--help`.
+[Output and exit codes](output.md) describes what all commands have in common."""
 _IN_THE_USAGE = {"project": "[--project NAME]", "as_json": "[--json]"}
 
 
@@ -20,7 +21,7 @@ def commands_page() -> Iterator[str]:
     commands = dict(sorted(offered_commands(typer.main.get_command(app), "afm")))
     yield _INTRODUCTION
     links = {name: f"[`{name}`](#{name.replace(' ', '-')})" for name in commands}
-    yield table(["Command", "Does"], ([links[name], command.help] for name, command in commands.items()))
+    yield table(["Command", "What it does"], ([links[name], command.help] for name, command in commands.items()))
     for name, command in commands.items():
         own = [one for one in command.params if not one.hidden and one.name not in ("home", *_IN_THE_USAGE)]
         usage = [
@@ -29,7 +30,7 @@ def commands_page() -> Iterator[str]:
         usage += [_IN_THE_USAGE[one.name] for one in command.params if one.name in _IN_THE_USAGE]
         yield f"## {name}\n\n`{' '.join([name, *usage])}`"
         rows = ([code(_name_of(one)), _default_of(one), one.help] for one in own if one.help)
-        yield table(["Takes", "Default", ""], rows)
+        yield table(["Argument or flag", "Default", "Description"], rows)
 
 
 def offered_commands(command: Any, name: str) -> Iterator[tuple[str, Any]]:

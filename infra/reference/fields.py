@@ -18,34 +18,44 @@ Schema = dict[str, Any]
 _SETTINGS = """\
 # Settings
 
-These variables describe a machine or a pod. What a run does is in its [recipe](recipe.md).
-A variable that takes several values has `|` or `,` between them, and an empty one counts as unset.
-Keys come only from variables, and reach no log or record."""
+This page lists every environment variable that configures a machine or a pod: where state is kept, which servers and
+providers to use, and their limits. To change what a run does, edit its [recipe](recipe.md) instead.
+
+To give a variable several values, separate them with `|` or `,`. An empty variable counts as unset.
+Keys are read only from variables, and are never written to a log or a stored record."""
 _CHAT_MODELS = """\
 ## Chat models
 
-The fields of each entry of `AFM_CHAT_MODELS`. [Serving](../guides/serving.md#chat-models) has an example."""
+`AFM_CHAT_MODELS` is a JSON object with one entry for each hosted model, and each entry takes the fields below.
+They can also be spelled in snake case, such as `retry_seconds`.
+The [serving guide](../guides/serving.md) has an example."""
 _RECIPE = """\
 # Recipe fields
 
-[Recipes](../guides/recipes.md) explains the file. In a name, `[]` stands for each entry of a list."""
+This page lists every field that a recipe can have, with its default and the values that it takes. Use it to look a
+field up. To learn how to write a recipe, read the [recipes guide](../guides/recipes.md) first.
+
+Each heading below is a section under the recipe's `spec`. On the command line, `--set rl.groups.size=16` sets the field
+`groups.size` of the section `rl`. In a name, `[]` stands for each entry of a list. A share is a number from 0 to 1.
+The [concepts page](../start/concepts.md) explains the terms."""
+# Each follows the section's own description.
 _NOTES = {
-    "tasks": "Set `file`, which is a [task file](../guides/tasks.md), or `generator`. "
-    "`production` adds to either, or stands alone.",
-    "agent": "The habits that the run's checkpoints carry. These are `a2fm`'s defaults, and "
-    "[other dialects](../internals/methods.md#the-chain-of-agents-dialects) have their own.",
-    "upstream": "The run's terms for [calls to the outside](../guides/tools.md#calls-to-the-outside).",
-    "model": "Set one of `pretrained`, `registered` and `scratch`.",
-    "distill": "Set `team`, `teacher` or `imports`. [Distilling](../guides/distilling.md) explains them.",
-    "sft": "See [Training](../guides/training.md).",
-    "rl": "The defaults of `groups`, `reward` and `objective` are GRPO's, and "
-    "[the others](../guides/rl.md#algorithms) change a few.",
-    "promote": "Set `baseline`, `floor` or both. [Methods](../internals/methods.md#the-gate) has the gate's rules.",
-    "cluster": "Only [Kubernetes](../operating/pipelines.md) reads this. Its sections have the fields of "
-    "[any pod](../operating/pipelines.md#pods), a [TrainingJob](../operating/pipelines.md#fields), "
-    "an [AgentModel](../operating/releases.md) and a [Promotion](../operating/releases.md#fields).",
+    "tasks": "Set either `file`, which is a [task file](../guides/tasks.md), or `generator`. "
+    "`production` can be added to either, or used alone.",
+    "agent": "The defaults below are those of the `a2fm` dialect. "
+    "[Other dialects](../internals/methods.md) have their own.",
+    "upstream": "External calls go to search providers, web sites and hosted models. "
+    "See the [tools guide](../guides/tools.md).",
+    "model": "Set exactly one of `pretrained`, `registered` and `scratch`.",
+    "distill": "Set `team`, `teacher` or `imports`. The [distilling guide](../guides/distilling.md) explains them.",
+    "sft": "See the [training guide](../guides/training.md).",
+    "rl": "The defaults shown for `groups`, `reward` and `objective` are GRPO's. "
+    "The [RL guide](../guides/rl.md) lists the few that DAPO and APO change.",
+    "promote": "Set `baseline`, `floor` or both. [Methods](../internals/methods.md) has the gate's rules.",
+    "cluster": "[Pipelines](../operating/pipelines.md) lists the fields of a pod and of a TrainingJob, and "
+    "[Releases](../operating/releases.md) those of an AgentModel and of a Promotion.",
 }
-_COLUMNS = ("Default", "Takes", "")
+_COLUMNS = ("Default", "Allowed values", "Description")
 _BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
 _LARGEST_SHOWN_BOUND = 10**7
 
@@ -54,14 +64,16 @@ def settings_page() -> Iterator[str]:
     schema = Settings.model_json_schema(by_alias=False)
     descriptions = {name: text for base in reversed(Settings.__mro__) for name, text in _docstrings(base)}
     rows = []
-    for name, field in sorted(schema["properties"].items()):
+    for name, field in schema["properties"].items():
         aliases = Settings.model_fields[name].validation_alias
-        others = aliases.choices[1:] if isinstance(aliases, AliasChoices) else []
+        variable, *others = aliases.choices if isinstance(aliases, AliasChoices) else [f"AFM_{name.upper()}"]
         field = _resolved(field, schema) | {"description": descriptions.get(name, "")}
-        *cells, description = _row(f"AFM_{name.upper()}", field)
-        rows.append([*cells, description + (f" Also read: {', '.join(map(code, others))}." if others else "")])
+        *cells, description = _row(str(variable), field)
+        rows.append(
+            [*cells, description + (f" It can also be set as {' or '.join(map(code, others))}." if others else "")]
+        )
     chat = ChatModelSettings.model_json_schema()
-    yield from (_SETTINGS, table(["Variable", *_COLUMNS], rows), _CHAT_MODELS)
+    yield from (_SETTINGS, table(["Variable", *_COLUMNS], sorted(rows)), _CHAT_MODELS)
     yield table(["Field", *_COLUMNS], _rows(chat, chat, deep=False))
 
 
@@ -74,12 +86,15 @@ def recipe_page() -> Iterator[str]:
     for name, section in fields.items():
         if "properties" in section:
             rows = _rows(section, schema, deep=name != "cluster")
-            yield from (f"## {name}", _NOTES.get(name, ""), table(["Field", *_COLUMNS], rows))
+            introduction = f"{section['description']} {_NOTES.get(name, '')}".strip()
+            yield from (f"## {name}", introduction, table(["Field", *_COLUMNS], rows))
 
 
 def _rows(section: Schema, root: Schema, prefix: str = "", deep: bool = True) -> Iterator[list[str]]:
     for name, field in section["properties"].items():
         field = _resolved(field, root)
+        if field.get("deprecated"):  # An earlier name, which the row of the plain one mentions.
+            continue
         if name in (section.get("default") or {}):
             field["default"] = section["default"][name]
         inner, joint = (_resolved(field["items"], root), "[].") if "items" in field else (field, ".")

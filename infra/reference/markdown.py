@@ -1,3 +1,5 @@
+"""Formats Markdown tables and code spans."""
+
 import json
 from collections.abc import Iterable, Sequence
 

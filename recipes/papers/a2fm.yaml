@@ -1,5 +1,5 @@
 # A²FM (arXiv 2510.12838): route-then-align SFT, and then APO, with the paper's settings.
-# It has not been run at this size. docs/guides/rl.md says where it departs from them.
+# It has not been run at this size. docs/guides/rl.md says where it differs from the paper.
 #
 #   afm run recipes/papers/a2fm.yaml --dry-run
 apiVersion: afm.dev/v1alpha1
@@ -23,8 +23,8 @@ spec:
     precision: bfloat16
   distill:
     team:
-      model: chat/teacher  # Theirs was DeepSeek-V3.1,
-      modes: {reasoning: chat/reasoner}  # and DeepSeek-R1 here.
+      model: chat/teacher  # The authors used DeepSeek-V3.1.
+      modes: {reasoning: chat/reasoner}  # The authors used DeepSeek-R1.
     routing: {tries: 4}
   sft:
     workers: 32

@@ -1,5 +1,5 @@
 # AFM's code agent (Chain-of-Agents, arXiv 2508.13167), with the settings of the authors' released scripts.
-# It has not been run at this size. docs/guides/rl.md says where it departs from them.
+# It has not been run at this size. docs/guides/rl.md says where it differs from those scripts.
 #
 #   afm run recipes/papers/afm-code.yaml --dry-run
 #
@@ -37,7 +37,7 @@ spec:
     steps: 2000
     queriesPerStep: 256
     miniBatches: 8
-    groups: {size: 8, refills: 9}
+    groups: {size: 8, maxResamples: 9}
     reward: {overlongShare: 0}  # The paper, unlike the script, has {requireFormat: true, overlongShare: 0.125}.
     objective: {clipLow: 0.2, clipHigh: 0.28, dualClip: 3}
     learningRate: 1e-6

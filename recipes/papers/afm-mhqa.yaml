@@ -22,7 +22,7 @@ spec:
     precision: bfloat16
   distill:
     team: {model: chat/teacher}
-    maxTasks: 20000  # The authors kept 8,826 runs.
+    maxTasks: 20000  # The authors kept 8,826 teacher runs.
   sft:
     workers: 8
     epochs: 4

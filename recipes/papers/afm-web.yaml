@@ -1,5 +1,5 @@
 # AFM's web agent (Chain-of-Agents, arXiv 2508.13167), with the settings of the authors' released scripts.
-# It has not been run at this size. docs/guides/rl.md says where it departs from them.
+# It has not been run at this size. docs/guides/rl.md says where it differs from those scripts.
 #
 #   afm run recipes/papers/afm-web.yaml --dry-run
 apiVersion: afm.dev/v1alpha1
@@ -21,7 +21,7 @@ spec:
     precision: bfloat16
   distill:
     team: {model: chat/teacher}
-    rlSelection: {tasks: 10427, model: chat/selector, tries: 32, maxPassRate: 0.3}  # Theirs was Qwen2.5-72B-Instruct.
+    rlSelection: {tasks: 10427, model: chat/selector, tries: 32, maxPassRate: 0.3}  # The paper's: Qwen2.5-72B-Instruct.
   sft:
     workers: 16
     epochs: 4
@@ -36,7 +36,7 @@ spec:
     rolloutWorkers: 8
     steps: 60
     queriesPerStep: 64
-    groups: {size: 8, refills: 9}
+    groups: {size: 8, maxResamples: 9}
     reward: {overlongShare: 0}
     objective: {clipLow: 0.2, clipHigh: 0.28, dualClip: 10}
     learningRate: 1e-6

@@ -24,36 +24,41 @@ LOOPBACK = "127.0.0.1"
 
 class Settings(ToolSettings, AccessSettings, ModelSettings, StoreSettings, JobSettings, TelemetrySettings):
     home: Path = Field(default=Path(".afm"), validate_default=True)
-    """Where state lives."""
+    """The home directory, in which the local store, caches and other state are kept."""
     host: Annotated[str, AfterValidator(lambda host: str(ip_address(host)))] = LOOPBACK
-    """The IP address that this process's services bind, and tell to others. Beyond loopback, calls need keys."""
+    """The IP address on which this process's services listen, and which they give to others. On any address but
+    loopback, calls need keys."""
     address: str = ""
-    """HOST:PORT of running services. Unset, commands start their own."""
+    """The HOST:PORT of services that are already running. If unset, each command starts its own."""
     addresses: dict[ServiceName, str] = Field(default_factory=dict)
-    """`AFM_ADDRESSES__MODEL` and so on: HOST:PORT of a single service, which is then not started here. With
-    `dns:///NAME:PORT`, calls take turns among the name's addresses."""
+    """The HOST:PORT of a single service, which is then not started here. Set it as `AFM_ADDRESSES__MODEL` and so on.
+    With `dns:///NAME:PORT`, calls are spread over the name's addresses."""
     calls_at_once: dict[ServiceName, PositiveInt] = Field(default_factory=dict)
-    """`AFM_CALLS_AT_ONCE__AGENT` and so on: how many calls of a service one process takes before it refuses more.
-    Default: 256 for the agent, and 20,000 for the others."""
+    """The most calls to a service that one process accepts at a time. Set it as `AFM_CALLS_AT_ONCE__AGENT` and so on.
+    Default: 256 for the agent service, and 20,000 for the others."""
     ray_address: str = Field(default="", pattern=r"^([^\s/]+:[0-9]{1,5})?$")
-    """HOST:PORT of a Ray cluster's head. Unset, Ray is started here if a stage has several workers."""
+    """The HOST:PORT of a Ray cluster's head node. If unset, Ray is started locally when a stage has several workers."""
     trainer_memory_gib: float | None = Field(default=None, gt=0, allow_inf_nan=False)
-    """What each training worker may plan to use. Default: 85% of its device's. Lower it if a sampler shares the GPU."""
+    """The memory in GiB that each training worker may plan to use. Lower it if a sampler shares the GPU. Default: 85%
+    of the device's memory."""
     prices: Prices = Field(default_factory=Prices)
-    """What `afm ask`, `afm eval FILE` and the agent service report as cost: a recipe's `evaluate.prices`, as JSON."""
+    """The prices with which `afm ask`, `afm eval FILE` and the agent service calculate cost, as JSON with the fields of
+    a recipe's `evaluate.prices`."""
     agent_model: Label = ""
-    """What the agent service takes a request with no model to mean."""
+    """The model with which the agent service answers a request that names none."""
     agent_project: Name = DEFAULT_PROJECT
-    """The project in which it does so."""
+    """The project to whose requests `AFM_AGENT_MODEL` applies."""
     store_requests: Annotated[bool | Several[Name], NoDecode] = Field(default=False, union_mode="left_to_right")
-    """Whether the agent service stores requests, which feedback needs: `true`, or the projects for which it does."""
+    """Whether the agent service stores requests, which feedback needs. Set it to `true` for all projects, or to a list
+    of projects."""
     stop_grace_seconds: float = Field(default=20, ge=0)
-    """How long running calls, and a worker's items, may finish after SIGTERM or Ctrl-C."""
+    """The seconds that running calls, and a worker's items, are given to finish after SIGTERM or Ctrl-C."""
     tensorboard_dir: Path | None = None
-    """Training's figures also go to `PROJECT/RUN/STAGE` in this folder. It needs the `tensorboard` extra."""
+    """A folder to which training metrics are also written for TensorBoard, under `PROJECT/RUN/STAGE`. It needs the
+    `tensorboard` extra."""
     mlflow_uri: SecretStr = SecretStr("")
-    """Training's figures also go to the run `RUN/STAGE` of the experiment `PROJECT` here. It needs the `mlflow`
-    extra."""
+    """An MLflow tracking URI to which training metrics are also sent, as the MLflow run `RUN/STAGE` of the experiment
+    `PROJECT`. It needs the `mlflow` extra."""
 
     @property
     def is_on_loopback(self) -> bool:

@@ -22,26 +22,28 @@ class AccessSettings(BaseSettings):
     model_config = AFM_VARIABLES
 
     api_key: _Key = None
-    """The key that commands and the SDK call with."""
+    """The API key that commands and the SDK send with their calls."""
     service_key: _Key = None
-    """What the platform's parts call one another with, in every project. Services that have it need keys on loopback
-    too. It comes before `AFM_API_KEY`."""
+    """The key with which the platform's own services call one another, in every project. Once it is set, calls need
+    keys even on loopback. It takes precedence over `AFM_API_KEY`."""
     sandbox_key: _Key = None
-    """What they call the sandbox with instead, and all that a sandbox which runs alone is given."""
+    """The key with which services call the sandbox, in place of the service key. A sandbox that runs alone is given
+    only this key."""
     admin_key: _Key = None
-    """The store takes it as an admin of every project, who makes each project's first keys."""
+    """A key that has the admin role in every project. Use it to create each project's first API keys."""
     open_access: bool = False
-    """Lets `afm serve` and training take calls with no key beyond loopback. `afm up` never does."""
+    """Whether `afm serve` and training accept calls without a key on addresses other than loopback. `afm up` never
+    does."""
 
     tls_cert_file: FilePath | None = None
-    """The certificate chain, in PEM, with which gRPC and HTTP are served."""
+    """The path of the certificate chain, in PEM, with which gRPC and HTTP are served over TLS."""
     tls_key_file: FilePath | None = None
-    """Its private key."""
+    """The path of the private key that belongs to `AFM_TLS_CERT_FILE`."""
     tls_ca_file: FilePath | None = None
-    """The authority that clients trust. Unset, the public ones."""
+    """The path of the certificate authority that clients trust. If unset, they trust the public authorities."""
     tls_name: str = Field(default="", pattern=r"^[A-Za-z0-9.-]{0,253}$")
-    """The name that clients expect in the certificate, whatever address they dial. With this or an authority set, they
-    call by TLS."""
+    """The name that clients expect in the server's certificate, whatever address they connect to. Clients use TLS if
+    this or `AFM_TLS_CA_FILE` is set."""
 
     @model_validator(mode="after")
     def _go_together(self) -> Self:

@@ -1,22 +1,29 @@
 """Settings of batch jobs and their workers."""
 
+from typing import Annotated
 from urllib.parse import urlsplit
 
-from pydantic import Field, SecretStr, field_validator
+from pydantic import AliasChoices, Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings
 
 from afm.core.variables import AFM_VARIABLES
+from afm.recipe.aliases import same_number_in
+
+_RETRY_NAMES = ("AFM_JOB_RETRY_SECONDS", "AFM_JOB_PATIENCE_SECONDS")
 
 
 class JobSettings(BaseSettings):
     model_config = AFM_VARIABLES
 
     broker_url: SecretStr | None = None
-    """`valkey://` or `redis://`, or with an `s` for TLS. With it, jobs go to Celery workers."""
+    """The URL of a Celery broker: `valkey://` or `redis://`, or `valkeys://` or `rediss://` for TLS. If it is set,
+    batch jobs run on Celery workers."""
     lease_seconds: float = Field(default=30, ge=0.1, le=3600)
-    """How long a worker may be silent before the command counts it as dead."""
-    job_patience_seconds: float = Field(default=300, ge=0)
-    """How long a job and its workers wait out an outage."""
+    """The seconds that a worker may be silent before it counts as dead and its items go to other workers."""
+    job_patience_seconds: Annotated[float, same_number_in(*_RETRY_NAMES)] = Field(
+        default=300, ge=0, validation_alias=AliasChoices(*_RETRY_NAMES)
+    )
+    """The seconds for which a batch job and its workers keep retrying during an outage before they give up."""
 
     @field_validator("broker_url")
     @classmethod
@@ -33,8 +40,8 @@ def _names_a_broker(url: str) -> bool:
     """The libraries' own complaints would quote parts of the password."""
     try:
         parts = urlsplit(url)
-        has_place = bool(parts.hostname) and parts.port != 0 and (parts.path.strip("/") or "0").isdecimal()
+        has_host = bool(parts.hostname) and parts.port != 0 and (parts.path.strip("/") or "0").isdecimal()
     except ValueError:
         return False
     is_plain = not (parts.query or parts.fragment or ";" in url)
-    return has_place and is_plain and parts.scheme in ("valkey", "valkeys", "redis", "rediss")
+    return has_host and is_plain and parts.scheme in ("valkey", "valkeys", "redis", "rediss")

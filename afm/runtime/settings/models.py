@@ -3,74 +3,84 @@
 import shlex
 from typing import Literal
 
-from pydantic import Field, SecretStr, field_validator
+from pydantic import AliasChoices, Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings
 
-from afm.core.records import DEVICE, Label, Name, Spec
+from afm.core.records import DEVICE, Label, Name
 from afm.core.variables import AFM_VARIABLES
 from afm.recipe.agent import AgentSpec
+from afm.recipe.aliases import SpecWithAliases
 from afm.runtime.settings.tools import ChatField, ExtraFields, HttpUrl, Several
 
 Backend = Literal["embedded", "vllm"]
 History = Literal["turns", "single"]
 
 
-class ChatModelSettings(Spec):
+class ChatModelSettings(SpecWithAliases):
     url: HttpUrl
-    """Of an OpenAI-style server."""
+    """The base URL of a server with an OpenAI-compatible API."""
     model: Label = Field(min_length=1)
-    """Its name there."""
+    """The name by which that server knows the model."""
     key: SecretStr = SecretStr("")
-    """Sent as a bearer token."""
+    """The server's API key, which is sent as a bearer token."""
     stream: bool = False
-    """Asks for streamed replies."""
+    """Whether the server is asked to stream its replies."""
     history: History = "turns"
-    """Tools' results are the user's messages, or all after the prompt is a `single` message of the assistant's, as the
-    authors' clients send it."""
+    """How earlier turns are sent. With `turns`, tool results are user messages. With `single`, everything after the
+    prompt is one assistant message, as the AFM authors' clients send it."""
     omit: Several[ChatField] = ()
-    """Fields that are left out of each request, even where they were set, such as `["temperature"]`."""
+    """Request fields that are never sent, for servers that reject them, such as `["temperature"]`."""
     extra: ExtraFields = Field(default_factory=dict)
-    """Fields that are added to each request, or replace ours, such as `{"reasoning_effort": "low"}`."""
+    """Fields that are added to each request, or replace the usual values, such as `{"reasoning_effort": "low"}`."""
     seconds: float = Field(default=600, gt=0, le=3000)
-    """The wait for one reply."""
-    patience_seconds: float = Field(default=60, ge=0, le=3000)
-    """How long a server that has worked is tried again, once it fails."""
+    """The most seconds to wait for one reply."""
+    patience_seconds: float = Field(
+        default=60,
+        ge=0,
+        le=3000,
+        validation_alias=AliasChoices("retrySeconds", "patienceSeconds", "retry_seconds", "patience_seconds"),
+    )
+    """The seconds for which calls are retried when a server that has worked before starts to fail."""
     agent: AgentSpec = Field(default_factory=AgentSpec)
-    """As in a recipe. With no corpus named, it searches the web if a provider is set, and else `default`."""
+    """The model's agent settings, with the fields of a recipe's `agent` section. If they name no corpus, it searches
+    the web when a provider is set, and otherwise the corpus `default`."""
 
 
 class ModelSettings(BaseSettings):
     model_config = AFM_VARIABLES
 
     model_backend: Backend = "embedded"
-    """What runs the weights."""
+    """The inference engine that runs checkpoints: the built-in PyTorch engine (`embedded`), or vLLM."""
     engine_loaded_models: int = Field(default=2, ge=1)
-    """Checkpoints kept in memory. An alias move needs two to be quick."""
+    """The most checkpoints that the model service keeps loaded at once. With at least 2, moving an alias is quick."""
 
     device: str = Field(default="", pattern=DEVICE)
-    """The torch device of the embedded engine and of training. Default: `cuda` if there is a GPU, else `cpu`."""
+    """The PyTorch device for the embedded engine and for training. Default: `cuda` if there is a GPU, otherwise
+    `cpu`."""
     engine_cache_mib: int = Field(default=512, ge=1)
-    """Each embedded model's KV cache. It always holds one whole context."""
+    """The size in MiB of each model's KV cache in the embedded engine. It is always large enough for one whole
+    context."""
     engine_batch_size: int = Field(default=256, ge=1)
-    """Requests that the embedded engine runs at once."""
+    """The most requests that the embedded engine runs in one batch."""
 
     vllm_urls: Several[HttpUrl] = ()
-    """Servers that are already running. With these set, none is started, and the back end is vLLM."""
+    """The URLs of vLLM servers that are already running. If they are set, vLLM is the back end and no server is
+    started."""
     vllm_key: SecretStr = SecretStr("")
-    """For the servers of `AFM_VLLM_URLS`."""
+    """The API key of the servers in `AFM_VLLM_URLS`."""
     vllm_command: str = ""
-    """The program. Default: `vllm`."""
+    """The command that starts a vLLM server. Default: `vllm`."""
     vllm_arguments: str = ""
-    """More of its arguments, such as `--tensor-parallel-size 4`."""
+    """Additional command-line arguments for vLLM, such as `--tensor-parallel-size 4`."""
     vllm_replicas: int = Field(default=1, ge=1, le=64)
-    """Servers for each model."""
+    """The number of vLLM servers that are started for each model."""
     vllm_gpus: Several[Label] = ()
-    """Those that the servers share out, such as `6,7`. Default: those of `CUDA_VISIBLE_DEVICES`."""
+    """The GPUs that are divided among the vLLM servers, such as `6,7`. Default: those in `CUDA_VISIBLE_DEVICES`."""
     vllm_start_seconds: float = Field(default=1800, gt=0, le=3500)
-    """The wait for a server to start."""
+    """The most seconds to wait for a vLLM server to start."""
 
     chat_models: dict[Name, ChatModelSettings] = Field(default_factory=dict)
-    """Models behind OpenAI-style routes, as JSON, by the name that follows `chat/`."""
+    """Models behind OpenAI-compatible APIs, as a JSON object. The entry `NAME` is used as the model `chat/NAME`."""
 
     @field_validator("vllm_command", "vllm_arguments")
     @classmethod

@@ -26,23 +26,25 @@ class StoreSettings(BaseSettings):
     model_config = AFM_VARIABLES
 
     database_url: Annotated[SecretStr | None, BeforeValidator(_is_database_url)] = None
-    """`postgresql://USER:PASSWORD@HOST:PORT/DATABASE`, with any of libpq's options after `?`. Write `@`, `/` and `?` in
-    a password as `%40`, `%2F` and `%3F`. `prepare_threshold=N` prepares a statement once it has run N times. Unset or
-    0, none is prepared, as a pooler needs. Default: SQLite, in the home."""
+    """The store's PostgreSQL database, as `postgresql://USER:PASSWORD@HOST:PORT/DATABASE`, with any libpq options after
+    `?`. In a password, write `@`, `/` and `?` as `%40`, `%2F` and `%3F`. Statements are not prepared, which suits
+    connection poolers, unless you add `prepare_threshold=N` to prepare those that have run N times. Default: a SQLite
+    file in the home directory."""
 
     s3_url: Annotated[str | None, BeforeValidator(_is_server_url)] = None
-    """`https://HOST` or `http://HOST:PORT`. `SSL_CERT_FILE` names a private authority. Default: a folder in the
-    home."""
+    """The S3 server that holds artifacts, as `https://HOST` or `http://HOST:PORT`. For a private certificate authority,
+    set `SSL_CERT_FILE`. Default: a folder in the home directory."""
     s3_bucket: str | None = None
-    """It is made if it is not there."""
+    """The S3 bucket that holds artifacts. It is created if it does not exist."""
     s3_prefix: str = Field(default="artifacts", pattern=r"^[\w-][\w.-]*(/[\w-][\w.-]*)*$", max_length=200)
-    """Files are plain objects at `PREFIX/PROJECT/ID/NAME`. Give each database a prefix of its own."""
+    """The prefix of the objects in the bucket, which are named `PREFIX/PROJECT/ID/NAME`. Give each database a prefix of
+    its own."""
     s3_region: str | None = None
-    """Default: the bucket's."""
+    """The S3 region in which requests are signed. Default: the bucket's own region."""
     s3_access_key: SecretStr | None = None
-    """It must be allowed to list, read, write and delete objects and multipart uploads."""
+    """The S3 access key. It must be allowed to list, read, write and delete objects and multipart uploads."""
     s3_secret_key: SecretStr | None = None
-    """The access key's secret."""
+    """The secret that belongs to `AFM_S3_ACCESS_KEY`."""
 
     @model_validator(mode="after")
     def _s3_is_whole(self) -> Self:

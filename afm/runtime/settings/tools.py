@@ -12,8 +12,11 @@ from afm.core.records import DEFAULT_PROJECT, HTTP_URL, Label, Name
 from afm.core.upstream import CallBudget, DollarBudget, Upstream
 from afm.core.variables import AFM_VARIABLES
 from afm.ports.sandbox import MAX_OUTPUT_BYTES
+from afm.recipe.aliases import same_number_in
 
 ItemT = TypeVar("ItemT")
+
+_RETRY_NAMES = ("AFM_PROVIDER_RETRY_SECONDS", "AFM_PROVIDER_PATIENCE_SECONDS")
 
 
 def _split(value: object) -> object:
@@ -26,7 +29,7 @@ def _is_cache_url(value: object) -> object:
     return value
 
 
-def _leaves_the_call_alone(fields: dict[str, Any]) -> dict[str, Any]:
+def _has_no_reserved_fields(fields: dict[str, Any]) -> dict[str, Any]:
     if taken := fields.keys() & {"model", "messages", "stream"}:
         raise ValueError(f"{min(taken)} cannot be set here")
     return fields
@@ -36,8 +39,8 @@ def _cores() -> int:
     return os.cpu_count() or 1
 
 
-def _also(*names: str) -> Any:
-    """The variable's own name, and then those that the authors' servers read."""
+def _variable_names(*names: str) -> Any:
+    """The variable's own name, and then the names that the AFM authors' servers read."""
     return Field(validation_alias=AliasChoices(*names))
 
 
@@ -55,143 +58,159 @@ ChatField = Literal[
     "max_completion_tokens",
     "stream_options",
 ]
-ExtraFields = Annotated[dict[str, Any], Field(max_length=100), AfterValidator(_leaves_the_call_alone)]
+ExtraFields = Annotated[dict[str, Any], Field(max_length=100), AfterValidator(_has_no_reserved_fields)]
 
 
 class ToolSettings(BaseSettings):
     model_config = AFM_VARIABLES
 
     cache_url: Annotated[SecretStr | None, BeforeValidator(_is_cache_url)] = None
-    """Valkey or Redis for the tools' cache, as `valkey://:PASSWORD@HOST:PORT`. Default: a SQLite file in the home."""
+    """The Valkey or Redis server that caches replies to external calls, as `valkey://:PASSWORD@HOST:PORT`. Default: a
+    SQLite file in the home directory."""
     cache_seconds: float = Field(default=7 * 24 * 3600, gt=0, le=10**9)
-    """How long a reply from outside is kept."""
+    """The seconds for which the reply to an external call stays in the cache."""
     cache_mib: int = Field(default=4096, ge=1)
-    """The size of the cache's SQLite file."""
+    """The largest size in MiB of the cache's SQLite file."""
     max_calls: CallBudget | None = None
-    """Each run's budget of calls to the outside. A recipe can only lower it."""
+    """The most external calls that each run may make. A recipe can lower this limit, but not raise it."""
     max_dollars: DollarBudget | None = None
-    """Each run's budget for calls to the outside. A recipe can only lower it."""
+    """The most dollars that each run may spend on external calls. A recipe can lower this limit, but not raise it."""
     record: Name | None = None
-    """The recording that keeps each reply from outside."""
+    """The name of a recording in which the reply to each external call is saved, so that it can be replayed later."""
     replay: Name | None = None
-    """The recording that alone gives those replies."""
+    """The name of a recording that answers all external calls. No provider is called."""
     provider_rounds: int = Field(default=4, ge=1, le=20)
-    """The tries of one call to the outside."""
-    provider_patience_seconds: float = Field(default=30, ge=0, le=120)
-    """The waits between those tries, in all."""
+    """The most attempts at one external call, including the first."""
+    provider_patience_seconds: Annotated[float, same_number_in(*_RETRY_NAMES)] = Field(
+        default=30, ge=0, le=120, validation_alias=AliasChoices(*_RETRY_NAMES)
+    )
+    """The most seconds, in all, to wait between the attempts at one external call."""
     provider_concurrency: int = Field(default=64, ge=1, le=4096)
-    """Calls in flight to one provider."""
+    """The most calls that are in flight to one provider at the same time."""
 
     search_providers: Several[Literal["serper", "brave", "searxng"]] = ()
-    """In the order to try them. Default: those that have a key or a URL."""
+    """The web search providers to use, in the order in which they are tried. Default: those that have a key or a
+    URL."""
     search_seconds: float = Field(default=15, gt=0, le=120)
-    """The wait for a search provider."""
-    serper_keys: Annotated[Keys, _also("AFM_SERPER_KEYS", "WEB_SEARCH_SERPER_API_KEY", "SERPER_API_KEY")] = ()
-    """Used in turn."""
-    serper_url: Annotated[HttpUrl, _also("AFM_SERPER_URL", "SERPAPI_BASE_URL")] = "https://google.serper.dev/search"
-    """Serper's route."""
+    """The most seconds to wait for a search provider's reply."""
+    serper_keys: Annotated[Keys, _variable_names("AFM_SERPER_KEYS", "WEB_SEARCH_SERPER_API_KEY", "SERPER_API_KEY")] = ()
+    """API keys for the search provider Serper. Several keys are used in rotation."""
+    serper_url: Annotated[HttpUrl, _variable_names("AFM_SERPER_URL", "SERPAPI_BASE_URL")] = (
+        "https://google.serper.dev/search"
+    )
+    """The URL of Serper's search API."""
     serper_price: NonNegativeFloat = 0.001
-    """Dollars for one page of ten results."""
+    """The price in dollars of one page of ten Serper results, which counts against budgets."""
     brave_keys: Keys = ()
-    """Used in turn."""
+    """API keys for the search provider Brave. Several keys are used in rotation."""
     brave_url: HttpUrl = "https://api.search.brave.com/res/v1/web/search"
-    """Brave's route."""
+    """The URL of Brave's search API."""
     brave_price: NonNegativeFloat = 0.005
-    """Dollars for one page of twenty results."""
+    """The price in dollars of one page of twenty Brave results, which counts against budgets."""
     searxng_url: HttpUrl | None = None
-    """An instance with `json` in its `search.formats`."""
+    """The URL of a SearXNG instance to search the web with. It must have `json` in its `search.formats`."""
     embedding_model: str = "intfloat/e5-small-v2"
-    """The E5 model for new dense indexes. The default knows only English."""
+    """The E5 embedding model with which new dense indexes are built. The default knows only English."""
 
     crawl_providers: Several[Literal["direct", "jina"]] = ()
-    """In the order to try them. Default: `direct`, after `jina` if that has a key."""
+    """The ways to read a web page, in the order in which they are tried. Default: `direct`, after `jina` if that has a
+    key."""
     crawl_allowed_hosts: Several[str] = ()
-    """Internal hosts that may be read: `wiki.corp`, `*.corp` or `wiki.corp:8443`."""
+    """Hosts on internal networks that the crawler may read, such as `wiki.corp`, `*.corp` or `wiki.corp:8443`."""
     crawl_seconds: float = Field(default=30, gt=0, le=120)
-    """A page's time on the network, over all its redirects."""
+    """The most seconds that downloading one page may take, including its redirects."""
     crawl_page_mib: int = Field(default=20, ge=1, le=256)
-    """A page's size once it is unpacked."""
+    """The largest size in MiB of a crawled page, after it is decompressed."""
     crawl_per_host: int = Field(default=4, ge=1, le=256)
-    """Requests in flight to one host, from each replica."""
-    jina_keys: Annotated[Keys, _also("AFM_JINA_KEYS", "JINA_API_KEY")] = ()
-    """Used in turn."""
+    """The most requests that each crawler replica has in flight to one host."""
+    jina_keys: Annotated[Keys, _variable_names("AFM_JINA_KEYS", "JINA_API_KEY")] = ()
+    """API keys for Jina's page reader. Several keys are used in rotation."""
     jina_url: HttpUrl = "https://r.jina.ai/"
-    """Jina's reader."""
+    """The URL of Jina's page reader API."""
     jina_price: NonNegativeFloat = 0.00005
-    """Dollars for 1,000 tokens."""
+    """The price in dollars of 1,000 tokens from Jina's page reader, which counts against budgets."""
 
     chat_seconds: float = Field(default=120, gt=0, le=480)
-    """The wait for the summariser or the judge."""
-    summary_url: Annotated[HttpUrl | None, _also("AFM_SUMMARY_URL", "SUMMARY_OPENAI_API_BASE_URL")] = None
-    """An OpenAI-style server that shortens pages. Unset, sentences are chosen."""
-    summary_model: Annotated[Label, _also("AFM_SUMMARY_MODEL", "SUMMARY_MODEL")] = ""
-    """The summariser's name there."""
-    summary_keys: Annotated[Keys, _also("AFM_SUMMARY_KEYS", "SUMMARY_OPENAI_API_KEY")] = ()
-    """Used in turn."""
+    """The most seconds to wait for a reply from the summariser or the judge."""
+    summary_url: Annotated[HttpUrl | None, _variable_names("AFM_SUMMARY_URL", "SUMMARY_OPENAI_API_BASE_URL")] = None
+    """The URL of an OpenAI-compatible server that summarises crawled pages. If unset, the sentences most relevant to
+    the query are picked instead."""
+    summary_model: Annotated[Label, _variable_names("AFM_SUMMARY_MODEL", "SUMMARY_MODEL")] = ""
+    """The name of the summariser model on the server at `AFM_SUMMARY_URL`."""
+    summary_keys: Annotated[Keys, _variable_names("AFM_SUMMARY_KEYS", "SUMMARY_OPENAI_API_KEY")] = ()
+    """API keys for the summariser's server. Several keys are used in rotation."""
     summary_input_price: NonNegativeFloat = 0.0
-    """Dollars for 1,000 tokens."""
+    """The price in dollars of 1,000 tokens that are sent to the summariser."""
     summary_output_price: NonNegativeFloat = 0.0
-    """Dollars for 1,000 tokens."""
+    """The price in dollars of 1,000 tokens that the summariser generates."""
     summary_max_tokens: int = Field(default=4096, ge=16, le=1_048_576)
     """The most tokens in one reply of the summariser, its thinking included."""
     summary_omit: Several[ChatField] = ()
-    """Fields that are left out of each request to the summariser."""
+    """Request fields that are never sent to the summariser, for servers that reject them."""
     summary_extra: ExtraFields = Field(default_factory=dict)
     """Fields that are added to each request to the summariser, as JSON, such as `{"reasoning_effort": "low"}`."""
     summary_allowed_urls: Several[HttpUrl] = ()
-    """Summarisers that a caller may name. They get the caller's key, never the server's."""
-    judge_url: Annotated[HttpUrl | None, _also("AFM_JUDGE_URL", "GRM_BASE_URL")] = None
-    """An OpenAI-style server, for the `judge` verifier and to pick among samples."""
-    judge_model: Annotated[Label, _also("AFM_JUDGE_MODEL", "GRM_MODEL_NAME")] = ""
-    """The judge's name there."""
-    judge_keys: Annotated[Keys, _also("AFM_JUDGE_KEYS", "GRM_API_KEY")] = ()
-    """Used in turn."""
+    """The URLs of other summarisers that a caller may name in a request. They are sent the caller's key, never this
+    server's."""
+    judge_url: Annotated[HttpUrl | None, _variable_names("AFM_JUDGE_URL", "GRM_BASE_URL")] = None
+    """The URL of an OpenAI-compatible server for the judge model, which the `judge` verifier uses and which can pick
+    the best of several samples."""
+    judge_model: Annotated[Label, _variable_names("AFM_JUDGE_MODEL", "GRM_MODEL_NAME")] = ""
+    """The name of the judge model on the server at `AFM_JUDGE_URL`."""
+    judge_keys: Annotated[Keys, _variable_names("AFM_JUDGE_KEYS", "GRM_API_KEY")] = ()
+    """API keys for the judge's server. Several keys are used in rotation."""
     judge_input_price: NonNegativeFloat = 0.0
-    """Dollars for 1,000 tokens."""
+    """The price in dollars of 1,000 tokens that are sent to the judge."""
     judge_output_price: NonNegativeFloat = 0.0
-    """Dollars for 1,000 tokens."""
+    """The price in dollars of 1,000 tokens that the judge generates."""
     judge_max_tokens: int = Field(default=4096, ge=16, le=1_048_576)
     """The most tokens in one reply of the judge, its thinking included. If it needs more, the answer is unscored."""
     judge_omit: Several[ChatField] = ()
-    """Fields that are left out of each request to the judge."""
+    """Request fields that are never sent to the judge, for servers that reject them."""
     judge_extra: ExtraFields = Field(default_factory=dict)
     """Fields that are added to each request to the judge, as JSON, such as `{"temperature": 0}`."""
 
     workers: int = Field(default_factory=_cores, ge=1)
-    """Processes in each pool that reads pages or verifies answers. Default: the number of cores."""
+    """The number of processes in each pool that parses pages or verifies answers. Default: the number of cores."""
     worker_seconds: float = Field(default=5, gt=0, le=120)
-    """CPU time for verifying one answer."""
+    """The most seconds of CPU time that verifying one answer may take."""
 
     nsjail: str = ""
-    """The program. Default: the one on `PATH`, else the `nsjail` extra's, which is a third party's build."""
+    """The path of the nsjail program that isolates the model's code. Default: the one on `PATH`, or else that of the
+    `nsjail` extra, which is a third party's build."""
     sandbox_mode: Literal["warm", "fresh"] = "warm"
-    """`fresh` starts an nsjail for each snippet."""
+    """How code snippets are started. `warm` reuses running jails, and `fresh` starts a new nsjail for each snippet,
+    which is slower."""
     sandbox_seconds: int = Field(default=20, ge=1, le=300)
-    """A snippet's wall time, less the time that it waits for a core."""
+    """The most seconds of wall time that a code snippet may take, not counting time spent waiting for a core."""
     sandbox_cpu_seconds: int = Field(default=10, ge=1, le=300)
-    """The CPU time of all of a snippet's processes."""
+    """The most seconds of CPU time that a code snippet may use, over all of its processes."""
     sandbox_memory_mib: int = Field(default=1024, ge=384)
-    """Each process's address space, and the memory of all together."""
+    """The memory limit of a code snippet in MiB. It applies to each process's address space, and to the memory of all
+    of them together."""
     sandbox_output_bytes: int = Field(default=20_000, ge=1, le=MAX_OUTPUT_BYTES)
-    """A snippet's stdout, and its stderr."""
+    """The most bytes that a code snippet may write to stdout, and separately to stderr."""
     sandbox_workers: int = Field(default_factory=_cores, ge=1)
-    """Snippets that run at once. Default: the number of cores."""
+    """The number of code snippets that run at the same time. Default: the number of cores."""
     sandbox_queue: int = Field(default=1024, ge=0)
-    """Snippets that wait. More are refused at once."""
+    """The most code snippets that may wait for their turn. Any more are refused at once."""
 
     mcp_servers: Path | None = None
-    """A JSON file with the usual `mcpServers` object."""
+    """The path of a JSON file whose `mcpServers` object lists the MCP servers that provide your own tools."""
     tool_seconds: float = Field(default=60, gt=0, le=600)
-    """The wait for a tool of your own."""
+    """The most seconds to wait for a call to one of your own tools."""
 
     gateway_search_form: Literal["a2fm", "afm"] = "a2fm"
-    """What `POST /search` gives: A²FM's Markdown, or AFM's `organic` list."""
+    """The format of replies to `POST /search`: Markdown as A²FM's server gives it, or an `organic` list as AFM's
+    does."""
     gateway_corpus: Label = ""
-    """What `POST /search` searches. Default: the web if a provider is set, and else `default`."""
+    """The corpus that `POST /search` searches. Default: the web if a provider is set, and otherwise the corpus
+    `default`."""
     gateway_project: Name = DEFAULT_PROJECT
-    """Whose models, corpus and budget the HTTP routes use."""
+    """The project whose models, corpus and budget the gateway's HTTP routes use."""
     gateway_run: Label = "gateway"
-    """The run whose budget the authors' routes spend."""
+    """The name of the run whose budget pays for the external calls of the gateway's tool routes, such as `POST
+    /search`."""
 
     @property
     def upstream(self) -> Upstream:
@@ -199,13 +218,13 @@ class ToolSettings(BaseSettings):
 
     @property
     def search_order(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(self.search_providers)) or self._searchable()
+        return tuple(dict.fromkeys(self.search_providers)) or self._configured_search_providers()
 
     @property
     def crawl_order(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(self.crawl_providers)) or (("jina", "direct") if self.jina_keys else ("direct",))
 
-    def _searchable(self) -> tuple[str, ...]:
+    def _configured_search_providers(self) -> tuple[str, ...]:
         given = {"serper": self.serper_keys, "brave": self.brave_keys, "searxng": self.searxng_url}
         return tuple(name for name, value in given.items() if value)
 
@@ -213,7 +232,7 @@ class ToolSettings(BaseSettings):
     def _fit_together(self) -> Self:
         if self.record and self.replay:
             raise ValueError("Set AFM_RECORD or AFM_REPLAY, not both")
-        for name in set(self.search_providers) - set(self._searchable()):
+        for name in set(self.search_providers) - set(self._configured_search_providers()):
             needed = "AFM_SEARXNG_URL" if name == "searxng" else f"AFM_{name.upper()}_KEYS"
             raise ValueError(f"AFM_SEARCH_PROVIDERS names {name}, which needs {needed}")
         for role in ("summary", "judge"):

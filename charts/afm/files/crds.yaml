@@ -37,108 +37,118 @@ spec:
             description: 'A recipe: the stages from tasks to a served model.'
             properties:
               agent:
-                description: The habits that the run's checkpoints will carry.
+                description: The agent settings (prompt, sampling, limits and tools) that the run's checkpoints carry.
                 properties:
                   dialect:
-                    description: 'The format in which the model plans, calls tools and answers. It sets the defaults below. Default: "a2fm".'
+                    description: "The text format in which the model plans, calls tools and answers. It also sets the defaults of `sampling`,\n`limits` and `tools`. Default: \"a2fm\"."
                     enum: [a2fm, web, mhqa, code]
                     type: string
-                  instructions: {description: "The text before each question. Default: the dialect's own, which describe the offered tools.", maxLength: 1000000, nullable: true, type: string}
-                  instructionsFile: {description: 'The same, from a file.', nullable: true, type: string}
+                  instructions: {description: "The instructions that come before each question in the prompt. Default: the dialect's own, which describe the\noffered tools.", maxLength: 1000000, nullable: true, type: string}
+                  instructionsFile: {description: 'The path of a text file that holds the instructions. Set this or `instructions`, not both.', nullable: true, type: string}
                   limits:
+                    description: The limits at which an episode is stopped.
                     properties:
-                      contextLength: {description: 'All tokens in one episode. Default: 8192.', maximum: 1048576, minimum: 16, type: integer}
-                      errors: {description: 'Turns in which no call could be run. Default: 10.', maximum: 1000, minimum: 1, type: integer}
-                      outputTokens: {description: 'Sampled tokens in one episode. Default: 8192.', maximum: 1048576, minimum: 1, type: integer}
-                      seconds: {description: "Seconds that the model's code may run in one episode. A service that is silent for as long is an outage. Default: 1200.", exclusiveMinimum: true, maximum: 3000, minimum: 0, type: number}
-                      steps: {description: 'Turns of the model in one episode. Default: 60.', maximum: 1000, minimum: 1, type: integer}
-                      turnTokens: {description: Sampled tokens in one turn., maximum: 1048576, minimum: 1, nullable: true, type: integer}
+                      contextLength: {description: "The most tokens that an episode's context may hold, counting the prompt, the model's text and tool results. Default: 8192.", maximum: 1048576, minimum: 16, type: integer}
+                      errors: {description: "The limit on turns in one episode in which none of the model's tool calls could be run. Default: 10.", maximum: 1000, minimum: 1, type: integer}
+                      outputTokens: {description: 'The most tokens that the model may generate in one episode, over all of its turns. Default: 8192.', maximum: 1048576, minimum: 1, type: integer}
+                      seconds: {description: "The seconds that the model's code may run in one episode, in all. A service that does not answer for this long\ncounts as an outage. Default: 1200.", exclusiveMinimum: true, maximum: 3000, minimum: 0, type: number}
+                      steps: {description: 'The most turns that the model may take in one episode. Default: 60.', maximum: 1000, minimum: 1, type: integer}
+                      turnTokens: {description: "The most tokens that the model may generate in one turn. If unset, only the episode's limits apply.", maximum: 1048576, minimum: 1, nullable: true, type: integer}
                     type: object
                   rationales:
-                    description: "The sentence that opens each mode. Default: the dialect's own."
+                    description: "For each mode of the `a2fm` dialect, the sentence with which a reply starts before it names that mode. Default:\nthe dialect's own."
                     properties:
                       agentic: {maxLength: 512, type: string}
                       instant: {maxLength: 512, type: string}
                       reasoning: {maxLength: 512, type: string}
                     type: object
                   sampling:
+                    description: How the model's tokens are sampled when it is evaluated and served.
                     properties:
-                      frequencyPenalty: {description: 'On the tokens of one turn. Default: 0.0.', maximum: 2, minimum: -2, type: number}
-                      presencePenalty: {description: 'On the tokens of one turn. Default: 0.0.', maximum: 2, minimum: -2, type: number}
-                      temperature: {description: '0 is greedy. Default: 1.0.', maximum: 2, minimum: 0, type: number}
-                      topP: {description: 'Only the likeliest tokens, up to this much probability, are drawn from. Default: 1.0.', exclusiveMinimum: true, maximum: 1, minimum: 0, type: number}
+                      frequencyPenalty: {description: "The amount subtracted from a token's logit for each time that the model has already generated it in this turn. Default: 0.0.", maximum: 2, minimum: -2, type: number}
+                      presencePenalty: {description: 'The amount subtracted from the logit of any token that the model has already generated in this turn. Default: 0.0.', maximum: 2, minimum: -2, type: number}
+                      temperature: {description: 'The sampling temperature. Higher values give more varied text, and 0 always picks the likeliest token. Default: 1.0.', maximum: 2, minimum: 0, type: number}
+                      topP: {description: "Each token is drawn only from the likeliest tokens whose probabilities add up to this value. 1 allows every\ntoken. Default: 1.0.", exclusiveMinimum: true, maximum: 1, minimum: 0, type: number}
                     type: object
                   tools:
+                    description: The tools that the model may call, and how much of their results it is shown.
                     properties:
-                      corpus: {description: "A name, an artifact's id, or `web`. Default: \"default\".", maxLength: 64, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
+                      corpus: {description: "What the search tool searches: the name of an indexed corpus, an artifact's id, or `web`. Default: \"default\".", maxLength: 64, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
                       offered:
-                        description: Built-in tools and your own.
+                        description: The names of the tools that the model may call, both built-in ones and your own.
                         items: {maxLength: 128, pattern: '^[A-Za-z0-9_][A-Za-z0-9_.-]*$', type: string}
                         maxItems: 64
                         type: array
-                      pageCharacters: {description: 'What a crawl or a tool of your own shows. Default: 4000.', maximum: 200000, minimum: 1, type: integer}
-                      searchResults: {description: 'The hits that a search shows. Default: 5.', maximum: 100, minimum: 1, type: integer}
-                      snippetCharacters: {description: 'Of each hit. Default: 400.', maximum: 20000, minimum: 1, type: integer}
+                      pageCharacters: {description: 'The most characters that the model is shown of a crawled page, or of the result of one of your own tools. Default: 4000.', maximum: 200000, minimum: 1, type: integer}
+                      searchResults: {description: 'The number of results that one search shows to the model. Default: 5.', maximum: 100, minimum: 1, type: integer}
+                      snippetCharacters: {description: "The most characters that the model is shown of each search result's snippet. Default: 400.", maximum: 20000, minimum: 1, type: integer}
                     type: object
                 type: object
                 x-kubernetes-validations:
                 - {message: 'Set instructions or instructionsFile, not both', rule: '!has(self.instructions) || !has(self.instructionsFile)'}
               cluster:
-                description: Where and when the stages run. `afm run` leaves it aside.
+                description: Where and when the stages run on Kubernetes. `afm run` ignores this section.
                 properties:
                   pod:
-                    description: Of the stages that do not train. Training pods also get its secrets, env and volumes.
+                    description: The pod settings of the stages that do not train. Training pods also get its `secrets`, `env` and `volumes`.
                     properties:
                       env:
                         additionalProperties: {maxLength: 32768, type: string}
-                        description: Variables that are not secret.
+                        description: Environment variables for the pods. Put secret values in `secrets` instead.
                         maxProperties: 100
                         type: object
                       nodeSelector:
                         additionalProperties: {maxLength: 512, type: string}
+                        description: The labels that a node must have for the pods to run on it.
                         maxProperties: 50
                         type: object
                       resources:
-                        description: Of each pod, GPUs aside.
+                        description: The CPU and memory of each pod. GPUs are set by a field of their own.
                         properties:
                           limits:
                             additionalProperties: {pattern: '^[0-9]*\.?[0-9]+([mkMGTP]|[KMGTP]i)?$', x-kubernetes-int-or-string: true}
+                            description: 'The most resources that each pod may use, as in Kubernetes, such as `{memory: 8Gi}`.'
                             maxProperties: 20
                             type: object
                           requests:
                             additionalProperties: {pattern: '^[0-9]*\.?[0-9]+([mkMGTP]|[KMGTP]i)?$', x-kubernetes-int-or-string: true}
+                            description: 'The resources reserved for each pod, as in Kubernetes, such as `{cpu: 2, memory: 4Gi}`.'
                             maxProperties: 20
                             type: object
                         type: object
                       secrets:
-                        description: Secrets whose keys become variables.
+                        description: The names of Secrets whose keys become environment variables in the pods.
                         items: {maxLength: 253, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
                         maxItems: 20
                         type: array
                       tolerations:
+                        description: The node taints that the pods tolerate, as in Kubernetes.
                         items:
                           properties:
                             effect:
+                              description: The taint effect that is tolerated. If unset, every effect is.
                               enum: [NoSchedule, PreferNoSchedule, NoExecute]
                               nullable: true
                               type: string
-                            key: {maxLength: 512, nullable: true, type: string}
+                            key: {description: The key of the node taint that is tolerated., maxLength: 512, nullable: true, type: string}
                             operator:
+                              description: Whether the taint must have the given `value` (`Equal`), or only the given key (`Exists`).
                               enum: [Equal, Exists]
                               nullable: true
                               type: string
-                            tolerationSeconds: {nullable: true, type: integer}
-                            value: {maxLength: 512, nullable: true, type: string}
+                            tolerationSeconds: {description: The seconds that the pod may stay on a node after a `NoExecute` taint appears., nullable: true, type: integer}
+                            value: {description: 'The value that the taint must have, when the operator is `Equal`.', maxLength: 512, nullable: true, type: string}
                           type: object
                         maxItems: 50
                         type: array
                       volumes:
+                        description: Volumes of files for the pods to read, such as the recipe's task file.
                         items:
                           description: Files to read, such as a recipe's tasks.
                           properties:
-                            claim: {maxLength: 253, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
-                            configMap: {maxLength: 253, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
-                            mountPath: {description: "A recipe's relative paths start at /data. Default: \"/data\".", maxLength: 512, pattern: '^/[^:]+$', type: string}
+                            claim: {description: The name of a PersistentVolumeClaim to mount. Set this or `configMap`., maxLength: 253, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
+                            configMap: {description: The name of a ConfigMap to mount. Set this or `claim`., maxLength: 253, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
+                            mountPath: {description: "The folder at which the volume is mounted. A recipe's relative paths are resolved from `/data`. Default: \"/data\".", maxLength: 512, pattern: '^/[^:]+$', type: string}
                           type: object
                           x-kubernetes-validations:
                           - {message: 'Set exactly one of claim, configMap', rule: has(self.claim) != has(self.configMap)}
@@ -146,75 +156,82 @@ spec:
                         type: array
                     type: object
                   rl:
-                    description: A TrainingJob's fields. They replace the stage's `workers`.
+                    description: The nodes, GPUs and priority of the RL stage, given as a TrainingJob's fields. They replace `rl.workers`.
                     properties:
                       env:
                         additionalProperties: {maxLength: 32768, type: string}
-                        description: Variables that are not secret.
+                        description: Environment variables for the pods. Put secret values in `secrets` instead.
                         maxProperties: 100
                         type: object
-                      gpusPerNode: {description: "Each is one rank's, unless a sampler takes it. With none, each pod is one rank on its CPUs. Default: 0.", maximum: 64, minimum: 0, type: integer}
+                      gpusPerNode: {description: "The number of GPUs in each pod. Each runs one training rank, unless a sampler takes it. With 0, each pod runs one\nrank on its CPUs. Default: 0.", maximum: 64, minimum: 0, type: integer}
                       nodeSelector:
                         additionalProperties: {maxLength: 512, type: string}
+                        description: The labels that a node must have for the pods to run on it.
                         maxProperties: 50
                         type: object
-                      nodes: {description: 'Pods. Several form one Ray cluster. Default: 1.', maximum: 1024, minimum: 1, type: integer}
-                      priority: {description: "Higher goes first in the operator's queue. Default: 0.", maximum: 1000000, minimum: -1000000, type: integer}
-                      priorityClassName: {description: "Kubernetes' own priority, by which its scheduler preempts pods.", maxLength: 253, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
-                      queue: {description: "A LocalQueue of Kueue, which then admits the job in the operator's place.", maxLength: 63, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
-                      queuePriorityClass: {description: A WorkloadPriorityClass of Kueue., maxLength: 63, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
+                      nodes: {description: 'The number of training pods. Several pods form one Ray cluster. Default: 1.', maximum: 1024, minimum: 1, type: integer}
+                      priority: {description: "The job's priority in the operator's queue. Jobs with a higher number start first. Default: 0.", maximum: 1000000, minimum: -1000000, type: integer}
+                      priorityClassName: {description: 'The name of a Kubernetes PriorityClass for the pods, which its scheduler uses for preemption.', maxLength: 253, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
+                      queue: {description: "The name of a Kueue LocalQueue. If it is set, Kueue admits the job in place of the operator's own queue.", maxLength: 63, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
+                      queuePriorityClass: {description: The name of a Kueue WorkloadPriorityClass for the job. It needs `queue`., maxLength: 63, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
                       resources:
-                        description: Of each pod, GPUs aside.
+                        description: The CPU and memory of each pod. GPUs are set by a field of their own.
                         properties:
                           limits:
                             additionalProperties: {pattern: '^[0-9]*\.?[0-9]+([mkMGTP]|[KMGTP]i)?$', x-kubernetes-int-or-string: true}
+                            description: 'The most resources that each pod may use, as in Kubernetes, such as `{memory: 8Gi}`.'
                             maxProperties: 20
                             type: object
                           requests:
                             additionalProperties: {pattern: '^[0-9]*\.?[0-9]+([mkMGTP]|[KMGTP]i)?$', x-kubernetes-int-or-string: true}
+                            description: 'The resources reserved for each pod, as in Kubernetes, such as `{cpu: 2, memory: 4Gi}`.'
                             maxProperties: 20
                             type: object
                         type: object
-                      retries: {description: "After failures of the job's own. Preemption, lost pods and suspension do not count. Default: 3.", maximum: 1000, minimum: 0, type: integer}
+                      retries: {description: 'How many times the job is restarted after it fails. Preemption, lost pods and suspension do not count. Default: 3.', maximum: 1000, minimum: 0, type: integer}
                       samplers:
-                        description: 'For RL: vLLM on GPUs of the first pod. Unset, the embedded engine samples there, beside the trainer.'
+                        description: "The vLLM servers that sample RL's rollouts, on GPUs of the first pod. If unset, the embedded engine samples\nthere, beside the trainer."
                         nullable: true
                         properties:
-                          gpusEach: {description: 'With several, a server splits each matrix among them. Default: 1.', maximum: 64, minimum: 1, type: integer}
-                          replicas: {description: 'vLLM servers. Default: 1.', maximum: 64, minimum: 1, type: integer}
+                          gpusEach: {description: 'The number of GPUs for each vLLM server. With several, it uses tensor parallelism. Default: 1.', maximum: 64, minimum: 1, type: integer}
+                          replicas: {description: 'The number of vLLM servers that sample rollouts. Default: 1.', maximum: 64, minimum: 1, type: integer}
                         type: object
                       secrets:
-                        description: Secrets whose keys become variables.
+                        description: The names of Secrets whose keys become environment variables in the pods.
                         items: {maxLength: 253, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
                         maxItems: 20
                         type: array
-                      sharedMemory: {description: "The size of /dev/shm. What is used of it counts as the pod's memory. Default: \"2Gi\".", pattern: '^[0-9]*\.?[0-9]+([mkMGTP]|[KMGTP]i)?$', x-kubernetes-int-or-string: true}
-                      startSeconds: {description: 'If the pods have not all started this long after admission, they are taken down and the job waits again. Default: 600.', maximum: 86400, minimum: 1, type: integer}
-                      stopSeconds: {description: 'What a pod that must stop has to finish its step and save. Default: 300.', maximum: 86400, minimum: 1, type: integer}
+                      sharedMemory: {description: "The size of each pod's `/dev/shm`. The part that is in use counts towards the pod's memory. Default: \"2Gi\".", pattern: '^[0-9]*\.?[0-9]+([mkMGTP]|[KMGTP]i)?$', x-kubernetes-int-or-string: true}
+                      startSeconds: {description: "The seconds after admission within which all pods must start. Otherwise they are removed, and the job waits\nagain. Default: 600.", maximum: 86400, minimum: 1, type: integer}
+                      stopSeconds: {description: 'The seconds that a pod which must stop is given to finish its step and save. Default: 300.', maximum: 86400, minimum: 1, type: integer}
                       tolerations:
+                        description: The node taints that the pods tolerate, as in Kubernetes.
                         items:
                           properties:
                             effect:
+                              description: The taint effect that is tolerated. If unset, every effect is.
                               enum: [NoSchedule, PreferNoSchedule, NoExecute]
                               nullable: true
                               type: string
-                            key: {maxLength: 512, nullable: true, type: string}
+                            key: {description: The key of the node taint that is tolerated., maxLength: 512, nullable: true, type: string}
                             operator:
+                              description: Whether the taint must have the given `value` (`Equal`), or only the given key (`Exists`).
                               enum: [Equal, Exists]
                               nullable: true
                               type: string
-                            tolerationSeconds: {nullable: true, type: integer}
-                            value: {maxLength: 512, nullable: true, type: string}
+                            tolerationSeconds: {description: The seconds that the pod may stay on a node after a `NoExecute` taint appears., nullable: true, type: integer}
+                            value: {description: 'The value that the taint must have, when the operator is `Equal`.', maxLength: 512, nullable: true, type: string}
                           type: object
                         maxItems: 50
                         type: array
                       volumes:
+                        description: Volumes of files for the pods to read, such as the recipe's task file.
                         items:
                           description: Files to read, such as a recipe's tasks.
                           properties:
-                            claim: {maxLength: 253, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
-                            configMap: {maxLength: 253, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
-                            mountPath: {description: "A recipe's relative paths start at /data. Default: \"/data\".", maxLength: 512, pattern: '^/[^:]+$', type: string}
+                            claim: {description: The name of a PersistentVolumeClaim to mount. Set this or `configMap`., maxLength: 253, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
+                            configMap: {description: The name of a ConfigMap to mount. Set this or `claim`., maxLength: 253, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
+                            mountPath: {description: "The folder at which the volume is mounted. A recipe's relative paths are resolved from `/data`. Default: \"/data\".", maxLength: 512, pattern: '^/[^:]+$', type: string}
                           type: object
                           x-kubernetes-validations:
                           - {message: 'Set exactly one of claim, configMap', rule: has(self.claim) != has(self.configMap)}
@@ -226,100 +243,111 @@ spec:
                     - {fieldPath: .nodes, message: nodes times gpusPerNode is at most 1024, rule: '(has(self.nodes) ? self.nodes : 1) * (has(self.gpusPerNode) ? self.gpusPerNode : 0) <= 1024'}
                     - {fieldPath: .queuePriorityClass, message: queuePriorityClass needs a queue, rule: has(self.queue) || !has(self.queuePriorityClass)}
                   rollout:
-                    description: A Promotion's steps, limits and approval.
+                    description: How a new version takes over the traffic, given as a Promotion's canary steps, limits and approval.
                     properties:
                       limits:
-                        description: How much worse than the incumbent the candidate may be.
+                        description: How much worse than the incumbent the candidate may be in a canary step before the traffic goes back.
                         properties:
-                          costRatio: {description: 'Of the mean cost of an answer. Default: 1.25.', exclusiveMinimum: true, maximum: 1000, minimum: 1, type: number}
-                          errorRateIncrease: {description: 'Default: 0.02.', exclusiveMinimum: true, maximum: 1, minimum: 0, type: number}
-                          formatRateDrop: {description: 'Default: 0.05.', exclusiveMinimum: true, maximum: 1, minimum: 0, type: number}
-                          latencyPercentile: {description: 'Default: 95.', maximum: 99, minimum: 50, type: integer}
-                          latencyRatio: {description: 'Default: 1.5.', exclusiveMinimum: true, maximum: 1000, minimum: 1, type: number}
+                          costRatio: {description: "The highest allowed ratio of the candidate's mean cost per answer to the incumbent's. Default: 1.25.", exclusiveMinimum: true, maximum: 1000, minimum: 1, type: number}
+                          errorRateIncrease: {description: "The most by which the candidate's error rate may exceed the incumbent's. 0.02 is two percentage points. Default: 0.02.", exclusiveMinimum: true, maximum: 1, minimum: 0, type: number}
+                          formatRateDrop: {description: "The most by which the candidate's share of well-formed answers may be below the incumbent's. 0.05 is five\npercentage points. Default: 0.05.", exclusiveMinimum: true, maximum: 1, minimum: 0, type: number}
+                          latencyPercentile: {description: "The percentile at which the two versions' latencies are compared. Default: 95.", maximum: 99, minimum: 50, type: integer}
+                          latencyRatio: {description: "The highest allowed ratio of the candidate's latency to the incumbent's, at `latencyPercentile`. Default: 1.5.", exclusiveMinimum: true, maximum: 1000, minimum: 1, type: number}
                         type: object
-                      needsApproval: {description: 'Whether a passed gate waits for `action: approve`. Default: false.', type: boolean}
-                      readySeconds: {description: "How long a step's split may take to come into force. Default: 1800.", maximum: 2592000, minimum: 0, type: integer}
+                      needsApproval: {description: 'If true, a candidate that passes the gate waits until someone sets `action: approve` on the Promotion. Default: false.', type: boolean}
+                      readySeconds: {description: "The most seconds to wait for the candidate's pods to start and a step's traffic split to take effect. Default: 1800.", maximum: 2592000, minimum: 0, type: integer}
                       steps:
-                        description: With none, or with no incumbent, a passed gate moves the alias.
+                        description: "The canary steps, which give the candidate a share of live traffic. With no steps, or no incumbent, the alias\nmoves as soon as the gate is passed."
                         items:
                           properties:
-                            minRequests: {description: 'The fewest that the candidate must have been sent. Default: 100.', maximum: 100000000, minimum: 1, type: integer}
-                            patienceSeconds: {description: 'How much longer the step may wait for enough traffic. Then it is inconclusive. Default: 3600.', maximum: 2592000, minimum: 0, type: integer}
-                            seconds: {description: 'The least that the step lasts, unless the candidate does clear harm. Default: 300.', maximum: 2592000, minimum: 0, type: integer}
-                            weight: {description: "The candidate's share of the requests, in percent.", maximum: 100, minimum: 1, type: integer}
+                            minRequests: {description: 'The fewest requests that the candidate must receive before the step can pass. Default: 100.', maximum: 100000000, minimum: 1, type: integer}
+                            patienceSeconds: {description: 'The earlier name of `timeoutSeconds`, which still works.', maximum: 2592000, minimum: 0, type: integer}
+                            seconds: {description: 'The minimum length of the step in seconds. It ends sooner only if the candidate is clearly worse. Default: 300.', maximum: 2592000, minimum: 0, type: integer}
+                            timeoutSeconds: {description: "The seconds that the step may wait for enough traffic after `seconds` has passed. It then ends as\ninconclusive. Its earlier name, `patienceSeconds`, still works. Default: 3600.", maximum: 2592000, minimum: 0, type: integer}
+                            weight: {description: The percentage of requests that the candidate receives during this step., maximum: 100, minimum: 1, type: integer}
                           required: [weight]
                           type: object
+                          x-kubernetes-validations:
+                          - {message: 'timeoutSeconds and patienceSeconds are two names of one setting, and their values differ. Set only timeoutSeconds', rule: '!has(self.timeoutSeconds) || !has(self.patienceSeconds) || self.timeoutSeconds == self.patienceSeconds'}
                         maxItems: 20
                         type: array
-                      surge: {description: "False where there is no spare GPU: the candidate's replicas are taken from the incumbent's. Default: true.", type: boolean}
+                      surge: {description: "Whether the candidate gets additional replicas. Set it to false if there is no spare GPU, and they are taken from\nthe incumbent's. Default: true.", type: boolean}
                     type: object
-                  schedule: {description: 'Five cron fields. Unset, the pipeline runs once for each change.', maxLength: 200, nullable: true, pattern: '^[0-9A-Za-z*/,#-]+( +[0-9A-Za-z*/,#-]+){4}$', type: string}
+                  schedule: {description: "A cron schedule of five fields on which the pipeline runs again. If unset, it runs once for each change of the\nspec.", maxLength: 200, nullable: true, pattern: '^[0-9A-Za-z*/,#-]+( +[0-9A-Za-z*/,#-]+){4}$', type: string}
                   serving:
-                    description: An AgentModel's fields.
+                    description: The replicas and GPUs that serve the trained model, given as an AgentModel's fields.
                     properties:
                       agents:
-                        description: The pods that take the requests and run the episodes.
+                        description: The settings of the agent pods, which receive the requests and run the episodes.
                         properties:
                           autoscaling:
+                            description: Lets the number of pods follow the load. If unset, it stays at `replicas`.
                             nullable: true
                             properties:
-                              maxReplicas: {maximum: 1000, minimum: 1, type: integer}
-                              metric: {description: "`cpu`, or the name of a pod metric that the cluster's custom metrics API has. Default: \"cpu\".", maxLength: 512, type: string}
-                              target: {description: "The mean to keep: for `cpu` a percentage of the request, and else the metric's value. Default: 70.", maximum: 1000000000, minimum: 1, type: integer}
+                              maxReplicas: {description: The most replicas that the autoscaler may run., maximum: 1000, minimum: 1, type: integer}
+                              metric: {description: "The metric to scale on: `cpu`, or the name of a pod metric in the cluster's custom metrics API. Default: \"cpu\".", maxLength: 512, type: string}
+                              target: {description: "The mean value per pod that the autoscaler aims for. For `cpu`, it is a percentage of the pod's CPU request. Default: 70.", maximum: 1000000000, minimum: 1, type: integer}
                             required: [maxReplicas]
                             type: object
                           env:
                             additionalProperties: {maxLength: 32768, type: string}
-                            description: Variables that are not secret.
+                            description: Environment variables for the pods. Put secret values in `secrets` instead.
                             maxProperties: 100
                             type: object
                           nodeSelector:
                             additionalProperties: {maxLength: 512, type: string}
+                            description: The labels that a node must have for the pods to run on it.
                             maxProperties: 50
                             type: object
-                          replicas: {description: 'With autoscaling, the least. Default: 1.', maximum: 1000, minimum: 1, type: integer}
+                          replicas: {description: 'The number of pods to run. With `autoscaling`, it is the minimum. Default: 1.', maximum: 1000, minimum: 1, type: integer}
                           resources:
-                            description: Of each pod, GPUs aside.
+                            description: The CPU and memory of each pod. GPUs are set by a field of their own.
                             properties:
                               limits:
                                 additionalProperties: {pattern: '^[0-9]*\.?[0-9]+([mkMGTP]|[KMGTP]i)?$', x-kubernetes-int-or-string: true}
+                                description: 'The most resources that each pod may use, as in Kubernetes, such as `{memory: 8Gi}`.'
                                 maxProperties: 20
                                 type: object
                               requests:
                                 additionalProperties: {pattern: '^[0-9]*\.?[0-9]+([mkMGTP]|[KMGTP]i)?$', x-kubernetes-int-or-string: true}
+                                description: 'The resources reserved for each pod, as in Kubernetes, such as `{cpu: 2, memory: 4Gi}`.'
                                 maxProperties: 20
                                 type: object
                             type: object
                           secrets:
-                            description: Secrets whose keys become variables.
+                            description: The names of Secrets whose keys become environment variables in the pods.
                             items: {maxLength: 253, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
                             maxItems: 20
                             type: array
-                          stopSeconds: {description: "How long a stopping pod's calls may go on. It ends as soon as they have. Default: 1200.", maximum: 3600, minimum: 0, type: integer}
+                          stopSeconds: {description: 'The most seconds that a stopping pod waits for its running calls to finish. Default: 1200.', maximum: 3600, minimum: 0, type: integer}
                           tolerations:
+                            description: The node taints that the pods tolerate, as in Kubernetes.
                             items:
                               properties:
                                 effect:
+                                  description: The taint effect that is tolerated. If unset, every effect is.
                                   enum: [NoSchedule, PreferNoSchedule, NoExecute]
                                   nullable: true
                                   type: string
-                                key: {maxLength: 512, nullable: true, type: string}
+                                key: {description: The key of the node taint that is tolerated., maxLength: 512, nullable: true, type: string}
                                 operator:
+                                  description: Whether the taint must have the given `value` (`Equal`), or only the given key (`Exists`).
                                   enum: [Equal, Exists]
                                   nullable: true
                                   type: string
-                                tolerationSeconds: {nullable: true, type: integer}
-                                value: {maxLength: 512, nullable: true, type: string}
+                                tolerationSeconds: {description: The seconds that the pod may stay on a node after a `NoExecute` taint appears., nullable: true, type: integer}
+                                value: {description: 'The value that the taint must have, when the operator is `Equal`.', maxLength: 512, nullable: true, type: string}
                               type: object
                             maxItems: 50
                             type: array
                           volumes:
+                            description: Volumes of files for the pods to read, such as the recipe's task file.
                             items:
                               description: Files to read, such as a recipe's tasks.
                               properties:
-                                claim: {maxLength: 253, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
-                                configMap: {maxLength: 253, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
-                                mountPath: {description: "A recipe's relative paths start at /data. Default: \"/data\".", maxLength: 512, pattern: '^/[^:]+$', type: string}
+                                claim: {description: The name of a PersistentVolumeClaim to mount. Set this or `configMap`., maxLength: 253, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
+                                configMap: {description: The name of a ConfigMap to mount. Set this or `claim`., maxLength: 253, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
+                                mountPath: {description: "The folder at which the volume is mounted. A recipe's relative paths are resolved from `/data`. Default: \"/data\".", maxLength: 512, pattern: '^/[^:]+$', type: string}
                               type: object
                               x-kubernetes-validations:
                               - {message: 'Set exactly one of claim, configMap', rule: has(self.claim) != has(self.configMap)}
@@ -329,74 +357,82 @@ spec:
                         x-kubernetes-validations:
                         - {fieldPath: .autoscaling.maxReplicas, message: must be at least replicas, rule: '!has(self.autoscaling) || !has(self.replicas) || self.autoscaling.maxReplicas >= self.replicas'}
                       autoscaling:
+                        description: Lets the number of pods follow the load. If unset, it stays at `replicas`.
                         nullable: true
                         properties:
-                          maxReplicas: {maximum: 1000, minimum: 1, type: integer}
-                          metric: {description: "`cpu`, or the name of a pod metric that the cluster's custom metrics API has. Default: \"cpu\".", maxLength: 512, type: string}
-                          target: {description: "The mean to keep: for `cpu` a percentage of the request, and else the metric's value. Default: 70.", maximum: 1000000000, minimum: 1, type: integer}
+                          maxReplicas: {description: The most replicas that the autoscaler may run., maximum: 1000, minimum: 1, type: integer}
+                          metric: {description: "The metric to scale on: `cpu`, or the name of a pod metric in the cluster's custom metrics API. Default: \"cpu\".", maxLength: 512, type: string}
+                          target: {description: "The mean value per pod that the autoscaler aims for. For `cpu`, it is a percentage of the pod's CPU request. Default: 70.", maximum: 1000000000, minimum: 1, type: integer}
                         required: [maxReplicas]
                         type: object
-                      drainSeconds: {description: "How long a version's pods stay once the route has left them, for the episodes under way. Default: 60.", maximum: 3600, minimum: 0, type: integer}
+                      drainSeconds: {description: "The seconds that a version's pods stay after it stops receiving requests, so that running episodes can finish. Default: 60.", maximum: 3600, minimum: 0, type: integer}
                       env:
                         additionalProperties: {maxLength: 32768, type: string}
-                        description: Variables that are not secret.
+                        description: Environment variables for the pods. Put secret values in `secrets` instead.
                         maxProperties: 100
                         type: object
-                      gpus: {description: 'For each replica. With any, vLLM runs the model across them, and with none the embedded engine does. Default: 0.', maximum: 64, minimum: 0, type: integer}
+                      gpus: {description: "The number of GPUs for each replica. With 1 or more, vLLM runs the model across them. With 0, the embedded engine\nruns it on CPUs. Default: 0.", maximum: 64, minimum: 0, type: integer}
                       nodeSelector:
                         additionalProperties: {maxLength: 512, type: string}
+                        description: The labels that a node must have for the pods to run on it.
                         maxProperties: 50
                         type: object
-                      replicas: {description: 'With autoscaling, the least. Default: 1.', maximum: 1000, minimum: 1, type: integer}
+                      replicas: {description: 'The number of pods to run. With `autoscaling`, it is the minimum. Default: 1.', maximum: 1000, minimum: 1, type: integer}
                       resources:
-                        description: Of each pod, GPUs aside.
+                        description: The CPU and memory of each pod. GPUs are set by a field of their own.
                         properties:
                           limits:
                             additionalProperties: {pattern: '^[0-9]*\.?[0-9]+([mkMGTP]|[KMGTP]i)?$', x-kubernetes-int-or-string: true}
+                            description: 'The most resources that each pod may use, as in Kubernetes, such as `{memory: 8Gi}`.'
                             maxProperties: 20
                             type: object
                           requests:
                             additionalProperties: {pattern: '^[0-9]*\.?[0-9]+([mkMGTP]|[KMGTP]i)?$', x-kubernetes-int-or-string: true}
+                            description: 'The resources reserved for each pod, as in Kubernetes, such as `{cpu: 2, memory: 4Gi}`.'
                             maxProperties: 20
                             type: object
                         type: object
                       secrets:
-                        description: Secrets whose keys become variables.
+                        description: The names of Secrets whose keys become environment variables in the pods.
                         items: {maxLength: 253, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
                         maxItems: 20
                         type: array
-                      startSeconds: {description: 'The time that a pod has to fetch and load the checkpoint and give its probe answer. Default: 1800.', maximum: 3500, minimum: 10, type: integer}
-                      stopSeconds: {description: "How long a stopping pod's calls may go on. It ends as soon as they have. Default: 1200.", maximum: 3600, minimum: 0, type: integer}
-                      surge: {description: 'Whether new pods may start beside all the old ones. Set it to false where no GPU is spare. Default: true.', type: boolean}
+                      startSeconds: {description: 'The seconds that a pod is given to download and load the checkpoint, and to answer a test question. Default: 1800.', maximum: 3500, minimum: 10, type: integer}
+                      stopSeconds: {description: 'The most seconds that a stopping pod waits for its running calls to finish. Default: 1200.', maximum: 3600, minimum: 0, type: integer}
+                      surge: {description: 'Whether new pods may start while all the old ones still run. Set it to false if there is no spare GPU. Default: true.', type: boolean}
                       tolerations:
+                        description: The node taints that the pods tolerate, as in Kubernetes.
                         items:
                           properties:
                             effect:
+                              description: The taint effect that is tolerated. If unset, every effect is.
                               enum: [NoSchedule, PreferNoSchedule, NoExecute]
                               nullable: true
                               type: string
-                            key: {maxLength: 512, nullable: true, type: string}
+                            key: {description: The key of the node taint that is tolerated., maxLength: 512, nullable: true, type: string}
                             operator:
+                              description: Whether the taint must have the given `value` (`Equal`), or only the given key (`Exists`).
                               enum: [Equal, Exists]
                               nullable: true
                               type: string
-                            tolerationSeconds: {nullable: true, type: integer}
-                            value: {maxLength: 512, nullable: true, type: string}
+                            tolerationSeconds: {description: The seconds that the pod may stay on a node after a `NoExecute` taint appears., nullable: true, type: integer}
+                            value: {description: 'The value that the taint must have, when the operator is `Equal`.', maxLength: 512, nullable: true, type: string}
                           type: object
                         maxItems: 50
                         type: array
                       vllmArguments:
-                        description: More of vLLM's arguments, one word each.
+                        description: Additional command-line arguments for vLLM, with one word in each entry.
                         items: {maxLength: 512, type: string}
                         maxItems: 100
                         type: array
                       volumes:
+                        description: Volumes of files for the pods to read, such as the recipe's task file.
                         items:
                           description: Files to read, such as a recipe's tasks.
                           properties:
-                            claim: {maxLength: 253, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
-                            configMap: {maxLength: 253, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
-                            mountPath: {description: "A recipe's relative paths start at /data. Default: \"/data\".", maxLength: 512, pattern: '^/[^:]+$', type: string}
+                            claim: {description: The name of a PersistentVolumeClaim to mount. Set this or `configMap`., maxLength: 253, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
+                            configMap: {description: The name of a ConfigMap to mount. Set this or `claim`., maxLength: 253, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
+                            mountPath: {description: "The folder at which the volume is mounted. A recipe's relative paths are resolved from `/data`. Default: \"/data\".", maxLength: 512, pattern: '^/[^:]+$', type: string}
                           type: object
                           x-kubernetes-validations:
                           - {message: 'Set exactly one of claim, configMap', rule: has(self.claim) != has(self.configMap)}
@@ -406,75 +442,82 @@ spec:
                     x-kubernetes-validations:
                     - {fieldPath: .autoscaling.maxReplicas, message: must be at least replicas, rule: '!has(self.autoscaling) || !has(self.replicas) || self.autoscaling.maxReplicas >= self.replicas'}
                   sft:
-                    description: A TrainingJob's fields. They replace the stage's `workers`.
+                    description: The nodes, GPUs and priority of the SFT stage, given as a TrainingJob's fields. They replace `sft.workers`.
                     properties:
                       env:
                         additionalProperties: {maxLength: 32768, type: string}
-                        description: Variables that are not secret.
+                        description: Environment variables for the pods. Put secret values in `secrets` instead.
                         maxProperties: 100
                         type: object
-                      gpusPerNode: {description: "Each is one rank's, unless a sampler takes it. With none, each pod is one rank on its CPUs. Default: 0.", maximum: 64, minimum: 0, type: integer}
+                      gpusPerNode: {description: "The number of GPUs in each pod. Each runs one training rank, unless a sampler takes it. With 0, each pod runs one\nrank on its CPUs. Default: 0.", maximum: 64, minimum: 0, type: integer}
                       nodeSelector:
                         additionalProperties: {maxLength: 512, type: string}
+                        description: The labels that a node must have for the pods to run on it.
                         maxProperties: 50
                         type: object
-                      nodes: {description: 'Pods. Several form one Ray cluster. Default: 1.', maximum: 1024, minimum: 1, type: integer}
-                      priority: {description: "Higher goes first in the operator's queue. Default: 0.", maximum: 1000000, minimum: -1000000, type: integer}
-                      priorityClassName: {description: "Kubernetes' own priority, by which its scheduler preempts pods.", maxLength: 253, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
-                      queue: {description: "A LocalQueue of Kueue, which then admits the job in the operator's place.", maxLength: 63, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
-                      queuePriorityClass: {description: A WorkloadPriorityClass of Kueue., maxLength: 63, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
+                      nodes: {description: 'The number of training pods. Several pods form one Ray cluster. Default: 1.', maximum: 1024, minimum: 1, type: integer}
+                      priority: {description: "The job's priority in the operator's queue. Jobs with a higher number start first. Default: 0.", maximum: 1000000, minimum: -1000000, type: integer}
+                      priorityClassName: {description: 'The name of a Kubernetes PriorityClass for the pods, which its scheduler uses for preemption.', maxLength: 253, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
+                      queue: {description: "The name of a Kueue LocalQueue. If it is set, Kueue admits the job in place of the operator's own queue.", maxLength: 63, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
+                      queuePriorityClass: {description: The name of a Kueue WorkloadPriorityClass for the job. It needs `queue`., maxLength: 63, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
                       resources:
-                        description: Of each pod, GPUs aside.
+                        description: The CPU and memory of each pod. GPUs are set by a field of their own.
                         properties:
                           limits:
                             additionalProperties: {pattern: '^[0-9]*\.?[0-9]+([mkMGTP]|[KMGTP]i)?$', x-kubernetes-int-or-string: true}
+                            description: 'The most resources that each pod may use, as in Kubernetes, such as `{memory: 8Gi}`.'
                             maxProperties: 20
                             type: object
                           requests:
                             additionalProperties: {pattern: '^[0-9]*\.?[0-9]+([mkMGTP]|[KMGTP]i)?$', x-kubernetes-int-or-string: true}
+                            description: 'The resources reserved for each pod, as in Kubernetes, such as `{cpu: 2, memory: 4Gi}`.'
                             maxProperties: 20
                             type: object
                         type: object
-                      retries: {description: "After failures of the job's own. Preemption, lost pods and suspension do not count. Default: 3.", maximum: 1000, minimum: 0, type: integer}
+                      retries: {description: 'How many times the job is restarted after it fails. Preemption, lost pods and suspension do not count. Default: 3.', maximum: 1000, minimum: 0, type: integer}
                       samplers:
-                        description: 'For RL: vLLM on GPUs of the first pod. Unset, the embedded engine samples there, beside the trainer.'
+                        description: "The vLLM servers that sample RL's rollouts, on GPUs of the first pod. If unset, the embedded engine samples\nthere, beside the trainer."
                         nullable: true
                         properties:
-                          gpusEach: {description: 'With several, a server splits each matrix among them. Default: 1.', maximum: 64, minimum: 1, type: integer}
-                          replicas: {description: 'vLLM servers. Default: 1.', maximum: 64, minimum: 1, type: integer}
+                          gpusEach: {description: 'The number of GPUs for each vLLM server. With several, it uses tensor parallelism. Default: 1.', maximum: 64, minimum: 1, type: integer}
+                          replicas: {description: 'The number of vLLM servers that sample rollouts. Default: 1.', maximum: 64, minimum: 1, type: integer}
                         type: object
                       secrets:
-                        description: Secrets whose keys become variables.
+                        description: The names of Secrets whose keys become environment variables in the pods.
                         items: {maxLength: 253, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
                         maxItems: 20
                         type: array
-                      sharedMemory: {description: "The size of /dev/shm. What is used of it counts as the pod's memory. Default: \"2Gi\".", pattern: '^[0-9]*\.?[0-9]+([mkMGTP]|[KMGTP]i)?$', x-kubernetes-int-or-string: true}
-                      startSeconds: {description: 'If the pods have not all started this long after admission, they are taken down and the job waits again. Default: 600.', maximum: 86400, minimum: 1, type: integer}
-                      stopSeconds: {description: 'What a pod that must stop has to finish its step and save. Default: 300.', maximum: 86400, minimum: 1, type: integer}
+                      sharedMemory: {description: "The size of each pod's `/dev/shm`. The part that is in use counts towards the pod's memory. Default: \"2Gi\".", pattern: '^[0-9]*\.?[0-9]+([mkMGTP]|[KMGTP]i)?$', x-kubernetes-int-or-string: true}
+                      startSeconds: {description: "The seconds after admission within which all pods must start. Otherwise they are removed, and the job waits\nagain. Default: 600.", maximum: 86400, minimum: 1, type: integer}
+                      stopSeconds: {description: 'The seconds that a pod which must stop is given to finish its step and save. Default: 300.', maximum: 86400, minimum: 1, type: integer}
                       tolerations:
+                        description: The node taints that the pods tolerate, as in Kubernetes.
                         items:
                           properties:
                             effect:
+                              description: The taint effect that is tolerated. If unset, every effect is.
                               enum: [NoSchedule, PreferNoSchedule, NoExecute]
                               nullable: true
                               type: string
-                            key: {maxLength: 512, nullable: true, type: string}
+                            key: {description: The key of the node taint that is tolerated., maxLength: 512, nullable: true, type: string}
                             operator:
+                              description: Whether the taint must have the given `value` (`Equal`), or only the given key (`Exists`).
                               enum: [Equal, Exists]
                               nullable: true
                               type: string
-                            tolerationSeconds: {nullable: true, type: integer}
-                            value: {maxLength: 512, nullable: true, type: string}
+                            tolerationSeconds: {description: The seconds that the pod may stay on a node after a `NoExecute` taint appears., nullable: true, type: integer}
+                            value: {description: 'The value that the taint must have, when the operator is `Equal`.', maxLength: 512, nullable: true, type: string}
                           type: object
                         maxItems: 50
                         type: array
                       volumes:
+                        description: Volumes of files for the pods to read, such as the recipe's task file.
                         items:
                           description: Files to read, such as a recipe's tasks.
                           properties:
-                            claim: {maxLength: 253, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
-                            configMap: {maxLength: 253, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
-                            mountPath: {description: "A recipe's relative paths start at /data. Default: \"/data\".", maxLength: 512, pattern: '^/[^:]+$', type: string}
+                            claim: {description: The name of a PersistentVolumeClaim to mount. Set this or `configMap`., maxLength: 253, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
+                            configMap: {description: The name of a ConfigMap to mount. Set this or `claim`., maxLength: 253, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
+                            mountPath: {description: "The folder at which the volume is mounted. A recipe's relative paths are resolved from `/data`. Default: \"/data\".", maxLength: 512, pattern: '^/[^:]+$', type: string}
                           type: object
                           x-kubernetes-validations:
                           - {message: 'Set exactly one of claim, configMap', rule: has(self.claim) != has(self.configMap)}
@@ -485,94 +528,102 @@ spec:
                     - {fieldPath: .samplers, message: "The samplers' GPUs must fit in one pod's gpusPerNode, and leave the job one to train on", rule: '!has(self.samplers) || (has(self.samplers.replicas) ? self.samplers.replicas : 1) * (has(self.samplers.gpusEach) ? self.samplers.gpusEach : 1) <= (has(self.gpusPerNode) ? self.gpusPerNode : 0) && (has(self.samplers.replicas) ? self.samplers.replicas : 1) * (has(self.samplers.gpusEach) ? self.samplers.gpusEach : 1) < (has(self.nodes) ? self.nodes : 1) * (has(self.gpusPerNode) ? self.gpusPerNode : 0)'}
                     - {fieldPath: .nodes, message: nodes times gpusPerNode is at most 1024, rule: '(has(self.nodes) ? self.nodes : 1) * (has(self.gpusPerNode) ? self.gpusPerNode : 0) <= 1024'}
                     - {fieldPath: .queuePriorityClass, message: queuePriorityClass needs a queue, rule: has(self.queue) || !has(self.queuePriorityClass)}
-                  suspend: {description: 'The stage under way stops, and no other starts. Serving and a Promotion that has begun go on. Default: false.', type: boolean}
-                  timeZone: {description: "The schedule's, by its IANA name. Default: \"UTC\".", maxLength: 64, pattern: '^[A-Za-z][A-Za-z0-9_+/-]*$', type: string}
+                  suspend: {description: "If true, the running stage stops and no other starts. Serving continues, and so does a Promotion that has\nbegun. Default: false.", type: boolean}
+                  timeZone: {description: 'The time zone of `schedule`, as an IANA name such as `Europe/Paris`. Default: "UTC".', maxLength: 64, pattern: '^[A-Za-z][A-Za-z0-9_+/-]*$', type: string}
                 type: object
               distill:
+                description: The distillation stage, in which a teacher solves the training tasks to make a data set.
                 nullable: true
                 properties:
-                  concurrency: {description: 'Tasks at once. Default: 32.', maximum: 4096, minimum: 1, type: integer}
+                  concurrency: {description: 'The number of tasks that the teacher works on at the same time. Default: 32.', maximum: 4096, minimum: 1, type: integer}
                   filters:
+                    description: The quality filters that teacher runs must pass to enter the data set, for each mode.
                     properties:
                       agentic:
+                        description: The quality filters for teacher runs in agentic mode.
                         properties:
-                          correctedRepeats: {description: 'How often a run is trained on whose first check was low. Default: 2.', maximum: 100, minimum: 1, type: integer}
-                          lowCheck: {description: "The highest score of the team's check that counts as low. Default: 2.", maximum: 3, minimum: 1, type: integer}
-                          maxRepeatedCalls: {description: 'Calls that an earlier one has made already. Default: 0.', maximum: 100000000, minimum: 0, type: integer}
-                          maxWords: {description: 'Of what the student would write, tool calls aside.', maximum: 100000000, minimum: 0, nullable: true, type: integer}
-                          minInteractions: {description: 'Tool calls that ran. Default: 5, or 1 for a scripted teacher.', maximum: 100000000, minimum: 0, nullable: true, type: integer}
-                          minScore: {description: "The verifier's score, beside its verdict. Default: 0.0.", maximum: 1, minimum: 0, type: number}
-                          minWords: {description: 'Of what the student would write, tool calls aside. Default: 0.', maximum: 100000000, minimum: 0, type: integer}
-                          unreflectedShare: {description: 'Kept, of the runs without reflection. Default: half, none for maths and code, all for a scripted teacher.', maximum: 1, minimum: 0, nullable: true, type: number}
+                          correctedRepeats: {description: 'The number of times that a self-corrected teacher run (see `lowCheck`) is repeated in the training data. Default: 2.', maximum: 100, minimum: 1, type: integer}
+                          lowCheck: {description: "The team scores its own answer before giving it. A teacher run whose first score was at most this, and which\nstill ended correct, counts as self-corrected. Default: 2.", maximum: 3, minimum: 1, type: integer}
+                          maxRepeatedCalls: {description: 'A teacher run is dropped if more of its tool calls than this repeat an earlier call. Default: 0.', maximum: 100000000, minimum: 0, type: integer}
+                          maxWords: {description: "A teacher run is dropped if the text that the student would write has more words than this. Tool calls are not\ncounted.", maximum: 100000000, minimum: 0, nullable: true, type: integer}
+                          minInteractions: {description: 'A teacher run is dropped if fewer tool calls than this ran in it. Default: 5, or 1 for a scripted teacher.', maximum: 100000000, minimum: 0, nullable: true, type: integer}
+                          minScore: {description: 'The lowest verifier score, from 0 to 1, at which a correct teacher run is kept. Default: 0.0.', maximum: 1, minimum: 0, type: number}
+                          minWords: {description: "A teacher run is dropped if the text that the student would write has fewer words than this. Tool calls are not\ncounted. Default: 0.", maximum: 100000000, minimum: 0, type: integer}
+                          unreflectedShare: {description: "The share of teacher runs with no reflection step that is kept. Default: 0.5, but 0 for maths and code, and 1 for\na scripted teacher.", maximum: 1, minimum: 0, nullable: true, type: number}
                         type: object
                       instant:
+                        description: The quality filters for teacher runs in instant mode.
                         properties:
-                          correctedRepeats: {description: 'How often a run is trained on whose first check was low. Default: 2.', maximum: 100, minimum: 1, type: integer}
-                          lowCheck: {description: "The highest score of the team's check that counts as low. Default: 2.", maximum: 3, minimum: 1, type: integer}
-                          maxWords: {description: 'Of what the student would write, tool calls aside.', maximum: 100000000, minimum: 0, nullable: true, type: integer}
-                          minScore: {description: "The verifier's score, beside its verdict. Default: 0.0.", maximum: 1, minimum: 0, type: number}
-                          minWords: {description: 'Of what the student would write, tool calls aside. Default: 0.', maximum: 100000000, minimum: 0, type: integer}
+                          correctedRepeats: {description: 'The number of times that a self-corrected teacher run (see `lowCheck`) is repeated in the training data. Default: 2.', maximum: 100, minimum: 1, type: integer}
+                          lowCheck: {description: "The team scores its own answer before giving it. A teacher run whose first score was at most this, and which\nstill ended correct, counts as self-corrected. Default: 2.", maximum: 3, minimum: 1, type: integer}
+                          maxWords: {description: "A teacher run is dropped if the text that the student would write has more words than this. Tool calls are not\ncounted.", maximum: 100000000, minimum: 0, nullable: true, type: integer}
+                          minScore: {description: 'The lowest verifier score, from 0 to 1, at which a correct teacher run is kept. Default: 0.0.', maximum: 1, minimum: 0, type: number}
+                          minWords: {description: "A teacher run is dropped if the text that the student would write has fewer words than this. Tool calls are not\ncounted. Default: 0.", maximum: 100000000, minimum: 0, type: integer}
                         type: object
                       reasoning:
+                        description: The quality filters for teacher runs in reasoning mode.
                         properties:
-                          correctedRepeats: {description: 'How often a run is trained on whose first check was low. Default: 2.', maximum: 100, minimum: 1, type: integer}
-                          lowCheck: {description: "The highest score of the team's check that counts as low. Default: 2.", maximum: 3, minimum: 1, type: integer}
-                          maxWords: {description: 'Of what the student would write, tool calls aside.', maximum: 100000000, minimum: 0, nullable: true, type: integer}
-                          minScore: {description: "The verifier's score, beside its verdict. Default: 0.0.", maximum: 1, minimum: 0, type: number}
-                          minWords: {description: 'Of what the student would write, tool calls aside. Default: 0.', maximum: 100000000, minimum: 0, type: integer}
+                          correctedRepeats: {description: 'The number of times that a self-corrected teacher run (see `lowCheck`) is repeated in the training data. Default: 2.', maximum: 100, minimum: 1, type: integer}
+                          lowCheck: {description: "The team scores its own answer before giving it. A teacher run whose first score was at most this, and which\nstill ended correct, counts as self-corrected. Default: 2.", maximum: 3, minimum: 1, type: integer}
+                          maxWords: {description: "A teacher run is dropped if the text that the student would write has more words than this. Tool calls are not\ncounted.", maximum: 100000000, minimum: 0, nullable: true, type: integer}
+                          minScore: {description: 'The lowest verifier score, from 0 to 1, at which a correct teacher run is kept. Default: 0.0.', maximum: 1, minimum: 0, type: number}
+                          minWords: {description: "A teacher run is dropped if the text that the student would write has fewer words than this. Tool calls are not\ncounted. Default: 0.", maximum: 100000000, minimum: 0, type: integer}
                         type: object
                     type: object
                   imports:
-                    description: Runs that you have. They may stand alone.
+                    description: Files of teacher runs that you already have. They can be used alone, or together with a team or a teacher.
                     items:
                       properties:
-                        encoding: {description: Of a file that is not Unicode., maxLength: 512, nullable: true, type: string}
-                        file: {description: Recorded runs., type: string}
+                        encoding: {description: 'The text encoding of the file, such as `cp1252`. It is needed only if the file is not Unicode.', maxLength: 512, nullable: true, type: string}
+                        file: {description: The path of a file of teacher runs that another agent or tool recorded., type: string}
                         layout:
-                          description: 'Default: what each row looks like.'
+                          description: "The format of the file's rows. Default: detected for each row."
                           enum: [messages, smolagents, alpaca]
                           nullable: true
                           type: string
-                        trusted: {description: 'Whether a run counts as right where no answer is known to check it by. Default: false.', type: boolean}
+                        trusted: {description: 'Whether an imported teacher run counts as correct when there is no known answer to check it against. Default: false.', type: boolean}
                       required: [file]
                       type: object
                     maxItems: 1000
                     type: array
-                  maxDollars: {description: "The teacher's budget, over all restarts. Tasks that have begun are finished, so `concurrency` tasks can pass\nit.", maximum: 1000000000, minimum: 0, nullable: true, type: number}
-                  maxTasks: {description: 'Of the training split. Default: all.', maximum: 100000000, minimum: 1, nullable: true, type: integer}
-                  options: {description: The script's., maxProperties: 100, type: object, x-kubernetes-preserve-unknown-fields: true}
+                  maxDollars: {description: "The most dollars that the teacher may spend, over all restarts. Tasks that have started are finished, so the cost\ncan go over by that of `concurrency` tasks.", maximum: 1000000000, minimum: 0, nullable: true, type: number}
+                  maxTasks: {description: 'The most training tasks that the teacher works on. Default: all of them.', maximum: 100000000, minimum: 1, nullable: true, type: integer}
+                  options: {description: Options that are passed to the scripted teacher. Each teacher defines its own., maxProperties: 100, type: object, x-kubernetes-preserve-unknown-fields: true}
                   overlap:
+                    description: How training questions that overlap with held-out questions are found and dropped.
                     properties:
                       sets:
-                        description: Task files to keep out of the data set, beside the recipe's own validation and test tasks.
+                        description: "More task files, such as benchmarks, to keep out of the data set. The recipe's own validation and test tasks are\nalways kept out."
                         items:
                           properties:
-                            answerKey: {description: Where a row has its answers., maxLength: 512, nullable: true, type: string}
-                            encoding: {description: 'Of a file that is not Unicode, such as `cp1252`.', maxLength: 512, nullable: true, type: string}
-                            file: {description: A task file., type: string}
-                            preset: {description: 'A benchmark, such as `gaia` or `gsm8k`: its fields and its verifier.', maxLength: 512, nullable: true, type: string}
-                            questionKey: {description: Where a row has its question. A dot reaches into an object., maxLength: 512, nullable: true, type: string}
+                            answerKey: {description: 'The field of each row that holds the correct answers, if it is not found automatically.', maxLength: 512, nullable: true, type: string}
+                            encoding: {description: 'The text encoding of the task file, such as `cp1252`. It is needed only if the file is not Unicode.', maxLength: 512, nullable: true, type: string}
+                            file: {description: The path of a task file whose questions must stay out of the training data., type: string}
+                            preset: {description: "The name of a known benchmark, such as `gaia` or `gsm8k`. It selects that benchmark's field names and\nverifier.", maxLength: 512, nullable: true, type: string}
+                            questionKey: {description: "The field of each row that holds the question, if it is not found automatically. Write `a.b` for a nested\nfield.", maxLength: 512, nullable: true, type: string}
                           required: [file]
                           type: object
                         maxItems: 100
                         type: array
-                      share: {description: "Of a held-out question's passages. A question that has as many overlaps it. Default: 0.5.", exclusiveMinimum: true, maximum: 1, minimum: 0, type: number}
-                      words: {description: 'The length of the passages that are compared. Default: 13.', maximum: 100, minimum: 3, type: integer}
+                      share: {description: "A training question is dropped if it contains at least this share of a held-out question's passages. Default: 0.5.", exclusiveMinimum: true, maximum: 1, minimum: 0, type: number}
+                      words: {description: 'The length in words of the passages (n-grams) that are compared to find overlap. Default: 13.', maximum: 100, minimum: 3, type: integer}
                     type: object
                   rlSelection:
+                    description: Sets hard tasks aside for RL, chosen by a model's pass rate. It needs a `team`.
                     nullable: true
                     properties:
-                      maxPassRate: {description: 'A task that the model solves more often is not taken. Default: 0.3.', maximum: 1, minimum: 0, type: number}
-                      model: {description: "Default: the team's reasoning teacher.", maxLength: 512, minLength: 1, nullable: true, type: string}
-                      tasks: {description: How many are set aside for RL., maximum: 100000000, minimum: 1, type: integer}
-                      tries: {description: 'At each task, without tools. Default: 32.', maximum: 64, minimum: 1, type: integer}
+                      maxPassRate: {description: "A task is chosen for RL only if the model's pass rate on it, from 0 to 1, is at most this. Default: 0.3.", maximum: 1, minimum: 0, type: number}
+                      model: {description: "The model whose pass rate measures how hard a task is. Default: the team's model for reasoning mode.", maxLength: 512, minLength: 1, nullable: true, type: string}
+                      tasks: {description: The number of hard training tasks to set aside for RL., maximum: 100000000, minimum: 1, type: integer}
+                      tries: {description: 'The number of answers that are sampled for each task, without tools, to measure its pass rate. Default: 32.', maximum: 64, minimum: 1, type: integer}
                     required: [tasks]
                     type: object
                   routing:
+                    description: How each task is attempted in several modes, and which of its teacher runs are kept.
                     properties:
-                      alwaysSolvedShare: {description: 'Kept, of the tasks that their best mode solved in each of several tries. Default: 0.25.', maximum: 1, minimum: 0, type: number}
+                      alwaysSolvedShare: {description: "The share of very easy tasks that is kept in the data set. A task is very easy if its best mode solved it in\nevery one of several teacher runs. Default: 0.25.", maximum: 1, minimum: 0, type: number}
                       modes:
-                        description: 'Default: all that the dialect has.'
+                        description: "The modes in which the team attempts each task. Default: all of the dialect's modes."
                         items:
                           enum: [instant, reasoning, agentic]
                           type: string
@@ -580,52 +631,53 @@ spec:
                         minItems: 1
                         nullable: true
                         type: array
-                      runsPerTask: {description: "Kept, of a task's usable runs. Default: 1.", maximum: 64, minimum: 1, type: integer}
-                      tries: {description: 'Of each task in each mode. Default: 4 for a2fm, else 1.', maximum: 64, minimum: 1, nullable: true, type: integer}
+                      runsPerTask: {description: 'The most teacher runs of one task that are kept in the data set. Default: 1.', maximum: 64, minimum: 1, type: integer}
+                      tries: {description: 'The number of teacher runs made of each task in each mode. Default: 4 for the `a2fm` dialect, otherwise 1.', maximum: 64, minimum: 1, nullable: true, type: integer}
                     type: object
-                  teacher: {description: A script that plays the team's roles., maxLength: 512, nullable: true, type: string}
+                  teacher: {description: 'The name of a scripted teacher, such as `rehearsal`, that solves the training tasks in place of a team.', maxLength: 512, nullable: true, type: string}
                   team:
+                    description: A team of teacher agents, played by real models, that solves the training tasks.
                     nullable: true
                     properties:
-                      maxRounds: {description: "The thinker's turns. The student's `limits.steps` caps them too. Default: 20.", maximum: 1000, minimum: 1, type: integer}
-                      model: {description: 'chat/NAME, or a registered version.', maxLength: 512, minLength: 1, type: string}
+                      maxRounds: {description: "The most rounds of thinking and tool calls that the team may spend on one task. `agent.limits.steps` also limits\nthem. Default: 20.", maximum: 1000, minimum: 1, type: integer}
+                      model: {description: "The model that plays the team's roles: `chat/NAME` for an entry of `AFM_CHAT_MODELS`, or a registered version.", maxLength: 512, minLength: 1, type: string}
                       modelPrices:
                         additionalProperties:
-                          description: In dollars. The token prices are those of the A²FM paper.
+                          description: Prices in dollars. The default token prices are those of the A²FM paper.
                           properties:
-                            inputPerThousand: {description: 'Dollars for 1,000 tokens. Default: 0.00028.', minimum: 0, type: number}
-                            outputPerThousand: {description: 'Dollars for 1,000 tokens. Default: 0.00084.', minimum: 0, type: number}
+                            inputPerThousand: {description: 'The price in dollars of 1,000 input tokens, which are those of the prompt and of tool results. Default: 0.00028.', minimum: 0, type: number}
+                            outputPerThousand: {description: 'The price in dollars of 1,000 tokens that the model generates. Default: 0.00084.', minimum: 0, type: number}
                             toolFees:
                               additionalProperties: {minimum: 0, type: number}
-                              description: Dollars for each call that ran, by tool.
+                              description: The price in dollars of each tool call that ran, by the tool's name. Tools that are not listed are free.
                               type: object
                           type: object
-                        description: Other token prices, by model.
+                        description: Token prices for individual teacher models, by the model's name. They replace `prices` for those models.
                         maxProperties: 100
                         type: object
                       modes:
-                        description: Another model for a mode.
+                        description: 'A different teacher model for some modes, such as `{reasoning: chat/reasoner}`.'
                         properties:
                           agentic: {maxLength: 512, minLength: 1, type: string}
                           instant: {maxLength: 512, minLength: 1, type: string}
                           reasoning: {maxLength: 512, minLength: 1, type: string}
                         type: object
                       prices:
-                        description: 'Set them: the budget counts in them.'
+                        description: "The prices of the teachers' tokens and tools. Set them to what you really pay, since `maxDollars` is counted with\nthem."
                         properties:
-                          inputPerThousand: {description: 'Dollars for 1,000 tokens. Default: 0.00028.', minimum: 0, type: number}
-                          outputPerThousand: {description: 'Dollars for 1,000 tokens. Default: 0.00084.', minimum: 0, type: number}
+                          inputPerThousand: {description: 'The price in dollars of 1,000 input tokens, which are those of the prompt and of tool results. Default: 0.00028.', minimum: 0, type: number}
+                          outputPerThousand: {description: 'The price in dollars of 1,000 tokens that the model generates. Default: 0.00084.', minimum: 0, type: number}
                           toolFees:
                             additionalProperties: {minimum: 0, type: number}
-                            description: Dollars for each call that ran, by tool.
+                            description: The price in dollars of each tool call that ran, by the tool's name. Tools that are not listed are free.
                             type: object
                         type: object
-                      reflectEvery: {description: 'Rounds of calls between reflections. 0 is never. Default: 1 for the code dialect, else 2.', maximum: 1000, minimum: 0, nullable: true, type: integer}
-                      replyTokens: {description: "At most half of the model's context. Where a brief does not fit, the oldest results are left out. Default: 4096.", maximum: 1048576, minimum: 16, type: integer}
-                      retries: {description: 'Of a reply that is cut off or lacks its marker, as a polite refusal does. Default: 2.', maximum: 10, minimum: 0, type: integer}
-                      review: {description: 'Whether a reviewer reads each right run for breaches of the instructions. Default: true.', type: boolean}
+                      reflectEvery: {description: "The number of rounds of tool calls between the team's reflections on its progress. 0 turns reflection off.\nDefault: 1 for the `code` dialect, otherwise 2.", maximum: 1000, minimum: 0, nullable: true, type: integer}
+                      replyTokens: {description: "The most tokens in one reply of a teacher model, limited to half of its context. If a prompt does not fit in the\nrest, its oldest tool results are left out. Default: 4096.", maximum: 1048576, minimum: 16, type: integer}
+                      retries: {description: "How many times a teacher model is asked again when its reply is cut off or lacks the expected marker, as a\nrefusal does. Default: 2.", maximum: 10, minimum: 0, type: integer}
+                      review: {description: 'Whether a reviewer model reads each correct teacher run to check that it followed the instructions. Default: true.', type: boolean}
                       roles:
-                        description: Another model for a role. It comes before the mode's.
+                        description: 'A different teacher model for some roles, such as `{planner: chat/large}`. It takes precedence over `modes`.'
                         properties:
                           code: {maxLength: 512, minLength: 1, type: string}
                           crawl: {maxLength: 512, minLength: 1, type: string}
@@ -639,11 +691,12 @@ spec:
                           verifier: {maxLength: 512, minLength: 1, type: string}
                         type: object
                       sampling:
+                        description: How the teacher models' tokens are sampled.
                         properties:
-                          frequencyPenalty: {description: 'On the tokens of one turn. Default: 0.0.', maximum: 2, minimum: -2, type: number}
-                          presencePenalty: {description: 'On the tokens of one turn. Default: 0.0.', maximum: 2, minimum: -2, type: number}
-                          temperature: {description: '0 is greedy. Default: 1.0.', maximum: 2, minimum: 0, type: number}
-                          topP: {description: 'Only the likeliest tokens, up to this much probability, are drawn from. Default: 1.0.', exclusiveMinimum: true, maximum: 1, minimum: 0, type: number}
+                          frequencyPenalty: {description: "The amount subtracted from a token's logit for each time that the model has already generated it in this turn. Default: 0.0.", maximum: 2, minimum: -2, type: number}
+                          presencePenalty: {description: 'The amount subtracted from the logit of any token that the model has already generated in this turn. Default: 0.0.', maximum: 2, minimum: -2, type: number}
+                          temperature: {description: 'The sampling temperature. Higher values give more varied text, and 0 always picks the likeliest token. Default: 1.0.', maximum: 2, minimum: 0, type: number}
+                          topP: {description: "Each token is drawn only from the likeliest tokens whose probabilities add up to this value. 1 allows every\ntoken. Default: 1.0.", exclusiveMinimum: true, maximum: 1, minimum: 0, type: number}
                         type: object
                     required: [model]
                     type: object
@@ -654,39 +707,41 @@ spec:
                 - {fieldPath: .options, message: are a scripted teacher's, rule: has(self.teacher) || !has(self.options) || size(dyn(self.options)) == 0}
                 - {message: 'rlSelection, routing.modes and routing.tries need a team', rule: 'has(self.team) || !has(self.rlSelection) && !has(self.?routing.modes) && !has(self.?routing.tries)'}
               evaluate:
+                description: The evaluation stage, which measures each checkpoint on the test tasks.
                 nullable: true
                 properties:
-                  concurrency: {description: 'Episodes at once. Default: 256.', maximum: 4096, minimum: 1, type: integer}
-                  maxTasks: {description: 'Of the test split. Default: all.', maximum: 100000000, minimum: 1, nullable: true, type: integer}
+                  concurrency: {description: 'The number of episodes that run at the same time. Default: 256.', maximum: 4096, minimum: 1, type: integer}
+                  maxTasks: {description: 'The most test tasks on which each checkpoint is evaluated. Default: all of them.', maximum: 100000000, minimum: 1, nullable: true, type: integer}
                   prices:
-                    description: In dollars. The token prices are those of the A²FM paper.
+                    description: The prices with which the cost of an answer is calculated.
                     properties:
-                      inputPerThousand: {description: 'Dollars for 1,000 tokens. Default: 0.00028.', minimum: 0, type: number}
-                      outputPerThousand: {description: 'Dollars for 1,000 tokens. Default: 0.00084.', minimum: 0, type: number}
+                      inputPerThousand: {description: 'The price in dollars of 1,000 input tokens, which are those of the prompt and of tool results. Default: 0.00028.', minimum: 0, type: number}
+                      outputPerThousand: {description: 'The price in dollars of 1,000 tokens that the model generates. Default: 0.00084.', minimum: 0, type: number}
                       toolFees:
                         additionalProperties: {minimum: 0, type: number}
-                        description: Dollars for each call that ran, by tool.
+                        description: The price in dollars of each tool call that ran, by the tool's name. Tools that are not listed are free.
                         type: object
                     type: object
                 type: object
               model:
+                description: The model that training starts from, and its name in the registry.
                 nullable: true
                 properties:
-                  name: {description: "In the registry, where SFT and RL each make a version. Default: the recipe's name.", maxLength: 63, nullable: true, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
+                  name: {description: "The model's name in the registry, where SFT and RL each add a version. Default: the recipe's name.", maxLength: 63, nullable: true, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
                   precision:
-                    description: 'Of checkpoints and matrix products. `auto` is bfloat16 where the hardware has it. The optimiser uses float32. Default: "float32".'
+                    description: "The number format of checkpoints and matrix products. `auto` is bfloat16 where the hardware supports it. The\noptimiser always uses float32. Default: \"float32\"."
                     enum: [float32, bfloat16, auto]
                     type: string
-                  pretrained: {description: 'A model on the Hugging Face hub, or a folder whose path starts with `.`, `/` or `~`. It needs safetensors.', maxLength: 512, minLength: 1, nullable: true, type: string}
-                  registered: {description: "NAME:VERSION or NAME@ALIAS, as it stands when the stage first runs. It keeps its habits unless the recipe has\n`agent`.", maxLength: 512, minLength: 1, nullable: true, type: string}
+                  pretrained: {description: "Starts from a model on the Hugging Face hub, or from a folder whose path begins with `.`, `/` or `~`. Its weights\nmust be safetensors.", maxLength: 512, minLength: 1, nullable: true, type: string}
+                  registered: {description: "Starts from a registered version, given as NAME:VERSION or NAME@ALIAS and resolved when the stage first runs. It\nkeeps its agent settings unless the recipe has an `agent` section.", maxLength: 512, minLength: 1, nullable: true, type: string}
                   scratch:
-                    description: A Llama with random weights, and a tokenizer learned from the run's training text.
+                    description: Starts from a small Llama with random weights, and a tokenizer learned from the run's training text.
                     nullable: true
                     properties:
-                      heads: {description: 'Of attention. Default: 4.', maximum: 128, minimum: 1, type: integer}
-                      layers: {description: 'Of the transformer. Default: 3.', maximum: 64, minimum: 1, type: integer}
-                      vocabulary: {description: "An upper bound on the tokenizer's size. Default: 1024.", maximum: 262144, minimum: 300, type: integer}
-                      width: {description: 'A multiple of twice `heads`. Default: 128.', maximum: 8192, minimum: 8, type: integer}
+                      heads: {description: 'The number of attention heads in each layer. Default: 4.', maximum: 128, minimum: 1, type: integer}
+                      layers: {description: 'The number of transformer layers in the model. Default: 3.', maximum: 64, minimum: 1, type: integer}
+                      vocabulary: {description: 'The most tokens in the vocabulary of the tokenizer that is learned. Default: 1024.', maximum: 262144, minimum: 300, type: integer}
+                      width: {description: 'The hidden size of the model. It must be a multiple of twice `heads`. Default: 128.', maximum: 8192, minimum: 8, type: integer}
                     type: object
                     x-kubernetes-validations:
                     - {fieldPath: .width, message: must be a multiple of twice heads, rule: 'self.?width.orValue(128) % (2 * self.?heads.orValue(4)) == 0'}
@@ -694,104 +749,117 @@ spec:
                 x-kubernetes-validations:
                 - {message: 'Set exactly one of pretrained, registered, scratch', rule: '(has(self.pretrained) ? 1 : 0) + (has(self.registered) ? 1 : 0) + (has(self.scratch) ? 1 : 0) == 1'}
                 - {fieldPath: .registered, message: A chat model cannot be trained, rule: "!self.?registered.orValue(\"\").startsWith('chat/')"}
-              project: {description: 'Whose tasks, data sets and models these are. Default: "default".', maxLength: 63, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
+              project: {description: "The project that owns the run's tasks, data sets and models. Default: \"default\".", maxLength: 63, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
               promote:
+                description: The gate, which decides whether the last checkpoint is good enough to be served.
                 nullable: true
                 properties:
-                  alias: {description: 'What moves to the candidate if it passes. Default: "production".', maxLength: 63, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
+                  alias: {description: 'The registry alias that moves to the candidate if it passes the gate. Default: "production".', maxLength: 63, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
                   baseline:
-                    description: What the candidate is compared with while no version has the alias.
+                    description: "The checkpoint that the candidate is compared with while no version has the alias: the starting model (`base`) or\nthe result of SFT (`sft`)."
                     enum: [base, sft]
                     nullable: true
                     type: string
-                  floor: {description: The least accuracy., maximum: 1, minimum: 0, nullable: true, type: number}
-                  margin: {description: 'The loss of accuracy that is tolerated. Default: 0.02.', maximum: 1, minimum: 0, type: number}
-                  maxCostOfPass: {description: The most dollars for each right answer., exclusiveMinimum: true, minimum: 0, nullable: true, type: number}
-                  minFormatRate: {description: The least share of episodes that obey their mode's schema., maximum: 1, minimum: 0, nullable: true, type: number}
-                  minTasks: {description: 'With fewer, the gate is inconclusive. Default: 100.', maximum: 100000000, minimum: 1, type: integer}
+                  floor: {description: 'The lowest accuracy, from 0 to 1, that the candidate may have.', maximum: 1, minimum: 0, nullable: true, type: number}
+                  margin: {description: 'The loss of accuracy against the incumbent or baseline that the gate tolerates. 0.02 is two percentage points. Default: 0.02.', maximum: 1, minimum: 0, type: number}
+                  maxCostOfPass: {description: The most dollars that the candidate may spend per correct answer., exclusiveMinimum: true, minimum: 0, nullable: true, type: number}
+                  minFormatRate: {description: The lowest share of the candidate's episodes that must follow the dialect's format., maximum: 1, minimum: 0, nullable: true, type: number}
+                  minTasks: {description: 'The fewest scored test tasks on which the gate decides. With fewer, it is inconclusive. Default: 100.', maximum: 100000000, minimum: 1, type: integer}
                 type: object
                 x-kubernetes-validations:
                 - {message: 'Set baseline or floor: the first version has no incumbent to be compared with', rule: has(self.baseline) || has(self.floor)}
               rl:
+                description: The reinforcement learning stage, which trains the model on the rewards of its own rollouts.
                 nullable: true
                 properties:
                   algorithm:
-                    description: 'It only chooses the defaults of `groups`, `reward` and `objective`. APO needs the `a2fm` dialect. Default: "apo".'
+                    description: "The RL algorithm. It sets the defaults of `groups`, `reward` and `objective`. `apo` also forces modes in some\nrollouts, and needs the `a2fm` dialect. Default: \"apo\"."
                     enum: [apo, grpo, dapo]
                     type: string
                   apo:
+                    description: "The settings of APO (Adaptive Policy Optimization), which teaches the model to choose the cheapest mode that\nworks."
                     properties:
-                      adaptiveRollouts: {description: 'γ: rollouts in which the model chooses. Default: 3.', maximum: 64, minimum: 1, type: integer}
-                      easyFrom: {description: 'τ: a query is easy when its forced instant accuracy is at least this. Default: 0.5.', maximum: 1, minimum: 0, type: number}
-                      forcedRollouts: {description: 'ρ: rollouts in each forced mode. Default: 3.', maximum: 64, minimum: 0, type: integer}
-                      penaltyExponent: {description: 'α, of the penalty for a costly mode on an easy query. Default: 2.0.', exclusiveMinimum: true, minimum: 0, type: number}
+                      adaptiveRollouts: {description: 'The number of rollouts of each query in which the model chooses its own mode (γ in the paper). Default: 3.', maximum: 64, minimum: 1, type: integer}
+                      easyFrom: {description: 'A query counts as easy when at least this share of its forced instant rollouts are correct (τ in the paper). Default: 0.5.', maximum: 1, minimum: 0, type: number}
+                      forcedRollouts: {description: 'The number of rollouts of each query that are forced into each of the three modes (ρ in the paper). Default: 3.', maximum: 64, minimum: 0, type: integer}
+                      penaltyExponent: {description: 'The exponent of the penalty for choosing a costly mode on an easy query (α in the paper). Default: 2.0.', exclusiveMinimum: true, minimum: 0, type: number}
                     type: object
                     x-kubernetes-validations:
                     - {message: A group needs at least two rollouts, rule: '3 * self.?forcedRollouts.orValue(3) + self.?adaptiveRollouts.orValue(3) >= 2'}
-                  concurrency: {description: 'Episodes at once. Default: 256.', maximum: 4096, minimum: 1, type: integer}
-                  decayShare: {description: 'The rate falls to zero along a cosine over this last share of the steps. Default: 0.5.', maximum: 1, minimum: 0, type: number}
+                  concurrency: {description: 'The number of rollouts that run at the same time. Default: 256.', maximum: 4096, minimum: 1, type: integer}
+                  decayShare: {description: 'The share of the steps, at the end, over which the learning rate falls to zero along a cosine. Default: 0.5.', maximum: 1, minimum: 0, type: number}
                   groups:
+                    description: How the group of rollouts for each query is sampled.
                     properties:
-                      refills: {description: 'Above 0, groups whose rewards do not vary are dropped, and up to this many times queriesPerStep replace them. Default: 0.', maximum: 100, minimum: 0, type: integer}
-                      size: {description: "Rollouts of one query. APO's follow from its own section. Default: 8.", maximum: 256, minimum: 2, type: integer}
+                      maxResamples: {description: "Above 0, this turns on dynamic sampling: groups whose rewards are all equal are dropped and new queries replace\nthem, up to this many times `queriesPerStep` in one step. Its earlier name, `refills`, still works. Default: 0.", maximum: 100, minimum: 0, type: integer}
+                      refills: {description: 'The earlier name of `maxResamples`, which still works.', maximum: 100, minimum: 0, type: integer}
+                      size: {description: "The number of rollouts sampled for each query in GRPO and DAPO. APO takes its group size from the `apo`\nsection. Default: 8.", maximum: 256, minimum: 2, type: integer}
                     type: object
+                    x-kubernetes-validations:
+                    - {message: 'maxResamples and refills are two names of one setting, and their values differ. Set only maxResamples', rule: '!has(self.maxResamples) || !has(self.refills) || self.maxResamples == self.refills'}
                   guards:
+                    description: Checks that stop the run when training collapses or a service fails.
                     properties:
-                      maxSamplerGap: {description: "The mean distance between the sampler's log-probs and the trainer's. One step of fresh samples is enough. Default: 0.1.", exclusiveMinimum: true, minimum: 0, type: number}
-                      maxUnscoredShare: {description: "Of a step's rollouts. More is an outage, so nothing is registered. Default: 0.2.", maximum: 1, minimum: 0, type: number}
-                      minEntropyShare: {description: 'The run stops if the entropy falls below this share of its highest. Default: 0.05.', maximum: 1, minimum: 0, type: number}
-                      minFormatShare: {description: 'The same for the format rate. Default: 0.25.', maximum: 1, minimum: 0, type: number}
-                      minRewardShare: {description: 'The run stops if the reward falls below this share of its best, if that was over 0.1. Default: 0.25.', maximum: 1, minimum: 0, type: number}
-                      patience: {description: 'Steps in a row that must break a limit. Default: 5.', maximum: 10000, minimum: 1, type: integer}
+                      consecutiveSteps: {description: "The number of consecutive steps that must break a guard's limit before the run is stopped. Its earlier name, `patience`, still works. Default: 5.", maximum: 10000, minimum: 1, type: integer}
+                      maxSamplerGap: {description: "The run stops if the sampler's log-probabilities differ from the trainer's by more than this on average. One step\nis enough, unless its rollouts are stale. Default: 0.1.", exclusiveMinimum: true, minimum: 0, type: number}
+                      maxUnscoredShare: {description: "The run stops with an outage, and registers nothing, if the share of each step's rollouts that are unscored stays\nabove this. Default: 0.2.", maximum: 1, minimum: 0, type: number}
+                      minEntropyShare: {description: "The run stops if the policy's entropy stays below this share of its highest value. 0 turns this guard off. Default: 0.05.", maximum: 1, minimum: 0, type: number}
+                      minFormatShare: {description: "The run stops if the rate of well-formed rollouts stays below this share of its best value, provided that the\nbest was over 0.1. 0 turns this guard off. Default: 0.25.", maximum: 1, minimum: 0, type: number}
+                      minRewardShare: {description: "The run stops if the mean reward stays below this share of its best value, provided that the best was over 0.1. 0\nturns this guard off. Default: 0.25.", maximum: 1, minimum: 0, type: number}
+                      patience: {description: 'The earlier name of `consecutiveSteps`, which still works.', maximum: 10000, minimum: 1, type: integer}
                     type: object
-                  learningRate: {description: "AdamW's peak rate. Default: 1e-06.", exclusiveMinimum: true, maximum: 1, minimum: 0, type: number}
+                    x-kubernetes-validations:
+                    - {message: 'consecutiveSteps and patience are two names of one setting, and their values differ. Set only consecutiveSteps', rule: '!has(self.consecutiveSteps) || !has(self.patience) || self.consecutiveSteps == self.patience'}
+                  learningRate: {description: 'The peak learning rate of the AdamW optimiser, which is reached after warm-up. Default: 1e-06.', exclusiveMinimum: true, maximum: 1, minimum: 0, type: number}
                   lora:
-                    description: Unset, every weight is trained.
+                    description: Trains LoRA adapters in place of the whole model. If unset, every weight is trained.
                     nullable: true
                     properties:
-                      alpha: {description: "An adapter's output is scaled by alpha / rank. Default: 32.", maximum: 4096, minimum: 1, type: integer}
-                      rank: {description: 'Of each adapter. Default: 16.', maximum: 512, minimum: 1, type: integer}
+                      alpha: {description: "The LoRA scaling factor: an adapter's output is multiplied by `alpha` / `rank`. Default: 32.", maximum: 4096, minimum: 1, type: integer}
+                      rank: {description: 'The rank of each LoRA adapter. A higher rank trains more parameters. Default: 16.', maximum: 512, minimum: 1, type: integer}
                     type: object
-                  maxGradientNorm: {description: 'A longer gradient is scaled down to it. Default: 1.0.', exclusiveMinimum: true, minimum: 0, type: number}
-                  maxStaleness: {description: 'By how many steps sampling may run ahead of training. Not for APO. Default: 0.', maximum: 16, minimum: 0, type: integer}
-                  microBatchTokens: {description: 'Bounds memory, and does not change the gradient. A longer example goes alone. Default: 4096.', maximum: 100000000, minimum: 1, type: integer}
-                  miniBatches: {description: 'Optimiser updates in one step, each on whole groups. Not for APO. Default: 1.', maximum: 65536, minimum: 1, type: integer}
+                  maxGradientNorm: {description: 'The norm at which the gradient is clipped before each update. Default: 1.0.', exclusiveMinimum: true, minimum: 0, type: number}
+                  maxStaleness: {description: 'The number of steps by which sampling may run ahead of training. 0 is on-policy, which APO requires. Default: 0.', maximum: 16, minimum: 0, type: integer}
+                  microBatchTokens: {description: "The most tokens in one forward and backward pass. Lower it to save memory, which does not change the gradient. A\nlonger example gets a pass to itself. Default: 4096.", maximum: 100000000, minimum: 1, type: integer}
+                  miniBatches: {description: 'The number of optimiser updates in one step, each on whole groups. It must be 1 for APO. Default: 1.', maximum: 65536, minimum: 1, type: integer}
                   mix:
                     additionalProperties: {minimum: 0, type: number}
-                    description: 'Weights by tag for drawing queries. Default: every training task alike.'
+                    description: "The relative weights with which queries are drawn, by task tag, such as `{fact: 3, math: 1}`. Default: every\ntraining task is equally likely."
                     type: object
                   objective:
+                    description: The clipping, averaging and KL term of the policy loss.
                     properties:
-                      clipHigh: {description: "A token's ratio is clipped at 1 plus this. Default: 0.2.", exclusiveMinimum: true, minimum: 0, type: number}
-                      clipLow: {description: "A token's ratio is clipped at 1 minus this. Default: 0.2.", maximum: 1, minimum: 0, type: number}
-                      dualClip: {description: Bounds the ratio of a token whose advantage is negative., exclusiveMinimum: true, minimum: 1, nullable: true, type: number}
-                      klWeight: {description: 'Of the divergence from the weights that RL started with. Above 0, each step has one more pass, through those. Default: 0.0.', minimum: 0, type: number}
-                      maxImportanceWeight: {description: "Caps the correction for a gap between the sampler's log-probs and the trainer's. Default: 2.0.", minimum: 1, type: number}
+                      clipHigh: {description: "The upper PPO clip range: the ratio of a token's new probability to its old one is clipped at 1 plus this. Default: 0.2.", exclusiveMinimum: true, minimum: 0, type: number}
+                      clipLow: {description: "The lower PPO clip range: the ratio of a token's new probability to its old one is clipped at 1 minus this. Default: 0.2.", maximum: 1, minimum: 0, type: number}
+                      dualClip: {description: "The upper bound on the probability ratio of a token whose advantage is negative (dual-clip PPO). If unset, there\nis none.", exclusiveMinimum: true, minimum: 1, nullable: true, type: number}
+                      klWeight: {description: "The weight in the loss of the KL divergence from the model that RL started with. Above 0, each step takes one\nmore forward pass, through that model. Default: 0.0.", minimum: 0, type: number}
+                      maxImportanceWeight: {description: "The cap on the importance weight that corrects for a difference between the sampler's log-probabilities and the\ntrainer's. Default: 2.0.", minimum: 1, type: number}
                       mean:
-                        description: 'What weighs the same in the loss. Default: "sequence".'
+                        description: "How the loss is averaged. With `sequence` every rollout has the same weight, and with `token` every token does,\nso that long rollouts count for more. Default: \"sequence\"."
                         enum: [sequence, token]
                         type: string
                     type: object
-                  queriesPerStep: {description: 'Each gets a group of rollouts. Default: 16.', maximum: 65536, minimum: 1, type: integer}
-                  restarts: {description: 'How often the ranks are started again after one is lost. Default: 3.', maximum: 1000, minimum: 0, type: integer}
+                  queriesPerStep: {description: 'The number of queries (training tasks) in one step. A group of rollouts is sampled for each. Default: 16.', maximum: 65536, minimum: 1, type: integer}
+                  restarts: {description: 'How many times the training processes are restarted after one of them is lost. Default: 3.', maximum: 1000, minimum: 0, type: integer}
                   reward:
+                    description: How the verifier's score is combined with format and length terms into the reward.
                     properties:
-                      badFormatReward: {description: The whole reward of an episode that breaks its schema., maximum: 1, minimum: -100, nullable: true, type: number}
-                      formatWeight: {description: 'The share of the reward that the format earns. Default: 0.0.', maximum: 1, minimum: 0, type: number}
-                      overlongShare: {description: "The reward falls by up to 1 over this last share of the agent's outputTokens. Default: 0.0.", maximum: 1, minimum: 0, type: number}
-                      repetitionPenalty: {description: 'Taken from an episode that makes the same call twice. Default: 0.0.', maximum: 100, minimum: 0, type: number}
-                      requireFormat: {description: 'An episode that breaks its schema loses its score. Default: false.', type: boolean}
+                      badFormatReward: {description: "If set, an episode that breaks the dialect's format gets exactly this reward, whatever it answered.", maximum: 1, minimum: -100, nullable: true, type: number}
+                      formatWeight: {description: "The share of the reward that is given for following the dialect's format. The rest is for the answer. Default: 0.0.", maximum: 1, minimum: 0, type: number}
+                      overlongShare: {description: "The last share of `agent.limits.outputTokens` over which a length penalty grows from 0 to 1. 0 turns the penalty\noff. Default: 0.0.", maximum: 1, minimum: 0, type: number}
+                      repetitionPenalty: {description: 'The amount subtracted from the reward of an episode that makes the same tool call twice. Default: 0.0.', maximum: 100, minimum: 0, type: number}
+                      requireFormat: {description: "If true, an episode that breaks the dialect's format earns nothing for its answer, even a correct one. Default: false.", type: boolean}
                     type: object
-                  rolloutWorkers: {description: "Ray actors that play the episodes. With none, the trainer's process does. Default: 0.", maximum: 1024, minimum: 0, type: integer}
-                  saveEvery: {description: 'Steps between the saves of the state that a broken run goes on from. Default: 20.', maximum: 100000000, minimum: 1, type: integer}
-                  steps: {description: 'Each samples, scores, trains and publishes the weights. Default: 100.', maximum: 100000000, minimum: 1, type: integer}
-                  temperature: {description: 'Rollouts use no top-p and no penalties, and their context is never shortened. Default: 1.0.', maximum: 2, minimum: 0.01, type: number}
-                  validateEvery: {description: 'Steps between validations. The checkpoints and rollouts of these steps are stored. Default: 20.', maximum: 100000000, minimum: 1, type: integer}
-                  validationTasks: {description: 'Of the validation split. Default: 500.', maximum: 100000000, minimum: 1, type: integer}
-                  validationTolerance: {description: 'The checkpoint kept is the cheapest whose validation accuracy is within this of the best. Default: 0.01.', maximum: 1, minimum: 0, type: number}
-                  warmupShare: {description: 'The rate rises in a line over this first share of the steps. Default: 0.03.', maximum: 1, minimum: 0, type: number}
-                  weightDecay: {description: 'On matrices only. Default: 0.0.', maximum: 1, minimum: 0, type: number}
-                  workers: {description: 'Ranks that share the model and each batch, with a GPU each. Their number does not change the gradient. Default: 1.', maximum: 1024, minimum: 1, type: integer}
+                  rolloutWorkers: {description: "The number of Ray actors that run the rollouts. With 0, the trainer's own process runs them. Default: 0.", maximum: 1024, minimum: 0, type: integer}
+                  saveEvery: {description: 'The number of steps between saves of the training state. An interrupted run resumes from the last save. Default: 20.', maximum: 100000000, minimum: 1, type: integer}
+                  steps: {description: "The number of RL steps. Each samples rollouts, scores them, trains on them and sends the new weights to the\nsampler. Default: 100.", maximum: 100000000, minimum: 1, type: integer}
+                  temperature: {description: "The sampling temperature of rollouts. They use no top-p and no penalties, and their context is never\nshortened. Default: 1.0.", maximum: 2, minimum: 0.01, type: number}
+                  validateEvery: {description: 'The number of steps between validations. The checkpoints and rollouts of these steps are stored. Default: 20.', maximum: 100000000, minimum: 1, type: integer}
+                  validationTasks: {description: 'The most tasks of the validation split that each validation uses. Default: 500.', maximum: 100000000, minimum: 1, type: integer}
+                  validationTolerance: {description: "The stage keeps the checkpoint with the cheapest answers among those whose validation accuracy is within this of\nthe best. 0.01 is one percentage point. Default: 0.01.", maximum: 1, minimum: 0, type: number}
+                  warmupShare: {description: 'The share of the steps, at the start, over which the learning rate rises linearly to its peak. Default: 0.03.', maximum: 1, minimum: 0, type: number}
+                  weightDecay: {description: "AdamW's weight decay. It applies to weight matrices only, not to biases or norms. Default: 0.0.", maximum: 1, minimum: 0, type: number}
+                  workers: {description: "The number of training processes (ranks), one per GPU, that share the model and each batch. It does not change\nthe gradient. Default: 1.", maximum: 1024, minimum: 1, type: integer}
                 type: object
                 x-kubernetes-validations:
                 - {message: warmupShare and decayShare add up to more than 1, rule: 'self.?warmupShare.orValue(0.03) + self.?decayShare.orValue(0.5) <= 1.000000001'}
@@ -800,73 +868,77 @@ spec:
                 - {fieldPath: .groups.size, message: APO's groups are sized in apo, rule: "self.?algorithm.orValue(\"apo\") != 'apo' || self.?groups.?size.orValue(8) == 8"}
                 - {fieldPath: .apo, message: 'is set, and the algorithm is another', rule: "!(self.?algorithm.orValue(\"apo\") != 'apo') || self.?apo.?forcedRollouts.orValue(3) == 3 && self.?apo.?adaptiveRollouts.orValue(3) == 3 && self.?apo.?penaltyExponent.orValue(2.0) == 2.0 && self.?apo.?easyFrom.orValue(0.5) == 0.5"}
                 - {fieldPath: .miniBatches, message: is over queriesPerStep, rule: 'self.?miniBatches.orValue(1) <= self.?queriesPerStep.orValue(16)'}
-              seed: {description: 'Of every random draw. It does not change how a task file is split. Default: 0.', minimum: 0, type: integer}
+              seed: {description: 'The seed of every random draw in the run. It does not change how a task file is split. Default: 0.', minimum: 0, type: integer}
               sft:
+                description: The supervised fine-tuning stage, which trains the model on the distilled data set.
                 nullable: true
                 properties:
-                  batchSize: {description: 'Examples in one step. Default: 32.', maximum: 100000000, minimum: 1, type: integer}
-                  decayShare: {description: 'The rate falls to zero along a cosine over this last share of the steps. Default: 0.5.', maximum: 1, minimum: 0, type: number}
-                  epochs: {description: 'Passes over the data set. An example longer than the context is counted and dropped. Default: 3.', exclusiveMinimum: true, maximum: 1000, minimum: 0, type: number}
-                  learningRate: {description: "AdamW's peak rate. Default: 1e-05.", exclusiveMinimum: true, maximum: 1, minimum: 0, type: number}
+                  batchSize: {description: 'The number of examples in one optimiser step, over all workers. Default: 32.', maximum: 100000000, minimum: 1, type: integer}
+                  decayShare: {description: 'The share of the steps, at the end, over which the learning rate falls to zero along a cosine. Default: 0.5.', maximum: 1, minimum: 0, type: number}
+                  epochs: {description: 'The number of passes over the data set. Examples that are longer than the context are dropped and counted. Default: 3.', exclusiveMinimum: true, maximum: 1000, minimum: 0, type: number}
+                  learningRate: {description: 'The peak learning rate of the AdamW optimiser, which is reached after warm-up. Default: 1e-05.', exclusiveMinimum: true, maximum: 1, minimum: 0, type: number}
                   lora:
-                    description: Unset, every weight is trained.
+                    description: Trains LoRA adapters in place of the whole model. If unset, every weight is trained.
                     nullable: true
                     properties:
-                      alpha: {description: "An adapter's output is scaled by alpha / rank. Default: 32.", maximum: 4096, minimum: 1, type: integer}
-                      rank: {description: 'Of each adapter. Default: 16.', maximum: 512, minimum: 1, type: integer}
+                      alpha: {description: "The LoRA scaling factor: an adapter's output is multiplied by `alpha` / `rank`. Default: 32.", maximum: 4096, minimum: 1, type: integer}
+                      rank: {description: 'The rank of each LoRA adapter. A higher rank trains more parameters. Default: 16.', maximum: 512, minimum: 1, type: integer}
                     type: object
-                  maxGradientNorm: {description: 'A longer gradient is scaled down to it. Default: 1.0.', exclusiveMinimum: true, minimum: 0, type: number}
-                  microBatchTokens: {description: 'Bounds memory, and does not change the gradient. A longer example goes alone. Default: 4096.', maximum: 100000000, minimum: 1, type: integer}
-                  restarts: {description: 'How often the ranks are started again after one is lost. Default: 3.', maximum: 1000, minimum: 0, type: integer}
-                  saveEvery: {description: 'Steps between the saves of the state that a broken run goes on from. Default: 200.', maximum: 100000000, minimum: 1, type: integer}
-                  validateEvery: {description: 'Steps between the measurements of that loss. Default: 200.', maximum: 100000000, minimum: 1, type: integer}
-                  validationShare: {description: 'Of the questions, up to 500, held out. Their loss chooses the checkpoint; with none, it is the last. Default: 0.02.', maximum: 0.5, minimum: 0, type: number}
-                  warmupShare: {description: 'The rate rises in a line over this first share of the steps. Default: 0.03.', maximum: 1, minimum: 0, type: number}
-                  weightDecay: {description: 'On matrices only. Default: 0.0.', maximum: 1, minimum: 0, type: number}
-                  workers: {description: 'Ranks that share the model and each batch, with a GPU each. Their number does not change the gradient. Default: 1.', maximum: 1024, minimum: 1, type: integer}
+                  maxGradientNorm: {description: 'The norm at which the gradient is clipped before each update. Default: 1.0.', exclusiveMinimum: true, minimum: 0, type: number}
+                  microBatchTokens: {description: "The most tokens in one forward and backward pass. Lower it to save memory, which does not change the gradient. A\nlonger example gets a pass to itself. Default: 4096.", maximum: 100000000, minimum: 1, type: integer}
+                  restarts: {description: 'How many times the training processes are restarted after one of them is lost. Default: 3.', maximum: 1000, minimum: 0, type: integer}
+                  saveEvery: {description: 'The number of steps between saves of the training state. An interrupted run resumes from the last save. Default: 200.', maximum: 100000000, minimum: 1, type: integer}
+                  validateEvery: {description: 'The number of steps between measurements of the validation loss. Default: 200.', maximum: 100000000, minimum: 1, type: integer}
+                  validationShare: {description: "The share of the data set's questions, up to 500, that is held out. The checkpoint with the lowest loss on them\nis kept, or the last one if there are none. Default: 0.02.", maximum: 0.5, minimum: 0, type: number}
+                  warmupShare: {description: 'The share of the steps, at the start, over which the learning rate rises linearly to its peak. Default: 0.03.', maximum: 1, minimum: 0, type: number}
+                  weightDecay: {description: "AdamW's weight decay. It applies to weight matrices only, not to biases or norms. Default: 0.0.", maximum: 1, minimum: 0, type: number}
+                  workers: {description: "The number of training processes (ranks), one per GPU, that share the model and each batch. It does not change\nthe gradient. Default: 1.", maximum: 1024, minimum: 1, type: integer}
                 type: object
                 x-kubernetes-validations:
                 - {message: warmupShare and decayShare add up to more than 1, rule: 'self.?warmupShare.orValue(0.03) + self.?decayShare.orValue(0.5) <= 1.000000001'}
               tasks:
+                description: The questions with known answers that the run trains and tests on.
                 properties:
-                  answerKey: {description: Where a row has its answers., maxLength: 512, nullable: true, type: string}
-                  corpus: {description: "Documents to search. Default: the generator's, or a SQuAD file's paragraphs, or else what `afm index` built.", nullable: true, type: string}
-                  encoding: {description: 'Of a file that is not Unicode, such as `cp1252`.', maxLength: 512, nullable: true, type: string}
-                  file: {description: Questions with their answers., nullable: true, type: string}
-                  generator: {description: Instead of a file. It makes its own splits and corpus., maxLength: 512, nullable: true, type: string}
+                  answerKey: {description: 'The field of each row that holds the correct answers, if it is not found automatically.', maxLength: 512, nullable: true, type: string}
+                  corpus: {description: "The path of the documents that the search tool searches. Default: the generator's, or a SQuAD file's paragraphs,\nor else the corpus that `afm index` built.", nullable: true, type: string}
+                  encoding: {description: 'The text encoding of the task file, such as `cp1252`. It is needed only if the file is not Unicode.', maxLength: 512, nullable: true, type: string}
+                  file: {description: 'The path of a task file, which holds questions with their correct answers.', nullable: true, type: string}
+                  generator: {description: "The name of a task generator, such as `rehearsal`, to use in place of a file. It makes its own splits and\ncorpus.", maxLength: 512, nullable: true, type: string}
                   index:
+                    description: How the corpus is indexed for search.
                     properties:
-                      dense: {description: 'Also embeds the documents, for hybrid retrieval. Default: false.', type: boolean}
+                      dense: {description: 'Whether the documents are also embedded, so that searches combine keyword and vector retrieval. Default: false.', type: boolean}
                       stemmer:
-                        description: 'The language whose word endings are ignored, or `none`. Default: "english".'
+                        description: 'The language whose word endings are ignored when searching the corpus. `none` turns stemming off. Default: "english".'
                         enum: [none, arabic, danish, dutch, english, finnish, french, german, greek, hungarian, italian, norwegian, portuguese, romanian, russian, spanish, swedish, tamil, turkish]
                         type: string
                     type: object
-                  options: {description: The generator's., maxProperties: 100, type: object, x-kubernetes-preserve-unknown-fields: true}
-                  preset: {description: 'A benchmark, such as `gaia` or `gsm8k`: its fields and its verifier.', maxLength: 512, nullable: true, type: string}
+                  options: {description: Options that are passed to the task generator. Each generator defines its own., maxProperties: 100, type: object, x-kubernetes-preserve-unknown-fields: true}
+                  preset: {description: "The name of a known benchmark, such as `gaia` or `gsm8k`. It selects that benchmark's field names and\nverifier.", maxLength: 512, nullable: true, type: string}
                   production:
-                    description: Tasks from production, alone or beside a file's or a generator's.
+                    description: Makes tasks from served requests that have feedback, alone or in addition to a file's or a generator's.
                     nullable: true
                     properties:
-                      approved: {description: 'Whether an answer that was rated good counts as the right one. Default: true.', type: boolean}
-                      maxRequests: {description: 'How many of the newest requests with feedback are read. Default: 100000.', maximum: 2000000, minimum: 1, type: integer}
-                      model: {description: 'Only those that this model answered: its name in the registry, or `chat/NAME`.', maxLength: 512, nullable: true, type: string}
+                      approved: {description: 'Whether an answer that a user rated as good counts as the correct answer to its question. Default: true.', type: boolean}
+                      maxRequests: {description: 'The most requests with feedback that are read, starting from the newest. Default: 100000.', maximum: 2000000, minimum: 1, type: integer}
+                      model: {description: "Uses only the requests that this model answered, by its name in the registry or as `chat/NAME`. Default: those of\nevery model.", maxLength: 512, nullable: true, type: string}
                     type: object
-                  questionKey: {description: Where a row has its question. A dot reaches into an object., maxLength: 512, nullable: true, type: string}
-                  testShare: {description: "Of a file's tasks, for the evaluation and the gate. Default: 0.2.", maximum: 1, minimum: 0, type: number}
-                  validationShare: {description: "Of a file's tasks, for choosing RL's checkpoint. Sources are kept whole. Default: 0.1.", maximum: 1, minimum: 0, type: number}
-                  verifier: {description: "Default: the preset's, `choice` for a file of multiple-choice rows, or else `exact`. It must be set if the file's\nlayout calls for another.", maxLength: 63, nullable: true, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
+                  questionKey: {description: "The field of each row that holds the question, if it is not found automatically. Write `a.b` for a nested\nfield.", maxLength: 512, nullable: true, type: string}
+                  testShare: {description: "The share of a file's tasks that is held out for the evaluation and the gate. Default: 0.2.", maximum: 1, minimum: 0, type: number}
+                  validationShare: {description: "The share of a file's tasks that is held out to choose RL's checkpoint. Tasks of one source group stay in the\nsame split. Default: 0.1.", maximum: 1, minimum: 0, type: number}
+                  verifier: {description: "The name of the verifier that checks answers. Default: the preset's, `choice` for multiple-choice rows, or else\n`exact`. It must be set if the file's layout calls for another.", maxLength: 63, nullable: true, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
                 type: object
                 x-kubernetes-validations:
                 - {message: 'Set one of file, generator and production, or production and one of the others', rule: 'has(self.file) ? !has(self.generator) : has(self.generator) || has(self.production)'}
                 - {message: validationShare and testShare add up to more than 1, rule: 'self.?validationShare.orValue(0.1) + self.?testShare.orValue(0.2) <= 1.0'}
                 - {fieldPath: .options, message: are a generator's, rule: has(self.generator) || !has(self.options) || size(dyn(self.options)) == 0}
               upstream:
+                description: The run's budget for external calls, and whether their replies are recorded or replayed.
                 properties:
-                  maxCalls: {description: "The budget of calls, over all of the run's stages and restarts.", maximum: 1000000000000, minimum: 0, nullable: true, type: integer}
-                  maxDollars: {description: "The budget of dollars, over all of the run's stages and restarts.", maximum: 1000000000, minimum: 0, nullable: true, type: number}
-                  record: {description: The recording that keeps each reply., maxLength: 63, nullable: true, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
-                  replay: {description: The recording that alone gives the replies., maxLength: 63, nullable: true, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
+                  maxCalls: {description: "The most external calls that the run may make, over all of its stages and restarts. If unset, the recipe sets no\nlimit.", maximum: 1000000000000, minimum: 0, nullable: true, type: integer}
+                  maxDollars: {description: "The most dollars that the run may spend on external calls, over all of its stages and restarts. If unset, the\nrecipe sets no limit.", maximum: 1000000000, minimum: 0, nullable: true, type: number}
+                  record: {description: 'The name of a recording in which the reply to each external call is saved, so that it can be replayed later.', maxLength: 63, nullable: true, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
+                  replay: {description: The name of a recording that answers all external calls. No provider is called., maxLength: 63, nullable: true, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
                 type: object
                 x-kubernetes-validations:
                 - {message: 'Set record or replay, not both', rule: '!has(self.record) || !has(self.replay)'}
@@ -885,10 +957,10 @@ spec:
             properties:
               accuracy:
                 additionalProperties: {type: number}
-                description: Of each checkpoint, on the test tasks.
+                description: The accuracy on the test tasks, from 0 to 1, of each checkpoint that was evaluated.
                 type: object
-              agentModel: {nullable: true, type: string}
-              candidate: {nullable: true, type: string}
+              agentModel: {description: The name of the AgentModel that serves this pipeline's model., nullable: true, type: string}
+              candidate: {description: 'The version that the round proposes for release, as NAME:VERSION.', nullable: true, type: string}
               conditions:
                 items:
                   properties:
@@ -906,26 +978,26 @@ spec:
                 x-kubernetes-list-map-keys: [type]
                 x-kubernetes-list-type: map
               decision:
-                description: Of a gate, of a canary's step, or of a whole promotion.
+                description: The decision of the round's Promotion on the candidate.
                 enum: [pass, fail, inconclusive]
                 nullable: true
                 type: string
-              ended: {format: date-time, nullable: true, type: string}
-              nextRound: {format: date-time, nullable: true, type: string}
+              ended: {description: The time at which the round ended., format: date-time, nullable: true, type: string}
+              nextRound: {description: The time at which the schedule starts the next round., format: date-time, nullable: true, type: string}
               observedGeneration: {description: 'Default: 0.', type: integer}
               pending:
-                description: What is still to do, in order. `prepare` finds out which stages can be reused.
+                description: The stages that the round still has to run, in order. `prepare` finds out which stages can be reused.
                 items: {type: string}
                 type: array
               phase: {type: string}
-              promotion: {nullable: true, type: string}
-              revision: {description: A digest of what the round was started for., type: string}
-              round: {description: 'One pass through the stages. The rest is about the latest. Default: 0.', type: integer}
+              promotion: {description: The name of the Promotion that the round created for its candidate., nullable: true, type: string}
+              revision: {description: A digest of the spec that the round was started for., type: string}
+              round: {description: 'The number of the latest round, which is one pass through the stages. The other fields describe that round. Default: 0.', type: integer}
               stages:
                 additionalProperties: {type: string}
-                description: What each finished stage says of its result.
+                description: A one-line summary of each finished stage's result, by the stage's name.
                 type: object
-              started: {format: date-time, nullable: true, type: string}
+              started: {description: The time at which the round started., format: date-time, nullable: true, type: string}
             type: object
         required: [spec]
         type: object
@@ -963,164 +1035,177 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: ''
+        description: One training stage of a recipe, run on the cluster's GPUs or CPUs.
         properties:
           metadata:
             properties:
               name: {maxLength: 63, type: string}
             type: object
           spec:
+            description: One training stage of a recipe, run on the cluster's GPUs or CPUs.
             properties:
               env:
                 additionalProperties: {maxLength: 32768, type: string}
-                description: Variables that are not secret.
+                description: Environment variables for the pods. Put secret values in `secrets` instead.
                 maxProperties: 100
                 type: object
-              gpusPerNode: {description: "Each is one rank's, unless a sampler takes it. With none, each pod is one rank on its CPUs. Default: 0.", maximum: 64, minimum: 0, type: integer}
+              gpusPerNode: {description: "The number of GPUs in each pod. Each runs one training rank, unless a sampler takes it. With 0, each pod runs one\nrank on its CPUs. Default: 0.", maximum: 64, minimum: 0, type: integer}
               nodeSelector:
                 additionalProperties: {maxLength: 512, type: string}
+                description: The labels that a node must have for the pods to run on it.
                 maxProperties: 50
                 type: object
-              nodes: {description: 'Pods. Several form one Ray cluster. Default: 1.', maximum: 1024, minimum: 1, type: integer}
-              priority: {description: "Higher goes first in the operator's queue. Default: 0.", maximum: 1000000, minimum: -1000000, type: integer}
-              priorityClassName: {description: "Kubernetes' own priority, by which its scheduler preempts pods.", maxLength: 253, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
-              queue: {description: "A LocalQueue of Kueue, which then admits the job in the operator's place.", maxLength: 63, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
-              queuePriorityClass: {description: A WorkloadPriorityClass of Kueue., maxLength: 63, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
+              nodes: {description: 'The number of training pods. Several pods form one Ray cluster. Default: 1.', maximum: 1024, minimum: 1, type: integer}
+              priority: {description: "The job's priority in the operator's queue. Jobs with a higher number start first. Default: 0.", maximum: 1000000, minimum: -1000000, type: integer}
+              priorityClassName: {description: 'The name of a Kubernetes PriorityClass for the pods, which its scheduler uses for preemption.', maxLength: 253, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
+              queue: {description: "The name of a Kueue LocalQueue. If it is set, Kueue admits the job in place of the operator's own queue.", maxLength: 63, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
+              queuePriorityClass: {description: The name of a Kueue WorkloadPriorityClass for the job. It needs `queue`., maxLength: 63, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
               recipe:
-                description: A recipe's spec. The job's ranks replace the stage's `workers`.
+                description: The `spec` of a recipe. The stage's `workers` field is replaced by the number of ranks that this job has.
                 properties:
                   agent:
-                    description: The habits that the run's checkpoints will carry.
+                    description: The agent settings (prompt, sampling, limits and tools) that the run's checkpoints carry.
                     properties:
                       dialect:
-                        description: 'The format in which the model plans, calls tools and answers. It sets the defaults below. Default: "a2fm".'
+                        description: "The text format in which the model plans, calls tools and answers. It also sets the defaults of `sampling`,\n`limits` and `tools`. Default: \"a2fm\"."
                         enum: [a2fm, web, mhqa, code]
                         type: string
-                      instructions: {description: "The text before each question. Default: the dialect's own, which describe the offered tools.", maxLength: 1000000, nullable: true, type: string}
-                      instructionsFile: {description: 'The same, from a file.', nullable: true, type: string}
+                      instructions: {description: "The instructions that come before each question in the prompt. Default: the dialect's own, which describe the\noffered tools.", maxLength: 1000000, nullable: true, type: string}
+                      instructionsFile: {description: 'The path of a text file that holds the instructions. Set this or `instructions`, not both.', nullable: true, type: string}
                       limits:
+                        description: The limits at which an episode is stopped.
                         properties:
-                          contextLength: {description: 'All tokens in one episode. Default: 8192.', maximum: 1048576, minimum: 16, type: integer}
-                          errors: {description: 'Turns in which no call could be run. Default: 10.', maximum: 1000, minimum: 1, type: integer}
-                          outputTokens: {description: 'Sampled tokens in one episode. Default: 8192.', maximum: 1048576, minimum: 1, type: integer}
-                          seconds: {description: "Seconds that the model's code may run in one episode. A service that is silent for as long is an outage. Default: 1200.", exclusiveMinimum: true, maximum: 3000, minimum: 0, type: number}
-                          steps: {description: 'Turns of the model in one episode. Default: 60.', maximum: 1000, minimum: 1, type: integer}
-                          turnTokens: {description: Sampled tokens in one turn., maximum: 1048576, minimum: 1, nullable: true, type: integer}
+                          contextLength: {description: "The most tokens that an episode's context may hold, counting the prompt, the model's text and tool results. Default: 8192.", maximum: 1048576, minimum: 16, type: integer}
+                          errors: {description: "The limit on turns in one episode in which none of the model's tool calls could be run. Default: 10.", maximum: 1000, minimum: 1, type: integer}
+                          outputTokens: {description: 'The most tokens that the model may generate in one episode, over all of its turns. Default: 8192.', maximum: 1048576, minimum: 1, type: integer}
+                          seconds: {description: "The seconds that the model's code may run in one episode, in all. A service that does not answer for this long\ncounts as an outage. Default: 1200.", exclusiveMinimum: true, maximum: 3000, minimum: 0, type: number}
+                          steps: {description: 'The most turns that the model may take in one episode. Default: 60.', maximum: 1000, minimum: 1, type: integer}
+                          turnTokens: {description: "The most tokens that the model may generate in one turn. If unset, only the episode's limits apply.", maximum: 1048576, minimum: 1, nullable: true, type: integer}
                         type: object
                       rationales:
-                        description: "The sentence that opens each mode. Default: the dialect's own."
+                        description: "For each mode of the `a2fm` dialect, the sentence with which a reply starts before it names that mode. Default:\nthe dialect's own."
                         properties:
                           agentic: {maxLength: 512, type: string}
                           instant: {maxLength: 512, type: string}
                           reasoning: {maxLength: 512, type: string}
                         type: object
                       sampling:
+                        description: How the model's tokens are sampled when it is evaluated and served.
                         properties:
-                          frequencyPenalty: {description: 'On the tokens of one turn. Default: 0.0.', maximum: 2, minimum: -2, type: number}
-                          presencePenalty: {description: 'On the tokens of one turn. Default: 0.0.', maximum: 2, minimum: -2, type: number}
-                          temperature: {description: '0 is greedy. Default: 1.0.', maximum: 2, minimum: 0, type: number}
-                          topP: {description: 'Only the likeliest tokens, up to this much probability, are drawn from. Default: 1.0.', exclusiveMinimum: true, maximum: 1, minimum: 0, type: number}
+                          frequencyPenalty: {description: "The amount subtracted from a token's logit for each time that the model has already generated it in this turn. Default: 0.0.", maximum: 2, minimum: -2, type: number}
+                          presencePenalty: {description: 'The amount subtracted from the logit of any token that the model has already generated in this turn. Default: 0.0.', maximum: 2, minimum: -2, type: number}
+                          temperature: {description: 'The sampling temperature. Higher values give more varied text, and 0 always picks the likeliest token. Default: 1.0.', maximum: 2, minimum: 0, type: number}
+                          topP: {description: "Each token is drawn only from the likeliest tokens whose probabilities add up to this value. 1 allows every\ntoken. Default: 1.0.", exclusiveMinimum: true, maximum: 1, minimum: 0, type: number}
                         type: object
                       tools:
+                        description: The tools that the model may call, and how much of their results it is shown.
                         properties:
-                          corpus: {description: "A name, an artifact's id, or `web`. Default: \"default\".", maxLength: 64, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
+                          corpus: {description: "What the search tool searches: the name of an indexed corpus, an artifact's id, or `web`. Default: \"default\".", maxLength: 64, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
                           offered:
-                            description: Built-in tools and your own.
+                            description: The names of the tools that the model may call, both built-in ones and your own.
                             items: {maxLength: 128, pattern: '^[A-Za-z0-9_][A-Za-z0-9_.-]*$', type: string}
                             maxItems: 64
                             type: array
-                          pageCharacters: {description: 'What a crawl or a tool of your own shows. Default: 4000.', maximum: 200000, minimum: 1, type: integer}
-                          searchResults: {description: 'The hits that a search shows. Default: 5.', maximum: 100, minimum: 1, type: integer}
-                          snippetCharacters: {description: 'Of each hit. Default: 400.', maximum: 20000, minimum: 1, type: integer}
+                          pageCharacters: {description: 'The most characters that the model is shown of a crawled page, or of the result of one of your own tools. Default: 4000.', maximum: 200000, minimum: 1, type: integer}
+                          searchResults: {description: 'The number of results that one search shows to the model. Default: 5.', maximum: 100, minimum: 1, type: integer}
+                          snippetCharacters: {description: "The most characters that the model is shown of each search result's snippet. Default: 400.", maximum: 20000, minimum: 1, type: integer}
                         type: object
                     type: object
                     x-kubernetes-validations:
                     - {message: 'Set instructions or instructionsFile, not both', rule: '!has(self.instructions) || !has(self.instructionsFile)'}
                   distill:
+                    description: The distillation stage, in which a teacher solves the training tasks to make a data set.
                     nullable: true
                     properties:
-                      concurrency: {description: 'Tasks at once. Default: 32.', maximum: 4096, minimum: 1, type: integer}
+                      concurrency: {description: 'The number of tasks that the teacher works on at the same time. Default: 32.', maximum: 4096, minimum: 1, type: integer}
                       filters:
+                        description: The quality filters that teacher runs must pass to enter the data set, for each mode.
                         properties:
                           agentic:
+                            description: The quality filters for teacher runs in agentic mode.
                             properties:
-                              correctedRepeats: {description: 'How often a run is trained on whose first check was low. Default: 2.', maximum: 100, minimum: 1, type: integer}
-                              lowCheck: {description: "The highest score of the team's check that counts as low. Default: 2.", maximum: 3, minimum: 1, type: integer}
-                              maxRepeatedCalls: {description: 'Calls that an earlier one has made already. Default: 0.', maximum: 100000000, minimum: 0, type: integer}
-                              maxWords: {description: 'Of what the student would write, tool calls aside.', maximum: 100000000, minimum: 0, nullable: true, type: integer}
-                              minInteractions: {description: 'Tool calls that ran. Default: 5, or 1 for a scripted teacher.', maximum: 100000000, minimum: 0, nullable: true, type: integer}
-                              minScore: {description: "The verifier's score, beside its verdict. Default: 0.0.", maximum: 1, minimum: 0, type: number}
-                              minWords: {description: 'Of what the student would write, tool calls aside. Default: 0.', maximum: 100000000, minimum: 0, type: integer}
-                              unreflectedShare: {description: 'Kept, of the runs without reflection. Default: half, none for maths and code, all for a scripted teacher.', maximum: 1, minimum: 0, nullable: true, type: number}
+                              correctedRepeats: {description: 'The number of times that a self-corrected teacher run (see `lowCheck`) is repeated in the training data. Default: 2.', maximum: 100, minimum: 1, type: integer}
+                              lowCheck: {description: "The team scores its own answer before giving it. A teacher run whose first score was at most this, and which\nstill ended correct, counts as self-corrected. Default: 2.", maximum: 3, minimum: 1, type: integer}
+                              maxRepeatedCalls: {description: 'A teacher run is dropped if more of its tool calls than this repeat an earlier call. Default: 0.', maximum: 100000000, minimum: 0, type: integer}
+                              maxWords: {description: "A teacher run is dropped if the text that the student would write has more words than this. Tool calls are not\ncounted.", maximum: 100000000, minimum: 0, nullable: true, type: integer}
+                              minInteractions: {description: 'A teacher run is dropped if fewer tool calls than this ran in it. Default: 5, or 1 for a scripted teacher.', maximum: 100000000, minimum: 0, nullable: true, type: integer}
+                              minScore: {description: 'The lowest verifier score, from 0 to 1, at which a correct teacher run is kept. Default: 0.0.', maximum: 1, minimum: 0, type: number}
+                              minWords: {description: "A teacher run is dropped if the text that the student would write has fewer words than this. Tool calls are not\ncounted. Default: 0.", maximum: 100000000, minimum: 0, type: integer}
+                              unreflectedShare: {description: "The share of teacher runs with no reflection step that is kept. Default: 0.5, but 0 for maths and code, and 1 for\na scripted teacher.", maximum: 1, minimum: 0, nullable: true, type: number}
                             type: object
                           instant:
+                            description: The quality filters for teacher runs in instant mode.
                             properties:
-                              correctedRepeats: {description: 'How often a run is trained on whose first check was low. Default: 2.', maximum: 100, minimum: 1, type: integer}
-                              lowCheck: {description: "The highest score of the team's check that counts as low. Default: 2.", maximum: 3, minimum: 1, type: integer}
-                              maxWords: {description: 'Of what the student would write, tool calls aside.', maximum: 100000000, minimum: 0, nullable: true, type: integer}
-                              minScore: {description: "The verifier's score, beside its verdict. Default: 0.0.", maximum: 1, minimum: 0, type: number}
-                              minWords: {description: 'Of what the student would write, tool calls aside. Default: 0.', maximum: 100000000, minimum: 0, type: integer}
+                              correctedRepeats: {description: 'The number of times that a self-corrected teacher run (see `lowCheck`) is repeated in the training data. Default: 2.', maximum: 100, minimum: 1, type: integer}
+                              lowCheck: {description: "The team scores its own answer before giving it. A teacher run whose first score was at most this, and which\nstill ended correct, counts as self-corrected. Default: 2.", maximum: 3, minimum: 1, type: integer}
+                              maxWords: {description: "A teacher run is dropped if the text that the student would write has more words than this. Tool calls are not\ncounted.", maximum: 100000000, minimum: 0, nullable: true, type: integer}
+                              minScore: {description: 'The lowest verifier score, from 0 to 1, at which a correct teacher run is kept. Default: 0.0.', maximum: 1, minimum: 0, type: number}
+                              minWords: {description: "A teacher run is dropped if the text that the student would write has fewer words than this. Tool calls are not\ncounted. Default: 0.", maximum: 100000000, minimum: 0, type: integer}
                             type: object
                           reasoning:
+                            description: The quality filters for teacher runs in reasoning mode.
                             properties:
-                              correctedRepeats: {description: 'How often a run is trained on whose first check was low. Default: 2.', maximum: 100, minimum: 1, type: integer}
-                              lowCheck: {description: "The highest score of the team's check that counts as low. Default: 2.", maximum: 3, minimum: 1, type: integer}
-                              maxWords: {description: 'Of what the student would write, tool calls aside.', maximum: 100000000, minimum: 0, nullable: true, type: integer}
-                              minScore: {description: "The verifier's score, beside its verdict. Default: 0.0.", maximum: 1, minimum: 0, type: number}
-                              minWords: {description: 'Of what the student would write, tool calls aside. Default: 0.', maximum: 100000000, minimum: 0, type: integer}
+                              correctedRepeats: {description: 'The number of times that a self-corrected teacher run (see `lowCheck`) is repeated in the training data. Default: 2.', maximum: 100, minimum: 1, type: integer}
+                              lowCheck: {description: "The team scores its own answer before giving it. A teacher run whose first score was at most this, and which\nstill ended correct, counts as self-corrected. Default: 2.", maximum: 3, minimum: 1, type: integer}
+                              maxWords: {description: "A teacher run is dropped if the text that the student would write has more words than this. Tool calls are not\ncounted.", maximum: 100000000, minimum: 0, nullable: true, type: integer}
+                              minScore: {description: 'The lowest verifier score, from 0 to 1, at which a correct teacher run is kept. Default: 0.0.', maximum: 1, minimum: 0, type: number}
+                              minWords: {description: "A teacher run is dropped if the text that the student would write has fewer words than this. Tool calls are not\ncounted. Default: 0.", maximum: 100000000, minimum: 0, type: integer}
                             type: object
                         type: object
                       imports:
-                        description: Runs that you have. They may stand alone.
+                        description: Files of teacher runs that you already have. They can be used alone, or together with a team or a teacher.
                         items:
                           properties:
-                            encoding: {description: Of a file that is not Unicode., maxLength: 512, nullable: true, type: string}
-                            file: {description: Recorded runs., type: string}
+                            encoding: {description: 'The text encoding of the file, such as `cp1252`. It is needed only if the file is not Unicode.', maxLength: 512, nullable: true, type: string}
+                            file: {description: The path of a file of teacher runs that another agent or tool recorded., type: string}
                             layout:
-                              description: 'Default: what each row looks like.'
+                              description: "The format of the file's rows. Default: detected for each row."
                               enum: [messages, smolagents, alpaca]
                               nullable: true
                               type: string
-                            trusted: {description: 'Whether a run counts as right where no answer is known to check it by. Default: false.', type: boolean}
+                            trusted: {description: 'Whether an imported teacher run counts as correct when there is no known answer to check it against. Default: false.', type: boolean}
                           required: [file]
                           type: object
                         maxItems: 1000
                         type: array
-                      maxDollars: {description: "The teacher's budget, over all restarts. Tasks that have begun are finished, so `concurrency` tasks can pass\nit.", maximum: 1000000000, minimum: 0, nullable: true, type: number}
-                      maxTasks: {description: 'Of the training split. Default: all.', maximum: 100000000, minimum: 1, nullable: true, type: integer}
-                      options: {description: The script's., maxProperties: 100, type: object, x-kubernetes-preserve-unknown-fields: true}
+                      maxDollars: {description: "The most dollars that the teacher may spend, over all restarts. Tasks that have started are finished, so the cost\ncan go over by that of `concurrency` tasks.", maximum: 1000000000, minimum: 0, nullable: true, type: number}
+                      maxTasks: {description: 'The most training tasks that the teacher works on. Default: all of them.', maximum: 100000000, minimum: 1, nullable: true, type: integer}
+                      options: {description: Options that are passed to the scripted teacher. Each teacher defines its own., maxProperties: 100, type: object, x-kubernetes-preserve-unknown-fields: true}
                       overlap:
+                        description: How training questions that overlap with held-out questions are found and dropped.
                         properties:
                           sets:
-                            description: Task files to keep out of the data set, beside the recipe's own validation and test tasks.
+                            description: "More task files, such as benchmarks, to keep out of the data set. The recipe's own validation and test tasks are\nalways kept out."
                             items:
                               properties:
-                                answerKey: {description: Where a row has its answers., maxLength: 512, nullable: true, type: string}
-                                encoding: {description: 'Of a file that is not Unicode, such as `cp1252`.', maxLength: 512, nullable: true, type: string}
-                                file: {description: A task file., type: string}
-                                preset: {description: 'A benchmark, such as `gaia` or `gsm8k`: its fields and its verifier.', maxLength: 512, nullable: true, type: string}
-                                questionKey: {description: Where a row has its question. A dot reaches into an object., maxLength: 512, nullable: true, type: string}
+                                answerKey: {description: 'The field of each row that holds the correct answers, if it is not found automatically.', maxLength: 512, nullable: true, type: string}
+                                encoding: {description: 'The text encoding of the task file, such as `cp1252`. It is needed only if the file is not Unicode.', maxLength: 512, nullable: true, type: string}
+                                file: {description: The path of a task file whose questions must stay out of the training data., type: string}
+                                preset: {description: "The name of a known benchmark, such as `gaia` or `gsm8k`. It selects that benchmark's field names and\nverifier.", maxLength: 512, nullable: true, type: string}
+                                questionKey: {description: "The field of each row that holds the question, if it is not found automatically. Write `a.b` for a nested\nfield.", maxLength: 512, nullable: true, type: string}
                               required: [file]
                               type: object
                             maxItems: 100
                             type: array
-                          share: {description: "Of a held-out question's passages. A question that has as many overlaps it. Default: 0.5.", exclusiveMinimum: true, maximum: 1, minimum: 0, type: number}
-                          words: {description: 'The length of the passages that are compared. Default: 13.', maximum: 100, minimum: 3, type: integer}
+                          share: {description: "A training question is dropped if it contains at least this share of a held-out question's passages. Default: 0.5.", exclusiveMinimum: true, maximum: 1, minimum: 0, type: number}
+                          words: {description: 'The length in words of the passages (n-grams) that are compared to find overlap. Default: 13.', maximum: 100, minimum: 3, type: integer}
                         type: object
                       rlSelection:
+                        description: Sets hard tasks aside for RL, chosen by a model's pass rate. It needs a `team`.
                         nullable: true
                         properties:
-                          maxPassRate: {description: 'A task that the model solves more often is not taken. Default: 0.3.', maximum: 1, minimum: 0, type: number}
-                          model: {description: "Default: the team's reasoning teacher.", maxLength: 512, minLength: 1, nullable: true, type: string}
-                          tasks: {description: How many are set aside for RL., maximum: 100000000, minimum: 1, type: integer}
-                          tries: {description: 'At each task, without tools. Default: 32.', maximum: 64, minimum: 1, type: integer}
+                          maxPassRate: {description: "A task is chosen for RL only if the model's pass rate on it, from 0 to 1, is at most this. Default: 0.3.", maximum: 1, minimum: 0, type: number}
+                          model: {description: "The model whose pass rate measures how hard a task is. Default: the team's model for reasoning mode.", maxLength: 512, minLength: 1, nullable: true, type: string}
+                          tasks: {description: The number of hard training tasks to set aside for RL., maximum: 100000000, minimum: 1, type: integer}
+                          tries: {description: 'The number of answers that are sampled for each task, without tools, to measure its pass rate. Default: 32.', maximum: 64, minimum: 1, type: integer}
                         required: [tasks]
                         type: object
                       routing:
+                        description: How each task is attempted in several modes, and which of its teacher runs are kept.
                         properties:
-                          alwaysSolvedShare: {description: 'Kept, of the tasks that their best mode solved in each of several tries. Default: 0.25.', maximum: 1, minimum: 0, type: number}
+                          alwaysSolvedShare: {description: "The share of very easy tasks that is kept in the data set. A task is very easy if its best mode solved it in\nevery one of several teacher runs. Default: 0.25.", maximum: 1, minimum: 0, type: number}
                           modes:
-                            description: 'Default: all that the dialect has.'
+                            description: "The modes in which the team attempts each task. Default: all of the dialect's modes."
                             items:
                               enum: [instant, reasoning, agentic]
                               type: string
@@ -1128,52 +1213,53 @@ spec:
                             minItems: 1
                             nullable: true
                             type: array
-                          runsPerTask: {description: "Kept, of a task's usable runs. Default: 1.", maximum: 64, minimum: 1, type: integer}
-                          tries: {description: 'Of each task in each mode. Default: 4 for a2fm, else 1.', maximum: 64, minimum: 1, nullable: true, type: integer}
+                          runsPerTask: {description: 'The most teacher runs of one task that are kept in the data set. Default: 1.', maximum: 64, minimum: 1, type: integer}
+                          tries: {description: 'The number of teacher runs made of each task in each mode. Default: 4 for the `a2fm` dialect, otherwise 1.', maximum: 64, minimum: 1, nullable: true, type: integer}
                         type: object
-                      teacher: {description: A script that plays the team's roles., maxLength: 512, nullable: true, type: string}
+                      teacher: {description: 'The name of a scripted teacher, such as `rehearsal`, that solves the training tasks in place of a team.', maxLength: 512, nullable: true, type: string}
                       team:
+                        description: A team of teacher agents, played by real models, that solves the training tasks.
                         nullable: true
                         properties:
-                          maxRounds: {description: "The thinker's turns. The student's `limits.steps` caps them too. Default: 20.", maximum: 1000, minimum: 1, type: integer}
-                          model: {description: 'chat/NAME, or a registered version.', maxLength: 512, minLength: 1, type: string}
+                          maxRounds: {description: "The most rounds of thinking and tool calls that the team may spend on one task. `agent.limits.steps` also limits\nthem. Default: 20.", maximum: 1000, minimum: 1, type: integer}
+                          model: {description: "The model that plays the team's roles: `chat/NAME` for an entry of `AFM_CHAT_MODELS`, or a registered version.", maxLength: 512, minLength: 1, type: string}
                           modelPrices:
                             additionalProperties:
-                              description: In dollars. The token prices are those of the A²FM paper.
+                              description: Prices in dollars. The default token prices are those of the A²FM paper.
                               properties:
-                                inputPerThousand: {description: 'Dollars for 1,000 tokens. Default: 0.00028.', minimum: 0, type: number}
-                                outputPerThousand: {description: 'Dollars for 1,000 tokens. Default: 0.00084.', minimum: 0, type: number}
+                                inputPerThousand: {description: 'The price in dollars of 1,000 input tokens, which are those of the prompt and of tool results. Default: 0.00028.', minimum: 0, type: number}
+                                outputPerThousand: {description: 'The price in dollars of 1,000 tokens that the model generates. Default: 0.00084.', minimum: 0, type: number}
                                 toolFees:
                                   additionalProperties: {minimum: 0, type: number}
-                                  description: Dollars for each call that ran, by tool.
+                                  description: The price in dollars of each tool call that ran, by the tool's name. Tools that are not listed are free.
                                   type: object
                               type: object
-                            description: Other token prices, by model.
+                            description: Token prices for individual teacher models, by the model's name. They replace `prices` for those models.
                             maxProperties: 100
                             type: object
                           modes:
-                            description: Another model for a mode.
+                            description: 'A different teacher model for some modes, such as `{reasoning: chat/reasoner}`.'
                             properties:
                               agentic: {maxLength: 512, minLength: 1, type: string}
                               instant: {maxLength: 512, minLength: 1, type: string}
                               reasoning: {maxLength: 512, minLength: 1, type: string}
                             type: object
                           prices:
-                            description: 'Set them: the budget counts in them.'
+                            description: "The prices of the teachers' tokens and tools. Set them to what you really pay, since `maxDollars` is counted with\nthem."
                             properties:
-                              inputPerThousand: {description: 'Dollars for 1,000 tokens. Default: 0.00028.', minimum: 0, type: number}
-                              outputPerThousand: {description: 'Dollars for 1,000 tokens. Default: 0.00084.', minimum: 0, type: number}
+                              inputPerThousand: {description: 'The price in dollars of 1,000 input tokens, which are those of the prompt and of tool results. Default: 0.00028.', minimum: 0, type: number}
+                              outputPerThousand: {description: 'The price in dollars of 1,000 tokens that the model generates. Default: 0.00084.', minimum: 0, type: number}
                               toolFees:
                                 additionalProperties: {minimum: 0, type: number}
-                                description: Dollars for each call that ran, by tool.
+                                description: The price in dollars of each tool call that ran, by the tool's name. Tools that are not listed are free.
                                 type: object
                             type: object
-                          reflectEvery: {description: 'Rounds of calls between reflections. 0 is never. Default: 1 for the code dialect, else 2.', maximum: 1000, minimum: 0, nullable: true, type: integer}
-                          replyTokens: {description: "At most half of the model's context. Where a brief does not fit, the oldest results are left out. Default: 4096.", maximum: 1048576, minimum: 16, type: integer}
-                          retries: {description: 'Of a reply that is cut off or lacks its marker, as a polite refusal does. Default: 2.', maximum: 10, minimum: 0, type: integer}
-                          review: {description: 'Whether a reviewer reads each right run for breaches of the instructions. Default: true.', type: boolean}
+                          reflectEvery: {description: "The number of rounds of tool calls between the team's reflections on its progress. 0 turns reflection off.\nDefault: 1 for the `code` dialect, otherwise 2.", maximum: 1000, minimum: 0, nullable: true, type: integer}
+                          replyTokens: {description: "The most tokens in one reply of a teacher model, limited to half of its context. If a prompt does not fit in the\nrest, its oldest tool results are left out. Default: 4096.", maximum: 1048576, minimum: 16, type: integer}
+                          retries: {description: "How many times a teacher model is asked again when its reply is cut off or lacks the expected marker, as a\nrefusal does. Default: 2.", maximum: 10, minimum: 0, type: integer}
+                          review: {description: 'Whether a reviewer model reads each correct teacher run to check that it followed the instructions. Default: true.', type: boolean}
                           roles:
-                            description: Another model for a role. It comes before the mode's.
+                            description: 'A different teacher model for some roles, such as `{planner: chat/large}`. It takes precedence over `modes`.'
                             properties:
                               code: {maxLength: 512, minLength: 1, type: string}
                               crawl: {maxLength: 512, minLength: 1, type: string}
@@ -1187,11 +1273,12 @@ spec:
                               verifier: {maxLength: 512, minLength: 1, type: string}
                             type: object
                           sampling:
+                            description: How the teacher models' tokens are sampled.
                             properties:
-                              frequencyPenalty: {description: 'On the tokens of one turn. Default: 0.0.', maximum: 2, minimum: -2, type: number}
-                              presencePenalty: {description: 'On the tokens of one turn. Default: 0.0.', maximum: 2, minimum: -2, type: number}
-                              temperature: {description: '0 is greedy. Default: 1.0.', maximum: 2, minimum: 0, type: number}
-                              topP: {description: 'Only the likeliest tokens, up to this much probability, are drawn from. Default: 1.0.', exclusiveMinimum: true, maximum: 1, minimum: 0, type: number}
+                              frequencyPenalty: {description: "The amount subtracted from a token's logit for each time that the model has already generated it in this turn. Default: 0.0.", maximum: 2, minimum: -2, type: number}
+                              presencePenalty: {description: 'The amount subtracted from the logit of any token that the model has already generated in this turn. Default: 0.0.', maximum: 2, minimum: -2, type: number}
+                              temperature: {description: 'The sampling temperature. Higher values give more varied text, and 0 always picks the likeliest token. Default: 1.0.', maximum: 2, minimum: 0, type: number}
+                              topP: {description: "Each token is drawn only from the likeliest tokens whose probabilities add up to this value. 1 allows every\ntoken. Default: 1.0.", exclusiveMinimum: true, maximum: 1, minimum: 0, type: number}
                             type: object
                         required: [model]
                         type: object
@@ -1202,39 +1289,41 @@ spec:
                     - {fieldPath: .options, message: are a scripted teacher's, rule: has(self.teacher) || !has(self.options) || size(dyn(self.options)) == 0}
                     - {message: 'rlSelection, routing.modes and routing.tries need a team', rule: 'has(self.team) || !has(self.rlSelection) && !has(self.?routing.modes) && !has(self.?routing.tries)'}
                   evaluate:
+                    description: The evaluation stage, which measures each checkpoint on the test tasks.
                     nullable: true
                     properties:
-                      concurrency: {description: 'Episodes at once. Default: 256.', maximum: 4096, minimum: 1, type: integer}
-                      maxTasks: {description: 'Of the test split. Default: all.', maximum: 100000000, minimum: 1, nullable: true, type: integer}
+                      concurrency: {description: 'The number of episodes that run at the same time. Default: 256.', maximum: 4096, minimum: 1, type: integer}
+                      maxTasks: {description: 'The most test tasks on which each checkpoint is evaluated. Default: all of them.', maximum: 100000000, minimum: 1, nullable: true, type: integer}
                       prices:
-                        description: In dollars. The token prices are those of the A²FM paper.
+                        description: The prices with which the cost of an answer is calculated.
                         properties:
-                          inputPerThousand: {description: 'Dollars for 1,000 tokens. Default: 0.00028.', minimum: 0, type: number}
-                          outputPerThousand: {description: 'Dollars for 1,000 tokens. Default: 0.00084.', minimum: 0, type: number}
+                          inputPerThousand: {description: 'The price in dollars of 1,000 input tokens, which are those of the prompt and of tool results. Default: 0.00028.', minimum: 0, type: number}
+                          outputPerThousand: {description: 'The price in dollars of 1,000 tokens that the model generates. Default: 0.00084.', minimum: 0, type: number}
                           toolFees:
                             additionalProperties: {minimum: 0, type: number}
-                            description: Dollars for each call that ran, by tool.
+                            description: The price in dollars of each tool call that ran, by the tool's name. Tools that are not listed are free.
                             type: object
                         type: object
                     type: object
                   model:
+                    description: The model that training starts from, and its name in the registry.
                     nullable: true
                     properties:
-                      name: {description: "In the registry, where SFT and RL each make a version. Default: the recipe's name.", maxLength: 63, nullable: true, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
+                      name: {description: "The model's name in the registry, where SFT and RL each add a version. Default: the recipe's name.", maxLength: 63, nullable: true, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
                       precision:
-                        description: 'Of checkpoints and matrix products. `auto` is bfloat16 where the hardware has it. The optimiser uses float32. Default: "float32".'
+                        description: "The number format of checkpoints and matrix products. `auto` is bfloat16 where the hardware supports it. The\noptimiser always uses float32. Default: \"float32\"."
                         enum: [float32, bfloat16, auto]
                         type: string
-                      pretrained: {description: 'A model on the Hugging Face hub, or a folder whose path starts with `.`, `/` or `~`. It needs safetensors.', maxLength: 512, minLength: 1, nullable: true, type: string}
-                      registered: {description: "NAME:VERSION or NAME@ALIAS, as it stands when the stage first runs. It keeps its habits unless the recipe has\n`agent`.", maxLength: 512, minLength: 1, nullable: true, type: string}
+                      pretrained: {description: "Starts from a model on the Hugging Face hub, or from a folder whose path begins with `.`, `/` or `~`. Its weights\nmust be safetensors.", maxLength: 512, minLength: 1, nullable: true, type: string}
+                      registered: {description: "Starts from a registered version, given as NAME:VERSION or NAME@ALIAS and resolved when the stage first runs. It\nkeeps its agent settings unless the recipe has an `agent` section.", maxLength: 512, minLength: 1, nullable: true, type: string}
                       scratch:
-                        description: A Llama with random weights, and a tokenizer learned from the run's training text.
+                        description: Starts from a small Llama with random weights, and a tokenizer learned from the run's training text.
                         nullable: true
                         properties:
-                          heads: {description: 'Of attention. Default: 4.', maximum: 128, minimum: 1, type: integer}
-                          layers: {description: 'Of the transformer. Default: 3.', maximum: 64, minimum: 1, type: integer}
-                          vocabulary: {description: "An upper bound on the tokenizer's size. Default: 1024.", maximum: 262144, minimum: 300, type: integer}
-                          width: {description: 'A multiple of twice `heads`. Default: 128.', maximum: 8192, minimum: 8, type: integer}
+                          heads: {description: 'The number of attention heads in each layer. Default: 4.', maximum: 128, minimum: 1, type: integer}
+                          layers: {description: 'The number of transformer layers in the model. Default: 3.', maximum: 64, minimum: 1, type: integer}
+                          vocabulary: {description: 'The most tokens in the vocabulary of the tokenizer that is learned. Default: 1024.', maximum: 262144, minimum: 300, type: integer}
+                          width: {description: 'The hidden size of the model. It must be a multiple of twice `heads`. Default: 128.', maximum: 8192, minimum: 8, type: integer}
                         type: object
                         x-kubernetes-validations:
                         - {fieldPath: .width, message: must be a multiple of twice heads, rule: 'self.?width.orValue(128) % (2 * self.?heads.orValue(4)) == 0'}
@@ -1242,104 +1331,117 @@ spec:
                     x-kubernetes-validations:
                     - {message: 'Set exactly one of pretrained, registered, scratch', rule: '(has(self.pretrained) ? 1 : 0) + (has(self.registered) ? 1 : 0) + (has(self.scratch) ? 1 : 0) == 1'}
                     - {fieldPath: .registered, message: A chat model cannot be trained, rule: "!self.?registered.orValue(\"\").startsWith('chat/')"}
-                  project: {description: 'Whose tasks, data sets and models these are. Default: "default".', maxLength: 63, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
+                  project: {description: "The project that owns the run's tasks, data sets and models. Default: \"default\".", maxLength: 63, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
                   promote:
+                    description: The gate, which decides whether the last checkpoint is good enough to be served.
                     nullable: true
                     properties:
-                      alias: {description: 'What moves to the candidate if it passes. Default: "production".', maxLength: 63, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
+                      alias: {description: 'The registry alias that moves to the candidate if it passes the gate. Default: "production".', maxLength: 63, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
                       baseline:
-                        description: What the candidate is compared with while no version has the alias.
+                        description: "The checkpoint that the candidate is compared with while no version has the alias: the starting model (`base`) or\nthe result of SFT (`sft`)."
                         enum: [base, sft]
                         nullable: true
                         type: string
-                      floor: {description: The least accuracy., maximum: 1, minimum: 0, nullable: true, type: number}
-                      margin: {description: 'The loss of accuracy that is tolerated. Default: 0.02.', maximum: 1, minimum: 0, type: number}
-                      maxCostOfPass: {description: The most dollars for each right answer., exclusiveMinimum: true, minimum: 0, nullable: true, type: number}
-                      minFormatRate: {description: The least share of episodes that obey their mode's schema., maximum: 1, minimum: 0, nullable: true, type: number}
-                      minTasks: {description: 'With fewer, the gate is inconclusive. Default: 100.', maximum: 100000000, minimum: 1, type: integer}
+                      floor: {description: 'The lowest accuracy, from 0 to 1, that the candidate may have.', maximum: 1, minimum: 0, nullable: true, type: number}
+                      margin: {description: 'The loss of accuracy against the incumbent or baseline that the gate tolerates. 0.02 is two percentage points. Default: 0.02.', maximum: 1, minimum: 0, type: number}
+                      maxCostOfPass: {description: The most dollars that the candidate may spend per correct answer., exclusiveMinimum: true, minimum: 0, nullable: true, type: number}
+                      minFormatRate: {description: The lowest share of the candidate's episodes that must follow the dialect's format., maximum: 1, minimum: 0, nullable: true, type: number}
+                      minTasks: {description: 'The fewest scored test tasks on which the gate decides. With fewer, it is inconclusive. Default: 100.', maximum: 100000000, minimum: 1, type: integer}
                     type: object
                     x-kubernetes-validations:
                     - {message: 'Set baseline or floor: the first version has no incumbent to be compared with', rule: has(self.baseline) || has(self.floor)}
                   rl:
+                    description: The reinforcement learning stage, which trains the model on the rewards of its own rollouts.
                     nullable: true
                     properties:
                       algorithm:
-                        description: 'It only chooses the defaults of `groups`, `reward` and `objective`. APO needs the `a2fm` dialect. Default: "apo".'
+                        description: "The RL algorithm. It sets the defaults of `groups`, `reward` and `objective`. `apo` also forces modes in some\nrollouts, and needs the `a2fm` dialect. Default: \"apo\"."
                         enum: [apo, grpo, dapo]
                         type: string
                       apo:
+                        description: "The settings of APO (Adaptive Policy Optimization), which teaches the model to choose the cheapest mode that\nworks."
                         properties:
-                          adaptiveRollouts: {description: 'γ: rollouts in which the model chooses. Default: 3.', maximum: 64, minimum: 1, type: integer}
-                          easyFrom: {description: 'τ: a query is easy when its forced instant accuracy is at least this. Default: 0.5.', maximum: 1, minimum: 0, type: number}
-                          forcedRollouts: {description: 'ρ: rollouts in each forced mode. Default: 3.', maximum: 64, minimum: 0, type: integer}
-                          penaltyExponent: {description: 'α, of the penalty for a costly mode on an easy query. Default: 2.0.', exclusiveMinimum: true, minimum: 0, type: number}
+                          adaptiveRollouts: {description: 'The number of rollouts of each query in which the model chooses its own mode (γ in the paper). Default: 3.', maximum: 64, minimum: 1, type: integer}
+                          easyFrom: {description: 'A query counts as easy when at least this share of its forced instant rollouts are correct (τ in the paper). Default: 0.5.', maximum: 1, minimum: 0, type: number}
+                          forcedRollouts: {description: 'The number of rollouts of each query that are forced into each of the three modes (ρ in the paper). Default: 3.', maximum: 64, minimum: 0, type: integer}
+                          penaltyExponent: {description: 'The exponent of the penalty for choosing a costly mode on an easy query (α in the paper). Default: 2.0.', exclusiveMinimum: true, minimum: 0, type: number}
                         type: object
                         x-kubernetes-validations:
                         - {message: A group needs at least two rollouts, rule: '3 * self.?forcedRollouts.orValue(3) + self.?adaptiveRollouts.orValue(3) >= 2'}
-                      concurrency: {description: 'Episodes at once. Default: 256.', maximum: 4096, minimum: 1, type: integer}
-                      decayShare: {description: 'The rate falls to zero along a cosine over this last share of the steps. Default: 0.5.', maximum: 1, minimum: 0, type: number}
+                      concurrency: {description: 'The number of rollouts that run at the same time. Default: 256.', maximum: 4096, minimum: 1, type: integer}
+                      decayShare: {description: 'The share of the steps, at the end, over which the learning rate falls to zero along a cosine. Default: 0.5.', maximum: 1, minimum: 0, type: number}
                       groups:
+                        description: How the group of rollouts for each query is sampled.
                         properties:
-                          refills: {description: 'Above 0, groups whose rewards do not vary are dropped, and up to this many times queriesPerStep replace them. Default: 0.', maximum: 100, minimum: 0, type: integer}
-                          size: {description: "Rollouts of one query. APO's follow from its own section. Default: 8.", maximum: 256, minimum: 2, type: integer}
+                          maxResamples: {description: "Above 0, this turns on dynamic sampling: groups whose rewards are all equal are dropped and new queries replace\nthem, up to this many times `queriesPerStep` in one step. Its earlier name, `refills`, still works. Default: 0.", maximum: 100, minimum: 0, type: integer}
+                          refills: {description: 'The earlier name of `maxResamples`, which still works.', maximum: 100, minimum: 0, type: integer}
+                          size: {description: "The number of rollouts sampled for each query in GRPO and DAPO. APO takes its group size from the `apo`\nsection. Default: 8.", maximum: 256, minimum: 2, type: integer}
                         type: object
+                        x-kubernetes-validations:
+                        - {message: 'maxResamples and refills are two names of one setting, and their values differ. Set only maxResamples', rule: '!has(self.maxResamples) || !has(self.refills) || self.maxResamples == self.refills'}
                       guards:
+                        description: Checks that stop the run when training collapses or a service fails.
                         properties:
-                          maxSamplerGap: {description: "The mean distance between the sampler's log-probs and the trainer's. One step of fresh samples is enough. Default: 0.1.", exclusiveMinimum: true, minimum: 0, type: number}
-                          maxUnscoredShare: {description: "Of a step's rollouts. More is an outage, so nothing is registered. Default: 0.2.", maximum: 1, minimum: 0, type: number}
-                          minEntropyShare: {description: 'The run stops if the entropy falls below this share of its highest. Default: 0.05.', maximum: 1, minimum: 0, type: number}
-                          minFormatShare: {description: 'The same for the format rate. Default: 0.25.', maximum: 1, minimum: 0, type: number}
-                          minRewardShare: {description: 'The run stops if the reward falls below this share of its best, if that was over 0.1. Default: 0.25.', maximum: 1, minimum: 0, type: number}
-                          patience: {description: 'Steps in a row that must break a limit. Default: 5.', maximum: 10000, minimum: 1, type: integer}
+                          consecutiveSteps: {description: "The number of consecutive steps that must break a guard's limit before the run is stopped. Its earlier name, `patience`, still works. Default: 5.", maximum: 10000, minimum: 1, type: integer}
+                          maxSamplerGap: {description: "The run stops if the sampler's log-probabilities differ from the trainer's by more than this on average. One step\nis enough, unless its rollouts are stale. Default: 0.1.", exclusiveMinimum: true, minimum: 0, type: number}
+                          maxUnscoredShare: {description: "The run stops with an outage, and registers nothing, if the share of each step's rollouts that are unscored stays\nabove this. Default: 0.2.", maximum: 1, minimum: 0, type: number}
+                          minEntropyShare: {description: "The run stops if the policy's entropy stays below this share of its highest value. 0 turns this guard off. Default: 0.05.", maximum: 1, minimum: 0, type: number}
+                          minFormatShare: {description: "The run stops if the rate of well-formed rollouts stays below this share of its best value, provided that the\nbest was over 0.1. 0 turns this guard off. Default: 0.25.", maximum: 1, minimum: 0, type: number}
+                          minRewardShare: {description: "The run stops if the mean reward stays below this share of its best value, provided that the best was over 0.1. 0\nturns this guard off. Default: 0.25.", maximum: 1, minimum: 0, type: number}
+                          patience: {description: 'The earlier name of `consecutiveSteps`, which still works.', maximum: 10000, minimum: 1, type: integer}
                         type: object
-                      learningRate: {description: "AdamW's peak rate. Default: 1e-06.", exclusiveMinimum: true, maximum: 1, minimum: 0, type: number}
+                        x-kubernetes-validations:
+                        - {message: 'consecutiveSteps and patience are two names of one setting, and their values differ. Set only consecutiveSteps', rule: '!has(self.consecutiveSteps) || !has(self.patience) || self.consecutiveSteps == self.patience'}
+                      learningRate: {description: 'The peak learning rate of the AdamW optimiser, which is reached after warm-up. Default: 1e-06.', exclusiveMinimum: true, maximum: 1, minimum: 0, type: number}
                       lora:
-                        description: Unset, every weight is trained.
+                        description: Trains LoRA adapters in place of the whole model. If unset, every weight is trained.
                         nullable: true
                         properties:
-                          alpha: {description: "An adapter's output is scaled by alpha / rank. Default: 32.", maximum: 4096, minimum: 1, type: integer}
-                          rank: {description: 'Of each adapter. Default: 16.', maximum: 512, minimum: 1, type: integer}
+                          alpha: {description: "The LoRA scaling factor: an adapter's output is multiplied by `alpha` / `rank`. Default: 32.", maximum: 4096, minimum: 1, type: integer}
+                          rank: {description: 'The rank of each LoRA adapter. A higher rank trains more parameters. Default: 16.', maximum: 512, minimum: 1, type: integer}
                         type: object
-                      maxGradientNorm: {description: 'A longer gradient is scaled down to it. Default: 1.0.', exclusiveMinimum: true, minimum: 0, type: number}
-                      maxStaleness: {description: 'By how many steps sampling may run ahead of training. Not for APO. Default: 0.', maximum: 16, minimum: 0, type: integer}
-                      microBatchTokens: {description: 'Bounds memory, and does not change the gradient. A longer example goes alone. Default: 4096.', maximum: 100000000, minimum: 1, type: integer}
-                      miniBatches: {description: 'Optimiser updates in one step, each on whole groups. Not for APO. Default: 1.', maximum: 65536, minimum: 1, type: integer}
+                      maxGradientNorm: {description: 'The norm at which the gradient is clipped before each update. Default: 1.0.', exclusiveMinimum: true, minimum: 0, type: number}
+                      maxStaleness: {description: 'The number of steps by which sampling may run ahead of training. 0 is on-policy, which APO requires. Default: 0.', maximum: 16, minimum: 0, type: integer}
+                      microBatchTokens: {description: "The most tokens in one forward and backward pass. Lower it to save memory, which does not change the gradient. A\nlonger example gets a pass to itself. Default: 4096.", maximum: 100000000, minimum: 1, type: integer}
+                      miniBatches: {description: 'The number of optimiser updates in one step, each on whole groups. It must be 1 for APO. Default: 1.', maximum: 65536, minimum: 1, type: integer}
                       mix:
                         additionalProperties: {minimum: 0, type: number}
-                        description: 'Weights by tag for drawing queries. Default: every training task alike.'
+                        description: "The relative weights with which queries are drawn, by task tag, such as `{fact: 3, math: 1}`. Default: every\ntraining task is equally likely."
                         type: object
                       objective:
+                        description: The clipping, averaging and KL term of the policy loss.
                         properties:
-                          clipHigh: {description: "A token's ratio is clipped at 1 plus this. Default: 0.2.", exclusiveMinimum: true, minimum: 0, type: number}
-                          clipLow: {description: "A token's ratio is clipped at 1 minus this. Default: 0.2.", maximum: 1, minimum: 0, type: number}
-                          dualClip: {description: Bounds the ratio of a token whose advantage is negative., exclusiveMinimum: true, minimum: 1, nullable: true, type: number}
-                          klWeight: {description: 'Of the divergence from the weights that RL started with. Above 0, each step has one more pass, through those. Default: 0.0.', minimum: 0, type: number}
-                          maxImportanceWeight: {description: "Caps the correction for a gap between the sampler's log-probs and the trainer's. Default: 2.0.", minimum: 1, type: number}
+                          clipHigh: {description: "The upper PPO clip range: the ratio of a token's new probability to its old one is clipped at 1 plus this. Default: 0.2.", exclusiveMinimum: true, minimum: 0, type: number}
+                          clipLow: {description: "The lower PPO clip range: the ratio of a token's new probability to its old one is clipped at 1 minus this. Default: 0.2.", maximum: 1, minimum: 0, type: number}
+                          dualClip: {description: "The upper bound on the probability ratio of a token whose advantage is negative (dual-clip PPO). If unset, there\nis none.", exclusiveMinimum: true, minimum: 1, nullable: true, type: number}
+                          klWeight: {description: "The weight in the loss of the KL divergence from the model that RL started with. Above 0, each step takes one\nmore forward pass, through that model. Default: 0.0.", minimum: 0, type: number}
+                          maxImportanceWeight: {description: "The cap on the importance weight that corrects for a difference between the sampler's log-probabilities and the\ntrainer's. Default: 2.0.", minimum: 1, type: number}
                           mean:
-                            description: 'What weighs the same in the loss. Default: "sequence".'
+                            description: "How the loss is averaged. With `sequence` every rollout has the same weight, and with `token` every token does,\nso that long rollouts count for more. Default: \"sequence\"."
                             enum: [sequence, token]
                             type: string
                         type: object
-                      queriesPerStep: {description: 'Each gets a group of rollouts. Default: 16.', maximum: 65536, minimum: 1, type: integer}
-                      restarts: {description: 'How often the ranks are started again after one is lost. Default: 3.', maximum: 1000, minimum: 0, type: integer}
+                      queriesPerStep: {description: 'The number of queries (training tasks) in one step. A group of rollouts is sampled for each. Default: 16.', maximum: 65536, minimum: 1, type: integer}
+                      restarts: {description: 'How many times the training processes are restarted after one of them is lost. Default: 3.', maximum: 1000, minimum: 0, type: integer}
                       reward:
+                        description: How the verifier's score is combined with format and length terms into the reward.
                         properties:
-                          badFormatReward: {description: The whole reward of an episode that breaks its schema., maximum: 1, minimum: -100, nullable: true, type: number}
-                          formatWeight: {description: 'The share of the reward that the format earns. Default: 0.0.', maximum: 1, minimum: 0, type: number}
-                          overlongShare: {description: "The reward falls by up to 1 over this last share of the agent's outputTokens. Default: 0.0.", maximum: 1, minimum: 0, type: number}
-                          repetitionPenalty: {description: 'Taken from an episode that makes the same call twice. Default: 0.0.', maximum: 100, minimum: 0, type: number}
-                          requireFormat: {description: 'An episode that breaks its schema loses its score. Default: false.', type: boolean}
+                          badFormatReward: {description: "If set, an episode that breaks the dialect's format gets exactly this reward, whatever it answered.", maximum: 1, minimum: -100, nullable: true, type: number}
+                          formatWeight: {description: "The share of the reward that is given for following the dialect's format. The rest is for the answer. Default: 0.0.", maximum: 1, minimum: 0, type: number}
+                          overlongShare: {description: "The last share of `agent.limits.outputTokens` over which a length penalty grows from 0 to 1. 0 turns the penalty\noff. Default: 0.0.", maximum: 1, minimum: 0, type: number}
+                          repetitionPenalty: {description: 'The amount subtracted from the reward of an episode that makes the same tool call twice. Default: 0.0.', maximum: 100, minimum: 0, type: number}
+                          requireFormat: {description: "If true, an episode that breaks the dialect's format earns nothing for its answer, even a correct one. Default: false.", type: boolean}
                         type: object
-                      rolloutWorkers: {description: "Ray actors that play the episodes. With none, the trainer's process does. Default: 0.", maximum: 1024, minimum: 0, type: integer}
-                      saveEvery: {description: 'Steps between the saves of the state that a broken run goes on from. Default: 20.', maximum: 100000000, minimum: 1, type: integer}
-                      steps: {description: 'Each samples, scores, trains and publishes the weights. Default: 100.', maximum: 100000000, minimum: 1, type: integer}
-                      temperature: {description: 'Rollouts use no top-p and no penalties, and their context is never shortened. Default: 1.0.', maximum: 2, minimum: 0.01, type: number}
-                      validateEvery: {description: 'Steps between validations. The checkpoints and rollouts of these steps are stored. Default: 20.', maximum: 100000000, minimum: 1, type: integer}
-                      validationTasks: {description: 'Of the validation split. Default: 500.', maximum: 100000000, minimum: 1, type: integer}
-                      validationTolerance: {description: 'The checkpoint kept is the cheapest whose validation accuracy is within this of the best. Default: 0.01.', maximum: 1, minimum: 0, type: number}
-                      warmupShare: {description: 'The rate rises in a line over this first share of the steps. Default: 0.03.', maximum: 1, minimum: 0, type: number}
-                      weightDecay: {description: 'On matrices only. Default: 0.0.', maximum: 1, minimum: 0, type: number}
-                      workers: {description: 'Ranks that share the model and each batch, with a GPU each. Their number does not change the gradient. Default: 1.', maximum: 1024, minimum: 1, type: integer}
+                      rolloutWorkers: {description: "The number of Ray actors that run the rollouts. With 0, the trainer's own process runs them. Default: 0.", maximum: 1024, minimum: 0, type: integer}
+                      saveEvery: {description: 'The number of steps between saves of the training state. An interrupted run resumes from the last save. Default: 20.', maximum: 100000000, minimum: 1, type: integer}
+                      steps: {description: "The number of RL steps. Each samples rollouts, scores them, trains on them and sends the new weights to the\nsampler. Default: 100.", maximum: 100000000, minimum: 1, type: integer}
+                      temperature: {description: "The sampling temperature of rollouts. They use no top-p and no penalties, and their context is never\nshortened. Default: 1.0.", maximum: 2, minimum: 0.01, type: number}
+                      validateEvery: {description: 'The number of steps between validations. The checkpoints and rollouts of these steps are stored. Default: 20.', maximum: 100000000, minimum: 1, type: integer}
+                      validationTasks: {description: 'The most tasks of the validation split that each validation uses. Default: 500.', maximum: 100000000, minimum: 1, type: integer}
+                      validationTolerance: {description: "The stage keeps the checkpoint with the cheapest answers among those whose validation accuracy is within this of\nthe best. 0.01 is one percentage point. Default: 0.01.", maximum: 1, minimum: 0, type: number}
+                      warmupShare: {description: 'The share of the steps, at the start, over which the learning rate rises linearly to its peak. Default: 0.03.', maximum: 1, minimum: 0, type: number}
+                      weightDecay: {description: "AdamW's weight decay. It applies to weight matrices only, not to biases or norms. Default: 0.0.", maximum: 1, minimum: 0, type: number}
+                      workers: {description: "The number of training processes (ranks), one per GPU, that share the model and each batch. It does not change\nthe gradient. Default: 1.", maximum: 1024, minimum: 1, type: integer}
                     type: object
                     x-kubernetes-validations:
                     - {message: warmupShare and decayShare add up to more than 1, rule: 'self.?warmupShare.orValue(0.03) + self.?decayShare.orValue(0.5) <= 1.000000001'}
@@ -1348,73 +1450,77 @@ spec:
                     - {fieldPath: .groups.size, message: APO's groups are sized in apo, rule: "self.?algorithm.orValue(\"apo\") != 'apo' || self.?groups.?size.orValue(8) == 8"}
                     - {fieldPath: .apo, message: 'is set, and the algorithm is another', rule: "!(self.?algorithm.orValue(\"apo\") != 'apo') || self.?apo.?forcedRollouts.orValue(3) == 3 && self.?apo.?adaptiveRollouts.orValue(3) == 3 && self.?apo.?penaltyExponent.orValue(2.0) == 2.0 && self.?apo.?easyFrom.orValue(0.5) == 0.5"}
                     - {fieldPath: .miniBatches, message: is over queriesPerStep, rule: 'self.?miniBatches.orValue(1) <= self.?queriesPerStep.orValue(16)'}
-                  seed: {description: 'Of every random draw. It does not change how a task file is split. Default: 0.', minimum: 0, type: integer}
+                  seed: {description: 'The seed of every random draw in the run. It does not change how a task file is split. Default: 0.', minimum: 0, type: integer}
                   sft:
+                    description: The supervised fine-tuning stage, which trains the model on the distilled data set.
                     nullable: true
                     properties:
-                      batchSize: {description: 'Examples in one step. Default: 32.', maximum: 100000000, minimum: 1, type: integer}
-                      decayShare: {description: 'The rate falls to zero along a cosine over this last share of the steps. Default: 0.5.', maximum: 1, minimum: 0, type: number}
-                      epochs: {description: 'Passes over the data set. An example longer than the context is counted and dropped. Default: 3.', exclusiveMinimum: true, maximum: 1000, minimum: 0, type: number}
-                      learningRate: {description: "AdamW's peak rate. Default: 1e-05.", exclusiveMinimum: true, maximum: 1, minimum: 0, type: number}
+                      batchSize: {description: 'The number of examples in one optimiser step, over all workers. Default: 32.', maximum: 100000000, minimum: 1, type: integer}
+                      decayShare: {description: 'The share of the steps, at the end, over which the learning rate falls to zero along a cosine. Default: 0.5.', maximum: 1, minimum: 0, type: number}
+                      epochs: {description: 'The number of passes over the data set. Examples that are longer than the context are dropped and counted. Default: 3.', exclusiveMinimum: true, maximum: 1000, minimum: 0, type: number}
+                      learningRate: {description: 'The peak learning rate of the AdamW optimiser, which is reached after warm-up. Default: 1e-05.', exclusiveMinimum: true, maximum: 1, minimum: 0, type: number}
                       lora:
-                        description: Unset, every weight is trained.
+                        description: Trains LoRA adapters in place of the whole model. If unset, every weight is trained.
                         nullable: true
                         properties:
-                          alpha: {description: "An adapter's output is scaled by alpha / rank. Default: 32.", maximum: 4096, minimum: 1, type: integer}
-                          rank: {description: 'Of each adapter. Default: 16.', maximum: 512, minimum: 1, type: integer}
+                          alpha: {description: "The LoRA scaling factor: an adapter's output is multiplied by `alpha` / `rank`. Default: 32.", maximum: 4096, minimum: 1, type: integer}
+                          rank: {description: 'The rank of each LoRA adapter. A higher rank trains more parameters. Default: 16.', maximum: 512, minimum: 1, type: integer}
                         type: object
-                      maxGradientNorm: {description: 'A longer gradient is scaled down to it. Default: 1.0.', exclusiveMinimum: true, minimum: 0, type: number}
-                      microBatchTokens: {description: 'Bounds memory, and does not change the gradient. A longer example goes alone. Default: 4096.', maximum: 100000000, minimum: 1, type: integer}
-                      restarts: {description: 'How often the ranks are started again after one is lost. Default: 3.', maximum: 1000, minimum: 0, type: integer}
-                      saveEvery: {description: 'Steps between the saves of the state that a broken run goes on from. Default: 200.', maximum: 100000000, minimum: 1, type: integer}
-                      validateEvery: {description: 'Steps between the measurements of that loss. Default: 200.', maximum: 100000000, minimum: 1, type: integer}
-                      validationShare: {description: 'Of the questions, up to 500, held out. Their loss chooses the checkpoint; with none, it is the last. Default: 0.02.', maximum: 0.5, minimum: 0, type: number}
-                      warmupShare: {description: 'The rate rises in a line over this first share of the steps. Default: 0.03.', maximum: 1, minimum: 0, type: number}
-                      weightDecay: {description: 'On matrices only. Default: 0.0.', maximum: 1, minimum: 0, type: number}
-                      workers: {description: 'Ranks that share the model and each batch, with a GPU each. Their number does not change the gradient. Default: 1.', maximum: 1024, minimum: 1, type: integer}
+                      maxGradientNorm: {description: 'The norm at which the gradient is clipped before each update. Default: 1.0.', exclusiveMinimum: true, minimum: 0, type: number}
+                      microBatchTokens: {description: "The most tokens in one forward and backward pass. Lower it to save memory, which does not change the gradient. A\nlonger example gets a pass to itself. Default: 4096.", maximum: 100000000, minimum: 1, type: integer}
+                      restarts: {description: 'How many times the training processes are restarted after one of them is lost. Default: 3.', maximum: 1000, minimum: 0, type: integer}
+                      saveEvery: {description: 'The number of steps between saves of the training state. An interrupted run resumes from the last save. Default: 200.', maximum: 100000000, minimum: 1, type: integer}
+                      validateEvery: {description: 'The number of steps between measurements of the validation loss. Default: 200.', maximum: 100000000, minimum: 1, type: integer}
+                      validationShare: {description: "The share of the data set's questions, up to 500, that is held out. The checkpoint with the lowest loss on them\nis kept, or the last one if there are none. Default: 0.02.", maximum: 0.5, minimum: 0, type: number}
+                      warmupShare: {description: 'The share of the steps, at the start, over which the learning rate rises linearly to its peak. Default: 0.03.', maximum: 1, minimum: 0, type: number}
+                      weightDecay: {description: "AdamW's weight decay. It applies to weight matrices only, not to biases or norms. Default: 0.0.", maximum: 1, minimum: 0, type: number}
+                      workers: {description: "The number of training processes (ranks), one per GPU, that share the model and each batch. It does not change\nthe gradient. Default: 1.", maximum: 1024, minimum: 1, type: integer}
                     type: object
                     x-kubernetes-validations:
                     - {message: warmupShare and decayShare add up to more than 1, rule: 'self.?warmupShare.orValue(0.03) + self.?decayShare.orValue(0.5) <= 1.000000001'}
                   tasks:
+                    description: The questions with known answers that the run trains and tests on.
                     properties:
-                      answerKey: {description: Where a row has its answers., maxLength: 512, nullable: true, type: string}
-                      corpus: {description: "Documents to search. Default: the generator's, or a SQuAD file's paragraphs, or else what `afm index` built.", nullable: true, type: string}
-                      encoding: {description: 'Of a file that is not Unicode, such as `cp1252`.', maxLength: 512, nullable: true, type: string}
-                      file: {description: Questions with their answers., nullable: true, type: string}
-                      generator: {description: Instead of a file. It makes its own splits and corpus., maxLength: 512, nullable: true, type: string}
+                      answerKey: {description: 'The field of each row that holds the correct answers, if it is not found automatically.', maxLength: 512, nullable: true, type: string}
+                      corpus: {description: "The path of the documents that the search tool searches. Default: the generator's, or a SQuAD file's paragraphs,\nor else the corpus that `afm index` built.", nullable: true, type: string}
+                      encoding: {description: 'The text encoding of the task file, such as `cp1252`. It is needed only if the file is not Unicode.', maxLength: 512, nullable: true, type: string}
+                      file: {description: 'The path of a task file, which holds questions with their correct answers.', nullable: true, type: string}
+                      generator: {description: "The name of a task generator, such as `rehearsal`, to use in place of a file. It makes its own splits and\ncorpus.", maxLength: 512, nullable: true, type: string}
                       index:
+                        description: How the corpus is indexed for search.
                         properties:
-                          dense: {description: 'Also embeds the documents, for hybrid retrieval. Default: false.', type: boolean}
+                          dense: {description: 'Whether the documents are also embedded, so that searches combine keyword and vector retrieval. Default: false.', type: boolean}
                           stemmer:
-                            description: 'The language whose word endings are ignored, or `none`. Default: "english".'
+                            description: 'The language whose word endings are ignored when searching the corpus. `none` turns stemming off. Default: "english".'
                             enum: [none, arabic, danish, dutch, english, finnish, french, german, greek, hungarian, italian, norwegian, portuguese, romanian, russian, spanish, swedish, tamil, turkish]
                             type: string
                         type: object
-                      options: {description: The generator's., maxProperties: 100, type: object, x-kubernetes-preserve-unknown-fields: true}
-                      preset: {description: 'A benchmark, such as `gaia` or `gsm8k`: its fields and its verifier.', maxLength: 512, nullable: true, type: string}
+                      options: {description: Options that are passed to the task generator. Each generator defines its own., maxProperties: 100, type: object, x-kubernetes-preserve-unknown-fields: true}
+                      preset: {description: "The name of a known benchmark, such as `gaia` or `gsm8k`. It selects that benchmark's field names and\nverifier.", maxLength: 512, nullable: true, type: string}
                       production:
-                        description: Tasks from production, alone or beside a file's or a generator's.
+                        description: Makes tasks from served requests that have feedback, alone or in addition to a file's or a generator's.
                         nullable: true
                         properties:
-                          approved: {description: 'Whether an answer that was rated good counts as the right one. Default: true.', type: boolean}
-                          maxRequests: {description: 'How many of the newest requests with feedback are read. Default: 100000.', maximum: 2000000, minimum: 1, type: integer}
-                          model: {description: 'Only those that this model answered: its name in the registry, or `chat/NAME`.', maxLength: 512, nullable: true, type: string}
+                          approved: {description: 'Whether an answer that a user rated as good counts as the correct answer to its question. Default: true.', type: boolean}
+                          maxRequests: {description: 'The most requests with feedback that are read, starting from the newest. Default: 100000.', maximum: 2000000, minimum: 1, type: integer}
+                          model: {description: "Uses only the requests that this model answered, by its name in the registry or as `chat/NAME`. Default: those of\nevery model.", maxLength: 512, nullable: true, type: string}
                         type: object
-                      questionKey: {description: Where a row has its question. A dot reaches into an object., maxLength: 512, nullable: true, type: string}
-                      testShare: {description: "Of a file's tasks, for the evaluation and the gate. Default: 0.2.", maximum: 1, minimum: 0, type: number}
-                      validationShare: {description: "Of a file's tasks, for choosing RL's checkpoint. Sources are kept whole. Default: 0.1.", maximum: 1, minimum: 0, type: number}
-                      verifier: {description: "Default: the preset's, `choice` for a file of multiple-choice rows, or else `exact`. It must be set if the file's\nlayout calls for another.", maxLength: 63, nullable: true, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
+                      questionKey: {description: "The field of each row that holds the question, if it is not found automatically. Write `a.b` for a nested\nfield.", maxLength: 512, nullable: true, type: string}
+                      testShare: {description: "The share of a file's tasks that is held out for the evaluation and the gate. Default: 0.2.", maximum: 1, minimum: 0, type: number}
+                      validationShare: {description: "The share of a file's tasks that is held out to choose RL's checkpoint. Tasks of one source group stay in the\nsame split. Default: 0.1.", maximum: 1, minimum: 0, type: number}
+                      verifier: {description: "The name of the verifier that checks answers. Default: the preset's, `choice` for multiple-choice rows, or else\n`exact`. It must be set if the file's layout calls for another.", maxLength: 63, nullable: true, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
                     type: object
                     x-kubernetes-validations:
                     - {message: 'Set one of file, generator and production, or production and one of the others', rule: 'has(self.file) ? !has(self.generator) : has(self.generator) || has(self.production)'}
                     - {message: validationShare and testShare add up to more than 1, rule: 'self.?validationShare.orValue(0.1) + self.?testShare.orValue(0.2) <= 1.0'}
                     - {fieldPath: .options, message: are a generator's, rule: has(self.generator) || !has(self.options) || size(dyn(self.options)) == 0}
                   upstream:
+                    description: The run's budget for external calls, and whether their replies are recorded or replayed.
                     properties:
-                      maxCalls: {description: "The budget of calls, over all of the run's stages and restarts.", maximum: 1000000000000, minimum: 0, nullable: true, type: integer}
-                      maxDollars: {description: "The budget of dollars, over all of the run's stages and restarts.", maximum: 1000000000, minimum: 0, nullable: true, type: number}
-                      record: {description: The recording that keeps each reply., maxLength: 63, nullable: true, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
-                      replay: {description: The recording that alone gives the replies., maxLength: 63, nullable: true, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
+                      maxCalls: {description: "The most external calls that the run may make, over all of its stages and restarts. If unset, the recipe sets no\nlimit.", maximum: 1000000000000, minimum: 0, nullable: true, type: integer}
+                      maxDollars: {description: "The most dollars that the run may spend on external calls, over all of its stages and restarts. If unset, the\nrecipe sets no limit.", maximum: 1000000000, minimum: 0, nullable: true, type: number}
+                      record: {description: 'The name of a recording in which the reply to each external call is saved, so that it can be replayed later.', maxLength: 63, nullable: true, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
+                      replay: {description: The name of a recording that answers all external calls. No provider is called., maxLength: 63, nullable: true, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
                     type: object
                     x-kubernetes-validations:
                     - {message: 'Set record or replay, not both', rule: '!has(self.record) || !has(self.replay)'}
@@ -1430,62 +1536,69 @@ spec:
                 - {fieldPath: .tasks.corpus, message: 'is never searched, because spec.agent.tools.corpus is web', rule: "!has(self.tasks.corpus) || self.?agent.?tools.?corpus.orValue(\"\") != 'web'"}
                 - {fieldPath: .promote.baseline, message: is no stage before the candidate, rule: "!has(self.promote) || !has(self.promote.baseline) || (self.promote.baseline == 'sft' ? has(self.sft) && has(self.rl) : has(self.sft) || has(self.rl))"}
               resources:
-                description: Of each pod, GPUs aside.
+                description: The CPU and memory of each pod. GPUs are set by a field of their own.
                 properties:
                   limits:
                     additionalProperties: {pattern: '^[0-9]*\.?[0-9]+([mkMGTP]|[KMGTP]i)?$', x-kubernetes-int-or-string: true}
+                    description: 'The most resources that each pod may use, as in Kubernetes, such as `{memory: 8Gi}`.'
                     maxProperties: 20
                     type: object
                   requests:
                     additionalProperties: {pattern: '^[0-9]*\.?[0-9]+([mkMGTP]|[KMGTP]i)?$', x-kubernetes-int-or-string: true}
+                    description: 'The resources reserved for each pod, as in Kubernetes, such as `{cpu: 2, memory: 4Gi}`.'
                     maxProperties: 20
                     type: object
                 type: object
-              retries: {description: "After failures of the job's own. Preemption, lost pods and suspension do not count. Default: 3.", maximum: 1000, minimum: 0, type: integer}
-              run: {description: "The run whose stages and checkpoints it goes on from. Default: the job's name.", maxLength: 63, nullable: true, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
+              retries: {description: 'How many times the job is restarted after it fails. Preemption, lost pods and suspension do not count. Default: 3.', maximum: 1000, minimum: 0, type: integer}
+              run: {description: "The name of the run whose finished stages and checkpoints the job continues from. Default: the job's name.", maxLength: 63, nullable: true, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
               samplers:
-                description: 'For RL: vLLM on GPUs of the first pod. Unset, the embedded engine samples there, beside the trainer.'
+                description: "The vLLM servers that sample RL's rollouts, on GPUs of the first pod. If unset, the embedded engine samples\nthere, beside the trainer."
                 nullable: true
                 properties:
-                  gpusEach: {description: 'With several, a server splits each matrix among them. Default: 1.', maximum: 64, minimum: 1, type: integer}
-                  replicas: {description: 'vLLM servers. Default: 1.', maximum: 64, minimum: 1, type: integer}
+                  gpusEach: {description: 'The number of GPUs for each vLLM server. With several, it uses tensor parallelism. Default: 1.', maximum: 64, minimum: 1, type: integer}
+                  replicas: {description: 'The number of vLLM servers that sample rollouts. Default: 1.', maximum: 64, minimum: 1, type: integer}
                 type: object
               secrets:
-                description: Secrets whose keys become variables.
+                description: The names of Secrets whose keys become environment variables in the pods.
                 items: {maxLength: 253, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
                 maxItems: 20
                 type: array
-              sharedMemory: {description: "The size of /dev/shm. What is used of it counts as the pod's memory. Default: \"2Gi\".", pattern: '^[0-9]*\.?[0-9]+([mkMGTP]|[KMGTP]i)?$', x-kubernetes-int-or-string: true}
+              sharedMemory: {description: "The size of each pod's `/dev/shm`. The part that is in use counts towards the pod's memory. Default: \"2Gi\".", pattern: '^[0-9]*\.?[0-9]+([mkMGTP]|[KMGTP]i)?$', x-kubernetes-int-or-string: true}
               stage:
+                description: The stage of the recipe that this job trains.
                 enum: [sft, rl]
                 type: string
-              startSeconds: {description: 'If the pods have not all started this long after admission, they are taken down and the job waits again. Default: 600.', maximum: 86400, minimum: 1, type: integer}
-              stopSeconds: {description: 'What a pod that must stop has to finish its step and save. Default: 300.', maximum: 86400, minimum: 1, type: integer}
-              suspend: {description: 'The job saves, and gives up its GPUs. Default: false.', type: boolean}
+              startSeconds: {description: "The seconds after admission within which all pods must start. Otherwise they are removed, and the job waits\nagain. Default: 600.", maximum: 86400, minimum: 1, type: integer}
+              stopSeconds: {description: 'The seconds that a pod which must stop is given to finish its step and save. Default: 300.', maximum: 86400, minimum: 1, type: integer}
+              suspend: {description: 'If true, the job saves its state and releases its GPUs. It resumes when this is false again. Default: false.', type: boolean}
               tolerations:
+                description: The node taints that the pods tolerate, as in Kubernetes.
                 items:
                   properties:
                     effect:
+                      description: The taint effect that is tolerated. If unset, every effect is.
                       enum: [NoSchedule, PreferNoSchedule, NoExecute]
                       nullable: true
                       type: string
-                    key: {maxLength: 512, nullable: true, type: string}
+                    key: {description: The key of the node taint that is tolerated., maxLength: 512, nullable: true, type: string}
                     operator:
+                      description: Whether the taint must have the given `value` (`Equal`), or only the given key (`Exists`).
                       enum: [Equal, Exists]
                       nullable: true
                       type: string
-                    tolerationSeconds: {nullable: true, type: integer}
-                    value: {maxLength: 512, nullable: true, type: string}
+                    tolerationSeconds: {description: The seconds that the pod may stay on a node after a `NoExecute` taint appears., nullable: true, type: integer}
+                    value: {description: 'The value that the taint must have, when the operator is `Equal`.', maxLength: 512, nullable: true, type: string}
                   type: object
                 maxItems: 50
                 type: array
               volumes:
+                description: Volumes of files for the pods to read, such as the recipe's task file.
                 items:
                   description: Files to read, such as a recipe's tasks.
                   properties:
-                    claim: {maxLength: 253, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
-                    configMap: {maxLength: 253, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
-                    mountPath: {description: "A recipe's relative paths start at /data. Default: \"/data\".", maxLength: 512, pattern: '^/[^:]+$', type: string}
+                    claim: {description: The name of a PersistentVolumeClaim to mount. Set this or `configMap`., maxLength: 253, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
+                    configMap: {description: The name of a ConfigMap to mount. Set this or `claim`., maxLength: 253, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
+                    mountPath: {description: "The folder at which the volume is mounted. A recipe's relative paths are resolved from `/data`. Default: \"/data\".", maxLength: 512, pattern: '^/[^:]+$', type: string}
                   type: object
                   x-kubernetes-validations:
                   - {message: 'Set exactly one of claim, configMap', rule: has(self.claim) != has(self.configMap)}
@@ -1501,7 +1614,7 @@ spec:
             - {fieldPath: .samplers, message: Only the stage rl has samplers, rule: self.stage == 'rl' || !has(self.samplers)}
           status:
             properties:
-              attempt: {description: 'Rises each time that the pods are taken down, for whatever reason. Default: 1.', type: integer}
+              attempt: {description: 'The number of the current attempt. It rises each time that the pods are taken down, for any reason. Default: 1.', type: integer}
               conditions:
                 items:
                   properties:
@@ -1518,23 +1631,23 @@ spec:
                 type: array
                 x-kubernetes-list-map-keys: [type]
                 x-kubernetes-list-type: map
-              failures: {description: 'Those that count against `retries`. Default: 0.', type: integer}
-              gpus: {description: 'Default: 0.', type: integer}
-              headline: {description: What the finished stage says of its result., type: string}
+              failures: {description: 'The number of failed attempts that count against `retries`. Default: 0.', type: integer}
+              gpus: {description: 'The number of GPUs that the job asks for, over all of its pods. Default: 0.', type: integer}
+              headline: {description: 'A one-line summary of the result, once the stage has finished.', type: string}
               metrics:
                 additionalProperties: {type: number}
-                description: The latest of a few. `afm metrics` has them all.
+                description: The latest values of a few training metrics. `afm metrics` shows all of them.
                 type: object
-              metricsCursor: {description: 'Default: 0.', type: integer}
-              missedStarts: {description: 'Attempts in a row whose pods did not all start in time. Default: 0.', type: integer}
+              metricsCursor: {description: "The position up to which the operator has read the run's metrics. Default: 0.", type: integer}
+              missedStarts: {description: 'The number of consecutive attempts whose pods did not all start within `startSeconds`. Default: 0.', type: integer}
               observedGeneration: {description: 'Default: 0.', type: integer}
               phase: {type: string}
-              ranks: {description: 'Default: 0.', type: integer}
-              retryAt: {format: date-time, nullable: true, type: string}
-              revision: {description: A digest of the spec that the rest is about., type: string}
-              step: {description: 'Default: 0.', type: integer}
-              stepAt: {format: date-time, nullable: true, type: string}
-              totalSteps: {description: 'Default: 0.', type: integer}
+              ranks: {description: 'The number of training processes that the job runs. Default: 0.', type: integer}
+              retryAt: {description: The earliest time at which the next attempt may start., format: date-time, nullable: true, type: string}
+              revision: {description: 'A digest of the spec that this status describes, without `suspend` and `priority`.', type: string}
+              step: {description: 'The number of the latest training step that has finished. Default: 0.', type: integer}
+              stepAt: {description: The time at which the latest training step was recorded., format: date-time, nullable: true, type: string}
+              totalSteps: {description: 'The number of steps that the stage will take in all. Default: 0.', type: integer}
             type: object
         required: [spec]
         type: object
@@ -1580,68 +1693,76 @@ spec:
             description: A served model that follows an alias of the registry.
             properties:
               agents:
-                description: The pods that take the requests and run the episodes.
+                description: The settings of the agent pods, which receive the requests and run the episodes.
                 properties:
                   autoscaling:
+                    description: Lets the number of pods follow the load. If unset, it stays at `replicas`.
                     nullable: true
                     properties:
-                      maxReplicas: {maximum: 1000, minimum: 1, type: integer}
-                      metric: {description: "`cpu`, or the name of a pod metric that the cluster's custom metrics API has. Default: \"cpu\".", maxLength: 512, type: string}
-                      target: {description: "The mean to keep: for `cpu` a percentage of the request, and else the metric's value. Default: 70.", maximum: 1000000000, minimum: 1, type: integer}
+                      maxReplicas: {description: The most replicas that the autoscaler may run., maximum: 1000, minimum: 1, type: integer}
+                      metric: {description: "The metric to scale on: `cpu`, or the name of a pod metric in the cluster's custom metrics API. Default: \"cpu\".", maxLength: 512, type: string}
+                      target: {description: "The mean value per pod that the autoscaler aims for. For `cpu`, it is a percentage of the pod's CPU request. Default: 70.", maximum: 1000000000, minimum: 1, type: integer}
                     required: [maxReplicas]
                     type: object
                   env:
                     additionalProperties: {maxLength: 32768, type: string}
-                    description: Variables that are not secret.
+                    description: Environment variables for the pods. Put secret values in `secrets` instead.
                     maxProperties: 100
                     type: object
                   nodeSelector:
                     additionalProperties: {maxLength: 512, type: string}
+                    description: The labels that a node must have for the pods to run on it.
                     maxProperties: 50
                     type: object
-                  replicas: {description: 'With autoscaling, the least. Default: 1.', maximum: 1000, minimum: 1, type: integer}
+                  replicas: {description: 'The number of pods to run. With `autoscaling`, it is the minimum. Default: 1.', maximum: 1000, minimum: 1, type: integer}
                   resources:
-                    description: Of each pod, GPUs aside.
+                    description: The CPU and memory of each pod. GPUs are set by a field of their own.
                     properties:
                       limits:
                         additionalProperties: {pattern: '^[0-9]*\.?[0-9]+([mkMGTP]|[KMGTP]i)?$', x-kubernetes-int-or-string: true}
+                        description: 'The most resources that each pod may use, as in Kubernetes, such as `{memory: 8Gi}`.'
                         maxProperties: 20
                         type: object
                       requests:
                         additionalProperties: {pattern: '^[0-9]*\.?[0-9]+([mkMGTP]|[KMGTP]i)?$', x-kubernetes-int-or-string: true}
+                        description: 'The resources reserved for each pod, as in Kubernetes, such as `{cpu: 2, memory: 4Gi}`.'
                         maxProperties: 20
                         type: object
                     type: object
                   secrets:
-                    description: Secrets whose keys become variables.
+                    description: The names of Secrets whose keys become environment variables in the pods.
                     items: {maxLength: 253, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
                     maxItems: 20
                     type: array
-                  stopSeconds: {description: "How long a stopping pod's calls may go on. It ends as soon as they have. Default: 1200.", maximum: 3600, minimum: 0, type: integer}
+                  stopSeconds: {description: 'The most seconds that a stopping pod waits for its running calls to finish. Default: 1200.', maximum: 3600, minimum: 0, type: integer}
                   tolerations:
+                    description: The node taints that the pods tolerate, as in Kubernetes.
                     items:
                       properties:
                         effect:
+                          description: The taint effect that is tolerated. If unset, every effect is.
                           enum: [NoSchedule, PreferNoSchedule, NoExecute]
                           nullable: true
                           type: string
-                        key: {maxLength: 512, nullable: true, type: string}
+                        key: {description: The key of the node taint that is tolerated., maxLength: 512, nullable: true, type: string}
                         operator:
+                          description: Whether the taint must have the given `value` (`Equal`), or only the given key (`Exists`).
                           enum: [Equal, Exists]
                           nullable: true
                           type: string
-                        tolerationSeconds: {nullable: true, type: integer}
-                        value: {maxLength: 512, nullable: true, type: string}
+                        tolerationSeconds: {description: The seconds that the pod may stay on a node after a `NoExecute` taint appears., nullable: true, type: integer}
+                        value: {description: 'The value that the taint must have, when the operator is `Equal`.', maxLength: 512, nullable: true, type: string}
                       type: object
                     maxItems: 50
                     type: array
                   volumes:
+                    description: Volumes of files for the pods to read, such as the recipe's task file.
                     items:
                       description: Files to read, such as a recipe's tasks.
                       properties:
-                        claim: {maxLength: 253, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
-                        configMap: {maxLength: 253, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
-                        mountPath: {description: "A recipe's relative paths start at /data. Default: \"/data\".", maxLength: 512, pattern: '^/[^:]+$', type: string}
+                        claim: {description: The name of a PersistentVolumeClaim to mount. Set this or `configMap`., maxLength: 253, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
+                        configMap: {description: The name of a ConfigMap to mount. Set this or `claim`., maxLength: 253, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
+                        mountPath: {description: "The folder at which the volume is mounted. A recipe's relative paths are resolved from `/data`. Default: \"/data\".", maxLength: 512, pattern: '^/[^:]+$', type: string}
                       type: object
                       x-kubernetes-validations:
                       - {message: 'Set exactly one of claim, configMap', rule: has(self.claim) != has(self.configMap)}
@@ -1650,89 +1771,97 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - {fieldPath: .autoscaling.maxReplicas, message: must be at least replicas, rule: '!has(self.autoscaling) || !has(self.replicas) || self.autoscaling.maxReplicas >= self.replicas'}
-              alias: {description: 'Default: "production".', maxLength: 63, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
+              alias: {description: 'The registry alias to follow: the version that it points to is served. It cannot be changed later. Default: "production".', maxLength: 63, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
               autoscaling:
+                description: Lets the number of pods follow the load. If unset, it stays at `replicas`.
                 nullable: true
                 properties:
-                  maxReplicas: {maximum: 1000, minimum: 1, type: integer}
-                  metric: {description: "`cpu`, or the name of a pod metric that the cluster's custom metrics API has. Default: \"cpu\".", maxLength: 512, type: string}
-                  target: {description: "The mean to keep: for `cpu` a percentage of the request, and else the metric's value. Default: 70.", maximum: 1000000000, minimum: 1, type: integer}
+                  maxReplicas: {description: The most replicas that the autoscaler may run., maximum: 1000, minimum: 1, type: integer}
+                  metric: {description: "The metric to scale on: `cpu`, or the name of a pod metric in the cluster's custom metrics API. Default: \"cpu\".", maxLength: 512, type: string}
+                  target: {description: "The mean value per pod that the autoscaler aims for. For `cpu`, it is a percentage of the pod's CPU request. Default: 70.", maximum: 1000000000, minimum: 1, type: integer}
                 required: [maxReplicas]
                 type: object
               canary:
-                description: A Promotion sets and removes this.
+                description: A second version that receives a share of the requests. A Promotion sets and removes this field.
                 nullable: true
                 properties:
-                  promotion: {description: The Promotion that asked for it., maxLength: 512, type: string}
-                  surge: {description: "With false, its pods are taken from the incumbent's. Default: true.", type: boolean}
-                  version: {maximum: 2147483647, minimum: 1, type: integer}
-                  weight: {description: The percentage of requests that it gets., maximum: 100, minimum: 0, type: integer}
-                  window: {description: The label that both versions' requests are counted under., maxLength: 512, type: string}
+                  promotion: {description: The name of the Promotion that started this canary., maxLength: 512, type: string}
+                  surge: {description: "Whether the canary gets additional pods. If false, its pods replace some of the current version's. Default: true.", type: boolean}
+                  version: {description: The number of the registered version that runs as the canary., maximum: 2147483647, minimum: 1, type: integer}
+                  weight: {description: The percentage of requests that the canary version should receive., maximum: 100, minimum: 0, type: integer}
+                  window: {description: "The label under which both versions' requests are counted, so that each canary step is measured separately.", maxLength: 512, type: string}
                 required: [version, weight]
                 type: object
-              drainSeconds: {description: "How long a version's pods stay once the route has left them, for the episodes under way. Default: 60.", maximum: 3600, minimum: 0, type: integer}
+              drainSeconds: {description: "The seconds that a version's pods stay after it stops receiving requests, so that running episodes can finish. Default: 60.", maximum: 3600, minimum: 0, type: integer}
               env:
                 additionalProperties: {maxLength: 32768, type: string}
-                description: Variables that are not secret.
+                description: Environment variables for the pods. Put secret values in `secrets` instead.
                 maxProperties: 100
                 type: object
-              gpus: {description: 'For each replica. With any, vLLM runs the model across them, and with none the embedded engine does. Default: 0.', maximum: 64, minimum: 0, type: integer}
-              model: {description: Its name in the registry., maxLength: 63, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
+              gpus: {description: "The number of GPUs for each replica. With 1 or more, vLLM runs the model across them. With 0, the embedded engine\nruns it on CPUs. Default: 0.", maximum: 64, minimum: 0, type: integer}
+              model: {description: The name of the model in the registry. It cannot be changed later., maxLength: 63, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
               nodeSelector:
                 additionalProperties: {maxLength: 512, type: string}
+                description: The labels that a node must have for the pods to run on it.
                 maxProperties: 50
                 type: object
-              project: {description: 'Default: "default".', maxLength: 63, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
-              replicas: {description: 'With autoscaling, the least. Default: 1.', maximum: 1000, minimum: 1, type: integer}
+              project: {description: 'The project that the model belongs to. It cannot be changed later. Default: "default".', maxLength: 63, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
+              replicas: {description: 'The number of pods to run. With `autoscaling`, it is the minimum. Default: 1.', maximum: 1000, minimum: 1, type: integer}
               resources:
-                description: Of each pod, GPUs aside.
+                description: The CPU and memory of each pod. GPUs are set by a field of their own.
                 properties:
                   limits:
                     additionalProperties: {pattern: '^[0-9]*\.?[0-9]+([mkMGTP]|[KMGTP]i)?$', x-kubernetes-int-or-string: true}
+                    description: 'The most resources that each pod may use, as in Kubernetes, such as `{memory: 8Gi}`.'
                     maxProperties: 20
                     type: object
                   requests:
                     additionalProperties: {pattern: '^[0-9]*\.?[0-9]+([mkMGTP]|[KMGTP]i)?$', x-kubernetes-int-or-string: true}
+                    description: 'The resources reserved for each pod, as in Kubernetes, such as `{cpu: 2, memory: 4Gi}`.'
                     maxProperties: 20
                     type: object
                 type: object
               secrets:
-                description: Secrets whose keys become variables.
+                description: The names of Secrets whose keys become environment variables in the pods.
                 items: {maxLength: 253, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
                 maxItems: 20
                 type: array
-              startSeconds: {description: 'The time that a pod has to fetch and load the checkpoint and give its probe answer. Default: 1800.', maximum: 3500, minimum: 10, type: integer}
-              stopSeconds: {description: "How long a stopping pod's calls may go on. It ends as soon as they have. Default: 1200.", maximum: 3600, minimum: 0, type: integer}
-              surge: {description: 'Whether new pods may start beside all the old ones. Set it to false where no GPU is spare. Default: true.', type: boolean}
+              startSeconds: {description: 'The seconds that a pod is given to download and load the checkpoint, and to answer a test question. Default: 1800.', maximum: 3500, minimum: 10, type: integer}
+              stopSeconds: {description: 'The most seconds that a stopping pod waits for its running calls to finish. Default: 1200.', maximum: 3600, minimum: 0, type: integer}
+              surge: {description: 'Whether new pods may start while all the old ones still run. Set it to false if there is no spare GPU. Default: true.', type: boolean}
               tolerations:
+                description: The node taints that the pods tolerate, as in Kubernetes.
                 items:
                   properties:
                     effect:
+                      description: The taint effect that is tolerated. If unset, every effect is.
                       enum: [NoSchedule, PreferNoSchedule, NoExecute]
                       nullable: true
                       type: string
-                    key: {maxLength: 512, nullable: true, type: string}
+                    key: {description: The key of the node taint that is tolerated., maxLength: 512, nullable: true, type: string}
                     operator:
+                      description: Whether the taint must have the given `value` (`Equal`), or only the given key (`Exists`).
                       enum: [Equal, Exists]
                       nullable: true
                       type: string
-                    tolerationSeconds: {nullable: true, type: integer}
-                    value: {maxLength: 512, nullable: true, type: string}
+                    tolerationSeconds: {description: The seconds that the pod may stay on a node after a `NoExecute` taint appears., nullable: true, type: integer}
+                    value: {description: 'The value that the taint must have, when the operator is `Equal`.', maxLength: 512, nullable: true, type: string}
                   type: object
                 maxItems: 50
                 type: array
               vllmArguments:
-                description: More of vLLM's arguments, one word each.
+                description: Additional command-line arguments for vLLM, with one word in each entry.
                 items: {maxLength: 512, type: string}
                 maxItems: 100
                 type: array
               volumes:
+                description: Volumes of files for the pods to read, such as the recipe's task file.
                 items:
                   description: Files to read, such as a recipe's tasks.
                   properties:
-                    claim: {maxLength: 253, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
-                    configMap: {maxLength: 253, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
-                    mountPath: {description: "A recipe's relative paths start at /data. Default: \"/data\".", maxLength: 512, pattern: '^/[^:]+$', type: string}
+                    claim: {description: The name of a PersistentVolumeClaim to mount. Set this or `configMap`., maxLength: 253, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
+                    configMap: {description: The name of a ConfigMap to mount. Set this or `claim`., maxLength: 253, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
+                    mountPath: {description: "The folder at which the volume is mounted. A recipe's relative paths are resolved from `/data`. Default: \"/data\".", maxLength: 512, pattern: '^/[^:]+$', type: string}
                   type: object
                   x-kubernetes-validations:
                   - {message: 'Set exactly one of claim, configMap', rule: has(self.claim) != has(self.configMap)}
@@ -1747,16 +1876,17 @@ spec:
             - {fieldPath: .alias, message: 'cannot be changed: make another AgentModel', rule: "(has(self.alias) ? self.alias : 'production') == (has(oldSelf.alias) ? oldSelf.alias : 'production')"}
           status:
             properties:
-              address: {description: Where to call afm.v1.AgentService., nullable: true, type: string}
-              aliasVersion: {description: The one that the alias names. It takes over when its pods are ready., nullable: true, type: integer}
+              address: {description: The HOST:PORT at which to call `afm.v1.AgentService`., nullable: true, type: string}
+              aliasVersion: {description: The version that the alias points to. It becomes the main version when its pods are ready., nullable: true, type: integer}
               canary:
+                description: The state of the canary version, while there is one.
                 nullable: true
                 properties:
-                  ready: {description: 'Whether the route is as spec.canary asks. Default: false.', type: boolean}
-                  trouble: {description: 'Why its pods do not start, or why it cannot be served.', type: string}
-                  version: {type: integer}
-                  weight: {description: 'The percentage of requests that the route gives it now. Default: 0.', type: integer}
-                  window: {description: The label that requests are counted under now., type: string}
+                  ready: {description: 'Whether requests are being split as `spec.canary` asks. Default: false.', type: boolean}
+                  trouble: {description: "The reason why the canary's pods do not start, or why its version cannot be served.", type: string}
+                  version: {description: The number of the registered version that runs as the canary., type: integer}
+                  weight: {description: 'The percentage of requests that the canary version receives now. Default: 0.', type: integer}
+                  window: {description: The label under which requests are being counted now., type: string}
                 required: [version]
                 type: object
               conditions:
@@ -1775,23 +1905,24 @@ spec:
                 type: array
                 x-kubernetes-list-map-keys: [type]
                 x-kubernetes-list-type: map
-              lending: {description: "Whether a canary with no surge has taken main's pods, and they are not yet all back with one version. Default: false.", type: boolean}
+              lending: {description: "Whether a canary with `surge: false` has taken pods from the main version, and they are not yet all back with one\nversion. Default: false.", type: boolean}
               observedGeneration: {description: 'Default: 0.', type: integer}
               phase: {type: string}
-              readyReplicas: {nullable: true, type: integer}
-              replicas: {description: The model pods that the main version has in normal times., nullable: true, type: integer}
-              version: {description: "The one that answers, apart from a canary's share.", nullable: true, type: integer}
+              readyReplicas: {description: The number of the main version's model pods that are ready., nullable: true, type: integer}
+              replicas: {description: The number of model pods that the main version has when it lends none to a canary., nullable: true, type: integer}
+              version: {description: "The main version, which answers all requests except a canary's share.", nullable: true, type: integer}
               versions:
-                description: Each that has pods.
+                description: The state of each version that has pods.
                 items:
                   properties:
-                    drainingSince: {format: date-time, nullable: true, type: string}
-                    readyReplicas: {description: 'Default: 0.', type: integer}
-                    replicas: {description: 'Default: 0.', type: integer}
+                    drainingSince: {description: The time at which this version stopped receiving new requests., format: date-time, nullable: true, type: string}
+                    readyReplicas: {description: "The number of this version's model pods that are ready. Default: 0.", type: integer}
+                    replicas: {description: 'The number of model pods that this version should have. Default: 0.', type: integer}
                     role:
+                      description: "What the version's pods are for: `main` serves, `canary` takes a share of the requests, `next` is starting in\norder to take over, and `draining` finishes its last episodes."
                       enum: [main, canary, next, draining]
                       type: string
-                    version: {type: integer}
+                    version: {description: The number of the version in the registry., type: integer}
                   required: [version, role]
                   type: object
                 type: array
@@ -1830,119 +1961,131 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: ''
+        description: 'A request to release a version: it goes through the gate and the canary steps, and then the alias moves.'
         properties:
           metadata:
             properties:
               name: {maxLength: 63, type: string}
             type: object
           spec:
+            description: 'A request to release a version: it goes through the gate and the canary steps, and then the alias moves.'
             properties:
               action:
-                description: A person's word. `reject` and `abort` end the Promotion at any time before the alias moves.
+                description: "A person's decision. `approve` lets a waiting Promotion go on. `reject` and `abort` end it at any time before the\nalias moves."
                 enum: [approve, reject, abort]
                 nullable: true
                 type: string
-              agentModel: {description: "Its project, model and alias are the Promotion's.", maxLength: 63, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
-              candidate: {description: NAME:VERSION., maxLength: 73, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?:[1-9][0-9]{0,8}$', type: string}
+              agentModel: {description: 'The name of the AgentModel whose traffic the candidate takes over. It gives the project, model and alias.', maxLength: 63, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
+              candidate: {description: 'The registered version to promote, as NAME:VERSION.', maxLength: 73, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?:[1-9][0-9]{0,8}$', type: string}
               gate:
-                description: What is unset stays as in the run's `promote` section.
+                description: Changes to the gate's limits. A field that is unset stays as in the run's `promote` section.
                 properties:
                   baseline:
+                    description: The checkpoint that the candidate is compared with while no version has the alias.
                     enum: [base, sft]
                     nullable: true
                     type: string
-                  floor: {maximum: 1, minimum: 0, nullable: true, type: number}
-                  margin: {maximum: 1, minimum: 0, nullable: true, type: number}
-                  maxCostOfPass: {exclusiveMinimum: true, minimum: 0, nullable: true, type: number}
-                  minFormatRate: {maximum: 1, minimum: 0, nullable: true, type: number}
-                  minTasks: {maximum: 100000000, minimum: 1, nullable: true, type: integer}
+                  floor: {description: 'The lowest accuracy, from 0 to 1, that the candidate may have.', maximum: 1, minimum: 0, nullable: true, type: number}
+                  margin: {description: The loss of accuracy against the incumbent that the gate tolerates. 0.02 is two percentage points., maximum: 1, minimum: 0, nullable: true, type: number}
+                  maxCostOfPass: {description: The most dollars that the candidate may spend per correct answer., exclusiveMinimum: true, minimum: 0, nullable: true, type: number}
+                  minFormatRate: {description: The lowest share of the candidate's episodes that must follow the dialect's format., maximum: 1, minimum: 0, nullable: true, type: number}
+                  minTasks: {description: 'The fewest scored test tasks on which the gate decides. With fewer, it is inconclusive.', maximum: 100000000, minimum: 1, nullable: true, type: integer}
                 type: object
               limits:
-                description: How much worse than the incumbent the candidate may be.
+                description: How much worse than the incumbent the candidate may be in a canary step before the traffic goes back.
                 properties:
-                  costRatio: {description: 'Of the mean cost of an answer. Default: 1.25.', exclusiveMinimum: true, maximum: 1000, minimum: 1, type: number}
-                  errorRateIncrease: {description: 'Default: 0.02.', exclusiveMinimum: true, maximum: 1, minimum: 0, type: number}
-                  formatRateDrop: {description: 'Default: 0.05.', exclusiveMinimum: true, maximum: 1, minimum: 0, type: number}
-                  latencyPercentile: {description: 'Default: 95.', maximum: 99, minimum: 50, type: integer}
-                  latencyRatio: {description: 'Default: 1.5.', exclusiveMinimum: true, maximum: 1000, minimum: 1, type: number}
+                  costRatio: {description: "The highest allowed ratio of the candidate's mean cost per answer to the incumbent's. Default: 1.25.", exclusiveMinimum: true, maximum: 1000, minimum: 1, type: number}
+                  errorRateIncrease: {description: "The most by which the candidate's error rate may exceed the incumbent's. 0.02 is two percentage points. Default: 0.02.", exclusiveMinimum: true, maximum: 1, minimum: 0, type: number}
+                  formatRateDrop: {description: "The most by which the candidate's share of well-formed answers may be below the incumbent's. 0.05 is five\npercentage points. Default: 0.05.", exclusiveMinimum: true, maximum: 1, minimum: 0, type: number}
+                  latencyPercentile: {description: "The percentile at which the two versions' latencies are compared. Default: 95.", maximum: 99, minimum: 50, type: integer}
+                  latencyRatio: {description: "The highest allowed ratio of the candidate's latency to the incumbent's, at `latencyPercentile`. Default: 1.5.", exclusiveMinimum: true, maximum: 1000, minimum: 1, type: number}
                 type: object
-              needsApproval: {description: 'Whether a passed gate waits for `action: approve`. Default: false.', type: boolean}
-              note: {description: 'Recorded with the action: who took it, and why.', maxLength: 512, type: string}
+              needsApproval: {description: 'If true, a candidate that passes the gate waits until someone sets `action: approve` on the Promotion. Default: false.', type: boolean}
+              note: {description: 'Free text that is recorded with the action, such as who took it and why.', maxLength: 512, type: string}
               pod:
-                description: Of the gate's Job.
+                description: The pod settings of the Job that runs the gate.
                 properties:
                   env:
                     additionalProperties: {maxLength: 32768, type: string}
-                    description: Variables that are not secret.
+                    description: Environment variables for the pods. Put secret values in `secrets` instead.
                     maxProperties: 100
                     type: object
                   nodeSelector:
                     additionalProperties: {maxLength: 512, type: string}
+                    description: The labels that a node must have for the pods to run on it.
                     maxProperties: 50
                     type: object
                   resources:
-                    description: Of each pod, GPUs aside.
+                    description: The CPU and memory of each pod. GPUs are set by a field of their own.
                     properties:
                       limits:
                         additionalProperties: {pattern: '^[0-9]*\.?[0-9]+([mkMGTP]|[KMGTP]i)?$', x-kubernetes-int-or-string: true}
+                        description: 'The most resources that each pod may use, as in Kubernetes, such as `{memory: 8Gi}`.'
                         maxProperties: 20
                         type: object
                       requests:
                         additionalProperties: {pattern: '^[0-9]*\.?[0-9]+([mkMGTP]|[KMGTP]i)?$', x-kubernetes-int-or-string: true}
+                        description: 'The resources reserved for each pod, as in Kubernetes, such as `{cpu: 2, memory: 4Gi}`.'
                         maxProperties: 20
                         type: object
                     type: object
                   secrets:
-                    description: Secrets whose keys become variables.
+                    description: The names of Secrets whose keys become environment variables in the pods.
                     items: {maxLength: 253, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
                     maxItems: 20
                     type: array
                   tolerations:
+                    description: The node taints that the pods tolerate, as in Kubernetes.
                     items:
                       properties:
                         effect:
+                          description: The taint effect that is tolerated. If unset, every effect is.
                           enum: [NoSchedule, PreferNoSchedule, NoExecute]
                           nullable: true
                           type: string
-                        key: {maxLength: 512, nullable: true, type: string}
+                        key: {description: The key of the node taint that is tolerated., maxLength: 512, nullable: true, type: string}
                         operator:
+                          description: Whether the taint must have the given `value` (`Equal`), or only the given key (`Exists`).
                           enum: [Equal, Exists]
                           nullable: true
                           type: string
-                        tolerationSeconds: {nullable: true, type: integer}
-                        value: {maxLength: 512, nullable: true, type: string}
+                        tolerationSeconds: {description: The seconds that the pod may stay on a node after a `NoExecute` taint appears., nullable: true, type: integer}
+                        value: {description: 'The value that the taint must have, when the operator is `Equal`.', maxLength: 512, nullable: true, type: string}
                       type: object
                     maxItems: 50
                     type: array
                   volumes:
+                    description: Volumes of files for the pods to read, such as the recipe's task file.
                     items:
                       description: Files to read, such as a recipe's tasks.
                       properties:
-                        claim: {maxLength: 253, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
-                        configMap: {maxLength: 253, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
-                        mountPath: {description: "A recipe's relative paths start at /data. Default: \"/data\".", maxLength: 512, pattern: '^/[^:]+$', type: string}
+                        claim: {description: The name of a PersistentVolumeClaim to mount. Set this or `configMap`., maxLength: 253, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
+                        configMap: {description: The name of a ConfigMap to mount. Set this or `claim`., maxLength: 253, nullable: true, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', type: string}
+                        mountPath: {description: "The folder at which the volume is mounted. A recipe's relative paths are resolved from `/data`. Default: \"/data\".", maxLength: 512, pattern: '^/[^:]+$', type: string}
                       type: object
                       x-kubernetes-validations:
                       - {message: 'Set exactly one of claim, configMap', rule: has(self.claim) != has(self.configMap)}
                     maxItems: 20
                     type: array
                 type: object
-              readySeconds: {description: "How long a step's split may take to come into force. Default: 1800.", maximum: 2592000, minimum: 0, type: integer}
-              run: {description: "Whose test tasks and `promote` section the gate uses. Default: the candidate's run.", maxLength: 63, nullable: true, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
+              readySeconds: {description: "The most seconds to wait for the candidate's pods to start and a step's traffic split to take effect. Default: 1800.", maximum: 2592000, minimum: 0, type: integer}
+              run: {description: 'The run whose test tasks and `promote` section the gate uses. Default: the run that made the candidate.', maxLength: 63, nullable: true, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
               steps:
-                description: With none, or with no incumbent, a passed gate moves the alias.
+                description: "The canary steps, which give the candidate a share of live traffic. With no steps, or no incumbent, the alias\nmoves as soon as the gate is passed."
                 items:
                   properties:
-                    minRequests: {description: 'The fewest that the candidate must have been sent. Default: 100.', maximum: 100000000, minimum: 1, type: integer}
-                    patienceSeconds: {description: 'How much longer the step may wait for enough traffic. Then it is inconclusive. Default: 3600.', maximum: 2592000, minimum: 0, type: integer}
-                    seconds: {description: 'The least that the step lasts, unless the candidate does clear harm. Default: 300.', maximum: 2592000, minimum: 0, type: integer}
-                    weight: {description: "The candidate's share of the requests, in percent.", maximum: 100, minimum: 1, type: integer}
+                    minRequests: {description: 'The fewest requests that the candidate must receive before the step can pass. Default: 100.', maximum: 100000000, minimum: 1, type: integer}
+                    patienceSeconds: {description: 'The earlier name of `timeoutSeconds`, which still works.', maximum: 2592000, minimum: 0, type: integer}
+                    seconds: {description: 'The minimum length of the step in seconds. It ends sooner only if the candidate is clearly worse. Default: 300.', maximum: 2592000, minimum: 0, type: integer}
+                    timeoutSeconds: {description: "The seconds that the step may wait for enough traffic after `seconds` has passed. It then ends as\ninconclusive. Its earlier name, `patienceSeconds`, still works. Default: 3600.", maximum: 2592000, minimum: 0, type: integer}
+                    weight: {description: The percentage of requests that the candidate receives during this step., maximum: 100, minimum: 1, type: integer}
                   required: [weight]
                   type: object
+                  x-kubernetes-validations:
+                  - {message: 'timeoutSeconds and patienceSeconds are two names of one setting, and their values differ. Set only timeoutSeconds', rule: '!has(self.timeoutSeconds) || !has(self.patienceSeconds) || self.timeoutSeconds == self.patienceSeconds'}
                 maxItems: 20
                 type: array
-              surge: {description: "False where there is no spare GPU: the candidate's replicas are taken from the incumbent's. Default: true.", type: boolean}
+              surge: {description: "Whether the candidate gets additional replicas. Set it to false if there is no spare GPU, and they are taken from\nthe incumbent's. Default: true.", type: boolean}
             required: [agentModel, candidate]
             type: object
             x-kubernetes-validations:
@@ -1959,8 +2102,8 @@ spec:
             - {fieldPath: .action, message: An action cannot be taken back, rule: "!has(oldSelf.action) || has(self.action) && oldSelf.action in [self.action, 'approve']"}
           status:
             properties:
-              against: {description: The incumbent or the baseline that the gate compared with., nullable: true, type: string}
-              alias: {nullable: true, type: string}
+              against: {description: The incumbent version or the baseline that the gate compared the candidate with., nullable: true, type: string}
+              alias: {description: The registry alias that moves to the candidate if it passes., nullable: true, type: string}
               conditions:
                 items:
                   properties:
@@ -1978,64 +2121,69 @@ spec:
                 x-kubernetes-list-map-keys: [type]
                 x-kubernetes-list-type: map
               decision:
-                description: Of a gate, of a canary's step, or of a whole promotion.
+                description: The final decision on the candidate, once the Promotion has ended.
                 enum: [pass, fail, inconclusive]
                 nullable: true
                 type: string
-              evidence: {description: "The gate's, as an artifact's id.", nullable: true, type: string}
-              gateAttempt: {nullable: true, type: integer}
-              gateRetryAt: {format: date-time, nullable: true, type: string}
+              evidence: {description: The id of the artifact that holds the gate's evidence., nullable: true, type: string}
+              gateAttempt: {description: The number of the current attempt to run the gate's Job., nullable: true, type: integer}
+              gateRetryAt: {description: The earliest time at which the gate's Job is tried again., format: date-time, nullable: true, type: string}
               observedGeneration: {description: 'Default: 0.', type: integer}
-              observedWeight: {nullable: true, type: number}
+              observedWeight: {description: The percentage of requests that the candidate really received in the latest step., nullable: true, type: number}
               phase: {type: string}
-              project: {description: "The AgentModel's, from when this Promotion's turn came.", nullable: true, type: string}
+              project: {description: 'The project of the AgentModel, recorded when this Promotion stopped waiting and began.', nullable: true, type: string}
               reason:
+                description: The cause of the Promotion's end, as one word for programs to match.
                 enum: [Promoted, GateFailed, RolledBack, Rejected, Aborted, GateInconclusive, CanaryInconclusive, AliasMoved, AgentModelChanged, Deleted, GateError, InvalidInput]
                 nullable: true
                 type: string
               reasons:
+                description: The reasons for the decision, in words.
                 items: {type: string}
                 type: array
               steps:
+                description: The measurements and outcome of each canary step so far.
                 items:
                   properties:
-                    asked: {format: date-time, type: string}
+                    asked: {description: The time at which the operator asked for this step's traffic split., format: date-time, type: string}
                     candidate:
+                      description: The measurements of the candidate's traffic in this step.
                       nullable: true
                       properties:
-                        errorRate: {nullable: true, type: number}
-                        formatRate: {nullable: true, type: number}
-                        latencySeconds: {description: At limits.latencyPercentile., nullable: true, type: number}
-                        meanCost: {description: In dollars., nullable: true, type: number}
-                        requests: {type: integer}
+                        errorRate: {description: 'The share of requests, from 0 to 1, that ended in an error.', nullable: true, type: number}
+                        formatRate: {description: "The share of replies, from 0 to 1, that followed the dialect's format.", nullable: true, type: number}
+                        latencySeconds: {description: 'The latency of replies in seconds, at the percentile that `limits.latencyPercentile` names.', nullable: true, type: number}
+                        meanCost: {description: 'The mean cost of one reply, in dollars.', nullable: true, type: number}
+                        requests: {description: The number of requests that the version received in this step., type: integer}
                       required: [requests]
                       type: object
                     decision:
-                      description: Of a gate, of a canary's step, or of a whole promotion.
+                      description: The outcome of this step, once it has ended.
                       enum: [pass, fail, inconclusive]
                       nullable: true
                       type: string
                     incumbent:
-                      description: At a weight of 100, from the last step in which it served.
+                      description: "The measurements of the incumbent's traffic. At a weight of 100, they come from the last step in which it\nserved."
                       nullable: true
                       properties:
-                        errorRate: {nullable: true, type: number}
-                        formatRate: {nullable: true, type: number}
-                        latencySeconds: {description: At limits.latencyPercentile., nullable: true, type: number}
-                        meanCost: {description: In dollars., nullable: true, type: number}
-                        requests: {type: integer}
+                        errorRate: {description: 'The share of requests, from 0 to 1, that ended in an error.', nullable: true, type: number}
+                        formatRate: {description: "The share of replies, from 0 to 1, that followed the dialect's format.", nullable: true, type: number}
+                        latencySeconds: {description: 'The latency of replies in seconds, at the percentile that `limits.latencyPercentile` names.', nullable: true, type: number}
+                        meanCost: {description: 'The mean cost of one reply, in dollars.', nullable: true, type: number}
+                        requests: {description: The number of requests that the version received in this step., type: integer}
                       required: [requests]
                       type: object
-                    observedWeight: {nullable: true, type: number}
+                    observedWeight: {description: The percentage of this step's requests that the candidate really received., nullable: true, type: number}
                     reasons:
+                      description: The reasons for this step's decision, in words.
                       items: {type: string}
                       type: array
-                    started: {description: When the split was found to be in force., format: date-time, nullable: true, type: string}
-                    wantedWeight: {description: 'In percent. At 0, the incumbent is measured before it gives way.', type: integer}
+                    started: {description: The time at which the traffic split was seen to be in effect., format: date-time, nullable: true, type: string}
+                    wantedWeight: {description: "The percentage of requests that this step asks for the candidate. A step at 0 measures the incumbent before it is\nreplaced.", type: integer}
                   required: [wantedWeight, asked]
                   type: object
                 type: array
-              wantedWeight: {description: The latest step's., nullable: true, type: integer}
+              wantedWeight: {description: The percentage of requests that the latest step asks for the candidate., nullable: true, type: integer}
             type: object
         required: [spec]
         type: object
