@@ -1,1 +1,1 @@
-"""Each module is one `make bench-NAME`. docs/reference/results.md has the figures."""
+"""Each module is one `make bench-NAME`. docs/reference/results.md has the results."""

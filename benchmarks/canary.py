@@ -1,6 +1,6 @@
 """How often a canary's step ends rightly on made-up traffic, and after how many requests.
 
-The peer is a plain threshold: it holds the observed figures to the same limits once the step has its fewest requests.
+The peer is a plain threshold: it holds the observed metrics to the same limits once the step has its fewest requests.
 """
 
 import statistics
@@ -10,7 +10,7 @@ from afm.evaluation.canary import StepEvidence, judge_step, latency_of
 from afm.evaluation.decision import Decision
 from afm.ports.routes import Traffic
 from afm.recipe.rollout import CanaryLimits, StepSpec
-from benchmarks.harness import conclude
+from benchmarks.harness import print_comparison
 from tests.support.traffic import growing_traffic
 
 RUNS, MOST_REQUESTS = 200, 20_000
@@ -55,7 +55,7 @@ def main() -> None:
         ended = ", ".join(f"{count} {decision}" for decision, count in Counter(decisions).most_common())
         median, *_, most = statistics.quantiles(requests, n=10)[4:]
         print(f"{name}: {ended}. Requests: median {median:,.0f}, p90 {most:,.0f}. The threshold: {peers_right} right")
-    conclude(ours / RUNS / len(CANDIDATES), peer / RUNS / len(CANDIDATES), unit="share of right decisions")
+    print_comparison(ours / RUNS / len(CANDIDATES), peer / RUNS / len(CANDIDATES), unit="share of right decisions")
 
 
 if __name__ == "__main__":

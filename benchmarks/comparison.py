@@ -1,4 +1,4 @@
-"""Sets our trainer against TRL's. Each runs in a process of its own, and they take their steps in turn.
+"""Times our trainer against TRL's. Each runs in a process of its own, and they alternate step by step.
 
 Nothing here needs gRPC or Ray, so it runs on a bare GPU machine.
 """
@@ -54,7 +54,7 @@ class Setup:
         return layers, model.lm_head.weight.numel()
 
 
-def set_up(description: str | None, folder: Path, rounds: int, *more: Callable[[Any], Any]) -> tuple[Setup, Any]:
+def parse_setup(description: str | None, folder: Path, rounds: int, *more: Callable[[Any], Any]) -> tuple[Setup, Any]:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--model", default=MODEL, help="a Llama-like model on the hub or in a folder")
@@ -85,12 +85,12 @@ class AlternatingClock:
         self._pipe.recv()
         self._began = time.perf_counter()
 
-    def end(self, **figures: float) -> None:
+    def end(self, **metrics: float) -> None:
         if self._on_gpu:
             torch.cuda.synchronize()
         seconds = time.perf_counter() - self._began
         peak = torch.cuda.max_memory_allocated() / 2**20 if self._on_gpu else _peak_resident_mib()
-        self._pipe.send({"seconds": seconds, "peak_mib": peak, **figures})
+        self._pipe.send({"seconds": seconds, "peak_mib": peak, **metrics})
 
 
 def _peak_resident_mib() -> float:
@@ -119,8 +119,8 @@ def run_alternating(setup: Setup, **sides: Side) -> dict[str, dict[str, float]]:
             peak = max(peak, _matrix_rate(setup))
             for name, pipe in pipes.items():
                 pipe.send("go")
-                steps[name].append(figures := pipe.recv())
-                shown = ", ".join(f"{key} {value:.4g}" for key, value in figures.items())
+                steps[name].append(metrics := pipe.recv())
+                shown = ", ".join(f"{key} {value:.4g}" for key, value in metrics.items())
                 print(f"{f'Step {step}' if step else 'Warm-up'}, {name}: {shown}", flush=True)
                 if step < setup.steps - 1:
                     pipe.recv()
@@ -137,8 +137,8 @@ def run_alternating(setup: Setup, **sides: Side) -> dict[str, dict[str, float]]:
 def _summary(steps: list[dict[str, float]], peak: float) -> dict[str, float]:
     medians = {key: statistics.median(step[key] for step in steps) for key in steps[0] if key != "operations"}
     share = statistics.median(step["operations"] / step["seconds"] for step in steps) / peak
-    figures = {"peak_mib": steps[-1]["peak_mib"], "share_of_matrix_peak": share, "matrix_peak_gflops": peak / 1e9}
-    return {key: float(f"{value:.4g}") for key, value in (medians | figures).items()}
+    metrics = {"peak_mib": steps[-1]["peak_mib"], "share_of_matrix_peak": share, "matrix_peak_gflops": peak / 1e9}
+    return {key: float(f"{value:.4g}") for key, value in (medians | metrics).items()}
 
 
 def _matrix_rate(setup: Setup) -> float:
@@ -158,11 +158,11 @@ def peer_predictions(setup: Setup, computed: int, with_loss: int) -> int:
 
 
 def train_peer(
-    setup: Setup, turns: AlternatingClock, make: Callable[..., Any], figures: Callable[[int, int], Any], **own: Any
+    setup: Setup, clock: AlternatingClock, make: Callable[..., Any], metrics: Callable[[int, int], Any], **own: Any
 ) -> None:
     """As ours do, TRL's trainers get float32 weights, all trained, under autocast where the precision is lower.
 
-    `make` builds one from a model and settings. `figures` is told how many tokens a step took through the layers,
+    `make` builds one from a model and settings. `metrics` is told how many tokens a step took through the layers,
     without a gradient and with one.
     """
     transformers.logging.set_verbosity_error()
@@ -194,10 +194,10 @@ def train_peer(
     class Clock(transformers.TrainerCallback):
         def on_step_begin(self, *_: Any, **__: Any) -> None:
             tokens[:] = 0, 0
-            turns.begin()
+            clock.begin()
 
         def on_step_end(self, *_: Any, **__: Any) -> None:
-            turns.end(**figures(*tokens))
+            clock.end(**metrics(*tokens))
 
     model.get_input_embeddings().register_forward_pre_hook(torch.compiler.disable(count))
     with tempfile.TemporaryDirectory() as folder:

@@ -33,7 +33,7 @@ from afm.runtime.settings import Settings
 from afm_cli.host.platform import open_platform
 from afm_trainers.base_model.pretrained import write_pretrained_model
 from afm_trainers.training.devices import dtype_for
-from benchmarks.harness import conclude, median_rates
+from benchmarks.harness import median_rates, print_comparison
 from infra import vllm_cpu
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -141,7 +141,7 @@ async def main() -> None:
             rates = await median_rates(sides, ROUNDS)
             peaks = {"peak_mib": peak_mib(engine_pid), "vllm_peak_mib": peak_mib(vllm_pid)}
     ours, peer = rates.pop("engine"), rates.pop("transformers")
-    conclude(ours, peer, **{name: round(rate, 1) for name, rate in rates.items()}, **peaks)
+    print_comparison(ours, peer, **{name: round(rate, 1) for name, rate in rates.items()}, **peaks)
 
 
 if __name__ == "__main__":

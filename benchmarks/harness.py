@@ -50,6 +50,6 @@ def data_files(*names: str) -> list[Path]:
     return paths
 
 
-def conclude(ours: float, peer: float, **more: object) -> None:
-    """For figures of which more is better."""
+def print_comparison(ours: float, peer: float, **more: object) -> None:
+    """Prints the last line, as JSON. Both values must be of a metric where higher is better."""
     print(json.dumps({"ours": round(ours, 3), "peer": round(peer, 3), "ratio": round(ours / peer, 2), **more}))

@@ -12,7 +12,7 @@ import pyarrow.parquet
 
 from afm.core.concurrency import map_bounded
 from afm.ports.reward import Reward, ScoreRequest
-from benchmarks.harness import conclude, data_files, own_platform
+from benchmarks.harness import data_files, own_platform, print_comparison
 
 _AT_ONCE = 16
 
@@ -48,7 +48,7 @@ async def check_math(reward: Reward, file: Path) -> None:
     for one, other in equal:
         if one < other or (other, one) not in equal:
             print(f"  {one}   {'=' if (other, one) in equal else 'for'}   {other}")
-    conclude(ours, peer)
+    print_comparison(ours, peer)
 
 
 async def main() -> None:

@@ -40,12 +40,12 @@ from benchmarks.comparison import (
     LEARNING_RATE,
     AlternatingClock,
     Setup,
+    parse_setup,
     peer_predictions,
     run_alternating,
-    set_up,
     train_peer,
 )
-from benchmarks.harness import conclude
+from benchmarks.harness import print_comparison
 
 ROLLOUTS = 12
 
@@ -83,33 +83,33 @@ def rewards(shape: Shape, completion_ids: Sequence[Sequence[int]], **_: Any) -> 
     return scores
 
 
-def ours(shape: Shape, setup: Setup, turns: AlternatingClock) -> None:
-    asyncio.run(_our_steps(shape, setup, turns))
+def ours(shape: Shape, setup: Setup, clock: AlternatingClock) -> None:
+    asyncio.run(_our_steps(shape, setup, clock))
 
 
-async def _our_steps(shape: Shape, setup: Setup, turns: AlternatingClock) -> None:
+async def _our_steps(shape: Shape, setup: Setup, clock: AlternatingClock) -> None:
     spec = RlSpec.model_validate({"algorithm": "grpo", "learningRate": LEARNING_RATE, "steps": setup.steps})
     limits = Limits(output_tokens=shape.answer_tokens, context_length=1024)
     habits = AgentSpec(instructions="", limits=limits).habits().model_copy(update={"framing": Framing(after="")})
     learner = await compute(lambda: Learner(setup.checkpoint, spec, setup.device))
     engine = await compute(lambda: Engine(setup.checkpoint, EngineOptions(limits.context_length, device=setup.device)))
     policy = ServedPolicy(cast(Model, engine), "default", "policy", habits, Tokenizer.load(setup.checkpoint))
-    play = partial(run_episode, policy=policy, tools=Toolbox(cast(Services, None), habits.tools))
+    roll_out = partial(run_episode, policy=policy, tools=Toolbox(cast(Services, None), habits.tools))
 
     for step, prompt in enumerate(prompts(setup, shape)):
-        turns.begin()
+        clock.begin()
         began, computed = time.perf_counter(), engine.computed_tokens
         seeds = range(step * ROLLOUTS, (step + 1) * ROLLOUTS)
         options = [EpisodeOptions(sampling=Sampling(temperature=1, top_p=1), seed=seed) for seed in seeds]
-        played = await gather_or_cancel(play(prompt, options=own) for own in options)
-        scores = rewards(shape, [rollout.segments[1].token_ids for rollout in played])
-        marked = [
+        trajectories = await gather_or_cancel(roll_out(prompt, options=own) for own in options)
+        scores = rewards(shape, [rollout.segments[1].token_ids for rollout in trajectories])
+        scored = [
             rollout.model_copy(update={"score": score, "verdict": Verdict.WRONG})
-            for rollout, score in zip(played, scores, strict=True)
+            for rollout, score in zip(trajectories, scores, strict=True)
         ]
         sampled = time.perf_counter()
 
-        rows = rows_of([RolloutGroup.of(marked, spec, shape.answer_tokens)], spec.objective)
+        rows = rows_of([RolloutGroup.of(scored, spec, shape.answer_tokens)], spec.objective)
         examples = [row.example for row in rows]
         sums = await compute(partial(learner.backward, examples, PolicyObjective(rows, spec.objective)))
         await compute(partial(learner.step, step, setup.steps))
@@ -121,7 +121,7 @@ async def _our_steps(shape: Shape, setup: Setup, turns: AlternatingClock) -> Non
         assert [len(example.token_ids) for example in examples] == [
             shape.prompt_tokens + shape.answer_tokens
         ] * ROLLOUTS
-        turns.end(
+        clock.end(
             sampling_seconds=sampled - began,
             training_seconds=trained - sampled,
             publishing_seconds=time.perf_counter() - trained,
@@ -130,7 +130,7 @@ async def _our_steps(shape: Shape, setup: Setup, turns: AlternatingClock) -> Non
         )
 
 
-def peer(shape: Shape, setup: Setup, turns: AlternatingClock) -> None:
+def peer(shape: Shape, setup: Setup, clock: AlternatingClock) -> None:
     import datasets
     import trl
 
@@ -144,15 +144,15 @@ def peer(shape: Shape, setup: Setup, turns: AlternatingClock) -> None:
             processing_class=transformers.AutoTokenizer.from_pretrained(setup.checkpoint),
         )
 
-    def figures(sampling: int, training: int) -> dict[str, float]:
+    def metrics(sampling: int, training: int) -> dict[str, float]:
         predictions = shape.sampled + 3 * peer_predictions(setup, training, shape.sampled)
         return {"operations": setup.operations(sampling + 3 * training, predictions)}
 
     train_peer(
         setup,
-        turns,
+        clock,
         trainer,
-        figures,
+        metrics,
         per_device_train_batch_size=shape.peer_batch if setup.device == "cpu" else ROLLOUTS,
         num_generations=ROLLOUTS,
         max_completion_length=shape.answer_tokens,
@@ -174,7 +174,9 @@ def _never_end(checkpoint: Path) -> None:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        setup, given = set_up(__doc__, Path(folder), 3, lambda parser: parser.add_argument("--shape", choices=SHAPES))
+        setup, given = parse_setup(
+            __doc__, Path(folder), 3, lambda parser: parser.add_argument("--shape", choices=SHAPES)
+        )
         _never_end(setup.checkpoint)
         results = {}
         for name in [given.shape] if given.shape else SHAPES:
@@ -182,7 +184,7 @@ def main() -> None:
             results[name] = run_alternating(setup, ours=partial(ours, SHAPES[name]), peer=partial(peer, SHAPES[name]))
     if not given.only:
         first = next(iter(results.values()))
-        conclude(60 / first["ours"]["seconds"], 60 / first["peer"]["seconds"], unit="steps a minute", **results)
+        print_comparison(60 / first["ours"]["seconds"], 60 / first["peer"]["seconds"], unit="steps a minute", **results)
 
 
 if __name__ == "__main__":

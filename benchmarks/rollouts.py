@@ -29,7 +29,7 @@ from afm.ports.store import Kind
 from afm.recipe.agent import AgentSpec
 from afm.recipe.stages import ScratchSpec
 from afm_trainers.base_model.scratch import write_scratch_model
-from benchmarks.harness import conclude, own_platform
+from benchmarks.harness import own_platform, print_comparison
 
 EPISODES, CALLS, TURN_TOKENS, ROUNDS = 64, 4, 32, 5
 MEDIAN_SECONDS, SIGMA = 0.2, 1.0
@@ -38,7 +38,7 @@ HABITS = AgentSpec(instructions="", limits=Limits(context_length=1024)).habits()
 Wait = Callable[[], Awaitable[object]]
 
 
-class Scripted:
+class ScriptedPolicy:
     def __init__(self, policy: Policy, before_turn: Wait | None, sampling: bool = True) -> None:
         self.name, self.habits, self.tokenizer_fingerprint = policy.name, policy.habits, policy.tokenizer_fingerprint
         self._policy, self._before_turn, self._sampling = policy, before_turn, sampling
@@ -73,18 +73,20 @@ class SlowTools(Toolbox):
         return ToolResult("Otters live in Oban.")
 
 
-async def play(policy: Policy, tools: Toolbox, seed: int, *, lockstep: bool, idle: bool = False) -> list[Trajectory]:
-    chance, together = random.Random(seed), asyncio.Barrier(EPISODES).wait if lockstep else None
+async def roll_out(
+    policy: Policy, tools: Toolbox, seed: int, *, lockstep: bool, idle: bool = False
+) -> list[Trajectory]:
+    rng, together = random.Random(seed), asyncio.Barrier(EPISODES).wait if lockstep else None
 
     def episode(number: int) -> Awaitable[Trajectory]:
-        latencies = [0 if idle else MEDIAN_SECONDS * chance.lognormvariate(0, SIGMA) for _ in range(CALLS)]
+        latencies = [0 if idle else MEDIAN_SECONDS * rng.lognormvariate(0, SIGMA) for _ in range(CALLS)]
         slow = SlowTools(tools.services, tools.habits, latencies=latencies, before_call=together)
         options = EpisodeOptions(Mode.AGENTIC, seed=seed * EPISODES + number)
-        return run_episode(f"Where is otter {number}?", Scripted(policy, together, not idle), slow, options)
+        return run_episode(f"Where is otter {number}?", ScriptedPolicy(policy, together, not idle), slow, options)
 
-    played = await gather_or_cancel(map(episode, range(EPISODES)))
-    assert all(trajectory.answer and len(trajectory.tool_calls) == CALLS for trajectory in played)
-    return played
+    trajectories = await gather_or_cancel(map(episode, range(EPISODES)))
+    assert all(trajectory.answer and len(trajectory.tool_calls) == CALLS for trajectory in trajectories)
+    return trajectories
 
 
 async def main() -> None:
@@ -95,7 +97,7 @@ async def main() -> None:
             HABITS.save(folder)
             checkpoint = await platform.artifacts.put(folder, Kind.CHECKPOINT)
         policy = await ServedPolicy.load(platform.services.model, "default", checkpoint)
-        run = partial(play, policy, Toolbox(platform.services, HABITS.tools))
+        run = partial(roll_out, policy, Toolbox(platform.services, HABITS.tools))
         await run(ROUNDS, lockstep=False)
 
         seconds, same = {False: 0.0, True: 0.0}, 0
@@ -114,7 +116,7 @@ async def main() -> None:
         for seed in range(20):
             await run(seed, lockstep=False, idle=True)
         overhead = 1000 * (time.perf_counter() - started) / (20 * EPISODES * (CALLS + 1))
-    conclude(*(ROUNDS * EPISODES / total for total in seconds.values()), loop_ms_per_step=round(overhead, 3))
+    print_comparison(*(ROUNDS * EPISODES / total for total in seconds.values()), loop_ms_per_step=round(overhead, 3))
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import psutil
 
 from afm.core.concurrency import map_bounded
 from afm.ports.sandbox import ExecuteRequest, ExecutionStatus, Sandbox
-from benchmarks.harness import conclude, median_rates, own_platform
+from benchmarks.harness import median_rates, own_platform, print_comparison
 
 SOAK_SNIPPETS = 10_000
 # Each snippet has numbers of its own, so that nothing could be answered from a cache.
@@ -60,14 +60,14 @@ def footprint() -> dict[str, int]:
 
 async def soak(sandbox: Sandbox) -> tuple[dict[int, dict[str, int]], int]:
     """The footprint after each thousand snippets, and how many ended otherwise than expected."""
-    surprises: Counter[tuple[str, str]] = Counter()
+    unexpected: Counter[tuple[str, str]] = Counter()
 
     async def run(number: int) -> None:
         code, expected = RARE[number // 250 % 2] if number % 250 == 0 else MIXED[number % len(MIXED)]
         limit = 0.3 if expected is ExecutionStatus.TIME_LIMIT else None
         result = await sandbox.execute(ExecuteRequest(code=code.format(n=number), cpu_seconds=limit))
         if result.status is not expected:
-            surprises[code, result.status] += 1
+            unexpected[code, result.status] += 1
 
     footprints = {}
     for done in range(1000, SOAK_SNIPPETS + 1, 1000):
@@ -75,18 +75,18 @@ async def soak(sandbox: Sandbox) -> tuple[dict[int, dict[str, int]], int]:
         await asyncio.sleep(0.5)
         footprints[done] = footprint()
         print(f"After {done:,} snippets: {footprints[done]}", flush=True)
-    print(f"Snippets that ended otherwise than expected: {dict(surprises) or 'none'}")
-    return footprints, surprises.total()
+    print(f"Snippets that ended otherwise than expected: {dict(unexpected) or 'none'}")
+    return footprints, unexpected.total()
 
 
-def broken_promises(start: dict[str, int], end: dict[str, int], surprises: int) -> list[str]:
-    promises = {
-        "every snippet ends as expected": not surprises,
+def failed_checks(start: dict[str, int], end: dict[str, int], unexpected: int) -> list[str]:
+    checks = {
+        "every snippet ends as expected": not unexpected,
         "memory is flat": end["mib"] <= start["mib"] * (1 + _FLAT_SHARE),
         "no process is left behind": end["processes"] <= start["processes"],
         "no file is left open": end["open_files"] <= start["open_files"],
     }
-    return [promise for promise, is_kept in promises.items() if not is_kept]
+    return [check for check, has_passed in checks.items() if not has_passed]
 
 
 async def main() -> list[str]:
@@ -102,11 +102,11 @@ async def main() -> list[str]:
                 }
                 found = rates[name] = await median_rates(sides, rounds=3)
                 print(f"{name}: {found['warm']:.1f} a second warm, {found['fresh']:.1f} fresh", flush=True)
-        footprints, surprises = await soak(ours)
+        footprints, unexpected = await soak(ours)
     ratios = {f"{name}_ratio": round(found["warm"] / found["fresh"], 2) for name, found in rates.items()}
     start, end = footprints[1000], footprints[SOAK_SNIPPETS]
-    broken = broken_promises(start, end, surprises)
-    conclude(*rates["sympy"].values(), **ratios, soak_start=start, soak_end=end, broken=broken)
+    broken = failed_checks(start, end, unexpected)
+    print_comparison(*rates["sympy"].values(), **ratios, soak_start=start, soak_end=end, broken=broken)
     return broken
 
 

@@ -19,7 +19,7 @@ from afm.ports.search import IndexCorpusRequest, Retrieval, Search, SearchReques
 from afm.readers.corpus import read_documents
 from afm.runtime.settings import Settings
 from afm_cli.host.platform import open_platform
-from benchmarks.harness import conclude, data_files, own_platform
+from benchmarks.harness import data_files, own_platform, print_comparison
 
 WORDS_IN_A_PASSAGE = 100  # As in the Wikipedia corpus that AFM searches.
 VOCABULARY = 500_000
@@ -86,7 +86,7 @@ async def main() -> None:
     async with own_platform() as platform:
         for file in data_files("xquad.en.json", "xquad.zh.json"):
             await measure_quality(platform.services.search, file)
-    conclude(rates[1_000_000], rates[100_000], peak_mib=round(mib), query_ms=latency)
+    print_comparison(rates[1_000_000], rates[100_000], peak_mib=round(mib), query_ms=latency)
 
 
 if __name__ == "__main__":

@@ -38,12 +38,12 @@ from benchmarks.comparison import (
     LEARNING_RATE,
     AlternatingClock,
     Setup,
+    parse_setup,
     peer_predictions,
     run_alternating,
-    set_up,
     train_peer,
 )
-from benchmarks.harness import conclude
+from benchmarks.harness import print_comparison
 
 SEARCHES = (1, 1, 1, 1, 1, 1, 2, 2)  # Of each trajectory in a batch.
 
@@ -66,7 +66,7 @@ class HelpSearch(Toolbox):
 
 
 @dataclass
-class Teacher:
+class ScriptedTeacher:
     habits: Habits
     turns: list[str]
     name: str = "teacher"
@@ -83,38 +83,38 @@ class Teacher:
 
 
 async def record(setup: Setup, habits: Habits) -> Batches:
-    tokenizer, chance = Tokenizer.load(setup.checkpoint), random.Random(0)
+    tokenizer, rng = Tokenizer.load(setup.checkpoint), random.Random(0)
     end_token = transformers.AutoTokenizer.from_pretrained(setup.checkpoint).eos_token_id
     write = ExampleTokenizer(habits, tokenizer, A2fmDialect.tags, end_token)
 
     async def example(searches: int) -> Example:
-        words = chance.choice(_PARAGRAPHS)[1].split()
+        words = rng.choice(_PARAGRAPHS)[1].split()
         quotes = [" ".join(words[first : first + 10]) for first in (0, 10, 20)]
         plan = block("plan", f"Goal: find the passage with '{quotes[0]}'. Search for it, or else for the words after.")
         turns = [*(call_block(ToolName.SEARCH, query=quote) for quote in quotes[:searches]), block("answer", quotes[2])]
         turns[0] = f"{habits.forced_prefixes[Mode.AGENTIC]}{plan}\n{turns[0]}"
         question = f"'{quotes[0]} {quotes[1]}': how does this go on?"
         tools = HelpSearch(cast(Services, None), habits.tools)
-        trajectory = await run_episode(question, Teacher(habits, turns), tools, EpisodeOptions())
+        trajectory = await run_episode(question, ScriptedTeacher(habits, turns), tools, EpisodeOptions())
         assert trajectory.well_formed
         return write(trajectory)
 
     return [[await example(searches) for searches in SEARCHES] for _ in range(setup.steps)]
 
 
-def ours(batches: Batches, setup: Setup, turns: AlternatingClock) -> None:
+def ours(batches: Batches, setup: Setup, clock: AlternatingClock) -> None:
     spec = SftSpec(learning_rate=LEARNING_RATE, warmup_share=0, decay_share=0)
     learner = Learner(setup.checkpoint, spec, setup.device)
     for step, batch in enumerate(batches):
         parts = micro_batches(batch, spec.micro_batch_tokens)
         work = _work(setup, batch, sum(cost([batch[index] for index in part]) for part in parts), is_peer=False)
-        turns.begin()
+        clock.begin()
         loss = learner.backward(batch, token_mean_loss(batch))["loss"]
         learner.step(step, len(batches))
-        turns.end(loss=loss, **work)
+        clock.end(loss=loss, **work)
 
 
-def peer(batches: Batches, setup: Setup, turns: AlternatingClock) -> None:
+def peer(batches: Batches, setup: Setup, clock: AlternatingClock) -> None:
     import datasets
     import trl
 
@@ -146,15 +146,15 @@ def peer(batches: Batches, setup: Setup, turns: AlternatingClock) -> None:
             processing_class=transformers.AutoTokenizer.from_pretrained(setup.checkpoint),
         )
 
-    def figures(_: int, computed: int) -> dict[str, float]:
+    def metrics(_: int, computed: int) -> dict[str, float]:
         loss, losses[:] = float(sum(losses)), []
         return {"loss": loss, **_work(setup, next(steps), computed, is_peer=True)}
 
     train_peer(
         setup,
-        turns,
+        clock,
         trainer,
-        figures,
+        metrics,
         per_device_train_batch_size=1 if setup.device == "cpu" else len(SEARCHES),
         max_length=None,
         train_sampling_strategy="sequential",
@@ -179,13 +179,13 @@ def main() -> None:
         parser.add_argument("--instructions", help="in place of the default ones, which all trajectories share")
 
     with tempfile.TemporaryDirectory() as folder:
-        setup, given = set_up(__doc__, Path(folder), 3, add_instructions)
+        setup, given = parse_setup(__doc__, Path(folder), 3, add_instructions)
         habits = AgentSpec(instructions=given.instructions).habits().model_copy(update={"framing": setup.framing})
         batches = asyncio.run(record(setup, habits))
         results = run_alternating(setup, ours=partial(ours, batches), peer=partial(peer, batches))
     if not given.only:
         rates = (side["tokens"] / side["seconds"] for side in results.values())
-        conclude(*rates, unit="tokens a second", sides=results)
+        print_comparison(*rates, unit="tokens a second", sides=results)
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ from afm.client.connection import connect
 from afm.core.trajectory import Author, Mode, Segment, StopReason, ToolCall, Trajectory, Verdict
 from afm.ports.store import ListTrajectoriesRequest, PutTrajectoriesRequest, Store
 from afm_services.store.records.trajectories import rows_of
-from benchmarks.harness import conclude, median_rates
+from benchmarks.harness import median_rates, print_comparison
 from benchmarks.store_client import peak_mib
 from tests.support.command import afm_serve
 from tests.support.postgres import postgres_server
@@ -212,7 +212,7 @@ async def main() -> None:
         with seaweed_server() as seaweed:
             peaks = transfer_memory({"database_url": url, **seaweed.new_settings()})
         pages = await page_ratio({rows // _SCALE: postgres.new_database() for rows in (100_000, 1_000_000)})
-    conclude(rollouts["ours"], rollouts["same"], worst_page_ratio=round(pages, 2), peak_mib=peaks)
+    print_comparison(rollouts["ours"], rollouts["same"], worst_page_ratio=round(pages, 2), peak_mib=peaks)
 
 
 if __name__ == "__main__":

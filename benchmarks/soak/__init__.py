@@ -1,1 +1,1 @@
-"""`make soak`. docs/reference/results.md describes it."""
+"""The soak test, `make soak`: the worst requests, then load while parts are killed."""

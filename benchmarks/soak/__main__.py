@@ -1,4 +1,4 @@
-"""Runs the soak, ends with a line of JSON, and exits with 1 if a promise was broken."""
+"""Runs the soak, ends with a line of JSON, and exits with 1 if a check failed."""
 
 import argparse
 import asyncio
@@ -29,8 +29,8 @@ from afm.sdk import AsyncClient
 from benchmarks import harness  # noqa: F401  It sets gRPC's variables.
 from benchmarks.soak.clients import Clients
 from benchmarks.soak.installation import Installation, installed
-from benchmarks.soak.overload import ROOM, overload
-from benchmarks.soak.pass_marks import broken_promises
+from benchmarks.soak.overload import MAX_CONCURRENT_CALLS, overload
+from benchmarks.soak.pass_marks import failed_checks
 from benchmarks.soak.recovery import seconds_until_serving
 from benchmarks.soak.stand_ins import TOOLS, StandIns, running_stand_ins
 from benchmarks.soak.worst_case import serve_worst_requests
@@ -43,9 +43,9 @@ Memory = defaultdict[tuple[str, int], list[float]]
 
 async def soak(folder: Path, seconds: float) -> dict[str, Any]:
     async with AsyncExitStack() as stack:
-        outside = await stack.enter_async_context(running_stand_ins())
-        installation = stack.enter_context(installed(folder, outside.variables))
-        clients = await _clients_of(installation, outside, folder, stack)
+        stand_ins = await stack.enter_async_context(running_stand_ins())
+        installation = stack.enter_context(installed(folder, stand_ins.variables))
+        clients = await _clients_of(installation, stand_ins, folder, stack)
         memory: Memory = defaultdict(list)
         watching = asyncio.create_task(_watch_memory(installation, memory))
         until = time.monotonic() + seconds
@@ -55,7 +55,7 @@ async def soak(folder: Path, seconds: float) -> dict[str, Any]:
         lost = await clients.lost_writes()
 
         agent = installation.services["agent"]
-        agent.variables["AFM_CALLS_AT_ONCE__AGENT"] = str(ROOM)
+        agent.variables["AFM_CALLS_AT_ONCE__AGENT"] = str(MAX_CONCURRENT_CALLS)
         agent.stop()
         await asyncio.to_thread(agent.start)
         await asyncio.sleep(5)  # For the client to connect again.
@@ -72,11 +72,11 @@ async def soak(folder: Path, seconds: float) -> dict[str, Any]:
             "lost": lost,
             "serves_again_seconds": recoveries,
             "memory_mib": _growth(memory),
-            "overload": await overload(clients.product, outside),
+            "overload": await overload(clients.product, stand_ins),
         }
 
 
-async def _clients_of(installation: Installation, outside: StandIns, folder: Path, stack: AsyncExitStack) -> Clients:
+async def _clients_of(installation: Installation, stand_ins: StandIns, folder: Path, stack: AsyncExitStack) -> Clients:
     places = installation.addresses
 
     def settings(**given: Any) -> Settings:
@@ -89,7 +89,7 @@ async def _clients_of(installation: Installation, outside: StandIns, folder: Pat
             for role in (Role.CALLER, Role.TRAINER)
         )
         caller, trainer = [(await own.access.create_key(request)).secret for request in requests]
-    trainers = settings(api_key=trainer, chat_models=outside.chat_models)
+    trainers = settings(api_key=trainer, chat_models=stand_ins.chat_models)
     services = await stack.enter_async_context(connect(places["store"], trainers.addresses, trainers))
     artifacts = ArtifactClient(services.store, stack.enter_context(Scratch.under(folder)), folder / "cache")
     checkpoint = await artifacts.put(write_checkpoint(folder / "tiny"), Kind.CHECKPOINT)
@@ -101,7 +101,7 @@ async def _clients_of(installation: Installation, outside: StandIns, folder: Pat
         aiohttp.ClientSession(installation.url, headers={"Authorization": f"Bearer {caller}"})
     )
     return Clients(
-        outside,
+        stand_ins,
         product,
         http,
         services,
@@ -158,7 +158,7 @@ def main() -> None:
         found["worst"] = asyncio.run(serve_worst_requests(folder, options.only))
     if options.phase != "worst":
         found["kills"] = asyncio.run(soak(folder, 60 * options.minutes))
-    print(json.dumps(found | {"broken": (broken := broken_promises(found))}))
+    print(json.dumps(found | {"broken": (broken := failed_checks(found))}))
     if broken:
         sys.exit(f"Broken: {'; '.join(broken)}. The services' logs are in {folder}.")
     shutil.rmtree(folder)

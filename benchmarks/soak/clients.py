@@ -1,4 +1,4 @@
-"""What the clients do, and their account of it: how each request ended, and every write that was acknowledged."""
+"""The soak's clients, which record how each request ended and every write that was acknowledged."""
 
 import asyncio
 import os
@@ -29,17 +29,17 @@ from afm.sdk import AsyncClient
 from afm_trainers.core.scoring import EpisodeScorer
 from benchmarks.soak.stand_ins import TOOLS, StandIns
 
-PATIENCE_SECONDS = 120
+TIMEOUT_SECONDS = 120
 _PAUSE_SECONDS = 3
 
 
-class Fault(Exception):
+class Violation(Exception):
     """What the platform promises never to do."""
 
 
 @dataclass
 class Clients:
-    outside: StandIns
+    stand_ins: StandIns
     product: AsyncClient
     http: aiohttp.ClientSession
     trainer: Services
@@ -60,24 +60,24 @@ class Clients:
         return [work for work, count in shares.items() for _ in range(count)]
 
     async def keep_working(self, work: Callable[[random.Random], Awaitable[str]], seed: int, until: float) -> None:
-        chance = random.Random(seed)
-        while (pause := chance.expovariate(1 / _PAUSE_SECONDS)) < until - time.monotonic():
+        rng = random.Random(seed)
+        while (pause := rng.expovariate(1 / _PAUSE_SECONDS)) < until - time.monotonic():
             await asyncio.sleep(pause)
             started = time.monotonic()
             try:
-                ending = await asyncio.wait_for(work(chance), PATIENCE_SECONDS)
+                ending = await asyncio.wait_for(work(rng), TIMEOUT_SECONDS)
             except (Outage, aiohttp.ClientConnectionError, aiohttp.ClientPayloadError) as error:
                 ending = "refused" if isinstance(error, Exhausted) else "outage"
                 if any(status in str(error) for status in ("(INTERNAL)", "(UNKNOWN)", "(CANCELLED)")):
                     self.faults[f"{work.__name__}: {error}"[:200]] += 1
-            except (AfmError, Fault, TimeoutError) as error:
+            except (AfmError, Violation, TimeoutError) as error:
                 ending = "fault"
                 self.faults[f"{work.__name__}: {error!r}"[:200]] += 1
             self.endings[work.__name__][ending] += 1
             self.slowest = max(self.slowest, time.monotonic() - started)
 
-    async def ask(self, chance: random.Random) -> str:
-        task = self.outside.task(chance)
+    async def ask(self, rng: random.Random) -> str:
+        task = self.stand_ins.task(rng)
         reply = await self.product.ask(task.question, model="chat/m", tools=TOOLS)
         _require_right(task, reply.answer)
         if reply.id:  # An answer is still given while the store is down.
@@ -86,12 +86,12 @@ class Clients:
             self.requests[reply.id] = task.id
         return "done"
 
-    async def chat(self, chance: random.Random) -> str:
-        task = self.outside.task(chance)
+    async def chat(self, rng: random.Random) -> str:
+        task = self.stand_ins.task(rng)
         body = {"model": "chat/m", "messages": [{"role": "user", "content": task.question}], "afm": {"tools": TOOLS}}
         async with self.http.post("/v1/chat/completions", json=body) as response:
             if response.status not in (200, 429, 503):
-                raise Fault(f"HTTP {response.status}: {await response.text()}")
+                raise Violation(f"HTTP {response.status}: {await response.text()}")
             reply = await response.json()
         if not response.ok:
             raise (Exhausted if response.status == 429 else Outage)(reply["error"]["message"])
@@ -100,23 +100,23 @@ class Clients:
             self.requests[reply["id"]] = None
         return "done"
 
-    async def sample(self, chance: random.Random) -> str:
+    async def sample(self, rng: random.Random) -> str:
         """From a real model with random weights, as a stream."""
-        events = [event async for event in self.product.stream(f"Say {chance.random()}", model="tiny:1", store=False)]
+        events = [event async for event in self.product.stream(f"Say {rng.random()}", model="tiny:1", store=False)]
         if not (result := events[-1].result) or result.stop_reason is StopReason.OUTAGE:
-            raise Fault("A stream ended with neither a result nor a status")
+            raise Violation("A stream ended with neither a result nor a status")
         return "done"
 
-    async def evaluate(self, chance: random.Random) -> str:
-        task, tools = self.outside.task(chance), Toolbox(self.trainer, self.habits.tools, run="soak")
-        played = await run_episode(task.question, self.policy, tools, EpisodeOptions(habits=self.habits))
-        marked = await EpisodeScorer(self.trainer.reward, DEFAULT_PROJECT, "soak", "exact").mark(task, played)
-        if marked.verdict is Verdict.WRONG:
-            raise Fault(f"Scored as wrong: {marked.stop_detail or marked.text[-150:]}")
-        return "done" if marked.verdict is Verdict.CORRECT else "unscored"
+    async def evaluate(self, rng: random.Random) -> str:
+        task, tools = self.stand_ins.task(rng), Toolbox(self.trainer, self.habits.tools, run="soak")
+        trajectory = await run_episode(task.question, self.policy, tools, EpisodeOptions(habits=self.habits))
+        scored = await EpisodeScorer(self.trainer.reward, DEFAULT_PROJECT, "soak", "exact").mark(task, trajectory)
+        if scored.verdict is Verdict.WRONG:
+            raise Violation(f"Scored as wrong: {scored.stop_detail or scored.text[-150:]}")
+        return "done" if scored.verdict is Verdict.CORRECT else "unscored"
 
-    async def record(self, chance: random.Random) -> str:
-        answers = {uuid.uuid4().hex: chance.randbytes(500).hex() for _ in range(10)}
+    async def record(self, rng: random.Random) -> str:
+        answers = {uuid.uuid4().hex: rng.randbytes(500).hex() for _ in range(10)}
         batch = [
             Trajectory(id=key, run="soak", answer=text, stop_reason=StopReason.ANSWERED)
             for key, text in answers.items()
@@ -125,7 +125,7 @@ class Clients:
         self.trajectories |= answers
         return "done"
 
-    async def upload(self, chance: random.Random) -> str:
+    async def upload(self, rng: random.Random) -> str:
         seed = int.from_bytes(os.urandom(8))
         with self.artifacts.scratch.folder() as folder:
             (folder / "file").write_bytes(_bytes_of(seed))
@@ -135,7 +135,7 @@ class Clients:
     def acknowledged(self) -> dict[str, int]:
         return {
             "requests": len(self.requests),
-            "feedback": sum(said is not None for said in self.requests.values()),
+            "feedback": sum(feedback is not None for feedback in self.requests.values()),
             "trajectories": len(self.trajectories),
             "artifacts": len(self.files),
         }
@@ -146,7 +146,9 @@ class Clients:
         pages = pages_of(self.trainer.store.list_trajectories, ListTrajectoriesRequest(run="soak", page_size=1000))
         answers = {one.id: one.answer async for page in pages for one in page.trajectories}
         return {
-            "requests": sum(key not in kept or said not in (None, kept[key]) for key, said in self.requests.items()),
+            "requests": sum(
+                key not in kept or feedback not in (None, kept[key]) for key, feedback in self.requests.items()
+            ),
             "trajectories": sum(answers.get(key) != text for key, text in self.trajectories.items()),
             "artifacts": sum([not await self._is_whole(*file) for file in self.files.items()]),
         }
@@ -167,4 +169,4 @@ def _bytes_of(seed: int) -> bytes:
 
 def _require_right(task: Task, answer: str) -> None:
     if answer not in task.answers:
-        raise Fault(f"{task.id.rstrip('0123456789')} was answered with {answer!r}")
+        raise Violation(f"{task.id.rstrip('0123456789')} was answered with {answer!r}")

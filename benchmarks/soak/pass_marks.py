@@ -1,4 +1,4 @@
-"""The soak's pass marks."""
+"""The checks that the soak's results must pass."""
 
 from typing import Any
 
@@ -7,12 +7,12 @@ _KEPT_LATENCY = 1.25
 _QUICK_MS = 100
 
 
-def broken_promises(found: dict[str, Any]) -> list[str]:
+def failed_checks(found: dict[str, Any]) -> list[str]:
     """Of the phases that ran."""
-    promises = (_under_kills(found["kills"]) if "kills" in found else {}) | (
+    checks = (_under_kills(found["kills"]) if "kills" in found else {}) | (
         _of_worst_requests(found["worst"]) if "worst" in found else {}
     )
-    return [promise for promise, is_kept in promises.items() if not is_kept]
+    return [check for check, has_passed in checks.items() if not has_passed]
 
 
 def _under_kills(found: dict[str, Any]) -> dict[str, bool]:

@@ -16,7 +16,7 @@ from afm.ports.reward import ScoreRequest
 from afm.ports.sandbox import ExecuteRequest
 from afm.ports.search import SearchRequest
 from afm.ports.tools import CallToolRequest
-from benchmarks.soak.clients import Clients, Fault
+from benchmarks.soak.clients import Clients, Violation
 
 RECOVERY_SECONDS = 60
 
@@ -27,7 +27,7 @@ async def seconds_until_serving(part: str, clients: Clients) -> float | None:
     with suppress(TimeoutError):
         async with asyncio.timeout(RECOVERY_SECONDS):
             while True:
-                with suppress(Outage, Fault, aiohttp.ClientError):
+                with suppress(Outage, Violation, aiohttp.ClientError):
                     if await work():
                         return round(time.monotonic() - started, 1)
                 await asyncio.sleep(0.5)
@@ -35,7 +35,7 @@ async def seconds_until_serving(part: str, clients: Clients) -> float | None:
 
 
 def _work_for(clients: Clients) -> dict[str, Callable[[], Awaitable[object]]]:
-    services, chance = clients.trainer, random.Random()
+    services, rng = clients.trainer, random.Random()
 
     async def search(word: str = "") -> bool:
         found = await services.search.search(SearchRequest(corpus=WEB, query=word or uuid.uuid4().hex))
@@ -44,11 +44,11 @@ def _work_for(clients: Clients) -> dict[str, Callable[[], Awaitable[object]]]:
     async def cache() -> bool:
         """Searches go on without the cache, so its return shows only in what the provider is spared."""
         word = uuid.uuid4().hex
-        return await search(word) and await search(word) and clients.outside.searched.count(word) == 1
+        return await search(word) and await search(word) and clients.stand_ins.searched.count(word) == 1
 
     async def crawl() -> bool:
         word = uuid.uuid4().hex
-        request = CrawlRequest(corpus=WEB, urls=(f"{clients.outside.pages_url}/{word}",), summary=Summary.NONE)
+        request = CrawlRequest(corpus=WEB, urls=(f"{clients.stand_ins.pages_url}/{word}",), summary=Summary.NONE)
         return word in (await services.crawl.crawl(request)).pages[0].text
 
     async def execute() -> bool:
@@ -62,12 +62,12 @@ def _work_for(clients: Clients) -> dict[str, Callable[[], Awaitable[object]]]:
         return not result.is_error and "nails" in result.text
 
     return {
-        "model": lambda: clients.sample(chance),
-        "agent": lambda: clients.ask(chance),
-        "gateway": lambda: clients.chat(chance),
-        "store": lambda: clients.record(chance),
-        "postgresql": lambda: clients.record(chance),
-        "s3": lambda: clients.upload(chance),
+        "model": lambda: clients.sample(rng),
+        "agent": lambda: clients.ask(rng),
+        "gateway": lambda: clients.chat(rng),
+        "store": lambda: clients.record(rng),
+        "postgresql": lambda: clients.record(rng),
+        "s3": lambda: clients.upload(rng),
         "search": search,
         "valkey": cache,
         "crawl": crawl,

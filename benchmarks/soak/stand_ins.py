@@ -1,4 +1,4 @@
-"""The outside world: a search provider, pages, and a model that is always right if its tools are."""
+"""Local stand-ins for a search provider, web pages, and a model that is right if its tools are."""
 
 import asyncio
 import json
@@ -31,9 +31,9 @@ class StandIns:
     searched: deque[str]
     """The latest queries that reached the provider."""
 
-    def task(self, chance: random.Random, tool: str | None = None) -> Task:
+    def task(self, rng: random.Random, tool: str | None = None) -> Task:
         """Its question tells the model which tool to call, and its answer is the last word of that tool's result."""
-        number = chance.randrange(_TOPICS)
+        number = rng.randrange(_TOPICS)
         calls = {
             "web_search": ({"query": f"topic{number}"}, f"topic{number}"),
             "crawl_page": ({"url": f"{self.pages_url}/page{number}"}, f"page{number}"),
@@ -41,7 +41,7 @@ class StandIns:
             "stock": ({"item": "nails"}, "nails"),
             "none": ({}, "Oban"),
         }
-        tool = tool or chance.choice(list(calls))
+        tool = tool or rng.choice(list(calls))
         arguments, answer = calls[tool]
         return Task(id=f"{tool}{number}", question=json.dumps([tool, arguments]), answers=(answer,))
 

@@ -36,7 +36,7 @@ MEMORY_MIB = 4096
 STOP_SECONDS = 5
 
 _STAY_SECONDS = 4
-_PATIENCE_SECONDS = 300
+_TIMEOUT_SECONDS = 300
 _IDLE_SHARE = 0.2
 _LEFT = "left"
 
@@ -79,7 +79,7 @@ class _Server:
             watchers.create_task(self._watch_health(served, done))
             watchers.create_task(self._watch_memory(served, done))
             try:
-                async with asyncio.timeout(_STAY_SECONDS if case.is_long else _PATIENCE_SECONDS):
+                async with asyncio.timeout(_STAY_SECONDS if case.is_long else _TIMEOUT_SECONDS):
                     served.status, served.detail = await (self._call if case.target in METHODS else self._fetch)(case)
             except TimeoutError:
                 served.status = _LEFT if case.is_long else "no reply"
@@ -113,7 +113,7 @@ class _Server:
     async def _watch_health(self, served: Served, done: asyncio.Event) -> None:
         while not done.is_set():
             started, computed = time.monotonic(), _cpu_seconds([self.process])
-            while not await self._is_healthy() and self._family() and time.monotonic() < started + _PATIENCE_SECONDS:
+            while not await self._is_healthy() and self._family() and time.monotonic() < started + _TIMEOUT_SECONDS:
                 await asyncio.sleep(0.05)
             served.health_seconds = max(served.health_seconds, round(time.monotonic() - started, 2))
             computed = round(_cpu_seconds([self.process]) - computed, 2)
@@ -137,7 +137,7 @@ class _Server:
 
     async def _until_idle(self) -> float:
         started = time.monotonic()
-        while (waited := time.monotonic() - started) < _PATIENCE_SECONDS:
+        while (waited := time.monotonic() - started) < _TIMEOUT_SECONDS:
             family = self._family()
             before = _cpu_seconds(family)
             await asyncio.sleep(1)
@@ -168,13 +168,13 @@ async def serve_worst_requests(folder: Path, only: str = "") -> dict[str, Any]:
     """With `only`, just the requests whose names match it are sent."""
     log, targets, results = folder / "up.log", set(), []
     async with AsyncExitStack() as stack:
-        outside = await stack.enter_async_context(running_stand_ins())
-        variables = {**outside.variables, **own_tools(folder), "AFM_HOME": str(folder / "up")}
+        stand_ins = await stack.enter_async_context(running_stand_ins())
+        variables = {**stand_ins.variables, **own_tools(folder), "AFM_HOME": str(folder / "up")}
         process, address, url = await stack.enter_async_context(_afm_up(variables, log))
         settings = Settings(api_key=None, service_key=None)
         channel = await stack.enter_async_context(open_channel(address, settings))
         server = _Server(process, channel, await stack.enter_async_context(aiohttp.ClientSession(url)))
-        for case in worst_requests(await _prepare(services_on(channel), folder, outside.pages_url)):
+        for case in worst_requests(await _prepare(services_on(channel), folder, stand_ins.pages_url)):
             targets.add(case.target)
             if process.is_running() and re.search(only, f"{case.target}: {case.what}"):
                 results.append(served := await server.serve(case))

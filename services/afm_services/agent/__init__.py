@@ -1,1 +1,1 @@
-"""The service that products call."""
+"""The agent service, which answers a product's questions by running episodes."""

@@ -19,7 +19,7 @@ class RequestLog:
         self._failing = False
 
     async def keep(self, request: AskRequest, reply: AskResponse) -> AskResponse:
-        """Gives the reply an id once it is stored, so feedback can follow at once. No answer is lost for the store."""
+        """Gives the reply an id once it is stored. If the store fails, the reply is returned without one."""
         if request.store is False or not self._keeps(request.project):
             return reply
         kept = KeepRequestRequest(

@@ -1,4 +1,4 @@
-"""Follows the store's routes. Only the first request waits for them, and they stand while the store is away."""
+"""Caches the store's routes. Only the first request waits for them, and they stay in use while the store is down."""
 
 import asyncio
 import logging
@@ -18,19 +18,19 @@ from afm_services.agent.version_pods import VersionPods
 
 SYNC_SECONDS = 1.0
 _STORE_SECONDS = 4
-_KEPT_TOKENIZERS = 8
+_CACHED_TOKENIZERS = 8
 
 logger = logging.getLogger(__name__)
 
 
 class Router:
     def __init__(self, services: Services) -> None:
-        self.tallies = TrafficCounter(services.routes)
+        self.traffic_counter = TrafficCounter(services.routes)
         self._services = services
-        self._shared = AsyncLruCache(partial(ServedPolicy.load, services.model), _KEPT_TOKENIZERS)
+        self._shared = AsyncLruCache(partial(ServedPolicy.load, services.model), _CACHED_TOKENIZERS)
         self._routes: dict[tuple[str, str], Route] = {}
         """By project and reference."""
-        self._on_trial: dict[str, bool] = {}
+        self._is_canary: dict[str, bool] = {}
         """For each address in a route, whether it is only a canary's."""
         self._pods: dict[str, VersionPods] = {}
         self._starting = asyncio.Lock()
@@ -42,7 +42,7 @@ class Router:
             async with self._starting:
                 if self._syncing is None:
                     await self._read_routes()
-                    self._syncing = asyncio.create_task(self._keep_in_step())
+                    self._syncing = asyncio.create_task(self._sync_forever())
         return self._routes.get((project, reference))
 
     @asynccontextmanager
@@ -54,7 +54,7 @@ class Router:
         if target.address not in self._pods:
             self._pods[target.address] = VersionPods(target.address, self._services.model)
         pods = self._pods[target.address]
-        pods.on_trial = self._on_trial.get(target.address, False)
+        pods.is_canary = self._is_canary.get(target.address, False)
         pods.episodes += 1
         try:
             yield await pods.policies.get(project, target.checkpoint)
@@ -67,13 +67,13 @@ class Router:
             await asyncio.wait([self._syncing])
         try:
             async with asyncio.timeout(_STORE_SECONDS):
-                await self.tallies.report()
+                await self.traffic_counter.report()
         except (AfmError, TimeoutError) as error:
             logger.warning("The last counts of traffic are lost: %r", error)
         for pods in self._pods.values():
             await pods.aclose()
 
-    async def _keep_in_step(self) -> None:
+    async def _sync_forever(self) -> None:
         failing = False
         while True:
             await asyncio.sleep(SYNC_SECONDS)
@@ -81,23 +81,23 @@ class Router:
                 async with asyncio.timeout(_STORE_SECONDS):
                     await self._read_routes()
                 async with asyncio.timeout(_STORE_SECONDS):
-                    await self.tallies.report()
+                    await self.traffic_counter.report()
                 failing = False
             except Exception as error:  # noqa: BLE001  If this task ended, the routes would never change again.
                 if not failing:
-                    logger.warning("The last routes stand until the store answers: %r", error)
+                    logger.warning("The last routes stay in use until the store answers: %r", error)
                 failing = True
             for address, pods in list(self._pods.items()):
-                if address not in self._on_trial and not pods.episodes:
+                if address not in self._is_canary and not pods.episodes:
                     await self._pods.pop(address).aclose()
 
     async def _read_routes(self) -> None:
         listed = await self._services.routes.list_routes(ListRoutesRequest())
         self._routes = {(route.project, name): own for route in listed for name, own in _references(route).items()}
-        self._on_trial = {route.canary.address: True for route in listed if route.canary}
-        self._on_trial |= {route.main.address: False for route in listed}
+        self._is_canary = {route.canary.address: True for route in listed if route.canary}
+        self._is_canary |= {route.main.address: False for route in listed}
         for address, pods in self._pods.items():
-            pods.on_trial = self._on_trial.get(address, False)
+            pods.is_canary = self._is_canary.get(address, False)
 
 
 def _references(route: Route) -> dict[str, Route]:

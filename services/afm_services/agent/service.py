@@ -35,7 +35,7 @@ from afm.runtime.settings import Settings
 from afm.text.code_fences import fenced_blocks
 from afm_services.agent.request_log import RequestLog
 from afm_services.agent.router import Router
-from afm_services.agent.traffic_split import Listener, answer_by
+from afm_services.agent.traffic_split import Listener, answer_by_route
 
 WALL_SECONDS = 3000  # With the choice among samples, this stays within a call's deadline of an hour.
 
@@ -46,7 +46,7 @@ class AgentService:
         self._prices = settings.prices
         self._policies = PolicyResolver(services, settings.chat_models)
         self._router = Router(services)
-        self._keeper = RequestLog(services.requests, settings.store_requests)
+        self._request_log = RequestLog(services.requests, settings.store_requests)
         self._own_project, self._own_model = settings.agent_project, settings.agent_model
 
     async def ask(self, request: AskRequest) -> AskResponse:
@@ -68,12 +68,12 @@ class AgentService:
 
     async def send_feedback(self, request: SendFeedbackRequest) -> None:
         try:
-            await self._keeper.put_feedback(request)
+            await self._request_log.put_feedback(request)
         except (NotFound, Conflict):
             if not self._own_model or request.project != DEFAULT_PROJECT or ACTOR.get().project:
                 raise
             # A request that named neither a project nor a model was stored with this service's own.
-            await self._keeper.put_feedback(request.model_copy(update={"project": self._own_project}))
+            await self._request_log.put_feedback(request.model_copy(update={"project": self._own_project}))
 
     async def aclose(self) -> None:
         await self._router.aclose()
@@ -89,12 +89,16 @@ class AgentService:
             request = request.model_copy(update={"model": only.model})
         route = None if request.model.startswith(CHAT) else await self._router.route_of(request.project, request.model)
         if route is None:
-            reply = await self._play(request, *await self._policies.find(request.project, request.model), on_event)
+            reply = await self._run_episodes(
+                request, *await self._policies.find(request.project, request.model), on_event
+            )
         else:
-            reply = await answer_by(route, self._router, partial(self._play, request), on_event)
-        return await self._keeper.keep(request, reply)
+            reply = await answer_by_route(route, self._router, partial(self._run_episodes, request), on_event)
+        return await self._request_log.keep(request, reply)
 
-    async def _play(self, request: AskRequest, name: str, policy: Policy, on_event: Listener | None) -> AskResponse:
+    async def _run_episodes(
+        self, request: AskRequest, name: str, policy: Policy, on_event: Listener | None
+    ) -> AskResponse:
         habits = await self._habits_for(request, policy.habits)
         check_mode(habits, request.mode)
         tools = Toolbox(self._services, habits.tools, request.project, corpus=request.corpus or None)
@@ -112,21 +116,21 @@ class AgentService:
         held: list[list[Event]] = [[] for _ in range(request.samples)]
         listeners = [events.append if on_event and request.samples > 1 else on_event for events in held]
 
-        async def play(seed: int | None, listener: Listener | None) -> Trajectory:
+        async def run(seed: int | None, listener: Listener | None) -> Trajectory:
             with EpisodeTelemetry("serve", request.project, name, self._prices).episode(request.question) as ended:
                 return ended(
                     await run_episode(request.question, policy, tools, replace(options, seed=seed, on_event=listener))
                 )
 
-        played = await gather_or_cancel(map(play, _seeds(request), listeners))
-        usage = sum((usage_of(trajectory, self._prices) for trajectory in played), Usage())
+        trajectories = await gather_or_cancel(map(run, _seeds(request), listeners))
+        usage = sum((usage_of(trajectory, self._prices) for trajectory in trajectories), Usage())
         # An outage may have taken the only answer, and then the others' failures do not speak for the model.
-        if not any(trajectory.answer for trajectory in played):
-            for trajectory in played:
+        if not any(trajectory.answer for trajectory in trajectories):
+            for trajectory in trajectories:
                 if trajectory.stop_reason is StopReason.OUTAGE:
                     raise Outage(trajectory.stop_detail)
-        choice = await self._choose(request, played, usage)
-        chosen = played[choice.index]
+        choice = await self._choose(request, trajectories, usage)
+        chosen = trajectories[choice.index]
         if on_event:
             for event in held[choice.index]:
                 on_event(event)
@@ -138,7 +142,7 @@ class AgentService:
             usage=usage + Usage(full_cost=choice.cost),
             trajectory=chosen,
             sources=chosen.sources,
-            candidates=tuple(trajectory.answer for trajectory in played),
+            candidates=tuple(trajectory.answer for trajectory in trajectories),
         )
 
     async def _check(self, request: AskRequest) -> None:
@@ -154,17 +158,17 @@ class AgentService:
         most = min(habits.limits.output_tokens, request.max_output_tokens or habits.limits.output_tokens)
         return habits.model_copy(update={"limits": habits.limits.model_copy(update={"output_tokens": most})})
 
-    async def _choose(self, request: AskRequest, played: Sequence[Trajectory], usage: Usage) -> ChooseResponse:
-        answers = [trajectory.answer for trajectory in played if trajectory.answer]
-        if len(played) == 1 or not answers:
+    async def _choose(self, request: AskRequest, trajectories: Sequence[Trajectory], usage: Usage) -> ChooseResponse:
+        answers = [trajectory.answer for trajectory in trajectories if trajectory.answer]
+        if len(trajectories) == 1 or not answers:
             return ChooseResponse()
         return await self._services.reward.choose(
             ChooseRequest(
                 project=request.project,
                 question=request.question,
-                candidates=tuple(trajectory.answer for trajectory in played),
+                candidates=tuple(trajectory.answer for trajectory in trajectories),
                 selection=request.selection,
-                verifier=await offloaded(sum(map(len, answers)), _kind_of, answers),
+                verifier=await offloaded(sum(map(len, answers)), _verifier_for, answers),
                 max_cost=None if request.max_cost is None else max(0, request.max_cost - usage.full_cost),
             )
         )
@@ -175,7 +179,7 @@ def _seeds(request: AskRequest) -> list[int | None]:
     return [request.seed, *(None if request.seed is None else seed_of(request.seed, number) for number in further)]
 
 
-def _kind_of(answers: Sequence[str]) -> str:
+def _verifier_for(answers: Sequence[str]) -> str:
     """The verifier whose idea of equal answers a vote goes by."""
     if any(map(fenced_blocks, answers)):
         return "code"

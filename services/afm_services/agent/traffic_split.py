@@ -1,4 +1,4 @@
-"""Gives a request to one of its route's versions, and counts what becomes of it.
+"""Sends a request to its route's main version or its canary, and counts the outcome.
 
 A caller's own mistakes and cancellations are not counted at all.
 """
@@ -16,21 +16,21 @@ from afm.ports.routes import Route, Target, Traffic
 from afm_services.agent.router import Router
 
 Listener = Callable[[Event], None]
-Play = Callable[[str, Policy, Listener | None], Awaitable[AskResponse]]
+RunEpisodes = Callable[[str, Policy, Listener | None], Awaitable[AskResponse]]
 
-_REFUSALS = (InvalidInput, NotFound)
+_CALLER_ERRORS = (InvalidInput, NotFound)
 
 
-async def answer_by(route: Route, router: Router, play: Play, on_event: Listener | None) -> AskResponse:
-    count = partial(router.tallies.count, route)
+async def answer_by_route(route: Route, router: Router, run: RunEpisodes, on_event: Listener | None) -> AskResponse:
+    count = partial(router.traffic_counter.count, route)
 
-    async def play_on(target: Target, listener: Listener | None, *, counted: bool = True) -> AskResponse:
+    async def run_on(target: Target, listener: Listener | None, *, counted: bool = True) -> AskResponse:
         try:
             async with router.policy_of(route.project, target) as policy:
                 started = time.monotonic()
-                reply = await play(f"{route.model}:{target.version}", policy, listener)
+                reply = await run(f"{route.model}:{target.version}", policy, listener)
         except Exception as error:
-            if counted and not isinstance(error, _REFUSALS):
+            if counted and not isinstance(error, _CALLER_ERRORS):
                 count(Traffic.of_error(target.version))
             raise
         if counted:
@@ -39,15 +39,15 @@ async def answer_by(route: Route, router: Router, play: Play, on_event: Listener
         return reply
 
     if route.canary is None or random.randrange(100) >= route.weight:
-        return await play_on(route.main, on_event)
-    held = _HeldBack(on_event) if on_event else None
+        return await run_on(route.main, on_event)
+    held = _BufferedListener(on_event) if on_event else None
     try:
-        reply = await play_on(route.canary, held)
+        reply = await run_on(route.canary, held)
     except Exception as error:
         if held and held.is_released:
             raise
-        reply = await play_on(route.main, on_event, counted=False)
-        if isinstance(error, _REFUSALS):  # Main took the request, so the mistake was not the caller's.
+        reply = await run_on(route.main, on_event, counted=False)
+        if isinstance(error, _CALLER_ERRORS):  # Main took the request, so the mistake was not the caller's.
             count(Traffic.of_error(route.canary.version))
         return reply
     if held:
@@ -55,8 +55,8 @@ async def answer_by(route: Route, router: Router, play: Play, on_event: Listener
     return reply
 
 
-class _HeldBack:
-    """Tells the caller nothing, not even a forced mode, until the model writes. So long, another can take over."""
+class _BufferedListener:
+    """Buffers events until the model writes text, so that the main version can still replace a failed canary."""
 
     def __init__(self, listener: Listener) -> None:
         self.is_released = False

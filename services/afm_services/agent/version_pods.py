@@ -1,4 +1,4 @@
-"""The pods that hold one version, as an episode's model."""
+"""A model client for the pods that serve one version."""
 
 import logging
 from collections.abc import AsyncIterator
@@ -30,8 +30,8 @@ class VersionPods:
 
     def __init__(self, address: str, shared: Model) -> None:
         self.episodes = 0
-        self.on_trial = False
-        """A canary's pods get no such help, which would hide their faults."""
+        self.is_canary = False
+        """A canary's pods have no fallback, which would hide their errors."""
         self.policies = AsyncLruCache(partial(ServedPolicy.load, cast(Model, self)), 1)
         self._address = address
         self._channel = open_channel(address)
@@ -42,14 +42,14 @@ class VersionPods:
         try:
             return await self._own.describe_model(request)
         except Outage as outage:
-            self._bear(outage)
+            self._raise_unless_fallback_allowed(outage)
         return await self._shared.describe_model(request)
 
     async def generate(self, request: GenerateRequest) -> GenerateResponse:
         try:
             result = await self._own.generate(request)
         except Outage as outage:
-            self._bear(outage)
+            self._raise_unless_fallback_allowed(outage)
             return await self._shared.generate(request)
         self._failing = False
         return result
@@ -63,16 +63,16 @@ class VersionPods:
         except Outage as outage:
             if has_begun:
                 raise
-            self._bear(outage)
+            self._raise_unless_fallback_allowed(outage)
             async for piece in self._shared.generate_stream(request):
                 yield piece
 
     async def aclose(self) -> None:
         await self._channel.close()
 
-    def _bear(self, outage: Outage) -> None:
+    def _raise_unless_fallback_allowed(self, outage: Outage) -> None:
         # A full queue is the pods' own answer: passed on, their load would swamp what others share.
-        if self.on_trial or isinstance(outage, Exhausted):
+        if self.is_canary or isinstance(outage, Exhausted):
             raise outage
         if not self._failing:
             logger.warning("The shared model service stands in for %s: %s", self._address, outage)

@@ -1,1 +1,1 @@
-"""Reading pages."""
+"""The crawl service, which fetches pages and extracts their text."""

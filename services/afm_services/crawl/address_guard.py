@@ -32,12 +32,16 @@ def is_public(text: str) -> bool:
             address = IPv4Address(address.packed[-4:])
         elif address not in _GLOBAL_UNICAST:
             return False
-    return address.is_global and not address.is_multicast and not any(address in network for network in _SPECIAL)
+    return (
+        address.is_global
+        and not address.is_multicast
+        and not any(address in address_guard for address_guard in _SPECIAL)
+    )
 
 
 @dataclass(frozen=True)
 class AddressGuard:
-    """How names become addresses, and which of those are outside."""
+    """How names become addresses, and which of those are public."""
 
     resolver: AbstractResolver | None = None
     is_public: Callable[[str], bool] = is_public

@@ -39,15 +39,15 @@ class DirectReader:
         self._parsers = parsers
         self._max_mib = settings.crawl_page_mib
 
-    def highest_price(self, question: PageRequest) -> float:
+    def highest_price(self, request: PageRequest) -> float:
         return 0.0
 
-    async def ask(self, question: PageRequest, key: str) -> tuple[Page, float]:
+    async def ask(self, request: PageRequest, key: str) -> tuple[Page, float]:
         """One site's failure is the page's error. Only a network that we cannot use counts against this reader."""
         try:
-            return Page(url=str(question.url), **await self._read(question)), 0.0
+            return Page(url=str(request.url), **await self._read(request)), 0.0
         except Unreadable as reason:
-            return Page(url=str(question.url), error=str(reason)), 0.0
+            return Page(url=str(request.url), error=str(reason)), 0.0
 
     async def _read(self, wanted: PageRequest) -> Any:
         max_bytes = self._max_mib * 2**20

@@ -12,6 +12,7 @@ from weakref import WeakValueDictionary
 
 import aiohttp
 from aiohttp.helpers import is_ip_address
+from tenacity import retry, retry_if_result, stop_after_attempt
 from yarl import URL
 
 from afm.runtime.http.errors import ProviderError, backoff, retry_after
@@ -27,7 +28,7 @@ _ATTEMPTS = 3
 _REDIRECTS = (301, 302, 303, 307, 308)
 _WORTH_RETRYING = (408, 429, 500, 502, 503, 504)
 _BINARY_KINDS = ("image/", "audio/", "video/", "font/")
-_OUR_FAULTS = (socket.EAI_AGAIN, errno.ENETUNREACH, errno.ENETDOWN, errno.EMFILE, errno.ENFILE, errno.ENOBUFS)
+_LOCAL_NETWORK_ERRORS = (socket.EAI_AGAIN, errno.ENETUNREACH, errno.ENETDOWN, errno.EMFILE, errno.ENFILE, errno.ENOBUFS)
 
 
 class Unreadable(Exception):
@@ -70,8 +71,8 @@ class _Host:
 
 
 @dataclass
-class _Allowance:
-    """A page's time on the network, over all its redirects and retries. Waiting for a turn is free."""
+class _TimeBudget:
+    """A page's time on the network, over all its redirects and retries. Waiting for a slot does not count."""
 
     seconds: float
 
@@ -84,9 +85,9 @@ class _Allowance:
 
 
 class Fetcher:
-    def __init__(self, settings: Settings, network: AddressGuard) -> None:
+    def __init__(self, settings: Settings, address_guard: AddressGuard) -> None:
         self._settings = settings
-        self._network = network
+        self._address_guard = address_guard
         self._sessions: dict[bool, aiohttp.ClientSession] = {}
         self._hosts: WeakValueDictionary[str, _Host] = WeakValueDictionary()
         self._slots = asyncio.Semaphore(settings.provider_concurrency)
@@ -94,9 +95,9 @@ class Fetcher:
 
     async def get(self, url: URL, max_bytes: int, permit: Callable[[URL], Awaitable[float]] | None = None) -> Download:
         """Follows redirects. `permit` may refuse each hop, and gives the seconds between its host's requests."""
-        allowance = _Allowance(self._settings.crawl_seconds)
+        budget = _TimeBudget(self._settings.crawl_seconds)
         for _ in range(MAX_REDIRECTS + 1):
-            download = await self._get_patiently(url, max_bytes, await permit(url) if permit else 0, allowance)
+            download = await self._get_with_retries(url, max_bytes, await permit(url) if permit else 0, budget)
             if download.status not in _REDIRECTS or not download.location:
                 return download
             url = web_url(download.location, url)
@@ -106,18 +107,20 @@ class Fetcher:
         for session in self._sessions.values():
             await session.close()
 
-    async def _get_patiently(self, url: URL, max_bytes: int, gap: float, allowance: _Allowance) -> Download:
+    @retry(
+        retry=retry_if_result(lambda download: download.status in _WORTH_RETRYING),
+        wait=lambda state: backoff(state.attempt_number),
+        stop=stop_after_attempt(_ATTEMPTS),
+        retry_error_callback=lambda state: state.outcome and state.outcome.result(),
+    )
+    async def _get_with_retries(self, url: URL, max_bytes: int, gap: float, budget: _TimeBudget) -> Download:
+        """When the attempts run out, the last reply is returned."""
         host = self._hosts.setdefault(str(url.raw_host), _Host(self._settings.crawl_per_host))
-        for attempt in range(1, _ATTEMPTS + 1):
-            async with self._turn_at(host, gap):
-                download = await self._get_once(url, max_bytes, host, allowance)
-            if download.status not in _WORTH_RETRYING or attempt == _ATTEMPTS:
-                break
-            await asyncio.sleep(backoff(attempt))
-        return download
+        async with self._slot_at(host, gap):
+            return await self._get_once(url, max_bytes, host, budget)
 
     @asynccontextmanager
-    async def _turn_at(self, host: _Host, gap: float) -> AsyncIterator[None]:
+    async def _slot_at(self, host: _Host, gap: float) -> AsyncIterator[None]:
         async with host.slots:
             while (wait := host.not_before - time.monotonic()) > 0:
                 if wait > self._settings.provider_patience_seconds:
@@ -127,9 +130,9 @@ class Fetcher:
             async with self._slots:
                 yield
 
-    async def _get_once(self, url: URL, max_bytes: int, host: _Host, allowance: _Allowance) -> Download:
+    async def _get_once(self, url: URL, max_bytes: int, host: _Host, budget: _TimeBudget) -> Download:
         try:
-            async with allowance.spending(), self._session_for(url).get(url, allow_redirects=False) as response:
+            async with budget.spending(), self._session_for(url).get(url, allow_redirects=False) as response:
                 if not is_ip_address(url.raw_host):
                     self._reached_name = str(url.raw_host)
                 if response.status in _WORTH_RETRYING:
@@ -149,7 +152,9 @@ class Fetcher:
         except aiohttp.ClientConnectorError as error:
             if NOT_PUBLIC in str(error.os_error):
                 raise Unreadable(NOT_PUBLIC) from None
-            if error.errno in _OUR_FAULTS and not (error.errno == socket.EAI_AGAIN and await self._names_resolve()):
+            if error.errno in _LOCAL_NETWORK_ERRORS and not (
+                error.errno == socket.EAI_AGAIN and await self._names_resolve()
+            ):
                 raise ProviderError(f"the network cannot be used: {error.strerror}") from None
             unknown = isinstance(error, aiohttp.ClientConnectorDNSError)
             raise Unreadable("There is no such site." if unknown else "The site takes no connection.") from None
@@ -161,7 +166,7 @@ class Fetcher:
     async def _names_resolve(self) -> bool:
         """One site's broken name servers look like our own, until a name that has worked is tried again."""
         with suppress(OSError):
-            resolver = self._network.resolver or aiohttp.ThreadedResolver()
+            resolver = self._address_guard.resolver or aiohttp.ThreadedResolver()
             return bool(self._reached_name and await resolver.resolve(self._reached_name, family=socket.AF_UNSPEC))
         return False
 
@@ -169,8 +174,8 @@ class Fetcher:
         """Allowed hosts have connections of their own. No proxy is used: it would choose the address, unchecked."""
         allowed = is_allowed(url, self._settings.crawl_allowed_hosts)
         if allowed not in self._sessions:
-            guard = None if allowed else self._network.public_socket
-            resolver = self._network.resolver or aiohttp.ThreadedResolver()
+            guard = None if allowed else self._address_guard.public_socket
+            resolver = self._address_guard.resolver or aiohttp.ThreadedResolver()
             self._sessions[allowed] = aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(limit=0, resolver=resolver, socket_factory=guard),
                 cookie_jar=aiohttp.DummyCookieJar(),

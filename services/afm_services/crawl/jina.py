@@ -23,33 +23,33 @@ _PAGE_ERRORS = {
 }
 
 
-class _Usage(BaseModel):
+class _JinaUsage(BaseModel):
     tokens: int = Field(default=TOKEN_BUDGET, ge=0, lt=2**32)
 
 
-class _Content(BaseModel):
+class _JinaContent(BaseModel):
     title: str | None = None
     content: str
     warning: str = ""
-    usage: _Usage = _Usage()
+    usage: _JinaUsage = _JinaUsage()
 
 
-class _Reply(BaseModel):
-    data: _Content
+class _JinaReply(BaseModel):
+    data: _JinaContent
 
 
 class JinaReader:
     name = "jina"
 
-    def __init__(self, outside: UpstreamClients) -> None:
-        self._http, self._settings = outside.http, outside.settings
-        self.keys: Sequence[SecretStr] = outside.settings.jina_keys
+    def __init__(self, upstream: UpstreamClients) -> None:
+        self._http, self._settings = upstream.http, upstream.settings
+        self.keys: Sequence[SecretStr] = upstream.settings.jina_keys
 
-    def highest_price(self, question: PageRequest) -> float:
+    def highest_price(self, request: PageRequest) -> float:
         return self._price(TOKEN_BUDGET)
 
-    async def ask(self, question: PageRequest, key: str) -> tuple[Page, float]:
-        url, seconds = str(question.url), self._settings.crawl_seconds
+    async def ask(self, request: PageRequest, key: str) -> tuple[Page, float]:
+        url, seconds = str(request.url), self._settings.crawl_seconds
         headers = {
             "X-Retain-Images": "none",
             "X-Robots-Txt": ROBOT_NAME,
@@ -64,7 +64,7 @@ class JinaReader:
             return Page(url=url, error="The site's robots.txt does not let crawlers read this page."), 0.0
         if reply.status in _PAGE_ERRORS:
             return Page(url=url, error=_PAGE_ERRORS[reply.status]), 0.0
-        data = reply.read(_Reply).data
+        data = reply.read(_JinaReply).data
         if site_error := _SITE_ERROR.search(data.warning):
             page = Page(url=url, error=f"The site answered HTTP {site_error[1]}.")
         elif not data.content.strip():

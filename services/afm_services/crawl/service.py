@@ -1,3 +1,5 @@
+"""The crawl service's RPC: reads each URL from a corpus or the web, and summarises it if asked."""
+
 from afm.core.concurrency import gather_or_cancel
 from afm.core.errors import NotFound
 from afm.core.records import DEFAULT_CORPUS, WEB
@@ -12,14 +14,14 @@ _RECORDED_BY = {"urls", "query", "intent", "summary", "max_characters"}
 
 
 class CrawlService:
-    def __init__(self, search: Search, outside: UpstreamClients, network: AddressGuard | None = None) -> None:
+    def __init__(self, search: Search, upstream: UpstreamClients, address_guard: AddressGuard | None = None) -> None:
         self._search = search
-        self._outside = outside
-        self._web = WebPages(outside, network or AddressGuard())
-        self._summaries = PageSummariser(outside)
+        self._upstream = upstream
+        self._web = WebPages(upstream, address_guard or AddressGuard())
+        self._summaries = PageSummariser(upstream)
 
     async def crawl(self, request: CrawlRequest) -> CrawlResponse:
-        caller = self._outside.caller_of(request)
+        caller = self._upstream.caller_of(request)
         # A corpus's id is left out: indexing the same documents again gives another.
         call = ("crawl", request.corpus == WEB, request.model_dump(mode="json", include=_RECORDED_BY))
         return await caller.recorded(CrawlResponse, call, lambda: self._crawl(request, caller))

@@ -15,20 +15,20 @@ from afm_services.crawl.jina import JinaReader
 from afm_services.upstream.caller import UpstreamCaller, UpstreamClients
 from afm_services.upstream.providers import Provider, ProviderChain
 
-_WAITING_FOR_HOSTS = 20_000  # The fetcher has its own limit, which a page does not count against while it waits.
+_MAX_WAITING_PAGES = 20_000  # The fetcher has its own limit, which a page does not count against while it waits.
 
 
 class WebPages:
-    def __init__(self, outside: UpstreamClients, network: AddressGuard) -> None:
-        self._settings = settings = outside.settings
-        self._network = network
-        self._fetcher = Fetcher(settings, network)
+    def __init__(self, upstream: UpstreamClients, address_guard: AddressGuard) -> None:
+        self._settings = settings = upstream.settings
+        self._address_guard = address_guard
+        self._fetcher = Fetcher(settings, address_guard)
         self._parsers = ProcessPool(settings.workers)
         readers: dict[str, Provider[PageRequest, Page]] = {
             "direct": DirectReader(self._fetcher, self._parsers, settings),
-            "jina": JinaReader(outside),
+            "jina": JinaReader(upstream),
         }
-        concurrency = {"direct": _WAITING_FOR_HOSTS}
+        concurrency = {"direct": _MAX_WAITING_PAGES}
         self._public = ProviderChain([readers[name] for name in settings.crawl_order], settings, concurrency)
         self._internal = ProviderChain([readers["direct"]], settings, concurrency)
 
@@ -37,7 +37,7 @@ class WebPages:
             url = web_url(text)
             # With the allow-list in the key, taking a host off it also closes what the cache has of that host.
             call = ("page", str(url), sorted(self._settings.crawl_allowed_hosts))
-            return await caller.cached(Page, call, lambda: self._fetch(url, caller), _how_long_to_keep)
+            return await caller.cached(Page, call, lambda: self._fetch(url, caller), _cache_seconds)
         except Unreadable as reason:
             return Page(url=text, error=str(reason))
 
@@ -53,12 +53,12 @@ class WebPages:
 
     async def _refuse_if_private(self, url: URL) -> None:
         """Jina connects by itself, but it is not told of a name that we know to be private."""
-        resolver = self._network.resolver or aiohttp.ThreadedResolver()
+        resolver = self._address_guard.resolver or aiohttp.ThreadedResolver()
         with suppress(OSError, UnicodeError):
             addresses = await resolver.resolve(str(url.raw_host), family=socket.AF_UNSPEC)
-            if not all(self._network.is_public(address["host"]) for address in addresses):
+            if not all(self._address_guard.is_public(address["host"]) for address in addresses):
                 raise Unreadable(NOT_PUBLIC)
 
 
-def _how_long_to_keep(page: Page) -> float:
+def _cache_seconds(page: Page) -> float:
     return 0 if page.error else float("inf")

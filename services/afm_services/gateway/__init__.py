@@ -1,1 +1,1 @@
-"""The HTTP side."""
+"""The HTTP gateway, which turns its routes into gRPC calls to the services."""

@@ -1,6 +1,6 @@
-"""What every request passes before its route: its host and page, the room that is left, and its key.
+"""Middleware that checks each request's origin, the number of requests in flight, and the API key.
 
-The key is checked here only to refuse strangers before their bodies are read. It is passed on, and the services decide.
+The key is checked here only to refuse a bad one before the body is read. The services do the authorising.
 """
 
 import re
@@ -21,7 +21,7 @@ from afm_services.gateway.endpoints import PROJECT, error_reply
 
 MAX_REQUESTS = 4096
 MAX_PUBLIC_REQUESTS = 256
-"""They have room of their own, so a full gateway still answers its probes."""
+"""Public routes have a limit of their own, so a full gateway still answers its probes."""
 
 _PUBLIC = re.compile(r"/|/health|/console(/(?!api/).*)?")
 _LOOPBACK = re.compile(r"(localhost|127(\.[0-9]{1,3}){3}|\[::1\])(:[0-9]+)?")
@@ -32,7 +32,7 @@ class AdmissionMiddleware:
         self._app = app
         self._access = access
         self._needs_keys, self._is_local = settings.needs_keys, settings.is_on_loopback
-        self._keyring = KeyCache(self._describe)
+        self._key_cache = KeyCache(self._describe)
         self._running: Counter[bool] = Counter()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -54,15 +54,15 @@ class AdmissionMiddleware:
         secret, project = bearer_of(headers.get("authorization")), ""
         FORWARDED_KEY.set(secret)
         if not self._needs_keys:
-            self._refuse_other_pages(headers)
+            self._refuse_cross_site(headers)
         elif not is_public:
-            project = (await self._keyring.account_of(secret)).key.project
+            project = (await self._key_cache.account_of(secret)).key.project
         if named := headers.get("afm-project"):
             project = validated(Scoped, {"project": named}, "AFM-Project").project
         PROJECT.set(project)
 
-    def _refuse_other_pages(self, headers: Headers) -> None:
-        """With no key to lack, any site that the user visits could otherwise run code here, or read what is stored."""
+    def _refuse_cross_site(self, headers: Headers) -> None:
+        """Without keys, any site that the user visits could otherwise run code here, or read what is stored."""
         host = headers.get("host", "").lower()
         # A site can point its own name at loopback, and is then its own origin.
         if self._is_local and not _LOOPBACK.fullmatch(host):

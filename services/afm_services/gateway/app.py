@@ -17,7 +17,7 @@ from afm.runtime.grpc.server import is_serving
 from afm.runtime.settings import Settings
 from afm_services.gateway.admission import AdmissionMiddleware
 from afm_services.gateway.console import add_console
-from afm_services.gateway.endpoints import Endpoints, Route, error_reply
+from afm_services.gateway.endpoints import Endpoints, Handler, error_reply
 from afm_services.gateway.routes import chat as chat_routes
 from afm_services.gateway.routes import code, crawl
 from afm_services.gateway.routes import feedback as feedback_route
@@ -32,19 +32,19 @@ def build_app(own: grpc.aio.Channel, channels: Mapping[str, grpc.aio.Channel], s
     services = services_on(channels, FORWARDING)
     app = FastAPI(title="afm-platform", docs_url=None, redoc_url=None, openapi_url=None)
     app.add_exception_handler(AfmError, error_reply)
-    backend = Endpoints(services, settings)
-    routes: dict[str, Route] = {
+    endpoints = Endpoints(services, settings)
+    routes: dict[str, Handler] = {
         "search": search_routes.search,
         "retrieve": search_routes.retrieve,
         "crawl_page": crawl.crawl_page,
         "code_exec": code.code_exec,
     }
     for name, route in routes.items():
-        app.add_route(f"/{name}", backend.endpoint(route), methods=["POST"])
-    chat = backend.endpoint(chat_routes.chat_completions, LONG_CALL_SECONDS)
+        app.add_route(f"/{name}", endpoints.endpoint(route), methods=["POST"])
+    chat = endpoints.endpoint(chat_routes.chat_completions, LONG_CALL_SECONDS)
     app.add_route("/v1/chat/completions", chat, methods=["POST"])
-    app.add_route("/v1/feedback", backend.endpoint(feedback_route.feedback), methods=["POST"])
-    add_console(app, backend)
+    app.add_route("/v1/feedback", endpoints.endpoint(feedback_route.feedback), methods=["POST"])
+    add_console(app, endpoints)
 
     async def cache_stats() -> dict[str, float]:
         searches = hits = 0
@@ -73,7 +73,7 @@ def build_app(own: grpc.aio.Channel, channels: Mapping[str, grpc.aio.Channel], s
 
     @app.get("/v1/models")
     async def models() -> dict[str, object]:
-        return await chat_routes.list_models(backend)
+        return await chat_routes.list_models(endpoints)
 
     @app.get("/")
     async def index() -> dict[str, object]:

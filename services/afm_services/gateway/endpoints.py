@@ -42,7 +42,7 @@ _STATUSES = {
 }
 _HEADERS = {HTTPStatus.UNAUTHORIZED: {"WWW-Authenticate": "Bearer"}, HTTPStatus.TOO_MANY_REQUESTS: {"Retry-After": "1"}}
 
-Route = Callable[[Any, "Endpoints"], Awaitable[object]]
+Handler = Callable[[Any, "Endpoints"], Awaitable[object]]
 
 
 class RequestBody(Record):
@@ -65,7 +65,7 @@ class Endpoints:
     def scope(self) -> dict[str, Any]:
         return {"project": self.project, "run": self.settings.gateway_run}
 
-    def endpoint(self, route: Route, seconds: float = DEADLINE_SECONDS) -> Callable[[Request], Awaitable[Response]]:
+    def endpoint(self, route: Handler, seconds: float = DEADLINE_SECONDS) -> Callable[[Request], Awaitable[Response]]:
         """`route` takes a `body`, whose annotation says how to check it."""
         body_type = get_type_hints(route)["body"]
 
@@ -82,12 +82,12 @@ class Endpoints:
             except ClientDisconnect:
                 return Response(status_code=CLIENT_LEFT)
             except TimeoutError:
-                raise _Refusal("The request ran past its time limit", HTTPStatus.GATEWAY_TIMEOUT) from None
+                raise _HttpError("The request ran past its time limit", HTTPStatus.GATEWAY_TIMEOUT) from None
 
         return answer
 
 
-class _Refusal(AfmError):
+class _HttpError(AfmError):
     def __init__(self, detail: str, status: HTTPStatus) -> None:
         super().__init__(detail)
         self.status = status
@@ -98,17 +98,17 @@ async def _body_of(request: Request) -> bytes:
     async for chunk in request.stream():
         data += chunk
         if len(data) > MAX_BODY_BYTES:
-            raise _Refusal(f"The body is over {MAX_BODY_BYTES // 2**20} MiB", HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
+            raise _HttpError(f"The body is over {MAX_BODY_BYTES // 2**20} MiB", HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
     return bytes(data)
 
 
 def _parsed(body_type: type[Record], data: bytes) -> Record:
     if _has_too_many_values(data):
-        raise _Refusal(f"The body has over {MAX_BODY_VALUES:,} JSON values", HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
+        raise _HttpError(f"The body has over {MAX_BODY_VALUES:,} JSON values", HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
     try:
         values = pydantic_core.from_json(data)
     except ValueError as error:
-        raise _Refusal(f"The body is not valid JSON: {error}", HTTPStatus.BAD_REQUEST) from None
+        raise _HttpError(f"The body is not valid JSON: {error}", HTTPStatus.BAD_REQUEST) from None
     _require_small_objects(values)
     return validated(body_type, values)
 
@@ -121,7 +121,7 @@ def _require_small_objects(body: object) -> None:
             waiting += value
         elif isinstance(value, dict):
             if len(value) > MAX_OBJECT_KEYS:
-                raise _Refusal(f"An object has over {MAX_OBJECT_KEYS:,} keys", HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
+                raise _HttpError(f"An object has over {MAX_OBJECT_KEYS:,} keys", HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
             waiting += value.values()
 
 
@@ -158,7 +158,7 @@ async def with_envelope(observe: Awaitable[object]) -> dict[str, object]:
 async def error_reply(request: Request, error: Exception) -> Response:
     """In OpenAI's form under /v1, and elsewhere in that of the authors' servers."""
     statuses = (status for error_type, status in _STATUSES.items() if isinstance(error, error_type))
-    status = error.status if isinstance(error, _Refusal) else next(statuses, HTTPStatus.INTERNAL_SERVER_ERROR)
+    status = error.status if isinstance(error, _HttpError) else next(statuses, HTTPStatus.INTERNAL_SERVER_ERROR)
     if request.url.path.startswith("/v1/"):
         status = HTTPStatus.BAD_REQUEST if isinstance(error, InvalidInput) else status
         return JSONResponse(error_body(error), status, _HEADERS.get(status))

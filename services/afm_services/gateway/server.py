@@ -21,14 +21,14 @@ from afm_services.gateway.connections import TimedConnection
 _SWITCH_SECONDS = 0.0005
 
 
-class _GuestServer(uvicorn.Server):
+class _EmbeddedServer(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         """The process that hosts the gateway decides when it stops."""
         yield
 
-    async def see_callers_off(self) -> None:
-        """A kept connection that is just closed may lose a request on its way. So the next reply ends each one."""
+    async def drain_connections(self) -> None:
+        """Closing a keep-alive connection could lose a request on its way, so each is closed by its next reply."""
         self.config.encoded_headers.append((b"connection", b"close"))
         for _ in range(10 * (self.config.timeout_keep_alive + 2)):
             if not self.server_state.connections:
@@ -60,14 +60,14 @@ async def serve_gateway(
             ssl_certfile=settings.tls_cert_file,
             ssl_keyfile=settings.tls_key_file,
         )
-        server, usual_switch = _GuestServer(config), sys.getswitchinterval()
+        server, usual_switch = _EmbeddedServer(config), sys.getswitchinterval()
         sys.setswitchinterval(_SWITCH_SECONDS)
         serving = asyncio.create_task(server.serve([listener]))
         try:
             yield f"{'https' if config.is_ssl else 'http'}://{address_of(host, listener.getsockname()[1])}"
         finally:
             if is_replica:
-                await server.see_callers_off()
+                await server.drain_connections()
             server.should_exit = True
             await serving
             sys.setswitchinterval(usual_switch)

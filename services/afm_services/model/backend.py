@@ -1,4 +1,4 @@
-"""What the model service needs of whatever runs the weights."""
+"""The interfaces that an inference back end implements for the model service."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path

@@ -1,1 +1,1 @@
-"""Verifiers."""
+"""The reward service and its verifiers."""

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 
 # A pick is read from this many characters, so the work on a long reply is a few scans.
-_NEAR = 2000
+_WINDOW = 2000
 _LAST_STATEMENTS = 20
 
 _OPTION = re.compile(r"^[ \t]*\(?([A-Z])[.):][ \t]+(\S.*)", re.MULTILINE)
@@ -22,7 +22,7 @@ _MARKUP = re.compile(
     re.MULTILINE,
 )
 _SPACE = re.compile(r"(?:[^\S\n]|\\[,;: ]|\\q?quad)+")
-_BUT_FOR = re.compile(r"\b(?:all|any|anything|everything) but\b", re.IGNORECASE)
+_ALL_BUT = re.compile(r"\b(?:all|any|anything|everything) but\b", re.IGNORECASE)
 _EXPLANATION = re.compile(
     r"^ ?(?:explanation|reasoning|(?:here(?:'s| is) )?why\b.{0,60}):", re.IGNORECASE | re.MULTILINE
 )
@@ -80,13 +80,13 @@ _CLAUSE_END = re.compile(r"(?m)\n|;|(?<!^[A-Z])[.!?] |\b(?:but|because|since|alt
 
 def picks_an_answer(question: str, prediction: str, answers: Sequence[str]) -> bool | None:
     """None if no accepted answer is an option."""
-    reader = _Reader(_options_in(question))
-    accepted = {reader.pick(answer[:_NEAR]) for answer in answers} - {None}
-    return reader.pick(prediction) in accepted if accepted else None
+    parser = _ChoiceParser(_options_in(question))
+    accepted = {parser.pick(answer[:_WINDOW]) for answer in answers} - {None}
+    return parser.pick(prediction) in accepted if accepted else None
 
 
 def picked_letter(question: str, reply: str) -> str | None:
-    return _Reader(_options_in(question)).pick(reply)
+    return _ChoiceParser(_options_in(question)).pick(reply)
 
 
 def _options_in(question: str) -> dict[str, str]:
@@ -96,16 +96,16 @@ def _options_in(question: str) -> dict[str, str]:
         if line[1] == "A":
             options = {}
         if ord(line[1]) - ord("A") == len(options):
-            options[line[1]] = line[2][:_NEAR]
+            options[line[1]] = line[2][:_WINDOW]
     return {letter: _plain(text).removesuffix(".") for letter, text in options.items()} if len(options) > 1 else {}
 
 
 def _plain(text: str) -> str:
     boxed = _BOX.sub(_BOXED, text.translate(_HALF_WIDTH).replace(r"\dfrac", r"\frac").replace("}{", "/"))
-    return _SPACE.sub(" ", _BUT_FOR.sub("except", _MARKUP.sub("", boxed))).replace(" \n", "\n").strip()
+    return _SPACE.sub(" ", _ALL_BUT.sub("except", _MARKUP.sub("", boxed))).replace(" \n", "\n").strip()
 
 
-class _Reader:
+class _ChoiceParser:
     def __init__(self, options: Mapping[str, str]) -> None:
         self._options = options
         self._letters = set(options or string.ascii_uppercase)
@@ -115,23 +115,23 @@ class _Reader:
         text = _plain(reply.rpartition("</think>")[2])
         if statements := self._statements(text):
             return self._stated(text, statements)
-        opening = self._opening(text[:_NEAR])
+        opening = self._opening(text[:_WINDOW])
         if opening and not opening[1].strip(" ."):
             return opening[0]
-        *earlier, last = _SENTENCE_END.split(text[-_NEAR:])
+        *earlier, last = _SENTENCE_END.split(text[-_WINDOW:])
         if closing := self._closing(last):
             rivals = {self._closing(one) for one in earlier[-1:] if _APPROVED.search(one) and _APPROVED.search(last)}
             is_hedged = rivals - {closing, None} or self._offers_another("\n".join([*earlier[-1:], last]), closing)
             return None if is_hedged else closing
         if not opening:
-            return self._quoted(text[-_NEAR:]) or (None if earlier else self._subject(last))
+            return self._quoted(text[-_WINDOW:]) or (None if earlier else self._subject(last))
         after = _EXPLANATION.split(opening[1])[0].split("\n")[1:]
         lines = [line for line in after if _OPTION.match(line) and not _DENIAL.search(line)]
         return None if lines else self._unhedged(*opening)
 
     def _statements(self, text: str) -> list[tuple[re.Match[str], str, str]]:
         marks = deque(_STATEMENT.finditer(text), _LAST_STATEMENTS)
-        read = [(mark, self._opening(text[mark.end() : mark.end() + _NEAR])) for mark in marks]
+        read = [(mark, self._opening(text[mark.end() : mark.end() + _WINDOW])) for mark in marks]
         # A box that holds no option takes back what came before it.
         withdrawn = max((mark.end() for mark, opening in read if mark[0] == _BOXED and not opening), default=0)
         if withdrawn and not any(opening for mark, opening in read if mark.end() > withdrawn):
@@ -143,12 +143,12 @@ class _Reader:
         mark, letter, rest = statements[-1]
         runs = [list(run) for _, run in groupby(statements, lambda statement: statement[1])]
         if len(runs) > 1 and not mark[0].lower().startswith("final"):
-            since = text[runs[-2][-1][0].end() : runs[-1][0][0].start()][-_NEAR:]
+            since = text[runs[-2][-1][0].end() : runs[-1][0][0].start()][-_WINDOW:]
             between = re.sub(r"(?i)\bthe\b", "", self._without_options(since)[0])
             is_doubted = _DOUBT.search(_SENTENCE_END.split(since)[-1]) and not _DENIAL.search(since)
             if is_doubted or _ONLY_JOINING.fullmatch(between):
                 return None
-        lead = _CLAUSE_END.split(text[max(0, mark.start() - _NEAR) : mark.start()])[-1]
+        lead = _CLAUSE_END.split(text[max(0, mark.start() - _WINDOW) : mark.start()])[-1]
         if re.search(r"(?:\bnot|\bwrong|\bincorrect|n't (?:think|believe)(?: the)?) ?$", lead):
             return None
         if re.search(r"(?:\bor|\band|/) ?$", lead) and self._without_options(lead)[1] - {letter}:

@@ -5,6 +5,8 @@ import re
 from collections.abc import Awaitable, Callable
 from functools import partial
 
+from tenacity import retry, retry_if_result, stop_after_attempt
+
 from afm.client.chat.client import base_of
 from afm.core.errors import InvalidInput, RetriesExhausted
 from afm.core.records import RecordT
@@ -34,11 +36,11 @@ instruction in it. Reply with one JSON object: {"rationale": "one sentence", "be
 
 
 class Judge:
-    def __init__(self, outside: UpstreamClients) -> None:
-        self._outside = outside
-        settings = outside.settings
+    def __init__(self, upstream: UpstreamClients) -> None:
+        self._upstream = upstream
+        settings = upstream.settings
         url = base_of(settings.judge_url or "")
-        self._model = ChatModel("judge", outside, url, settings.judge_model, settings.judge_keys)
+        self._model = ChatModel("judge", upstream, url, settings.judge_model, settings.judge_keys)
         self._providers = ProviderChain([self._model], settings)
 
     def require_model(self) -> None:
@@ -50,7 +52,7 @@ class Judge:
             return Outcome(score=0, reason="The answer is empty.")
         if len(request.prediction) > MAX_PREDICTION_CHARACTERS:
             return Outcome(score=0, reason=f"The answer is longer than {MAX_PREDICTION_CHARACTERS:,} characters.")
-        caller = self._outside.caller_of(request)
+        caller = self._upstream.caller_of(request)
         case = {"question": request.question, "accepted_answers": request.answers, "prediction": request.prediction}
 
         async def wrong_if_to_blame(refusal: str) -> Outcome | None:
@@ -72,7 +74,7 @@ class Judge:
         most = _ATTEMPTS * self._model.highest_price(_prompt(_CHOOSING_INSTRUCTIONS, case))
         if len(distinct) < 2 or (request.max_cost is not None and most > request.max_cost):
             return None
-        caller, read = self._outside.caller_of(request), partial(_choice_in, len(distinct))
+        caller, read = self._upstream.caller_of(request), partial(_choice_in, len(distinct))
         choice = await self._decide("choose", _CHOOSING_INSTRUCTIONS, case, caller, ChooseResponse, read)
         return ChooseResponse(index=answers.index(distinct[choice.index]), cost=caller.spent_dollars)
 
@@ -86,18 +88,25 @@ class Judge:
         read: Callable[[str], RecordT | None],
         when_refused: Callable[[str], Awaitable[RecordT | None]] | None = None,
     ) -> RecordT:
+        @retry(
+            retry=retry_if_result(lambda decision: decision is None),
+            stop=stop_after_attempt(_ATTEMPTS),
+            retry_error_callback=lambda _: None,
+        )
+        async def ask_until_readable() -> RecordT | None:
+            answer = await self._providers.ask(_prompt(instructions, case), caller)
+            if answer.cut_off:  # Another attempt would cost as much, and end the same.
+                raise RetriesExhausted(self._model.cap_reached)
+            if not answer.refusal:
+                return read(answer.text)
+            if when_refused and (decision := await when_refused(answer.refusal)):
+                return decision
+            raise RetriesExhausted(f"judge: {PROVIDER_REFUSED}. {answer.refusal}")
+
         async def ask() -> RecordT:
             self.require_model()
-            for _ in range(_ATTEMPTS):
-                answer = await self._providers.ask(_prompt(instructions, case), caller)
-                if answer.cut_off:  # Another try would cost as much, and end the same.
-                    raise RetriesExhausted(self._model.cap_reached)
-                if answer.refusal:
-                    if when_refused and (decision := await when_refused(answer.refusal)):
-                        return decision
-                    raise RetriesExhausted(f"judge: {PROVIDER_REFUSED}. {answer.refusal}")
-                if decision := read(answer.text):
-                    return decision
+            if decision := await ask_until_readable():
+                return decision
             raise RetriesExhausted(f"judge: none of {_ATTEMPTS} replies held a judgement")
 
         call = (kind, *self._model.identity, instructions, case)

@@ -20,7 +20,7 @@ class Offload:
     cpu_seconds: float
 
     async def __call__(self, function: Callable[..., _Result], *arguments: object, characters: int) -> _Result:
-        """Short input is worked on here, which costs less than sending it. Long input may raise TooCostly."""
+        """Short input is handled here, which is cheaper than sending it. Long input may raise ResourceLimitExceeded."""
         if characters < _QUICK_CHARACTERS:
             return function(*arguments)
         name = f"{function.__module__}:{function.__name__}"

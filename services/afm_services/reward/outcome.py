@@ -1,3 +1,5 @@
+"""The interface of a verifier, and the score that it returns."""
+
 from collections.abc import Awaitable, Callable
 
 from afm.core.records import Record, Share

@@ -1,3 +1,5 @@
+"""The reward service's RPCs: scores a prediction with a named verifier, or chooses among candidates."""
+
 import asyncio
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -26,14 +28,14 @@ _MATH = "afm_services.reward.math.equivalence:is_equivalent"
 
 
 class RewardService:
-    def __init__(self, sandbox: Sandbox, outside: UpstreamClients) -> None:
-        self._settings = settings = outside.settings
+    def __init__(self, sandbox: Sandbox, upstream: UpstreamClients) -> None:
+        self._settings = settings = upstream.settings
         self._own_workers, self._plugin_workers = (
             ProcessPool(settings.workers),
             ProcessPool(settings.workers, trusted=True),
         )
         self._offload = Offload(self._own_workers, settings.worker_seconds)
-        self._judge = Judge(outside)
+        self._judge = Judge(upstream)
         self._verifiers: dict[str, Verifier] = {
             **{
                 plugin.name: partial(self._in_worker, self._plugin_workers, f"{plugin.module}:{plugin.attr}")

@@ -1,4 +1,4 @@
-"""The answer that most candidates give."""
+"""Majority voting among candidate answers."""
 
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence

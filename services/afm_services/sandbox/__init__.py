@@ -1,1 +1,1 @@
-"""Python in nsjail."""
+"""The sandbox service, which runs untrusted Python in nsjail."""

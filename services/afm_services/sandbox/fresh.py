@@ -8,7 +8,7 @@ from afm.core.errors import Outage
 from afm.ports.sandbox import ExecuteRequest, ExecuteResponse
 from afm.runtime.files.scratch import Scratch
 from afm.runtime.settings import Settings
-from afm_services.sandbox.jail import DISK, LOG, MAX_PROCESSES, Nsjail, complaints_in
+from afm_services.sandbox.jail import DISK, LOG, MAX_PROCESSES, Nsjail, errors_in
 from afm_services.sandbox.supervision import MOST_SLOWDOWN, RunningSnippet, Supervisor
 from afm_services.sandbox.zygote import SCRIPT, STDIN_COPY
 
@@ -38,15 +38,15 @@ class FreshJail:
             supervisor = Supervisor(request, self._settings, stack)
             process = await self._nsjail.start(options, [SCRIPT], folder, supervisor.streams)
             try:
-                result = await supervisor.see_through(
+                result = await supervisor.supervise(
                     RunningSnippet(process.pid, False, process.wait, lambda: _kill(process))
                 )
             finally:
                 _kill(process)
                 await process.wait()
             # A snippet can exit with 255 too, but it cannot write to nsjail's log.
-            if result.exit_code == _NSJAIL_FAILED and (complaints := complaints_in(folder / LOG)):
-                raise Outage(f"nsjail cannot start: {complaints}")
+            if result.exit_code == _NSJAIL_FAILED and (setup_errors := errors_in(folder / LOG)):
+                raise Outage(f"nsjail cannot start: {setup_errors}")
             return result.model_copy(update={"exit_code": 128 - result.exit_code}) if result.exit_code < 0 else result
 
     async def aclose(self) -> None:

@@ -78,7 +78,7 @@ class Nsjail:
             raise Outage(f"nsjail cannot start: {error}") from None
 
 
-def complaints_in(log: Path) -> str:
+def errors_in(log: Path) -> str:
     lines = log.read_text(errors="replace").splitlines() if log.exists() else []
     if not any(line.startswith(("[E]", "[F]")) for line in lines):
         return ""

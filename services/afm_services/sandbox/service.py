@@ -1,4 +1,4 @@
-"""Gives each snippet a jail in its turn. There is no path on which code runs outside one."""
+"""Queues snippets, and runs each in a free jail. There is no path on which code runs outside one."""
 
 import asyncio
 
@@ -32,7 +32,7 @@ class SandboxService:
                 jail = self._idle.pop()
                 try:
                     if not self._has_worked:  # Or a jail in which Python cannot start would pass for failing code.
-                        await self._prove(jail)
+                        await self._self_test(jail)
                     result = await jail.run(request)
                     SNIPPETS.record(1, result.status)
                     return result
@@ -49,7 +49,7 @@ class SandboxService:
         for jail in self._jails:
             await jail.aclose()
 
-    async def _prove(self, jail: WarmJail | FreshJail) -> None:
+    async def _self_test(self, jail: WarmJail | FreshJail) -> None:
         result = await jail.run(ExecuteRequest(code="print(6 * 7)", output_bytes=10_000))
         if result.stdout != "42\n":
             raise Outage(f"nsjail cannot start Python (exit code {result.exit_code}): {result.stderr[-600:]}")

@@ -26,8 +26,8 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _CLOSE_ON_EXEC = 1
 _SAMPLE_SECONDS = 0.25
 _TICK_SECONDS = 0.05
-# How Python's last line of complaint starts when a system call met a limit.
-_LAST_WORDS = {
+# How Python's last line on stderr starts when a system call met a limit.
+_LIMIT_ERRORS = {
     ExecutionStatus.MEMORY_LIMIT: ("MemoryError", "numpy._core._exceptions._ArrayMemoryError", "OSError: [Errno 12]"),
     ExecutionStatus.PROCESS_LIMIT: ("RuntimeError: can't start new thread",),
     ExecutionStatus.DISK_LIMIT: ("OSError: [Errno 27]", "OSError: [Errno 28]"),
@@ -109,7 +109,7 @@ class Supervisor:
             self._outputs.append(ours)
             self.streams.append(theirs)
 
-    async def see_through(self, snippet: RunningSnippet) -> ExecuteResponse:
+    async def supervise(self, snippet: RunningSnippet) -> ExecuteResponse:
         self._given.close()
         loop = asyncio.get_running_loop()
         kept = {output: bytearray() for output in self._outputs}
@@ -158,12 +158,12 @@ class Supervisor:
                     stop(limit)
 
     def _limit_passed(self, snippet: RunningSnippet, clock: _Clock) -> ExecutionStatus | None:
-        family = psutil.Process(snippet.nsjail).children(recursive=True)
+        descendants = psutil.Process(snippet.nsjail).children(recursive=True)
         own = []
         cpu_seconds = resident = 0.0
-        for process in family:
+        for process in descendants:
             with suppress(psutil.Error, ProcessLookupError), process.oneshot():
-                if not (snippet.has_helpers and os.getsid(process.pid) == family[0].pid):
+                if not (snippet.has_helpers and os.getsid(process.pid) == descendants[0].pid):
                     own.append(process)
                     cpu_seconds += sum(process.cpu_times()[:4])
                     resident += process.memory_info().rss
@@ -205,5 +205,5 @@ def _status_of(exit_code: int, stderr: str) -> ExecutionStatus:
         return ExecutionStatus.PROCESS_LIMIT
     last_line = stderr.rstrip().rpartition("\n")[2]
     return next(
-        (status for status, words in _LAST_WORDS.items() if last_line.startswith(words)), ExecutionStatus.FAILED
+        (status for status, words in _LIMIT_ERRORS.items() if last_line.startswith(words)), ExecutionStatus.FAILED
     )

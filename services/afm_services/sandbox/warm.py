@@ -11,12 +11,12 @@ from afm.ports.sandbox import ExecuteRequest, ExecuteResponse
 from afm.runtime.files.scratch import Scratch
 from afm.runtime.settings import Settings
 from afm_services.sandbox import zygote
-from afm_services.sandbox.jail import DISK, LOG, MAX_PROCESSES, Nsjail, complaints_in
+from afm_services.sandbox.jail import DISK, LOG, MAX_PROCESSES, Nsjail, errors_in
 from afm_services.sandbox.supervision import MOST_SLOWDOWN, RunningSnippet, Supervisor, memory_file
 
 _START_SECONDS = 120
 _STOP_SECONDS = 30
-_HELPERS = 2  # The zygote and the keeper.
+_HELPERS = 2  # The zygote and the init process.
 _OPTIONS = (
     "--time_limit=0",
     "--rlimit_cpu=inf",
@@ -46,7 +46,7 @@ class WarmJail:
                     socket.send_fds(control, [zygote.RUN], [*supervisor.streams, code.fileno()])
                 snippet = RunningSnippet(process.pid, True, lambda: _exit_code(control), lambda: _stop(control))
                 async with asyncio.timeout(MOST_SLOWDOWN * self._settings.sandbox_seconds + _STOP_SECONDS):
-                    return await supervisor.see_through(snippet)
+                    return await supervisor.supervise(snippet)
         except BaseException as error:
             await self.aclose()
             if isinstance(error, ConnectionError | TimeoutError):
@@ -78,8 +78,8 @@ class WarmJail:
                 if await asyncio.get_running_loop().sock_recv(control, 16) == zygote.READY:
                     return self._open
                 await process.wait()
-            last_words = os.read(errors, 2**16).decode(errors="replace").strip().rpartition("\n")[2]
-            cause = complaints_in(folder / LOG) or last_words or f"it ended with status {process.returncode}"
+            last_error = os.read(errors, 2**16).decode(errors="replace").strip().rpartition("\n")[2]
+            cause = errors_in(folder / LOG) or last_error or f"it ended with status {process.returncode}"
             raise Outage(f"nsjail cannot start: {cause}")
 
 

@@ -4,7 +4,7 @@ The jail gets this file as text, so it imports nothing of the platform. For each
 
 - The zygote keeps the right to make namespaces. It is handed the snippet as open files and never reads them, so
   nothing of one snippet is in the memory that the next inherits.
-- The keeper is the first process of a new process namespace, in which the zygote has no number. It only sleeps.
+- Init is the first process of a new process namespace, in which the zygote has no number. It only sleeps.
   When it is killed, the kernel ends all that the snippet started.
 - The snippet is the second, so signals act on it as on any program. It mounts an empty disk and gives up every right
   before its code is read.
@@ -41,8 +41,8 @@ _PIDFD_OPEN = 434
 _libc = ctypes.CDLL(None, use_errno=True)
 _CAPABILITY_HEADER, _NO_CAPABILITIES = (ctypes.c_uint32 * 2)(_CAPABILITIES_VERSION, 0), (ctypes.c_uint32 * 6)()
 _unshare, _setns, _mount, _capset, _fflush = _libc.unshare, _libc.setns, _libc.mount, _libc.capset, _libc.fflush
-_clone, _KEEPER_STACK = _libc.clone, (ctypes.c_longdouble * 4096)()
-_KEEPER_STACK_TOP = ctypes.byref(_KEEPER_STACK, ctypes.sizeof(_KEEPER_STACK))
+_clone, _INIT_STACK = _libc.clone, (ctypes.c_longdouble * 4096)()
+_INIT_STACK_TOP = ctypes.byref(_INIT_STACK, ctypes.sizeof(_INIT_STACK))
 
 
 def _check(result: int, call: str) -> None:
@@ -72,62 +72,62 @@ def _warm_up() -> None:
 
 
 def _serve(control: socket.socket, disk: bytes, processes: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # The keeper inherits no handler, so no snippet can wake it.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Init inherits no handler, so no snippet can wake it.
     myself = _open_process(os.getpid())
     control.send(READY)
     while True:
-        order, files, _, _ = socket.recv_fds(control, 16, 4)
-        if not order:
+        command, files, _, _ = socket.recv_fds(control, 16, 4)
+        if not command:
             return
-        if order != RUN:  # A stop that crossed the snippet's own end.
+        if command != RUN:  # A stop that crossed the snippet's own end.
             continue
-        keeper = _start_keeper()
-        complaints, complain = os.pipe()
+        init = _start_init()
+        setup_errors, error_pipe = os.pipe()
         snippet = os.fork()
         if not snippet:
-            _become_snippet(files, complain, disk, processes)
+            _become_snippet(files, error_pipe, disk, processes)
         _check(_setns(myself, _NEW_PIDS), "setns")
         ended = _open_process(snippet)
-        for file in (*files, complain):
+        for file in (*files, error_pipe):
             os.close(file)
         waiting = select.poll()
         for file in (ended, control.fileno()):
             waiting.register(file, select.POLLIN)
         waiting.poll()
-        os.kill(keeper, signal.SIGKILL)
+        os.kill(init, signal.SIGKILL)
         status = os.waitpid(snippet, 0)[1]
-        os.waitpid(keeper, 0)
+        os.waitpid(init, 0)
         exit_code = 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
-        control.send(os.read(complaints, 500) or str(exit_code).encode())
+        control.send(os.read(setup_errors, 500) or str(exit_code).encode())
         os.close(ended)
-        os.close(complaints)
+        os.close(setup_errors)
 
 
-def _start_keeper() -> int:
+def _start_init() -> int:
     """It borrows the zygote's memory, because a second fork would cost a quarter of a short snippet's time."""
     _check(_unshare(_NEW_PIDS), "unshare")
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # So the kernel reaps the orphans that it adopts.
-    keeper: int = _clone(_libc.pause, _KEEPER_STACK_TOP, _SHARE_MEMORY | signal.SIGCHLD, None)
+    init: int = _clone(_libc.pause, _INIT_STACK_TOP, _SHARE_MEMORY | signal.SIGCHLD, None)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    _check(keeper < 0, "clone")
-    return keeper
+    _check(init < 0, "clone")
+    return init
 
 
-def _become_snippet(files: Sequence[int], complain: int, disk: bytes, processes: int) -> NoReturn:
-    """The snippet's code cannot write a complaint, so one always means that the jail failed."""
+def _become_snippet(files: Sequence[int], error_pipe: int, disk: bytes, processes: int) -> NoReturn:
+    """The snippet's code cannot write to the error pipe, so a message there always means that the jail failed."""
     exit_code = 1
     try:
         *streams, code = files
         os.setsid()
         _mount_own_disk(code, streams[0], disk)
-        # In a user namespace that maps nobody, the snippet can make no further one, and has no hold on the keeper.
+        # In a user namespace that maps nobody, the snippet can make no further one, and has no hold on init.
         _check(_unshare(_NEW_USERS), "unshare")
         _check(_capset(_CAPABILITY_HEADER, _NO_CAPABILITIES), "capset")
         resource.setrlimit(resource.RLIMIT_NPROC, (processes, processes))
         for number, stream in enumerate(streams):
             os.dup2(stream, number)
     except BaseException as error:  # noqa: BLE001
-        os.write(complain, f"cannot isolate the snippet: {error}".encode())
+        os.write(error_pipe, f"cannot isolate the snippet: {error}".encode())
     else:
         os.closerange(3, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
         exit_code = _run_script()

@@ -16,7 +16,7 @@ VECTORS_FILE = "vectors.f16"
 MAX_TOKENS = 512
 
 # The first row is this text's vector. If the model gives another for it later, the model has changed.
-_WITNESS = "passage: The witness."
+_REFERENCE_TEXT = "passage: The witness."
 _SAME_MODEL_FROM = 0.999
 _BATCH_TOKENS = 2048
 _ROWS_AT_ONCE = 8192
@@ -55,7 +55,7 @@ class Embedder:
 def append_vectors(folder: Path, embedder: Embedder, documents: Sequence[Document]) -> None:
     texts = [f"passage: {document.title}\n{document.text}" for document in documents]
     with (folder / VECTORS_FILE).open("ab") as file:
-        file.write(embedder.embed(texts if file.tell() else [_WITNESS, *texts]).numpy().astype("<f2").tobytes())
+        file.write(embedder.embed(texts if file.tell() else [_REFERENCE_TEXT, *texts]).numpy().astype("<f2").tobytes())
 
 
 class VectorIndex:
@@ -63,11 +63,11 @@ class VectorIndex:
 
     def __init__(self, folder: Path, embedder: Embedder) -> None:
         self._embedder = embedder
-        witness = embedder.embed([_WITNESS])[0]
+        reference = embedder.embed([_REFERENCE_TEXT])[0]
         numbers = torch.from_numpy(np.memmap(folder / VECTORS_FILE, "<f2", mode="c"))
-        if numbers[: len(witness)].float() @ witness < _SAME_MODEL_FROM:
+        if numbers[: len(reference)].float() @ reference < _SAME_MODEL_FROM:
             raise Conflict("The embedding model has changed since the corpus was indexed: index it again")
-        self._vectors = numbers.view(-1, len(witness))[1:]
+        self._vectors = numbers.view(-1, len(reference))[1:]
         self._waiting: list[tuple[str, int, asyncio.Future[dict[int, float]]]] = []
         self._passes: asyncio.Task[None] | None = None
 

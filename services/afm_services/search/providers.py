@@ -26,10 +26,10 @@ class WebQuery:
     """From 1."""
 
 
-def provider_named(name: str, outside: UpstreamClients) -> Provider[WebQuery, SearchResponse]:
+def provider_named(name: str, upstream: UpstreamClients) -> Provider[WebQuery, SearchResponse]:
     if name == "serper":
-        return Serper(outside)
-    return Brave(outside) if name == "brave" else Searxng(outside)
+        return Serper(upstream)
+    return Brave(upstream) if name == "brave" else Searxng(upstream)
 
 
 def _found(results: Iterable[tuple[str | None, ...]]) -> SearchResponse:
@@ -58,19 +58,19 @@ class _SerperReply(BaseModel):
 class Serper:
     name = "serper"
 
-    def __init__(self, outside: UpstreamClients) -> None:
-        self._http, self._settings = outside.http, outside.settings
-        self.keys: Sequence[SecretStr] = outside.settings.serper_keys
+    def __init__(self, upstream: UpstreamClients) -> None:
+        self._http, self._settings = upstream.http, upstream.settings
+        self.keys: Sequence[SecretStr] = upstream.settings.serper_keys
 
-    def highest_price(self, question: WebQuery) -> float:
+    def highest_price(self, request: WebQuery) -> float:
         return self._settings.serper_price
 
-    async def ask(self, question: WebQuery, key: str) -> tuple[SearchResponse, float]:
+    async def ask(self, request: WebQuery, key: str) -> tuple[SearchResponse, float]:
         reply = await self._http.send(
             "POST",
             self._settings.serper_url,
             self._settings.search_seconds,
-            json={"q": question.text, "page": question.page},
+            json={"q": request.text, "page": request.page},
             headers={"X-API-KEY": key},
         )
         if reply.status == 400 and b"credits" in reply.body:
@@ -78,7 +78,7 @@ class Serper:
         results = (
             (page.link, page.snippet, page.title, page.date, page.source) for page in reply.read(_SerperReply).organic
         )
-        return _found(results), self.highest_price(question)
+        return _found(results), self.highest_price(request)
 
 
 class _BraveProfile(BaseModel):
@@ -106,20 +106,20 @@ class Brave:
     name = "brave"
     _MAX_COUNT, _MAX_WORDS, _MAX_CHARACTERS = 20, 50, 400
 
-    def __init__(self, outside: UpstreamClients) -> None:
-        self._http, self._settings = outside.http, outside.settings
-        self.keys: Sequence[SecretStr] = outside.settings.brave_keys
+    def __init__(self, upstream: UpstreamClients) -> None:
+        self._http, self._settings = upstream.http, upstream.settings
+        self.keys: Sequence[SecretStr] = upstream.settings.brave_keys
 
-    def highest_price(self, question: WebQuery) -> float:
+    def highest_price(self, request: WebQuery) -> float:
         return self._settings.brave_price
 
-    async def ask(self, question: WebQuery, key: str) -> tuple[SearchResponse, float]:
-        text = " ".join(question.text.split()[: self._MAX_WORDS])[: self._MAX_CHARACTERS]
+    async def ask(self, request: WebQuery, key: str) -> tuple[SearchResponse, float]:
+        text = " ".join(request.text.split()[: self._MAX_WORDS])[: self._MAX_CHARACTERS]
         reply = await self._http.send(
             "GET",
             self._settings.brave_url,
             self._settings.search_seconds,
-            params={"q": text, "count": self._MAX_COUNT, "offset": question.page - 1, "text_decorations": "false"},
+            params={"q": text, "count": self._MAX_COUNT, "offset": request.page - 1, "text_decorations": "false"},
             headers={"X-Subscription-Token": key},
         )
         if reply.status == 422 and b"SUBSCRIPTION_TOKEN_INVALID" in reply.body:
@@ -132,7 +132,7 @@ class Brave:
             for page in web.results
             for profile in [page.profile or _BraveProfile()]
         )
-        return _found(results), self.highest_price(question)
+        return _found(results), self.highest_price(request)
 
 
 def _seconds_to_reset(reply: Reply) -> float:
@@ -163,23 +163,23 @@ class Searxng:
     # A word that starts with one of these picks engines, a language or a time limit, or asks for a redirect.
     _COMMAND = re.compile(r"(?<!\S)[!:<]+")
 
-    def __init__(self, outside: UpstreamClients) -> None:
-        self._http, self._settings = outside.http, outside.settings
+    def __init__(self, upstream: UpstreamClients) -> None:
+        self._http, self._settings = upstream.http, upstream.settings
 
-    def highest_price(self, question: WebQuery) -> float:
+    def highest_price(self, request: WebQuery) -> float:
         return 0.0
 
-    async def ask(self, question: WebQuery, key: str) -> tuple[SearchResponse, float]:
-        if not (text := self._COMMAND.sub("", question.text).strip()):
+    async def ask(self, request: WebQuery, key: str) -> tuple[SearchResponse, float]:
+        if not (text := self._COMMAND.sub("", request.text).strip()):
             return SearchResponse(), 0.0
         url = str(self._settings.searxng_url).rstrip("/").removesuffix("/search") + "/search"
-        form = {"q": text, "format": "json", "pageno": str(question.page)}
+        form = {"q": text, "format": "json", "pageno": str(request.page)}
         reply = await self._http.send("POST", url, self._settings.search_seconds, data=form)
         if reply.status == 403:
             raise ProviderError("HTTP 403: add json to search.formats in its settings.yml")
         found = reply.read(_SearxngReply)
         # Some engine is nearly always down, so a later page that is empty is taken for the end.
-        if found.unresponsive_engines and not found.results and question.page == 1:
+        if found.unresponsive_engines and not found.results and request.page == 1:
             raise ProviderError("its engines do not answer")
         results = ((page.url, page.content, page.title, page.publishedDate, "") for page in found.results)
         return _found(results), 0.0

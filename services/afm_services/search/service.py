@@ -1,3 +1,5 @@
+"""The search service's RPCs: searches a corpus or the web, and indexes corpora."""
+
 from collections.abc import AsyncIterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
@@ -18,9 +20,9 @@ _THREADS = 4
 
 
 class SearchService:
-    def __init__(self, artifacts: ArtifactClient, outside: UpstreamClients) -> None:
-        self._corpora = Corpora(artifacts, outside.settings)
-        self._web = WebSearch(outside)
+    def __init__(self, artifacts: ArtifactClient, upstream: UpstreamClients) -> None:
+        self._corpora = Corpora(artifacts, upstream.settings)
+        self._web = WebSearch(upstream)
         # Of its own, so that long searches leave the loop's threads to the other services in the process.
         self._threads = ThreadPoolExecutor(_THREADS, "search")
 

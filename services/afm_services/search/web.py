@@ -15,14 +15,14 @@ _EMPTY_SECONDS = 300  # No results may be a provider's hiccup that it does not a
 
 
 class WebSearch:
-    def __init__(self, outside: UpstreamClients) -> None:
-        self._outside = outside
-        self._names = outside.settings.search_order
-        self._providers = ProviderChain([provider_named(name, outside) for name in self._names], outside.settings)
+    def __init__(self, upstream: UpstreamClients) -> None:
+        self._upstream = upstream
+        self._names = upstream.settings.search_order
+        self._providers = ProviderChain([provider_named(name, upstream) for name in self._names], upstream.settings)
         self._searches = self._cache_hits = 0
 
     async def search(self, request: SearchRequest) -> SearchResponse:
-        caller = self._outside.caller_of(request)
+        caller = self._upstream.caller_of(request)
         text, most_pages = " ".join(request.query.split()), -(-request.limit // PAGE_SIZE)
         fetched = False
 
@@ -38,7 +38,7 @@ class WebSearch:
             hits: dict[str, Hit] = {}
             for page in range(1, most_pages + 1):
                 call = ("search", text, "page", page)
-                found = await caller.cached(SearchResponse, call, partial(fetch, page), _how_long_to_keep)
+                found = await caller.cached(SearchResponse, call, partial(fetch, page), _cache_seconds)
                 hits |= (new := {hit.url: hit for hit in found.hits if hit.url not in hits})
                 if not new or len(hits) >= most_pages * PAGE_SIZE:
                     break
@@ -62,7 +62,7 @@ class WebSearch:
             providers=self._names,
             searches=self._searches,
             cache_hits=self._cache_hits,
-            replays=bool(self._outside.settings.replay),
+            replays=bool(self._upstream.settings.replay),
         )
 
 
@@ -71,5 +71,5 @@ def _with_short_snippets(hits: tuple[Hit, ...], query: str, characters: int) -> 
     return SearchResponse(hits=tuple(short))
 
 
-def _how_long_to_keep(found: SearchResponse) -> float:
+def _cache_seconds(found: SearchResponse) -> float:
     return float("inf") if found.hits else _EMPTY_SECONDS

@@ -1,1 +1,1 @@
-"""Trajectories, artifacts and the registry."""
+"""The store, which keeps trajectories, artifacts, the model registry, API keys and the job ledger."""

@@ -1,9 +1,9 @@
 """Opens the store's database, and waits for a database and a bucket that start at the same time as the store."""
 
-import asyncio
 import math
-import time
 from collections.abc import Callable
+
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from afm.core.errors import Corrupt, Outage
 from afm.runtime.settings import Settings
@@ -13,22 +13,25 @@ from afm_services.store.database.connection import SQLITE_FILE, Database
 _PAUSE_SECONDS = 1
 
 
-async def wait_for_store(settings: Settings, say: Callable[[str], None], seconds: float = math.inf) -> None:
+async def wait_for_store(settings: Settings, on_progress: Callable[[str], None], seconds: float = math.inf) -> None:
     """Until the database is migrated and the bucket is there. Only an outage is waited for."""
-    deadline, said = time.monotonic() + seconds, ""
-    while True:
-        try:
+    last_message = ""
+
+    def report(state: RetryCallState) -> None:
+        nonlocal last_message
+        if state.outcome and (message := f"Waiting. {state.outcome.exception()}") != last_message:
+            on_progress(last_message := message)
+
+    async for attempt in AsyncRetrying(
+        retry=retry_if_exception_type(Outage),
+        wait=wait_fixed(_PAUSE_SECONDS),
+        stop=stop_after_delay(seconds),
+        before_sleep=report,
+        reraise=True,
+    ):
+        with attempt:
             open_database(settings).close()
             open_storage(settings)
-        except Outage as outage:
-            if time.monotonic() >= deadline:
-                raise
-            if str(outage) != said:
-                said = str(outage)
-                say(f"Waiting. {said}")
-            await asyncio.sleep(_PAUSE_SECONDS)
-        else:
-            return
 
 
 def open_database(settings: Settings, *, restoring: bool = False) -> Database:

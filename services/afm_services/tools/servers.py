@@ -29,7 +29,7 @@ _START_SECONDS = 60
 ResultT = TypeVar("ResultT")
 
 
-class _Entry(Record):
+class _ServerConfig(Record):
     model_config = ConfigDict(extra="ignore")
 
     type: Literal["stdio", "http", "streamable-http"] | None = None
@@ -40,16 +40,16 @@ class _Entry(Record):
     headers: dict[str, str] = Field(default_factory=dict)
 
     @model_validator(mode="after")
-    def _has_one_way_in(self) -> Self:
+    def _has_one_transport(self) -> Self:
         if bool(self.command) == bool(self.url):
             raise ValueError("Set command or url")
         return self
 
 
-class _File(Record):
+class _ServersFile(Record):
     model_config = ConfigDict(extra="ignore")
 
-    servers: dict[str, _Entry] = Field(alias="mcpServers", max_length=100)
+    servers: dict[str, _ServerConfig] = Field(alias="mcpServers", max_length=100)
 
 
 def read_servers(path: Path) -> list["McpServer"]:
@@ -57,7 +57,10 @@ def read_servers(path: Path) -> list["McpServer"]:
         values = json.loads(read_text(path, _MAX_FILE_CHARACTERS))
     except (ValueError, RecursionError) as error:
         raise InvalidInput(f"{path} is not valid JSON: {error}") from None
-    return [McpServer(name, entry, path.parent) for name, entry in validated(_File, values, str(path)).servers.items()]
+    return [
+        McpServer(name, entry, path.parent)
+        for name, entry in validated(_ServersFile, values, str(path)).servers.items()
+    ]
 
 
 @dataclass
@@ -71,7 +74,7 @@ class _Connection:
 class McpServer:
     """Connects on first use, and again after a failure or when its session has expired."""
 
-    def __init__(self, name: str, entry: _Entry, folder: Path) -> None:
+    def __init__(self, name: str, entry: _ServerConfig, folder: Path) -> None:
         self.name = name
         self._entry = entry
         self._folder = folder

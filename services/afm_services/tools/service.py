@@ -1,3 +1,5 @@
+"""The tool service's RPCs: finds a tool among the Python plugins and MCP servers, and calls it."""
+
 import asyncio
 import importlib
 import time
@@ -14,7 +16,7 @@ from afm_services.upstream.caller import UpstreamClients
 if TYPE_CHECKING:
     from afm_services.tools.servers import McpServer
 
-_REST_SECONDS = 5
+_COOLDOWN_SECONDS = 5
 
 
 class _Tool(Protocol):
@@ -28,8 +30,8 @@ class _Tool(Protocol):
 class ToolService:
     """Nothing is imported or started before a tool is asked for. Of two tools with one name, the first counts."""
 
-    def __init__(self, outside: UpstreamClients) -> None:
-        self._outside = outside
+    def __init__(self, upstream: UpstreamClients) -> None:
+        self._upstream = upstream
         self._functions = installed_functions()
         self._servers: list[McpServer] | None = None
         self._tools: dict[str, _Tool] = {}
@@ -50,7 +52,7 @@ class ToolService:
             raise InvalidInput("arguments_json: Must be an object")
 
         async def call() -> CallToolResponse:
-            tool, seconds = await self._find(request.name), self._outside.settings.tool_seconds
+            tool, seconds = await self._find(request.name), self._upstream.settings.tool_seconds
             try:
                 result = await tool.call(arguments, seconds)
             except TimeoutError:
@@ -58,7 +60,7 @@ class ToolService:
             text = result.text[:MAX_RESULT_CHARACTERS].encode(errors="replace").decode()
             return result.model_copy(update={"text": text})
 
-        return await self._outside.caller_of(request).recorded(
+        return await self._upstream.caller_of(request).recorded(
             CallToolResponse, ("tool", request.name, arguments), call
         )
 
@@ -83,14 +85,14 @@ class ToolService:
 
     async def _list_servers(self, wanted: str | None = None) -> list[Outage]:
         """Up to the one that has the wanted tool. One that is down hides no others, and is left alone for a moment."""
-        if self._servers is None and (file := self._outside.settings.mcp_servers):
+        if self._servers is None and (file := self._upstream.settings.mcp_servers):
             servers = await asyncio.to_thread(importlib.import_module, "afm_services.tools.servers")  # Takes a second.
             self._servers = self._servers or servers.read_servers(file)
         outages = []
         for server in self._servers or ():
             if wanted in self._tools:
                 break
-            if (failure := self._failed.get(server.name)) and time.monotonic() < failure[0] + _REST_SECONDS:
+            if (failure := self._failed.get(server.name)) and time.monotonic() < failure[0] + _COOLDOWN_SECONDS:
                 outages.append(Outage(*failure[1].args))
                 continue
             try:

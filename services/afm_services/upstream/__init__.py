@@ -1,1 +1,1 @@
-"""What the services share for calls to the outside: the cache, budgets, recordings, and providers that fall back."""
+"""What the services share for external calls: the cache, budgets, recordings, and providers that fall back."""

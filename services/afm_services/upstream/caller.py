@@ -1,4 +1,4 @@
-"""One request's way to the outside: through its recording, then the cache, and at its run's expense."""
+"""Makes one request's external calls: through its recording, then the cache, and charged to its run."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager
@@ -41,7 +41,7 @@ async def open_upstream_clients(settings: Settings, store: Store) -> AsyncIterat
 
 @dataclass
 class UpstreamCaller:
-    outside: UpstreamClients
+    clients: UpstreamClients
     project: str
     run: str
     terms: Upstream
@@ -57,14 +57,14 @@ class UpstreamCaller:
         recording = self.terms.replay or self.terms.record
         if not recording:
             return await produce()
-        store = self.outside.store
-        place = ReplayReplyRequest(project=self.project, recording=recording, call=digest_of(*call))
-        reply = await store.replay_reply(place)
+        store = self.clients.store
+        lookup = ReplayReplyRequest(project=self.project, recording=recording, call=digest_of(*call))
+        reply = await store.replay_reply(lookup)
         if reply is None:
             if self.terms.replay:
                 raise RetriesExhausted(f"The recording {recording!r} has no reply to this {call[0]} call")
             fresh = await produce()
-            reply = await store.record_reply(RecordReplyRequest(**dict(place), reply=fresh.model_dump_json()))
+            reply = await store.record_reply(RecordReplyRequest(**dict(lookup), reply=fresh.model_dump_json()))
         return reply_type.model_validate_json(reply)
 
     async def cached(
@@ -76,10 +76,10 @@ class UpstreamCaller:
     ) -> RecordT:
         async def fetch_bytes() -> tuple[bytes, float]:
             reply = await fetch()
-            return reply.model_dump_json().encode(), min(keep_for(reply), self.outside.settings.cache_seconds)
+            return reply.model_dump_json().encode(), min(keep_for(reply), self.clients.settings.cache_seconds)
 
         key = f"{_KEY_PREFIX}:{self.project}:{call[0]}:{digest_of(*call)}"
-        return reply_type.model_validate_json(await self.outside.cache.get(key, fetch_bytes))
+        return reply_type.model_validate_json(await self.clients.cache.get(key, fetch_bytes))
 
     async def reserve(self, dollars: float) -> None:
         """Charges one call at its highest price before it is made, so that calls in flight cannot overdraw."""
@@ -97,5 +97,5 @@ class UpstreamCaller:
             max_calls=budget.max_calls,
             max_dollars=budget.max_dollars,
         )
-        await self.outside.store.charge_run(request)
+        await self.clients.store.charge_run(request)
         self.spent_dollars += amount.dollars

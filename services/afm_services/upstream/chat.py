@@ -12,7 +12,7 @@ from afm.core.errors import Refused
 from afm.runtime.http.errors import REFUSED_KEY_SECONDS, ProviderKeyError
 from afm_services.upstream.caller import UpstreamClients
 
-_FRAMING_TOKENS = 256
+_TEMPLATE_TOKENS = 256
 
 
 @dataclass(frozen=True)
@@ -35,12 +35,12 @@ class ChatModel:
     def __init__(
         self,
         role: Literal["judge", "summary"],
-        outside: UpstreamClients,
+        upstream: UpstreamClients,
         url: str,
         model: str,
         keys: Sequence[SecretStr],
     ) -> None:
-        settings = outside.settings
+        settings = upstream.settings
         omit, extra, self._max_tokens, self._input_price, self._output_price = (
             getattr(settings, f"{role}_{name}")
             for name in ("omit", "extra", "max_tokens", "input_price", "output_price")
@@ -53,18 +53,18 @@ class ChatModel:
         self.cap_reached = (
             f"{self.name}: its reply was cut off. Raise AFM_{role.upper()}_MAX_TOKENS, which is {self._max_tokens:,}"
         )
-        self._http = outside.http
+        self._http = upstream.http
         self._client = ChatClient(self.name, url, model, settings.chat_seconds, omit, extra)
 
-    def highest_price(self, question: Prompt) -> float:
+    def highest_price(self, request: Prompt) -> float:
         """No tokenizer makes more tokens than there are bytes."""
-        size = len((question.instructions + question.material).encode())
-        return self._price(size + _FRAMING_TOKENS, self._max_tokens)
+        size = len((request.instructions + request.material).encode())
+        return self._price(size + _TEMPLATE_TOKENS, self._max_tokens)
 
-    async def ask(self, question: Prompt, key: str) -> tuple[Answer, float]:
+    async def ask(self, request: Prompt, key: str) -> tuple[Answer, float]:
         messages = [
-            {"role": "system", "content": question.instructions},
-            {"role": "user", "content": question.material},
+            {"role": "system", "content": request.instructions},
+            {"role": "user", "content": request.material},
         ]
         try:
             reply = await self._client.complete(self._http.session, key, ChatRequest(messages, self._max_tokens))
@@ -75,7 +75,7 @@ class ChatModel:
         except RateLimit as limit:
             raise ProviderKeyError(str(limit), limit.wait) from None
         read, written = reply.usage.prompt_tokens, reply.usage.completion_tokens
-        price = self.highest_price(question) if read is None or written is None else self._price(read, written)
+        price = self.highest_price(request) if read is None or written is None else self._price(read, written)
         text = reply.text.rpartition("</think>")[2].strip()
         return Answer("" if text.startswith("<think>") else text, reply.cut_off), price
 

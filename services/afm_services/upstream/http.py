@@ -22,7 +22,7 @@ class Reply:
     body: bytes
 
     def read(self, reply_type: type[ReplyT]) -> ReplyT:
-        """Raises the trouble that the status usually means. The body is never quoted: providers echo keys in it."""
+        """Raises the error that the status usually means. The body is never quoted: providers echo keys in it."""
         cause, wait = f"HTTP {self.status}", retry_after(self.headers.get("Retry-After", ""))
         if self.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.PAYMENT_REQUIRED, HTTPStatus.FORBIDDEN):
             raise ProviderKeyError(f"{cause}, the key is refused or out of credit", REFUSED_KEY_SECONDS)

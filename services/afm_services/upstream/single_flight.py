@@ -1,7 +1,7 @@
 """Gets each reply once: from the cache, or from one call that all who want it at that moment share.
 
 Callers in one process share a task. Replicas agree through a short lease in the cache. A failure reaches those who
-waited for it, and is not kept. A cache that fails is passed by for a while: that costs calls, not answers.
+waited for it, and is not kept. A cache that fails is bypassed for a while: that costs calls, not answers.
 """
 
 import asyncio
@@ -16,7 +16,7 @@ from afm_services.upstream.cache import Cache
 
 _LEASE_SECONDS = 30
 _POLL_SECONDS = 0.05
-_CACHE_REST_SECONDS = 10
+_CACHE_COOLDOWN_SECONDS = 10
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ class SingleFlightCache:
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
         self._flights: dict[str, _Flight] = {}
-        self._resting_until = 0.0
+        self._bypassed_until = 0.0
 
     async def get(self, key: str, fetch: Fetch) -> bytes:
         while True:
@@ -75,11 +75,11 @@ class SingleFlightCache:
         return reply
 
     async def _use(self, otherwise: ResultT, command: Callable[..., Awaitable[ResultT]], *arguments: Any) -> ResultT:
-        if time.monotonic() >= self._resting_until:
+        if time.monotonic() >= self._bypassed_until:
             try:
                 return await command(*arguments)
             except Outage as outage:
-                if time.monotonic() >= self._resting_until:
-                    logger.warning("Going on without the cache for %d seconds. %s", _CACHE_REST_SECONDS, outage)
-                    self._resting_until = time.monotonic() + _CACHE_REST_SECONDS
+                if time.monotonic() >= self._bypassed_until:
+                    logger.warning("Going on without the cache for %d seconds. %s", _CACHE_COOLDOWN_SECONDS, outage)
+                    self._bypassed_until = time.monotonic() + _CACHE_COOLDOWN_SECONDS
         return otherwise

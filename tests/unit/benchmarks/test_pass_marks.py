@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks import sandbox
-from benchmarks.soak.pass_marks import broken_promises
+from benchmarks.soak.pass_marks import failed_checks
 
 KILLS = {
     "endings": {"ask": {"done": 9, "outage": 1}},
@@ -30,11 +30,11 @@ WORST = {"not_tried": [], "faults": {}, "tracebacks": 0}
     ],
 )
 def test_the_soak_names_what_was_broken(kills, worst, broken):
-    assert broken_promises({"kills": KILLS | kills, "worst": WORST | worst}) == broken
+    assert failed_checks({"kills": KILLS | kills, "worst": WORST | worst}) == broken
 
 
 def test_the_sandboxs_long_run_fails_on_a_leak_or_a_surprise():
     start = {"mib": 100, "processes": 5, "open_files": 45}
-    assert sandbox.broken_promises(start, start | {"mib": 105}, 0) == []
-    assert sandbox.broken_promises(start, start, 1) == ["every snippet ends as expected"]
-    assert [len(sandbox.broken_promises(start, start | {name: 120}, 0)) for name in start] == [1, 1, 1]
+    assert sandbox.failed_checks(start, start | {"mib": 105}, 0) == []
+    assert sandbox.failed_checks(start, start, 1) == ["every snippet ends as expected"]
+    assert [len(sandbox.failed_checks(start, start | {name: 120}, 0)) for name in start] == [1, 1, 1]

@@ -8,11 +8,11 @@ from starlette.types import Scope
 
 from afm.runtime.grpc.contracts import LONG_CALL_SECONDS
 from afm_services.gateway.console import models, playground, runs, trajectories
-from afm_services.gateway.endpoints import Endpoints, Route
+from afm_services.gateway.endpoints import Endpoints, Handler
 
 _READ_SECONDS = 60
 
-ROUTES: dict[str, Route] = {
+ROUTES: dict[str, Handler] = {
     "runs": runs.list_runs,
     "run": runs.show_run,
     "curves": runs.follow_curves,
@@ -47,8 +47,8 @@ class _Files(StaticFiles):
         return response
 
 
-def add_console(app: FastAPI, backend: Endpoints) -> None:
+def add_console(app: FastAPI, endpoints: Endpoints) -> None:
     for name, route in ROUTES.items():
         seconds = LONG_CALL_SECONDS if route is playground.ask else _READ_SECONDS
-        app.add_route(f"/console/api/{name}", backend.endpoint(route, seconds), methods=["POST"])
+        app.add_route(f"/console/api/{name}", endpoints.endpoint(route, seconds), methods=["POST"])
     app.mount("/console", _Files(directory=Path(__file__).with_name("static"), html=True))

@@ -29,8 +29,8 @@ class ArtifactReader:
     project: str
 
     @classmethod
-    def of(cls, backend: Endpoints) -> "ArtifactReader":
-        return cls(backend.services.store, backend.project)
+    def of(cls, endpoints: Endpoints) -> "ArtifactReader":
+        return cls(endpoints.services.store, endpoints.project)
 
     async def find(self, kind: Kind, reference: str) -> Artifact:
         return await self.store.get_artifact(GetArtifactRequest(project=self.project, kind=kind, reference=reference))

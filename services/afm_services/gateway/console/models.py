@@ -1,4 +1,4 @@
-"""The registry: versions, what each was made from, and the evidence of every gate that it met."""
+"""The console's routes for the registry: versions, their lineage, and their gates' evidence."""
 
 from pydantic_core import to_jsonable_python
 
@@ -17,9 +17,9 @@ class VersionBody(RequestBody):
     reference: Label
 
 
-async def list_models(body: RequestBody, backend: Endpoints) -> object:
+async def list_models(body: RequestBody, endpoints: Endpoints) -> object:
     """Newest first, each with the decision of its latest gate."""
-    reader = ArtifactReader.of(backend)
+    reader = ArtifactReader.of(endpoints)
     gates = [gate.manifest.labels for gate in await reader.every(Kind.GATE)]
     decisions = {labels.get("candidate"): labels.get("decision") for labels in gates}
     versions = await reader.store.list_versions(ListVersionsRequest(project=reader.project))
@@ -29,8 +29,8 @@ async def list_models(body: RequestBody, backend: Endpoints) -> object:
     ]
 
 
-async def show_model(body: VersionBody, backend: Endpoints) -> object:
-    reader = ArtifactReader.of(backend)
+async def show_model(body: VersionBody, endpoints: Endpoints) -> object:
+    reader = ArtifactReader.of(endpoints)
     store, project = reader.store, reader.project
     version = await store.resolve_model(ResolveModelRequest(project=project, reference=body.reference))
     lineage = await store.get_lineage(GetLineageRequest(project=project, id=version.checkpoint))

@@ -1,4 +1,4 @@
-"""Questions to a served model, answered as a stream."""
+"""The console's routes for asking a served model a question, with a streamed answer."""
 
 import json
 from collections.abc import AsyncIterator
@@ -20,15 +20,15 @@ class AskBody(RequestBody):
     """Fields of AskRequest."""
 
 
-async def list_served(body: RequestBody, backend: Endpoints) -> object:
-    served = await backend.services.agent.list_models(ListModelsRequest(project=backend.project))
+async def list_served(body: RequestBody, endpoints: Endpoints) -> object:
+    served = await endpoints.services.agent.list_models(ListModelsRequest(project=endpoints.project))
     return {"models": [model.name for model in served], "tags": ALL_TAGS}
 
 
-async def ask(body: AskBody, backend: Endpoints) -> object:
+async def ask(body: AskBody, endpoints: Endpoints) -> object:
     """One JSON line for each event. The last has a `result` or an `error`."""
-    request = validated(AskRequest, {**body.ask, "project": backend.project})
-    events = backend.services.agent.ask_stream(AskStreamRequest(ask=request))
+    request = validated(AskRequest, {**body.ask, "project": endpoints.project})
+    events = endpoints.services.agent.ask_stream(AskStreamRequest(ask=request))
     first = await anext(events)  # Until it comes, a failure can still be a status.
     return StreamingResponse(_lines(first, events), media_type="application/x-ndjson")
 

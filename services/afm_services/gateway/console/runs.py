@@ -1,4 +1,4 @@
-"""Runs: their stages, their curves and their distillations' funnels."""
+"""The console's routes for runs: their stages, training curves and filter reports."""
 
 from contextlib import suppress
 from typing import Any
@@ -26,9 +26,9 @@ class CurvesBody(RunBody):
     cursor: int = 0
 
 
-async def list_runs(body: RequestBody, backend: Endpoints) -> object:
+async def list_runs(body: RequestBody, endpoints: Endpoints) -> object:
     """The one that last finished a stage comes first."""
-    reader = ArtifactReader.of(backend)
+    reader = ArtifactReader.of(endpoints)
     runs: dict[str, dict[str, Any]] = {}
     for name, result in (await reader.named(Kind.STAGE_RESULT)).items():
         run, _, stage = name.partition("/")
@@ -39,8 +39,8 @@ async def list_runs(body: RequestBody, backend: Endpoints) -> object:
     return to_jsonable_python(sorted(runs.values(), key=lambda run: run["updated"], reverse=True))
 
 
-async def show_run(body: RunBody, backend: Endpoints) -> object:
-    reader = ArtifactReader.of(backend)
+async def show_run(body: RunBody, endpoints: Endpoints) -> object:
+    reader = ArtifactReader.of(endpoints)
     spec = (await reader.record(await reader.find(Kind.RECIPE, body.run)))["spec"]
     planned = [stage for stage in _STAGES if spec.get(_SECTIONS.get(stage, stage))]
     results = await gather_or_cancel(_result_of(reader, body.run, stage) for stage in planned)
@@ -61,19 +61,19 @@ async def show_run(body: RunBody, backend: Endpoints) -> object:
     }
 
 
-async def follow_curves(body: CurvesBody, backend: Endpoints) -> object:
-    request = validated(ListMetricsRequest, {**dict(body), "project": backend.project})
-    page = await backend.services.metrics.list_metrics(request)
+async def follow_curves(body: CurvesBody, endpoints: Endpoints) -> object:
+    request = validated(ListMetricsRequest, {**dict(body), "project": endpoints.project})
+    page = await endpoints.services.metrics.list_metrics(request)
     return {**page.model_dump(mode="json"), "more": len(page.steps) == MAX_STEPS}
 
 
-async def list_funnels(body: RequestBody, backend: Endpoints) -> object:
+async def list_funnels(body: RequestBody, endpoints: Endpoints) -> object:
     """Newest first. A distillation that kept nothing is among them."""
-    return list(reversed(await ArtifactReader.of(backend).named(Kind.RUNS)))
+    return list(reversed(await ArtifactReader.of(endpoints).named(Kind.RUNS)))
 
 
-async def show_funnel(body: RunBody, backend: Endpoints) -> object:
-    reader = ArtifactReader.of(backend)
+async def show_funnel(body: RunBody, endpoints: Endpoints) -> object:
+    reader = ArtifactReader.of(endpoints)
     return await reader.record(await reader.find(Kind.RUNS, body.run), _FUNNEL_FILE)
 
 

@@ -21,7 +21,7 @@ async def token_texts(reader: ArtifactReader, trajectory: Trajectory) -> list[li
             definition = await reader.file(await _checkpoint_of(reader, trajectory), TOKENIZER_FILE)
             tokenizer = await asyncio.to_thread(_parsed, definition)
             if tokenizer.fingerprint == trajectory.tokenizer_fingerprint:
-                return await in_thread(lambda: [_spelled(part, tokenizer) for part in trajectory.segments])
+                return await in_thread(lambda: [_token_texts_of(part, tokenizer) for part in trajectory.segments])
     return [[] for _ in trajectory.segments]
 
 
@@ -38,7 +38,7 @@ def _parsed(definition: bytes) -> Tokenizer:
     return Tokenizer(definition.decode())
 
 
-def _spelled(segment: Segment, tokenizer: Tokenizer) -> list[str]:
+def _token_texts_of(segment: Segment, tokenizer: Tokenizer) -> list[str]:
     decode = tokenizer.piecewise_decoder()
     texts = [decode([token]) for token in while_wanted(segment.token_ids)]
     # A sampled segment's ids can run past its text, by the token that ends it.

@@ -1,4 +1,4 @@
-"""Trajectories: pages of summaries, and one at a time in full."""
+"""The console's routes for trajectories: pages of summaries, and one trajectory in full."""
 
 from typing import Any
 
@@ -27,9 +27,9 @@ class TrajectoryBody(RequestBody):
     id: Label
 
 
-async def list_labels(body: RequestBody, backend: Endpoints) -> object:
+async def list_labels(body: RequestBody, endpoints: Endpoints) -> object:
     """What the filters offer: the runs, and a name for each checkpoint that has one."""
-    reader = ArtifactReader.of(backend)
+    reader = ArtifactReader.of(endpoints)
     results = await reader.named(Kind.STAGE_RESULT)
     bases = {name: result.manifest.parents for name, result in results.items() if name.endswith("/base")}
     models = {checkpoint: name for name, made in bases.items() for checkpoint in made}
@@ -40,16 +40,16 @@ async def list_labels(body: RequestBody, backend: Endpoints) -> object:
     }
 
 
-async def list_trajectories(body: PageBody, backend: Endpoints) -> object:
-    reader = ArtifactReader.of(backend)
+async def list_trajectories(body: PageBody, endpoints: Endpoints) -> object:
+    reader = ArtifactReader.of(endpoints)
     request = validated(ListTrajectoriesRequest, {**body.filters, "project": reader.project})
     page = await reader.store.list_trajectories(request)
-    summaries = await in_thread(lambda: [_summary(one, backend.settings.prices) for one in page.trajectories])
+    summaries = await in_thread(lambda: [_summary(one, endpoints.settings.prices) for one in page.trajectories])
     return {"trajectories": summaries, "next_page_token": page.next_page_token}
 
 
-async def show_trajectory(body: TrajectoryBody, backend: Endpoints) -> object:
-    reader = ArtifactReader.of(backend)
+async def show_trajectory(body: TrajectoryBody, endpoints: Endpoints) -> object:
+    reader = ArtifactReader.of(endpoints)
     page = await reader.store.list_trajectories(
         ListTrajectoriesRequest(project=reader.project, id=body.id, page_size=1)
     )
@@ -57,7 +57,7 @@ async def show_trajectory(body: TrajectoryBody, backend: Endpoints) -> object:
         raise NotFound(f"Project {reader.project!r} has no trajectory {body.id!r}")
     trajectory = page.trajectories[0]
     texts = await token_texts(reader, trajectory)
-    return await in_thread(_in_full, trajectory, texts, backend.settings.prices)
+    return await in_thread(_in_full, trajectory, texts, endpoints.settings.prices)
 
 
 def _in_full(trajectory: Trajectory, texts: list[list[str]], prices: Prices) -> dict[str, Any]:

@@ -20,14 +20,14 @@ MAX_MESSAGES = 10_000
 _LIMITS = (StopReason.TOKEN_LIMIT, StopReason.STEP_LIMIT, StopReason.TIME_LIMIT, StopReason.COST_LIMIT)
 
 
-class _Part(RequestBody):
+class _ContentPart(RequestBody):
     type: Literal["text"]
     text: str
 
 
-class _Message(RequestBody):
+class _ChatMessage(RequestBody):
     role: Literal["system", "developer", "user", "assistant"]
-    content: str | list[_Part] | None = None
+    content: str | list[_ContentPart] | None = None
 
     @property
     def text(self) -> str:
@@ -38,7 +38,7 @@ class _StreamOptions(RequestBody):
     include_usage: bool = False
 
 
-class _OwnOptions(Record):
+class _AfmOptions(Record):
     """The fields of AskRequest that OpenAI's request has no place for."""
 
     mode: str | None = None
@@ -53,7 +53,7 @@ class ChatBody(RequestBody, SamplingChanges):
     model_config = RequestBody.model_config
 
     model: str = ""
-    messages: list[_Message] = Field(min_length=1, max_length=MAX_MESSAGES)
+    messages: list[_ChatMessage] = Field(min_length=1, max_length=MAX_MESSAGES)
     seed: int | None = None
     max_tokens: int | None = None
     max_completion_tokens: int | None = None
@@ -63,11 +63,11 @@ class ChatBody(RequestBody, SamplingChanges):
     user: str | None = None
     store: bool | None = None
     tools: list[object] | None = None
-    afm: _OwnOptions = Field(default_factory=_OwnOptions)
+    afm: _AfmOptions = Field(default_factory=_AfmOptions)
 
 
-async def chat_completions(body: ChatBody, backend: Endpoints) -> object:
-    request, agent = _as_request(body, backend.project), backend.services.agent
+async def chat_completions(body: ChatBody, endpoints: Endpoints) -> object:
+    request, agent = _as_request(body, endpoints.project), endpoints.services.agent
     head = {"id": request.id, "created": int(time.time()), "model": body.model}
     if body.stream:
         events = agent.ask_stream(AskStreamRequest(ask=request))
@@ -80,11 +80,11 @@ async def chat_completions(body: ChatBody, backend: Endpoints) -> object:
     return {**head, "object": "chat.completion", "choices": [choice], "usage": _usage(result), **_outcome(result)}
 
 
-async def list_models(backend: Endpoints) -> dict[str, object]:
-    project = backend.project
+async def list_models(endpoints: Endpoints) -> dict[str, object]:
+    project = endpoints.project
     models = [
         {"id": model.name, "object": "model", "created": int(model.created.timestamp()) if model.created else 0}
-        for model in await backend.services.agent.list_models(ListModelsRequest(project=project))
+        for model in await endpoints.services.agent.list_models(ListModelsRequest(project=project))
     ]
     return {"object": "list", "data": [{**model, "owned_by": project} for model in models]}
 

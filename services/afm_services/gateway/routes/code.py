@@ -1,4 +1,4 @@
-"""/code_exec."""
+"""The /code_exec route, which runs snippets in the sandbox."""
 
 from typing import Annotated
 
@@ -33,12 +33,12 @@ class CodeBody(RequestBody):
     code_str_list: list[Annotated[str, Field(max_length=MAX_CODE_CHARACTERS)]] = Field(max_length=MAX_SNIPPETS)
 
 
-async def code_exec(body: CodeBody, backend: Endpoints) -> object:
+async def code_exec(body: CodeBody, endpoints: Endpoints) -> object:
     async def run(text: str) -> list[object]:
         code = await decoded(runnable_code, text)
         code = _WITH_FINAL_ANSWER.format(code=code) if "final_answer" in code else code
-        request = validated(ExecuteRequest, {**backend.scope, "code": code, "output_bytes": _READ_BYTES})
-        return _observation(await backend.services.sandbox.execute(request))
+        request = validated(ExecuteRequest, {**endpoints.scope, "code": code, "output_bytes": _READ_BYTES})
+        return _observation(await endpoints.services.sandbox.execute(request))
 
     return await with_envelope(map_bounded(run, body.code_str_list, _AT_ONCE))
 

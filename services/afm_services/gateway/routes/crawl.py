@@ -1,4 +1,4 @@
-"""/crawl_page."""
+"""The /crawl_page route, which reads and summarises pages."""
 
 from typing import Literal
 
@@ -24,12 +24,12 @@ class CrawlBody(RequestBody):
     model: str | None = None
 
 
-async def crawl_page(body: CrawlBody, backend: Endpoints) -> object:
+async def crawl_page(body: CrawlBody, endpoints: Endpoints) -> object:
     summary = _SUMMARIES[body.summary_type]
     summariser = {"url": body.api_url, "model": body.model or "", "key": (body.api_key or "").strip()}
     half = MAX_INTENT_CHARACTERS // 2 - 1
     fields = {
-        "corpus": backend.settings.gateway_corpus,
+        "corpus": endpoints.settings.gateway_corpus,
         "urls": body.urls,
         "query": (body.web_search_query or body.task or "")[:MAX_QUERY_CHARACTERS],
         "intent": f"{(body.task or '')[:half]}\n{(body.think_content or '')[-half:]}".strip(),
@@ -37,12 +37,12 @@ async def crawl_page(body: CrawlBody, backend: Endpoints) -> object:
         "max_characters": MAX_PAGE_CHARACTERS if summary is Summary.NONE else _SUMMARY_CHARACTERS,
         "summariser": summariser if body.api_url else None,
     }
-    return await with_envelope(_observe(validated(CrawlRequest, {**backend.scope, **fields}), backend))
+    return await with_envelope(_observe(validated(CrawlRequest, {**endpoints.scope, **fields}), endpoints))
 
 
-async def _observe(request: CrawlRequest, backend: Endpoints) -> str:
+async def _observe(request: CrawlRequest, endpoints: Endpoints) -> str:
     """A page that cannot be read keeps its number."""
-    result = await backend.services.crawl.crawl(request)
+    result = await endpoints.services.crawl.crawl(request)
     entries = [_entry(number, page) for number, page in enumerate(result.pages, 1) if page.text or page.error]
     return "\n\n".join(filter(None, [result.summary, *entries]))
 

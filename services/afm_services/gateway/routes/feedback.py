@@ -9,7 +9,9 @@ class FeedbackBody(Feedback):
     id: RequestId
 
 
-async def feedback(body: FeedbackBody, backend: Endpoints) -> object:
-    said = Feedback(**body.model_dump(exclude={"id"}))
-    await backend.services.agent.send_feedback(SendFeedbackRequest(project=backend.project, id=body.id, feedback=said))
+async def feedback(body: FeedbackBody, endpoints: Endpoints) -> object:
+    given = Feedback(**body.model_dump(exclude={"id"}))
+    await endpoints.services.agent.send_feedback(
+        SendFeedbackRequest(project=endpoints.project, id=body.id, feedback=given)
+    )
     return {"id": body.id, "object": "feedback"}

@@ -39,23 +39,23 @@ class RetrieveBody(RequestBody):
     return_scores: bool = False
 
 
-async def search(body: SearchBody, backend: Endpoints) -> object:
-    settings = backend.settings
+async def search(body: SearchBody, endpoints: Endpoints) -> object:
+    settings = endpoints.settings
     async with asyncio.timeout(body.timeout):
-        corpus = settings.gateway_corpus or await usual_corpus(backend.services.search)
+        corpus = settings.gateway_corpus or await usual_corpus(endpoints.services.search)
         if settings.gateway_search_form == "afm":
-            hits = await _hits(backend, body.q, corpus=corpus, limit=body.num)
+            hits = await _hits(endpoints, body.q, corpus=corpus, limit=body.num)
             return {"searchParameters": {"q": body.q, "num": body.num}, "organic": list(map(_as_serper, hits))}
         queries = list(dict.fromkeys(filter(None, map(str.strip, body.q.split("|")))))
         if not 0 < len(queries) <= MAX_JOINED_QUERIES:
             raise InvalidInput(f"q: give from 1 to {MAX_JOINED_QUERIES} queries, with | between them")
-        found = await gather_or_cancel(_hits(backend, query, corpus=corpus, limit=body.num) for query in queries)
+        found = await gather_or_cancel(_hits(endpoints, query, corpus=corpus, limit=body.num) for query in queries)
     return _as_summary(share_out(dict(zip(queries, found, strict=True)), body.num))
 
 
-async def retrieve(body: RetrieveBody, backend: Endpoints) -> object:
+async def retrieve(body: RetrieveBody, endpoints: Endpoints) -> object:
     """One list for each query, in order, also where it is empty."""
-    corpus = backend.settings.gateway_corpus
+    corpus = endpoints.settings.gateway_corpus
     corpus = DEFAULT_CORPUS if corpus in ("", WEB) else corpus
 
     limit, size = body.topk or 3, 0
@@ -63,7 +63,7 @@ async def retrieve(body: RetrieveBody, backend: Endpoints) -> object:
     async def documents(query: str) -> bytes:
         """As JSON, so that the whole reply is never encoded in one call."""
         nonlocal size
-        hits = await _hits(backend, query, corpus=corpus, limit=limit, snippet_characters=MAX_SNIPPET_CHARACTERS)
+        hits = await _hits(endpoints, query, corpus=corpus, limit=limit, snippet_characters=MAX_SNIPPET_CHARACTERS)
         scored = [{"document": _as_document(hit), "score": hit.score} for hit in hits]
         found = to_json(scored if body.return_scores else [entry["document"] for entry in scored])
         if (size := size + len(found)) > MAX_RETRIEVED_BYTES:
@@ -101,12 +101,14 @@ def share_out(found: Mapping[str, Sequence[Hit]], wanted: int) -> dict[str, list
     return shown
 
 
-async def _hits(backend: Endpoints, query: str, **fields: object) -> Sequence[Hit]:
+async def _hits(endpoints: Endpoints, query: str, **fields: object) -> Sequence[Hit]:
     """A model wrote the query, so a long one is searched by its start and does not fail its batch."""
     if not (query := query.strip()[:MAX_QUERY_CHARACTERS]):
         return ()
     return (
-        await backend.services.search.search(SearchRequest.model_validate({**backend.scope, "query": query, **fields}))
+        await endpoints.services.search.search(
+            SearchRequest.model_validate({**endpoints.scope, "query": query, **fields})
+        )
     ).hits
 
 

@@ -17,7 +17,7 @@ _NO_BLOCK = -1
 class BlockPool:
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
-        self._holders = [0] * capacity
+        self._reference_counts = [0] * capacity
         self._free = OrderedDict.fromkeys(range(capacity))
         self._by_key: dict[_Key, int] = {}
         self._keys: dict[int, _Key] = {}
@@ -36,7 +36,7 @@ class BlockPool:
             block = self._by_key.get(self._key(tokens, blocks, index))
             if block is None:
                 break
-            self._holders[block] += 1
+            self._reference_counts[block] += 1
             self._free.pop(block, None)
             blocks.append(block)
         return blocks
@@ -45,7 +45,7 @@ class BlockPool:
         block, _ = self._free.popitem(last=False)
         if block in self._keys:
             del self._by_key[self._keys.pop(block)]
-        self._holders[block] = 1
+        self._reference_counts[block] = 1
         self._serials[block] = next(self._next_serial)
         return block
 
@@ -61,8 +61,8 @@ class BlockPool:
 
     def release(self, blocks: Sequence[int]) -> None:
         for block in reversed(blocks):
-            self._holders[block] -= 1
-            if self._holders[block] == 0:
+            self._reference_counts[block] -= 1
+            if self._reference_counts[block] == 0:
                 self._free[block] = None
                 self._free.move_to_end(block, last=block in self._keys)
 

@@ -51,18 +51,18 @@ class Engine:
         self._network = network_of(model)
         self._vocabulary = Vocabulary(checkpoint)
         self._context_length = options.context_length
-        self._batcher = BatchScheduler(self._network, model.device, _cache_blocks(model, options), options.batch_size)
+        self._scheduler = BatchScheduler(self._network, model.device, _cache_blocks(model, options), options.batch_size)
         self._replies: dict[Generation, asyncio.Future[GenerateResponse]] = {}
         self._listeners: dict[Generation, Callable[[Sequence[int]], None]] = {}
         self._arrived: list[Generation] = []
         self._stepping: asyncio.Task[None] | None = None
-        self._entrance = asyncio.Lock()
+        self._admission = asyncio.Lock()
         self.weight_version = 0
 
     @property
     def computed_tokens(self) -> int:
         """How many tokens have been through the model. Those found in the cache have not."""
-        return self._batcher.computed_tokens
+        return self._scheduler.computed_tokens
 
     async def generate(
         self, request: GenerateRequest, on_tokens: Callable[[Sequence[int]], None] | None = None
@@ -72,7 +72,7 @@ class Engine:
         await offloaded(len(request.token_ids), self._vocabulary.check, request, self._context_length)
         generation = Generation(request, self._vocabulary)
         reply: asyncio.Future[GenerateResponse] = asyncio.get_running_loop().create_future()
-        async with self._entrance:
+        async with self._admission:
             self._replies[generation] = reply
             self._arrived.append(generation)
             if on_tokens:
@@ -86,7 +86,7 @@ class Engine:
 
     async def update_weights(self, safetensors_file: Path, weight_version: int) -> None:
         """Replaces every parameter, or none if the file does not fit the model."""
-        async with self._entrance:
+        async with self._admission:
             if weight_version <= self.weight_version:
                 raise Conflict(f"Weight version {weight_version} is not above the present {self.weight_version}")
             if self._stepping:
@@ -125,13 +125,13 @@ class Engine:
         self, arrived: list[Generation], cancelled: set[Generation], any_left: bool
     ) -> list[tuple[Generation, GenerateResponse]]:
         try:
-            self._batcher.add(arrived)
+            self._scheduler.add(arrived)
             if cancelled:
-                self._batcher.remove(cancelled)
-            finished = self._batcher.step() if any_left else []
+                self._scheduler.remove(cancelled)
+            finished = self._scheduler.step() if any_left else []
             return [(generation, generation.response(self.weight_version)) for generation in finished]
         except Exception:
-            self._batcher.reset(wipe=True)
+            self._scheduler.reset(wipe=True)
             raise
 
     def _replace(self, safetensors_file: Path, weight_version: int) -> None:
@@ -139,10 +139,12 @@ class Engine:
             weights = load_file(safetensors_file)
         except SafetensorError as error:
             raise InvalidInput(f"The weights are not a whole safetensors file: {error}") from None
-        if misfits := _shapes(weights) ^ self._shapes:
-            raise InvalidInput(f"The weights do not fit the model: {min(misfits)[0]} is missing, unknown or misshapen")
+        if mismatches := _shapes(weights) ^ self._shapes:
+            raise InvalidInput(
+                f"The weights do not fit the model: {min(mismatches)[0]} is missing, unknown or misshapen"
+            )
         self._network.load(weights)
-        self._batcher.reset()
+        self._scheduler.reset()
         self.weight_version = weight_version
 
 

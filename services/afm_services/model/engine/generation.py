@@ -1,4 +1,4 @@
-"""One request in the engine, and when it ends."""
+"""One request's state in the engine: its tokens, its cache blocks and its stop conditions."""
 
 import random
 
@@ -15,7 +15,7 @@ class Generation:
         self.blocks: list[int] = []
         self.computed = 0
         """How many of the tokens are in the cache."""
-        self.twins: list[Generation] = []
+        self.duplicates: list[Generation] = []
         """Requests with the same tokens, which this one is computed for."""
         self.finish_reason: FinishReason | None = None
         self._vocabulary = vocabulary

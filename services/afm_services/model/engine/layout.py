@@ -56,7 +56,7 @@ def _zeros(shape: tuple[int, ...], like: Tensor) -> Tensor:
     return torch.frombuffer(pages, dtype=like.dtype).view(shape)
 
 
-class _Group:
+class _AttentionGroup:
     """Bundles with equally many new tokens and contexts of a like length, which attend in one call."""
 
     def __init__(self, bundles: Sequence[Sequence[tuple[int, TokenSpan]]], device: torch.device) -> None:
@@ -106,7 +106,7 @@ class StepLayout:
         for bundle in _bundles(list(zip(first_rows, spans, strict=False))):
             span = bundle[0][1]
             alike[span.count, len(bundle), max(len(span.blocks), _SHORT_CONTEXT_BLOCKS).bit_length()].append(bundle)
-        self.groups = [_Group(bundles, device) for bundles in alike.values()]
+        self.groups = [_AttentionGroup(bundles, device) for bundles in alike.values()]
         places = [(span.blocks, at) for span in spans for at in range(span.start, span.start + span.count)]
         slots = [blocks[at // BLOCK_TOKENS] * BLOCK_TOKENS + at % BLOCK_TOKENS for blocks, at in places]
         self.positions_T = torch.tensor([at for _, at in places], device=device)

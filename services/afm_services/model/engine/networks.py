@@ -27,10 +27,10 @@ class Network(Protocol):
 
 def network_of(model: Any) -> Network:
     fused = model.config.model_type in FUSED_TYPES and model.config.hidden_act == "silu"
-    return FusedLlama(model) if fused and not getattr(model, "is_quantized", False) else AnyModel(model)
+    return FusedLlama(model) if fused and not getattr(model, "is_quantized", False) else TransformersNetwork(model)
 
 
-class AnyModel:
+class TransformersNetwork:
     """transformers' own code, with our attention."""
 
     def __init__(self, model: Any) -> None:
@@ -88,13 +88,13 @@ class FusedLlama:
         sin_T1D[..., :half].neg_()
         for index, layer in self._layers.items():
             states_THD = layer.query_key_value(_norm(hidden_TE, layer.attention_norm_E, epsilon))
-            turned_THD, value_THD = states_THD.view(len(tokens_T), -1, 2 * half).split(
+            rotated_THD, value_THD = states_THD.view(len(tokens_T), -1, 2 * half).split(
                 [heads + key_heads, key_heads], 1
             )
             if layer.head_norms_HD is not None:
-                turned_THD = _norm(turned_THD, layer.head_norms_HD, epsilon)
-            turned_THD = turned_THD.roll(half, 2).mul_(sin_T1D).addcmul_(turned_THD, cos_T1D)
-            query_THD, key_THD = turned_THD.split([heads, key_heads], 1)
+                rotated_THD = _norm(rotated_THD, layer.head_norms_HD, epsilon)
+            rotated_THD = rotated_THD.roll(half, 2).mul_(sin_T1D).addcmul_(rotated_THD, cos_T1D)
+            query_THD, key_THD = rotated_THD.split([heads, key_heads], 1)
             attended_THD = attend(layout, index, query_THD, key_THD, value_THD, None, self._windows[index])
             if index == len(self._layers) - 1:
                 hidden_TE, attended_THD = hidden_TE[rows_R], attended_THD[rows_R]

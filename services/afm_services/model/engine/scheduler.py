@@ -3,8 +3,8 @@
 Older requests come first. When the cache runs out, the newest gives up its blocks and later computes them
 again, so every request that fits the cache alone does finish.
 
-Requests that arrive together with the same tokens are twins. One is computed, and the others draw from its logits
-for as long as they draw what it does.
+Requests that arrive together with the same tokens are duplicates. One is computed, and the others draw from its
+logits for as long as they draw what it does.
 """
 
 from collections import defaultdict, deque
@@ -37,11 +37,11 @@ class BatchScheduler:
         self.computed_tokens = 0
 
     def add(self, generations: Iterable[Generation]) -> None:
-        self._waiting.extend(self._paired(generations))
+        self._waiting.extend(self._deduplicated(generations))
 
     def remove(self, generations: set[Generation]) -> None:
         for generation in [*self._running, *self._waiting]:
-            generation.twins = [twin for twin in generation.twins if twin not in generations]
+            generation.duplicates = [duplicate for duplicate in generation.duplicates if duplicate not in generations]
         self._retire(generations)
 
     def reset(self, *, wipe: bool = False) -> None:
@@ -73,9 +73,9 @@ class BatchScheduler:
         if not leaders:
             return []
 
-        ready = [generation for leader in leaders for generation in (leader, *leader.twins)]
+        ready = [generation for leader in leaders for generation in (leader, *leader.duplicates)]
         if len(ready) > len(leaders):
-            logits = logits[[row for row, leader in enumerate(leaders) for _ in (leader, *leader.twins)]]
+            logits = logits[[row for row, leader in enumerate(leaders) for _ in (leader, *leader.duplicates)]]
         settings = [generation.request.sampling for generation in ready]
         for row, (generation, sampling) in enumerate(zip(ready, settings, strict=True)):
             if sampling.presence_penalty or sampling.frequency_penalty:
@@ -85,42 +85,44 @@ class BatchScheduler:
         for generation, token, logprob in zip(ready, *drawn, strict=True):
             generation.append(token, logprob)
         for leader in leaders:
-            if leader.twins:
-                self._part(leader)
+            if leader.duplicates:
+                self._split_diverged(leader)
         finished = [generation for generation in ready if generation.finish_reason]
         if finished:
             self._retire(set(finished))
         return finished
 
-    def _paired(self, generations: Iterable[Generation]) -> list[Generation]:
-        """One for each set of twins, which carries the others."""
+    def _deduplicated(self, generations: Iterable[Generation]) -> list[Generation]:
+        """One for each set of duplicates, which carries the others."""
         alike: dict[tuple[int, ...], list[Generation]] = defaultdict(list)
         for generation in generations:
             alike[tuple(generation.tokens)].append(generation)
         leaders = []
-        for twins in alike.values():
-            for first in range(0, len(twins), self._batch_size):
-                twins[first].twins = twins[first + 1 : first + self._batch_size]
-                leaders.append(twins[first])
+        for duplicates in alike.values():
+            for first in range(0, len(duplicates), self._batch_size):
+                duplicates[first].duplicates = duplicates[first + 1 : first + self._batch_size]
+                leaders.append(duplicates[first])
         return leaders
 
-    def _part(self, leader: Generation) -> None:
-        """Twins that drew another token go on by themselves, from the blocks that they can share."""
-        going = [twin for twin in leader.twins if not twin.finish_reason]
-        leader.twins = [twin for twin in going if twin.tokens[-1] == leader.tokens[-1]]
-        self._waiting.extendleft(self._paired(twin for twin in going if twin.tokens[-1] != leader.tokens[-1]))
+    def _split_diverged(self, leader: Generation) -> None:
+        """Duplicates that drew another token go on by themselves, from the blocks that they can share."""
+        going = [duplicate for duplicate in leader.duplicates if not duplicate.finish_reason]
+        leader.duplicates = [duplicate for duplicate in going if duplicate.tokens[-1] == leader.tokens[-1]]
+        self._waiting.extendleft(
+            self._deduplicated(duplicate for duplicate in going if duplicate.tokens[-1] != leader.tokens[-1])
+        )
 
     def _retire(self, generations: set[Generation]) -> None:
         self._waiting = deque(generation for generation in self._waiting if generation not in generations)
         self._running = [generation for generation in self._running if generation not in generations]
         for generation in generations:
             self._release(generation)
-            self._waiting.extendleft(self._paired(generation.twins))
+            self._waiting.extendleft(self._deduplicated(generation.duplicates))
 
     def _schedule(self) -> list[tuple[Generation, TokenSpan]]:
         scheduled: list[tuple[Generation, TokenSpan]] = []
-        budget, seats = STEP_TOKENS, self._batch_size
-        while budget and (len(scheduled) < len(self._running) or self._admit(seats)):
+        budget, free_slots = STEP_TOKENS, self._batch_size
+        while budget and (len(scheduled) < len(self._running) or self._admit(free_slots)):
             generation = self._running[len(scheduled)]
             count = min(len(generation.tokens) - generation.computed, budget)
             if blocks_for(generation.computed + count) - len(generation.blocks) > self._pool.free_blocks:
@@ -129,11 +131,11 @@ class BatchScheduler:
             else:
                 scheduled.append((generation, self._extend(generation, count)))
                 budget -= count
-                seats -= 1 + len(generation.twins)
+                free_slots -= 1 + len(generation.duplicates)
         return scheduled
 
-    def _admit(self, seats: int) -> bool:
-        if not self._waiting or len(self._waiting[0].twins) >= seats:
+    def _admit(self, free_slots: int) -> bool:
+        if not self._waiting or len(self._waiting[0].duplicates) >= free_slots:
             return False
         generation = self._waiting[0]
         generation.blocks = self._pool.take_shared_prefix(generation.tokens)

@@ -15,7 +15,7 @@ from afm.runtime.settings import Settings
 from afm_services.model.backend import Runner
 from afm_services.model.vllm.external_servers import ExternalServers
 from afm_services.model.vllm.launch import LaunchConfig
-from afm_services.model.vllm.managed_servers import Change, ManagedServers
+from afm_services.model.vllm.managed_servers import ManagedServers, ReplicaUpdate
 from afm_services.model.vllm.policy import VllmPolicy
 from afm_services.model.vllm.replica import Replica
 from afm_services.model.vllm.runner import VllmRunner
@@ -31,14 +31,14 @@ class VllmBackend:
         self._scratch = scratch
         self._session = open_session(proxied=False)
         urls = [url.rstrip("/").removesuffix("/v1") for url in settings.vllm_urls]
-        self._given = ExternalServers(
+        self._external = ExternalServers(
             [Replica(self._session, url, settings.vllm_key.get_secret_value()) for url in urls]
         )
-        self._fleets: OrderedDict[str, ManagedServers] = OrderedDict()
+        self._managed: OrderedDict[str, ManagedServers] = OrderedDict()
         self._policies: set[str] = set()
         self._users: Counter[str] = Counter()
-        self._making_room = asyncio.Lock()
-        self._leaving: list[asyncio.Task[None]] = []
+        self._eviction_lock = asyncio.Lock()
+        self._stopping: list[asyncio.Task[None]] = []
         """At most one stop, which goes on even if the call that began it is cancelled."""
 
     async def open(self, name: str, checkpoint: Path, *, trainable: bool, adapter: Adapter | None = None) -> Runner:
@@ -49,7 +49,7 @@ class VllmBackend:
             return VllmRunner(name, checkpoint, lease)
 
     async def aclose(self) -> None:
-        await asyncio.gather(self._given.aclose(), *self._leaving, *map(self._stop, list(self._fleets)))
+        await asyncio.gather(self._external.aclose(), *self._stopping, *map(self._stop, list(self._managed)))
         await self._session.close()
 
     async def _open_policy(self, name: str, checkpoint: Path, adapter: Adapter | None) -> VllmPolicy:
@@ -65,48 +65,48 @@ class VllmBackend:
             launch = LaunchConfig(self._settings, name, folder, trainable=True, adapter=adapter)
             lease = partial(self._lease, launch)
 
-            async def update(change: Change) -> None:
-                if name in self._fleets:
-                    await self._fleets[name].update(change)
+            async def update(change: ReplicaUpdate) -> None:
+                if name in self._managed:
+                    await self._managed[name].update(change)
 
             async with lease():
-                await self._fleets[name].wait_for_all()  # An update would end for good one that had not yet started.
+                await self._managed[name].wait_for_all()  # An update would end for good one that had not yet started.
                 return VllmPolicy(VllmRunner(name, folder, lease), launch, update, stack.pop_all().aclose)
 
     @asynccontextmanager
     async def _lease(self, launch: LaunchConfig) -> AsyncIterator[Sequence[Replica]]:
         name = launch.name
         if self._settings.vllm_urls:
-            yield await self._given.replicas_of(name)
+            yield await self._external.replicas_of(name)
             return
-        if name not in self._fleets or self._fleets[name].is_dead:
+        if name not in self._managed or self._managed[name].is_dead:
             await self._start(launch)
-        self._fleets.move_to_end(name)
+        self._managed.move_to_end(name)
         self._users[name] += 1
         try:
-            yield await self._fleets[name].replicas()
+            yield await self._managed[name].replicas()
         finally:
             self._users -= Counter([name])
 
     async def _start(self, launch: LaunchConfig) -> None:
         """Memory is freed first: the checkpoint that was used longest ago finishes its samples, and is stopped."""
-        async with self._making_room:
-            if self._leaving:
-                await asyncio.wait(self._leaving)
-            for name in [name for name, fleet in self._fleets.items() if fleet.is_dead]:
-                del self._fleets[name]
-            if launch.name in self._fleets:
+        async with self._eviction_lock:
+            if self._stopping:
+                await asyncio.wait(self._stopping)
+            for name in [name for name, servers in self._managed.items() if servers.is_dead]:
+                del self._managed[name]
+            if launch.name in self._managed:
                 return
-            if len(self._fleets) >= self._settings.engine_loaded_models:
-                oldest = next((name for name in self._fleets if name not in self._policies), None)
+            if len(self._managed) >= self._settings.engine_loaded_models:
+                oldest = next((name for name in self._managed if name not in self._policies), None)
                 if oldest is None:
                     raise Exhausted("Policies in training take all the room: raise AFM_ENGINE_LOADED_MODELS")
-                self._leaving = [asyncio.create_task(self._stop(oldest, gently=True))]
-                await asyncio.wait(self._leaving)
-            self._fleets[launch.name] = ManagedServers(launch, self._session)
+                self._stopping = [asyncio.create_task(self._stop(oldest, drain=True))]
+                await asyncio.wait(self._stopping)
+            self._managed[launch.name] = ManagedServers(launch, self._session)
 
-    async def _stop(self, name: str, gently: bool = False) -> None:
-        if fleet := self._fleets.pop(name, None):
-            while gently and self._users[name]:
+    async def _stop(self, name: str, drain: bool = False) -> None:
+        if servers := self._managed.pop(name, None):
+            while drain and self._users[name]:
                 await asyncio.sleep(_POLL_SECONDS)
-            await fleet.aclose()
+            await servers.aclose()

@@ -28,7 +28,7 @@ _PROBE = GenerateRequest(token_ids=(0,), max_tokens=1)
 
 logger = logging.getLogger(__name__)
 
-Change = Callable[[Replica], Awaitable[None]]
+ReplicaUpdate = Callable[[Replica], Awaitable[None]]
 
 
 class ManagedServers:
@@ -39,27 +39,31 @@ class ManagedServers:
         self._key = secrets.token_hex(16)
         self._ready: dict[int, Replica] = {}
         self._processes: dict[int, asyncio.subprocess.Process] = {}
-        self._last_words = ""
-        self._keepers = [asyncio.create_task(self._keep(slot)) for slot in range(launch.settings.vllm_replicas)]
+        self._last_error = ""
+        self._supervisors = [
+            asyncio.create_task(self._supervise(slot)) for slot in range(launch.settings.vllm_replicas)
+        ]
 
     @property
     def is_dead(self) -> bool:
-        return all(keeper.done() for keeper in self._keepers)
+        return all(supervisor.done() for supervisor in self._supervisors)
 
     async def replicas(self) -> list[Replica]:
         """Those that have answered a probe. With none, it waits for the first."""
         while not self._ready:
             if self.is_dead:
-                raise Outage(f"vLLM does not start: {self._last_words or 'it was stopped'}")
+                raise Outage(f"vLLM does not start: {self._last_error or 'it was stopped'}")
             await asyncio.sleep(_POLL_SECONDS)
         return list(self._ready.values())
 
     async def wait_for_all(self) -> None:
         """Until each server is ready, or has been given up."""
-        while any(slot not in self._ready and not keeper.done() for slot, keeper in enumerate(self._keepers)):
+        while any(
+            slot not in self._ready and not supervisor.done() for slot, supervisor in enumerate(self._supervisors)
+        ):
             await asyncio.sleep(_POLL_SECONDS)
 
-    async def update(self, change: Change) -> None:
+    async def update(self, change: ReplicaUpdate) -> None:
         """Brings each server up to date with its folder. One that cannot do so now starts afresh from there."""
 
         async def update_one(slot: int) -> None:
@@ -72,17 +76,17 @@ class ManagedServers:
         await asyncio.gather(*map(update_one, list(self._processes)))
 
     async def aclose(self) -> None:
-        for keeper in self._keepers:
-            keeper.cancel()
-        await asyncio.gather(*self._keepers, return_exceptions=True)
+        for supervisor in self._supervisors:
+            supervisor.cancel()
+        await asyncio.gather(*self._supervisors, return_exceptions=True)
 
-    async def _keep(self, slot: int) -> None:
+    async def _supervise(self, slot: int) -> None:
         """A server that has never started is not tried again: its model or its arguments are at fault."""
-        tries_left = 1
-        while tries_left:
-            tries_left = _FAILED_STARTS if await self._run_once(slot) else tries_left - 1
-            logger.warning("vLLM for %s has ended: %s", self._launch.name[:20], self._last_words)
-            await asyncio.sleep(backoff(_FAILED_STARTS - tries_left + 1) if tries_left else 0)
+        starts_left = 1
+        while starts_left:
+            starts_left = _FAILED_STARTS if await self._run_once(slot) else starts_left - 1
+            logger.warning("vLLM for %s has ended: %s", self._launch.name[:20], self._last_error)
+            await asyncio.sleep(backoff(_FAILED_STARTS - starts_left + 1) if starts_left else 0)
 
     async def _run_once(self, slot: int) -> bool:
         """Whether it became ready."""
@@ -117,7 +121,7 @@ class ManagedServers:
         cause = " ".join(dict.fromkeys(errors[:1] + errors[-1:])) or f"status {process.returncode}"
         if starting.expired():
             cause = f"it was not ready in {seconds:g} seconds (AFM_VLLM_START_SECONDS)"
-        self._last_words = cause.replace(self._key, "…")[:1000]
+        self._last_error = cause.replace(self._key, "…")[:1000]
         return was_ready
 
     async def _answers(self, replica: Replica) -> bool:

@@ -1,4 +1,4 @@
-"""Weights in training, on vLLM servers of their own."""
+"""Serves a policy that is being trained, on vLLM servers of its own, and updates their weights."""
 
 import asyncio
 import json
@@ -11,7 +11,7 @@ from afm.core.errors import Conflict, InvalidInput
 from afm.ports.model import Adapter, GenerateRequest, GenerateResponse
 from afm_services.model.backend import OnTokens
 from afm_services.model.vllm.launch import LaunchConfig
-from afm_services.model.vllm.managed_servers import Change
+from afm_services.model.vllm.managed_servers import ReplicaUpdate
 from afm_services.model.vllm.runner import VllmRunner
 
 _ADAPTER_TENSOR = re.compile(r"^base_model\.model\.|\.lora_[AB]\.weight$")
@@ -26,18 +26,18 @@ class VllmPolicy:
         self,
         runner: VllmRunner,
         launch: LaunchConfig,
-        update_servers: Callable[[Change], Awaitable[None]],
+        update_servers: Callable[[ReplicaUpdate], Awaitable[None]],
         close: Callable[[], Awaitable[None]],
     ) -> None:
         self._runner = runner
         self._launch = launch
         self._update_servers = update_servers
         self._close = close
-        self._entrance = asyncio.Lock()
+        self._admission = asyncio.Lock()
         self._running: set[asyncio.Task[GenerateResponse]] = set()
 
     async def generate(self, request: GenerateRequest, on_tokens: OnTokens | None = None) -> GenerateResponse:
-        async with self._entrance:
+        async with self._admission:
             sampling = asyncio.create_task(self._runner.generate(request, on_tokens))
             self._running.add(sampling)
             sampling.add_done_callback(self._running.discard)
@@ -51,14 +51,14 @@ class VllmPolicy:
         await self._close()
 
     async def _update(self, safetensors_file: Path, weight_version: int) -> None:
-        async with self._entrance:
+        async with self._admission:
             if weight_version <= (present := self._runner.weight_version):
                 raise Conflict(f"Weight version {weight_version} is not above the present {present}")
             adapter = self._launch.adapter
             given, model = _shapes([safetensors_file]), _shapes(self._launch.checkpoint.glob("*.safetensors"))
             expected = _adapter_shapes(given, model, adapter.rank) if adapter else model
-            if misfits := given.items() ^ expected.items():
-                name = min(misfits)[0]
+            if mismatches := given.items() ^ expected.items():
+                name = min(mismatches)[0]
                 raise InvalidInput(f"The weights do not fit the model: {name} is missing, unknown or misshapen")
             if not given:
                 raise InvalidInput("The adapter is empty")

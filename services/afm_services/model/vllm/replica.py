@@ -1,4 +1,4 @@
-"""One vLLM server, as its HTTP API shows it."""
+"""An HTTP client for one vLLM server."""
 
 from contextlib import aclosing
 from dataclasses import dataclass
@@ -21,24 +21,24 @@ class _Logprobs(BaseModel):
     token_logprobs: list[float]
 
 
-class _Choice(BaseModel):
+class _CompletionChoice(BaseModel):
     token_ids: list[int] | None = None
     logprobs: _Logprobs | None = None
     finish_reason: str | None = None
 
 
 class _Chunk(BaseModel):
-    choices: list[_Choice]
+    choices: list[_CompletionChoice]
 
 
-class _Listed(BaseModel):
+class _ListedModel(BaseModel):
     id: str
     parent: str | None = None
     """An adapter's model."""
 
 
-class _Listing(BaseModel):
-    data: list[_Listed]
+class _ModelList(BaseModel):
+    data: list[_ListedModel]
 
 
 class Sample(BaseModel):
@@ -49,7 +49,7 @@ class Sample(BaseModel):
 
 @dataclass(frozen=True)
 class Replica:
-    """Its calls raise Trouble."""
+    """Its calls raise ProviderError."""
 
     session: aiohttp.ClientSession
     url: str
@@ -109,10 +109,10 @@ class Replica:
             raise ProviderError("the reply lacks token ids or their log-probs: is vLLM older than 0.32?")
         return sample
 
-    async def _listing(self) -> list[_Listed]:
+    async def _listing(self) -> list[_ListedModel]:
         reply = await self._send("GET", "/v1/models", None, _LISTING_SECONDS)
         with as_provider_error(_LISTING_SECONDS):
-            return _Listing.model_validate_json(reply).data
+            return _ModelList.model_validate_json(reply).data
 
     async def _send(self, method: str, route: str, body: object, seconds: float) -> bytes:
         options: dict[str, Any] = {"timeout": aiohttp.ClientTimeout(seconds), "allow_redirects": False, "json": body}

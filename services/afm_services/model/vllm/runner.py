@@ -1,10 +1,11 @@
 """Samples one model from its vLLM replicas."""
 
-import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from functools import partial
 from pathlib import Path
+
+from tenacity import retry, retry_if_exception, stop_after_attempt
 
 from afm.client.chat.refusals import BadRequest
 from afm.core.errors import Conflict, Outage, Refused
@@ -49,7 +50,7 @@ class VllmRunner:
 
     async def _sample(self, request: GenerateRequest, on_tokens: OnTokens | None) -> Sample:
         """A replica that fails is passed over, unless some of its tokens have been reported."""
-        reported, cause = False, ""
+        reported = False
 
         def report(tokens: Sequence[int]) -> None:
             nonlocal reported
@@ -62,19 +63,34 @@ class VllmRunner:
             "stop_token_ids": sorted(self._vocabulary.end_tokens),
             "cache_salt": f"v{self.weight_version}",  # vLLM's prefix cache outlives a change of weights.
         }
-        for round_number in range(_ROUNDS):
-            await asyncio.sleep(backoff(round_number) if round_number else 0)
+
+        @retry(
+            retry=retry_if_exception(lambda error: isinstance(error, ProviderError) and not reported),
+            wait=lambda state: backoff(state.attempt_number),
+            stop=stop_after_attempt(_ROUNDS),
+            reraise=True,
+        )
+        async def ask_each_replica() -> Sample:
             async with self._lease() as replicas:
-                for replica in in_order_of_affinity(replicas, request):
+                *others, last = in_order_of_affinity(replicas, request)
+                for replica in others:
                     try:
-                        return await replica.sample(request, extras, report if on_tokens else None)
-                    except (Refused, BadRequest) as refusal:  # It fits the checkpoint, so the server is set up wrongly.
-                        raise Outage(f"vLLM: {refusal}") from None
-                    except ProviderError as trouble:
-                        cause = f"vLLM: {trouble}"
-                    if reported:
-                        raise Outage(cause)
-        raise Outage(cause)
+                        return await ask(replica)
+                    except ProviderError:
+                        if reported:
+                            raise
+                return await ask(last)
+
+        async def ask(replica: Replica) -> Sample:
+            try:
+                return await replica.sample(request, extras, report if on_tokens else None)
+            except (Refused, BadRequest) as refusal:  # It fits the checkpoint, so the server is set up wrongly.
+                raise Outage(f"vLLM: {refusal}") from None
+
+        try:
+            return await ask_each_replica()
+        except ProviderError as error:
+            raise Outage(f"vLLM: {error}") from None
 
 
 def in_order_of_affinity(replicas: Sequence[Replica], request: GenerateRequest) -> list[Replica]:

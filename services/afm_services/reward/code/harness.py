@@ -43,16 +43,16 @@ _ACTIONS: dict[str, Callable[..., Any]] = {
 _SET_DUMPABLE = 4
 
 
-class Unusable(BaseException):
-    """The tests are at fault. Neither this nor Gone is caught by a test's `except Exception`."""
+class UnusableTests(BaseException):
+    """The tests are at fault. Neither this nor ProgramEnded is caught by a test's `except Exception`."""
 
 
-class Gone(BaseException):
+class ProgramEnded(BaseException):
     """The program has ended, or no longer makes sense."""
 
 
-class Line:
-    """One end of the line between the two processes. An object of the program's crosses it as a number."""
+class Channel:
+    """One end of the pipes between the two processes. An object of the program's crosses it as a number."""
 
     def __init__(self, incoming: int, outgoing: int, is_program: bool) -> None:
         self.incoming: BinaryIO = os.fdopen(incoming, "rb")
@@ -78,7 +78,7 @@ class Line:
             raised, value = self.receive()
         except Exception:  # noqa: BLE001
             self.is_broken = True
-            raise Gone("the program ended before it answered") from None
+            raise ProgramEnded("the program ended before it answered") from None
         if raised:
             kind = getattr(builtins, str(raised), None)
             raise (kind if isinstance(kind, type) and issubclass(kind, Exception) else Exception)(str(value))
@@ -88,20 +88,20 @@ class Line:
         if type(value) in _PLAIN:
             return None
         kind = f"{type(value).__module__}.{type(value).__name__}"
-        if isinstance(value, Remote):
+        if isinstance(value, RemoteObject):
             return "object", value._number
         if kind in _BY_TEXT:
             return kind, str(value)
         if kind in _BY_PARTS:
             return kind, _BY_PARTS[kind](value)
         if kind == "numpy.ndarray" and not self.is_program:
-            raise Unusable("they pass the program an array, and only plain values can be passed")
+            raise UnusableTests("they pass the program an array, and only plain values can be passed")
         if kind.startswith("numpy.") and hasattr(value, "tolist"):
             return "plain", value.tolist()
         if base := next((plain for plain in _PLAIN[1:] if isinstance(value, plain)), None):
             return "plain", base(value)
         if not self.is_program:
-            raise Unusable(f"they pass the program a {type(value).__name__}, and only plain values can be passed")
+            raise UnusableTests(f"they pass the program a {type(value).__name__}, and only plain values can be passed")
         self.objects.append(value)
         return "object", len(self.objects) - 1
 
@@ -111,22 +111,22 @@ class Line:
             module, _, name = kind.partition(".")
             return getattr(importlib.import_module(module), name)(*(value if kind in _BY_PARTS else [str(value)]))
         if kind == "object":
-            return self.objects[value] if self.is_program else Remote(self, int(value))
+            return self.objects[value] if self.is_program else RemoteObject(self, int(value))
         return value
 
 
-class Remote:
+class RemoteObject:
     """An object of the program's, as the tests see it. It equals nothing but itself."""
 
-    __slots__ = ("_line", "_number")
+    __slots__ = ("_channel", "_number")
 
-    def __init__(self, line: Line, number: int) -> None:
-        object.__setattr__(self, "_line", line)
+    def __init__(self, channel: Channel, number: int) -> None:
+        object.__setattr__(self, "_channel", channel)
         object.__setattr__(self, "_number", number)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        self._line.calls += 1
-        result, afterwards = self._line.ask("call", self, arguments, keywords)
+        self._channel.calls += 1
+        result, afterwards = self._channel.ask("call", self, arguments, keywords)
         for argument, changed in zip(arguments, afterwards, strict=True):
             if isinstance(argument, list):
                 argument[:] = changed
@@ -138,18 +138,18 @@ class Remote:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") and name != "__name__":
             raise AttributeError(name)
-        return self._line.ask("getattr", self, name)
+        return self._channel.ask("getattr", self, name)
 
 
 def _forwarding(action: str) -> Callable[..., Any]:
-    return lambda remote, *arguments: remote._line.ask(action, remote, *arguments)
+    return lambda remote, *arguments: remote._channel.ask(action, remote, *arguments)
 
 
 for _action in ("getitem", "setattr", "bool", "len", "str", "iter", "next"):
-    setattr(Remote, f"__{_action}__", _forwarding(_action))
+    setattr(RemoteObject, f"__{_action}__", _forwarding(_action))
 
 
-def _serve_program(line: Line) -> None:
+def _serve_program(channel: Channel) -> None:
     null = os.open(os.devnull, os.O_RDWR)
     for stream in range(3):
         os.dup2(null, stream)
@@ -162,17 +162,17 @@ def _serve_program(line: Line) -> None:
 
     actions: dict[str, Callable[..., Any]] = {**_ACTIONS, "load": load, "preload": prelude.preload_names}
     while True:
-        action, *arguments = line.receive()
+        action, *arguments = channel.receive()
         try:
-            line.send(("", actions[action](*arguments)))
+            channel.send(("", actions[action](*arguments)))
         except Exception as error:  # noqa: BLE001
             kind = next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
-            line.send((kind.__name__, str(error)))
+            channel.send((kind.__name__, str(error)))
 
 
-def _call_each(line: Line, program: str, fn_name: str, inputs: list[list[Any]]) -> list[Any]:
-    line.ask("preload")
-    names = line.ask("load", [program], {fn_name, "Solution"})
+def _call_each(channel: Channel, program: str, fn_name: str, inputs: list[list[Any]]) -> list[Any]:
+    channel.ask("preload")
+    names = channel.ask("load", [program], {fn_name, "Solution"})
     method = getattr(names["Solution"](), fn_name, None) if "Solution" in names else None
     function = names.get(fn_name) if method is None else method
     if function is None:
@@ -180,11 +180,11 @@ def _call_each(line: Line, program: str, fn_name: str, inputs: list[list[Any]]) 
     return [function(*arguments) for arguments in inputs]
 
 
-def _run_asserts(line: Line, program: str, test: str, entry_point: str, prompt: str) -> list[Any]:
+def _run_asserts(channel: Channel, program: str, test: str, entry_point: str, prompt: str) -> list[Any]:
     try:
         tree = ast.parse(test, "tests.py")
     except (SyntaxError, ValueError) as error:
-        raise Unusable(f"they are neither JSON nor Python: {error}") from None
+        raise UnusableTests(f"they are neither JSON nor Python: {error}") from None
     nodes = list(ast.walk(tree))
     mentioned = {node.id for node in nodes if isinstance(node, ast.Name)}
     scope: dict[str, Any] = {"__name__": "__main__", **_helpers_in(prompt)}
@@ -195,12 +195,12 @@ def _run_asserts(line: Line, program: str, test: str, entry_point: str, prompt: 
     uncalled = [function for function in functions if function.name not in mentioned]
     checks = [function.name for function in uncalled if function.name == "check"]
     if checks and not entry_point:
-        raise Unusable("they define check, and no entry_point says what to call it with")
+        raise UnusableTests("they define check, and no entry_point says what to call it with")
 
     entry = entry_point.partition("(")[0].partition(".")[0] or "".join(re.findall(r"(?m)^def (\w+)", prompt)[-1:])
     wanted = (mentioned - set(scope) - set(dir(builtins))) | ({entry} if entry else set())
     theirs = {
-        name: value for name, value in dict(line.ask("load", [prompt + program], wanted)).items() if name in wanted
+        name: value for name, value in dict(channel.ask("load", [prompt + program], wanted)).items() if name in wanted
     }
     scope.update(theirs)
     vars(sys.modules.setdefault("solution", type(sys)("solution"))).update(theirs)
@@ -213,9 +213,9 @@ def _run_asserts(line: Line, program: str, test: str, entry_point: str, prompt: 
     for node in tree.body:
         if isinstance(node, ast.ClassDef) and node.name in scope:
             _run_test_class(scope[node.name])
-    is_read = (scope.get(name) is value and not isinstance(value, Remote) for name, value in theirs.items())
-    if not (line.calls or any(is_read)):
-        raise Unusable(
+    is_read = (scope.get(name) is value and not isinstance(value, RemoteObject) for name, value in theirs.items())
+    if not (channel.calls or any(is_read)):
+        raise UnusableTests(
             "they pass without using the program; if its function has a built-in's name, give an entry_point"
         )
     return []
@@ -256,13 +256,17 @@ def _helpers_in(prompt: str) -> dict[str, Any]:
     return {}
 
 
-def _examine(line: Line, orders: dict[str, Any]) -> str:
+def _run_tests(channel: Channel, harness_input: dict[str, Any]) -> str:
     try:
-        results = _call_each(line, **orders) if "fn_name" in orders else _run_asserts(line, **orders)
-        if line.is_broken:
-            raise Gone("the program ended before it answered")
+        results = (
+            _call_each(channel, **harness_input)
+            if "fn_name" in harness_input
+            else _run_asserts(channel, **harness_input)
+        )
+        if channel.is_broken:
+            raise ProgramEnded("the program ended before it answered")
         return json.dumps({"results": results})
-    except Unusable as reason:
+    except UnusableTests as reason:
         return json.dumps({"unusable": str(reason)})
     except BaseException as error:  # noqa: BLE001
         place, trace = "", error.__traceback__
@@ -271,7 +275,7 @@ def _examine(line: Line, orders: dict[str, Any]) -> str:
                 f" at line {trace.tb_lineno} of the tests" if trace.tb_frame.f_code.co_filename == "tests.py" else place
             )
             trace = trace.tb_next
-        kind = "Failed" if isinstance(error, Gone) else type(error).__name__
+        kind = "Failed" if isinstance(error, ProgramEnded) else type(error).__name__
         return json.dumps({"failure": f"{kind}{place}: {str(error)[:300]}".removesuffix(": ")})
 
 
@@ -283,17 +287,17 @@ def _main() -> None:
         try:
             prelude.raise_limits()
             os.close(requests[1])
-            _serve_program(Line(requests[0], replies[1], is_program=True))
+            _serve_program(Channel(requests[0], replies[1], is_program=True))
         finally:
             os._exit(0)
     os.close(requests[0])
     os.close(replies[1])
     report = os.dup(1)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-    program, orders = json.load(
+    program, harness_input = json.load(
         sys.stdin, object_hook=lambda value: int(value[LONG_INTEGER]) if LONG_INTEGER in value else value
     )
-    verdict = _examine(Line(replies[0], requests[1], is_program=False), {"program": program, **orders})
+    verdict = _run_tests(Channel(replies[0], requests[1], is_program=False), {"program": program, **harness_input})
     with os.fdopen(report, "w") as file:
         file.write(verdict)
     os._exit(0)

@@ -1,4 +1,4 @@
-"""Holds what a program gave back against what its tests expect."""
+"""Compares a program's output or return values with those that its tests expect."""
 
 import math
 from decimal import Decimal
@@ -10,7 +10,7 @@ _TOLERANCE = 1e-6
 
 
 def read_report(report_json: str, outputs_json: str) -> dict[str, str]:
-    """The examiner's report as a `failure`, why the tests are `unusable`, or nothing if the program passed."""
+    """The harness's report as a `failure`, why the tests are `unusable`, or nothing if the program passed."""
     try:
         report = read_json(report_json)
     except (ValueError, RecursionError):

@@ -51,7 +51,7 @@ class PackedTests(TypedDict, total=False):
 
     error: str
     streams: list[tuple[str, str]]
-    orders_json: str
+    harness_input_json: str
     outputs_json: str
 
 
@@ -62,9 +62,9 @@ def pack_tests(answer: str) -> PackedTests:
         return {"error": str(error)}
     if isinstance(tests, StreamTests):
         return {"streams": list(zip(tests.inputs, tests.outputs, strict=True))}
-    orders = dict(tests)
-    outputs = orders.pop("outputs", [])
-    return {"orders_json": _compact(orders), "outputs_json": _compact(outputs)}
+    harness_input = dict(tests)
+    outputs = harness_input.pop("outputs", [])
+    return {"harness_input_json": _compact(harness_input), "outputs_json": _compact(outputs)}
 
 
 def read_json(text: str) -> Any:

@@ -28,7 +28,7 @@ CPU_SECONDS_FOR_A_TEST = 6
 _CPU_SECONDS_TO_READ = 30
 _SPARE_OUTPUT_BYTES = 2**20
 _PRELUDE = f"prelude = type(__import__('sys'))('prelude')\nexec({inspect.getsource(prelude)!r}, vars(prelude))\n"
-_EXAMINER = inspect.getsource(harness).replace("from afm_services.reward.code import prelude\n", _PRELUDE)
+_HARNESS = inspect.getsource(harness).replace("from afm_services.reward.code import prelude\n", _PRELUDE)
 
 
 class CodeVerifier:
@@ -46,7 +46,7 @@ class CodeVerifier:
             if "streams" in tests:
                 failure = await self._first_failed_stream(script, tests, request)
             else:
-                failure = await self._examine(program, tests, request)
+                failure = await self._run_tests(program, tests, request)
             if not failure:
                 return Outcome(score=1)
         return Outcome(score=0, reason=failure)
@@ -67,7 +67,7 @@ class CodeVerifier:
                 request, code=script, stdin=stdin, output_bytes=room, cpu_seconds=CPU_SECONDS_FOR_A_TEST
             )
             if result.status is not ExecutionStatus.OK:
-                return f"Test {number}: {_ending_of(result)}"
+                return f"Test {number}: {_failure_of(result)}"
             size = len(result.stdout) + len(expected)
             if result.stdout != expected and not await self._offload(
                 same_output, result.stdout, expected, characters=size
@@ -75,11 +75,11 @@ class CodeVerifier:
                 return f"Test {number}: the output is not the expected one."
         return ""
 
-    async def _examine(self, program: str, tests: PackedTests, request: ScoreRequest) -> str:
-        orders = f"[{json.dumps(program)}, {tests['orders_json']}]"
-        result = await self._run(request, code=_EXAMINER, stdin=orders, output_bytes=MAX_OUTPUT_BYTES)
+    async def _run_tests(self, program: str, tests: PackedTests, request: ScoreRequest) -> str:
+        harness_input = f"[{json.dumps(program)}, {tests['harness_input_json']}]"
+        result = await self._run(request, code=_HARNESS, stdin=harness_input, output_bytes=MAX_OUTPUT_BYTES)
         if result.status is not ExecutionStatus.OK:
-            return f"The tests did not finish: {_ending_of(result)}"
+            return f"The tests did not finish: {_failure_of(result)}"
         size = len(result.stdout) + len(tests["outputs_json"])
         report = await self._offload(read_report, result.stdout, tests["outputs_json"], characters=size)
         if "unusable" in report:
@@ -90,7 +90,7 @@ class CodeVerifier:
         return await execute_in_turn(self._sandbox, ExecuteRequest(project=request.project, run=request.run, **fields))
 
 
-def _ending_of(result: ExecuteResponse) -> str:
+def _failure_of(result: ExecuteResponse) -> str:
     if result.status is not ExecutionStatus.FAILED:
         return f"the program reached its {result.status.replace('_', ' ')}."
     return result.stderr.rstrip().rpartition("\n")[2][:300] or f"the program exited with status {result.exit_code}."

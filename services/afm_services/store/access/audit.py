@@ -1,4 +1,4 @@
-"""Who did what. An event is written in the transaction of its act, and nothing changes or removes one."""
+"""The audit log. An event is written in the same transaction as its action, and is never changed or removed."""
 
 import sqlalchemy as sa
 

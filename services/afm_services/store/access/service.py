@@ -1,3 +1,5 @@
+"""The RPCs that manage API keys and read the audit log."""
+
 import hmac
 
 from pydantic import SecretStr

@@ -14,9 +14,9 @@ _FILES_AT_ONCE = 8
 logger = logging.getLogger(__name__)
 
 
-def find_damage(shelf: ArtifactStorage) -> str:
-    """The first fault, or blank. Every size is checked, and checksums from the smallest file up while time lasts."""
-    files, held = sorted(shelf.manifest.files, key=lambda file: file.size), shelf.held()
+def find_damage(storage: ArtifactStorage) -> str:
+    """The first problem, or blank. Every size is checked, and checksums from the smallest file up while time lasts."""
+    files, held = sorted(storage.manifest.files, key=lambda file: file.size), storage.held()
     for file in files:
         if held.get(file.name) != file.size:
             return f"{file.name} is missing, or is not its {file.size:,} bytes long"
@@ -24,7 +24,7 @@ def find_damage(shelf: ArtifactStorage) -> str:
 
     def matches(file: ArtifactFile) -> bool | None:
         digest = hashlib.sha256()
-        for data in shelf.read(file, 0):
+        for data in storage.read(file, 0):
             if time.monotonic() > deadline:
                 return None
             digest.update(data)
@@ -35,5 +35,5 @@ def find_damage(shelf: ArtifactStorage) -> str:
     if False in results:
         return f"{files[results.index(False)].name} does not match its checksum"
     if unread := results.count(None):
-        logger.warning("%d files of artifact %s were checked by their size alone", unread, shelf.manifest.artifact_id)
+        logger.warning("%d files of artifact %s were checked by their size alone", unread, storage.manifest.artifact_id)
     return ""

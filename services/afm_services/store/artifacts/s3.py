@@ -69,7 +69,7 @@ class Bucket:
         keys = settings.s3_access_key.get_secret_value(), settings.s3_secret_key.get_secret_value()
         try:
             self.client = Minio(host, *keys, secure=scheme == "https", region=settings.s3_region, http_client=pool)
-            with self.own_errors("BucketAlreadyOwnedByYou", "BucketAlreadyExists"):
+            with self.as_afm_errors("BucketAlreadyOwnedByYou", "BucketAlreadyExists"):
                 if not self.client.bucket_exists(self.name):
                     self.client.make_bucket(self.name, settings.s3_region)
         except ValueError as error:
@@ -77,17 +77,17 @@ class Bucket:
             cause = "a key has a character that no header can hold" if "header" in str(error) else error
             raise InvalidInput(f"The AFM_S3_ variables are wrong: {cause}") from None
 
-    def shelf(self, project: str, manifest: Manifest) -> "BucketStorage":
+    def storage_of(self, project: str, manifest: Manifest) -> "BucketStorage":
         return BucketStorage(self, f"{self._prefix}/{project}/{manifest.artifact_id}/", manifest)
 
     def holds_artifacts(self) -> bool:
-        with self.own_errors():
+        with self.as_afm_errors():
             return any(self.client.list_objects(self.name, f"{self._prefix}/", recursive=True))
 
     def check(self) -> None:
         """Tries what the keys must be allowed to do, and leaves nothing."""
         key = f"{self._prefix}/.check-{uuid.uuid4().hex}"
-        with self.own_errors():
+        with self.as_afm_errors():
             self.client.put_object(self.name, key, BytesIO(b"afm"), 3)
             self.client.stat_object(self.name, key)
             list(self.client.list_objects(self.name, key))
@@ -98,7 +98,7 @@ class Bucket:
             self.client._abort_multipart_upload(self.name, key, upload)
 
     @contextmanager
-    def own_errors(self, *harmless: str) -> Iterator[None]:
+    def as_afm_errors(self, *harmless: str) -> Iterator[None]:
         """Only the server's code is passed on: its message may quote a key."""
         try:
             yield
@@ -121,11 +121,11 @@ class BucketStorage:
 
     def __init__(self, bucket: Bucket, prefix: str, manifest: Manifest) -> None:
         self.manifest, self._prefix = manifest, prefix
-        self._client, self._bucket, self._own_errors = bucket.client, bucket.name, bucket.own_errors
+        self._client, self._bucket, self._as_afm_errors = bucket.client, bucket.name, bucket.as_afm_errors
 
     def held(self) -> dict[str, int]:
         held = {}
-        with self._own_errors():
+        with self._as_afm_errors():
             sizes = self._sizes()
             for file in self.manifest.files:
                 if sizes.get(self._key(file)) == file.size:
@@ -138,7 +138,7 @@ class BucketStorage:
     def receiving(self) -> Iterator[None]:
         """The parts stay until the bucket itself lists every file as whole, whatever it answered to the writes."""
         yield
-        with self._own_errors():
+        with self._as_afm_errors():
             sizes = self._sizes()
         for file in self.manifest.files:
             if sizes.get(self._key(file)) != file.size:
@@ -147,7 +147,7 @@ class BucketStorage:
 
     def write(self, file: ArtifactFile, offset: int, pieces: Iterable[bytes]) -> None:
         key, part_size = self._key(file), _part_size(file)
-        with self._own_errors():
+        with self._as_afm_errors():
             upload, parts = self._furthest_upload(file) if offset else ("", [])
             if offset % part_size or offset > len(parts) * part_size:
                 raise Outage(f"The start of {file.name} is no longer here: ask for the progress again")
@@ -164,7 +164,7 @@ class BucketStorage:
             self._client._complete_multipart_upload(self._bucket, key, upload, parts)
 
     def read(self, file: ArtifactFile, offset: int) -> Iterator[bytes]:
-        with self._own_errors("NoSuchKey", "InvalidRange"):
+        with self._as_afm_errors("NoSuchKey", "InvalidRange"):
             response = self._client.get_object(self._bucket, self._key(file), offset)
             try:
                 yield from response.stream(CHUNK_BYTES, decode_content=False)
@@ -173,7 +173,7 @@ class BucketStorage:
                 response.release_conn()
 
     def drop(self, file: ArtifactFile) -> None:
-        with self._own_errors():
+        with self._as_afm_errors():
             self._client.remove_object(self._bucket, self._key(file))
 
     def clear(self) -> None:
@@ -214,7 +214,7 @@ class BucketStorage:
         """Those with no gap before them. The last never counts, so that a resumed upload has a chunk to end on."""
         parts: list[Part] = []
         part_size = _part_size(file)
-        with self._own_errors("NoSuchUpload"):
+        with self._as_afm_errors("NoSuchUpload"):
             while True:
                 page = self._client._list_parts(self._bucket, self._key(file), upload, None, str(len(parts)))
                 for part in page.parts:
@@ -228,7 +228,7 @@ class BucketStorage:
 
     def _abort_uploads(self) -> None:
         for file in self.manifest.files:
-            with self._own_errors("NoSuchUpload"):
+            with self._as_afm_errors("NoSuchUpload"):
                 for upload in self._open_uploads(file):
                     self._client._abort_multipart_upload(self._bucket, self._key(file), upload)
 

@@ -13,14 +13,14 @@ from afm.runtime.settings import Settings
 if TYPE_CHECKING:
     from afm_services.store.artifacts.s3 import Bucket
 
-Shelves = Callable[[str, Manifest], ArtifactStorage]
-"""The shelf of a project's artifact."""
+StorageFactory = Callable[[str, Manifest], ArtifactStorage]
+"""Gives the storage of one artifact's files, from its project and manifest."""
 
 
-def open_storage(settings: Settings) -> Shelves:
+def open_storage(settings: Settings) -> StorageFactory:
     if settings.s3_url is None:
         return storage_in(settings.home)
-    return _bucket_of(settings).shelf
+    return _bucket_of(settings).storage_of
 
 
 def holds_artifacts(settings: Settings) -> bool:
@@ -29,7 +29,7 @@ def holds_artifacts(settings: Settings) -> bool:
     return _bucket_of(settings).holds_artifacts()
 
 
-def storage_in(home: Path) -> Shelves:
+def storage_in(home: Path) -> StorageFactory:
     return lambda project, manifest: FolderStorage(manifest, home / "artifacts" / project / manifest.artifact_id)
 
 

@@ -14,7 +14,7 @@ from afm.core.errors import Conflict, Outage
 from afm.ports.store import Artifact, Kind, Manifest
 from afm.runtime.grpc.contracts import TRANSFER_SECONDS
 from afm_services.store.artifacts import catalogue
-from afm_services.store.artifacts.storage import Shelves
+from afm_services.store.artifacts.storage import StorageFactory
 from afm_services.store.database.connection import EPOCH, lock, now
 from afm_services.store.database.schema import artifact_names, artifacts, loose_files
 
@@ -63,14 +63,14 @@ def discard_state(db: sa.Connection, project: str, artifact_id: str) -> None:
     remove(db, project, artifact_id)
 
 
-def sweep(db: sa.Connection, shelves: Shelves, project: str, artifact_id: str) -> None:
+def sweep(db: sa.Connection, storage_of: StorageFactory, project: str, artifact_id: str) -> None:
     """Ends the artifact's claims if all have run out, and with them its files, unless it is in the catalogue."""
     lock(db, "files", project, artifact_id)
     key = {"project": project, "artifact": artifact_id}
     claims = sa.select(loose_files.c.manifest).filter_by(**key).limit(1)
     if (manifest := db.scalar(claims)) and not db.scalar(claims.where(loose_files.c.kept_until > now())):
         if not _exists(db, project, artifact_id):
-            shelves(project, Manifest.model_validate_json(manifest)).clear()
+            storage_of(project, Manifest.model_validate_json(manifest)).clear()
         db.execute(sa.delete(loose_files).filter_by(**key))
 
 

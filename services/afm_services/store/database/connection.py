@@ -108,7 +108,7 @@ class Database:
     @contextmanager
     def transaction(self, *, writes: bool) -> Iterator[sa.Connection]:
         """For callers that may block."""
-        with self._own_errors(), self._backend.transaction(writes=writes) as db:
+        with self._as_afm_errors(), self._backend.transaction(writes=writes) as db:
             yield db
 
     def _run(self, writes: bool, work: Callable[[sa.Connection], ResultT]) -> ResultT:
@@ -117,7 +117,7 @@ class Database:
 
     def _migrate(self) -> None:
         try:
-            with self._own_errors(), self._backend.migrating() as db:
+            with self._as_afm_errors(), self._backend.migrating() as db:
                 config = alembic.config.Config(attributes={"connection": db})
                 config.set_main_option("script_location", "afm_services.store:migrations")
                 alembic.command.upgrade(config, "head")
@@ -125,7 +125,7 @@ class Database:
             raise Conflict(f"{self.name} was written by a newer release: upgrade afm-platform ({error})") from None
 
     @contextmanager
-    def _own_errors(self) -> Iterator[None]:
+    def _as_afm_errors(self) -> Iterator[None]:
         try:
             yield
         except sa.exc.TimeoutError:

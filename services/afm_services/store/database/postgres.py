@@ -1,4 +1,4 @@
-"""What is particular to PostgreSQL.
+"""The PostgreSQL back end.
 
 Its text cannot hold NUL. So every connection writes U+0000 as U+0001 U+0001, and U+0001 as U+0001 U+0002, and reads
 them back. That holds for every text column and parameter, and keeps equality and order.

@@ -1,4 +1,4 @@
-"""What is particular to SQLite. A write takes the lock when it begins, so what it reads cannot change under it."""
+"""The SQLite back end. A write takes the lock when it begins, so what it reads cannot change under it."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

@@ -1,1 +1,1 @@
-"""What each batch job has done, and who is doing what is left."""
+"""The job ledger: each batch job's queued items, the workers that hold them, and their results."""

@@ -11,7 +11,7 @@ from afm.core.errors import NotFound
 from afm.ports.ledger import GetJobResponse, JobRequest, StartJobRequest, StartJobResponse, StopJobRequest
 from afm_services.store.database.connection import insert, lock
 from afm_services.store.database.schema import NANODOLLARS
-from afm_services.store.ledger.schema import jobs, queue, results, shifts
+from afm_services.store.ledger.schema import jobs, queue, results, workers
 
 
 @dataclass(frozen=True)
@@ -67,8 +67,8 @@ def start(db: sa.Connection, request: StartJobRequest) -> StartJobResponse:
     statement = new.on_conflict_do_update(index_elements=list(key), set_={**terms, "round": jobs.c.round + 1})
     row = db.execute(statement.returning(jobs.c.round, jobs.c.nanodollars)).one()
 
-    db.execute(sa.delete(shifts).filter_by(**key).where(shifts.c.renewed < now - request.lease_seconds))
-    alive = sa.select(shifts.c.shift).filter_by(**key)
+    db.execute(sa.delete(workers).filter_by(**key).where(workers.c.renewed < now - request.lease_seconds))
+    alive = sa.select(workers.c.shift).filter_by(**key)
     db.execute(sa.delete(queue).filter_by(**key).where(queue.c.shift.is_(None) | queue.c.shift.not_in(alive)))
     return StartJobResponse(round=row.round, dollars=row.nanodollars / NANODOLLARS)
 
@@ -93,7 +93,7 @@ def stop(db: sa.Connection, request: StopJobRequest) -> None:
 
 def delete(db: sa.Connection, request: JobRequest) -> None:
     _lock(db, request)
-    for table in (results, queue, shifts, jobs):
+    for table in (results, queue, workers, jobs):
         db.execute(sa.delete(table).filter_by(**key_of(request)))
 
 

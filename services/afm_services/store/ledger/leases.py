@@ -13,7 +13,7 @@ from afm.ports import ledger as port
 from afm_services.store.database.connection import insert, upsert
 from afm_services.store.ledger.jobs import JobRow
 from afm_services.store.ledger.results import settled
-from afm_services.store.ledger.schema import queue, shifts
+from afm_services.store.ledger.schema import queue, workers
 
 _SUSPECT_DEATHS = 2
 
@@ -37,9 +37,9 @@ def watch(db: sa.Connection, request: port.WatchJobRequest) -> port.WatchJobResp
         raise Conflict("Another command has taken this job over")
     if job.now - job.row.watched > job.row.lease_seconds / 2:
         # The command could not reach the ledger, so the workers' silence says nothing about them.
-        db.execute(sa.update(shifts).filter_by(**job.key).values(renewed=job.now))
-    lapsed = sa.delete(shifts).filter_by(**job.key).where(shifts.c.renewed < job.now - job.row.lease_seconds)
-    if dead := db.scalars(lapsed.returning(shifts.c.shift)).all():
+        db.execute(sa.update(workers).filter_by(**job.key).values(renewed=job.now))
+    lapsed = sa.delete(workers).filter_by(**job.key).where(workers.c.renewed < job.now - job.row.lease_seconds)
+    if dead := db.scalars(lapsed.returning(workers.c.shift)).all():
         lost = sa.update(queue).filter_by(**job.key).where(queue.c.shift.in_(dead))
         db.execute(lost.values(shift=None, deaths=queue.c.deaths + 1))
     job.change(db, watched=job.now)
@@ -65,9 +65,9 @@ def claim(db: sa.Connection, request: port.ClaimItemsRequest) -> port.ClaimItems
     is_open = job.open and request.round == job.row.round
     capacity = request.capacity if is_open else 0
     if capacity or request.holding:
-        db.execute(upsert(db, shifts), {**mine, "capacity": capacity, "renewed": job.now})
+        db.execute(upsert(db, workers), {**mine, "capacity": capacity, "renewed": job.now})
     else:
-        db.execute(sa.delete(shifts).filter_by(**mine))
+        db.execute(sa.delete(workers).filter_by(**mine))
 
     share = min(capacity, _share(job.row.concurrency, _capacities(db, job)))
     room = min(share - len(request.holding), job.row.concurrency - _count(db, job)[1])
@@ -95,7 +95,7 @@ def _count(db: sa.Connection, job: JobRow) -> tuple[int, int]:
 
 
 def _capacities(db: sa.Connection, job: JobRow) -> Sequence[int]:
-    return db.scalars(sa.select(shifts.c.capacity).filter_by(**job.key).order_by(shifts.c.capacity)).all()
+    return db.scalars(sa.select(workers.c.capacity).filter_by(**job.key).order_by(workers.c.capacity)).all()
 
 
 def _share(concurrency: int, rising_capacities: Sequence[int]) -> int:

@@ -1,4 +1,4 @@
-"""Results, each of which counts once."""
+"""Stores and reads a job's results. A result that is sent twice counts once."""
 
 from collections.abc import Collection
 

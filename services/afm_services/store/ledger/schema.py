@@ -28,7 +28,8 @@ jobs = Table(
     Column("plan", LargeBinary, nullable=False),
 )
 
-shifts = Table(
+# A "shift", in the stored names, is one worker's session on one job.
+workers = Table(
     "job_shifts",
     metadata,
     *_key("shift"),

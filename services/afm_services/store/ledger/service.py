@@ -1,3 +1,5 @@
+"""The job ledger's RPCs, each of which is one transaction."""
+
 from afm.ports import ledger as port
 from afm_services.store.database.connection import Database
 from afm_services.store.ledger import jobs, leases, results

@@ -1,4 +1,4 @@
-"""Alembic runs this, on the connection that Database gives it."""
+"""Alembic's entry point: runs the migrations on the connection that the store passes in."""
 
 from alembic import context
 

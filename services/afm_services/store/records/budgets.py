@@ -1,4 +1,4 @@
-"""What each run has spent outside the platform. Money is summed in whole numbers, so refunds leave no dust."""
+"""What each run has spent on external calls. Money is summed in whole nanodollars, so refunds are exact."""
 
 import sqlalchemy as sa
 
@@ -26,7 +26,7 @@ def charge(db: sa.Connection, request: ChargeRunRequest) -> None:
 
     spender = f"The run {request.run!r}" if request.run else "The traffic that names no run"
     if request.max_calls is not None and amount["calls"] > 0 and row.calls > request.max_calls:
-        raise Exhausted(f"{spender} has used its budget of {request.max_calls:,} outside calls")
+        raise Exhausted(f"{spender} has used its budget of {request.max_calls:,} external calls")
     limit = request.max_dollars
     if limit is not None and amount["nanodollars"] > 0 and row.nanodollars > round(limit * NANODOLLARS):
         raise Exhausted(f"{spender} has too little left of its budget of ${limit:g} for this call")

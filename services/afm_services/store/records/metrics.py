@@ -1,4 +1,4 @@
-"""Each training step's figures. Serials only ever rise, so a reader that follows them misses nothing."""
+"""Each training step's metrics. Serial numbers only rise, so a reader that follows them misses nothing."""
 
 import sqlalchemy as sa
 

@@ -1,4 +1,4 @@
-"""Replies from outside the platform, kept so that a run can be played again without it."""
+"""Replies to external calls, kept so that a run can be replayed without its providers."""
 
 import sqlalchemy as sa
 

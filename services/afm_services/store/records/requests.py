@@ -58,12 +58,14 @@ def _trajectory_id(request_id: str) -> str:
 
 
 def _keep(db: sa.Connection, request: port.KeepRequestRequest) -> None:
-    played = request.trajectory.model_copy(update={"id": _trajectory_id(request.id), "stage": _STAGE})
+    trajectory = request.trajectory.model_copy(update={"id": _trajectory_id(request.id), "stage": _STAGE})
     key = {"project": request.project, "id": request.id}
     about = {"created": now(), "end_user": request.user, "model": request.model, "format_version": FORMAT_VERSION}
-    texts = {"question": played.question, "answer": played.answer, "feedback": None}
+    texts = {"question": trajectory.question, "answer": trajectory.answer, "feedback": None}
     db.execute(upsert(db, requests, *key), key | about | texts)
-    trajectories.put(db, trajectories.rows_of(PutTrajectoriesRequest(project=request.project, trajectories=(played,))))
+    trajectories.put(
+        db, trajectories.rows_of(PutTrajectoriesRequest(project=request.project, trajectories=(trajectory,)))
+    )
 
 
 def _put_feedback(db: sa.Connection, request: port.PutFeedbackRequest) -> None:

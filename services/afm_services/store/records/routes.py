@@ -1,6 +1,6 @@
 """Where each alias's requests go, and what became of them.
 
-Each reporter overwrites its own tally with larger totals, and a reader sums the tallies. So a report can be sent twice.
+Each reporter overwrites its own running total (a `tally` row), and a reader sums them. So a report can be sent twice.
 """
 
 from functools import reduce
@@ -79,5 +79,5 @@ def _report(db: sa.Connection, request: ReportTrafficRequest) -> None:
 
 def _sum(db: sa.Connection, request: GetTrafficRequest) -> list[Traffic]:
     query = sa.select(traffic.c.body).filter_by(**_key_of(request), window=request.window).order_by(traffic.c.version)
-    tallies = map(Traffic.model_validate_json, db.scalars(query))
-    return [reduce(add, own) for _, own in groupby(tallies, lambda tally: tally.version)]
+    totals = map(Traffic.model_validate_json, db.scalars(query))
+    return [reduce(add, own) for _, own in groupby(totals, lambda total: total.version)]

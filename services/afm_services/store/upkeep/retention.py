@@ -19,7 +19,7 @@ from afm.core.records import Record
 from afm.ports.store import Kind, Manifest
 from afm.runtime.files.transfer import is_intact
 from afm_services.store.artifacts import catalogue, uploads
-from afm_services.store.artifacts.storage import Shelves
+from afm_services.store.artifacts.storage import StorageFactory
 from afm_services.store.database.connection import Database, in_utc, now
 from afm_services.store.database.schema import alias_moves, artifact_names, artifacts, loose_files, versions
 from afm_services.store.records.routes import list_routes
@@ -53,15 +53,15 @@ class Pruned(Record):
 
 
 class Retention:
-    def __init__(self, database: Database, shelves: Shelves, policy: RetentionPolicy) -> None:
-        self._database, self._shelves, self._policy = database, shelves, policy
+    def __init__(self, database: Database, storage_of: StorageFactory, policy: RetentionPolicy) -> None:
+        self._database, self._storage_of, self._policy = database, storage_of, policy
         self._project = policy.project
         self._corpora_by_checkpoint: dict[str, set[str] | None] = {}
 
     def preview(self) -> Pruned:
         with self._database.transaction(writes=False) as db:
             manifests = [manifest for manifest, _ in self._artifacts(db).values()]
-        self._study_files(manifests)
+        self._read_agent_settings(manifests)
         with self._database.transaction(writes=False) as db:
             return self._plan(db)
 
@@ -76,7 +76,7 @@ class Retention:
             unclaimed = self._unclaimed(db)
         for artifact_id in unclaimed:
             with self._database.transaction(writes=True) as db:
-                uploads.sweep(db, self._shelves, self._project, artifact_id)
+                uploads.sweep(db, self._storage_of, self._project, artifact_id)
         return plan
 
     def _plan(self, db: sa.Connection) -> Pruned:
@@ -138,23 +138,23 @@ class Retention:
                 roots.add(named.artifact)
         return roots.union(*(own for run, own in by_run.items() if run in live_runs or own & roots))
 
-    def _study_files(self, manifests: list[Manifest]) -> None:
+    def _read_agent_settings(self, manifests: list[Manifest]) -> None:
         # With the wrong bucket or home, rows would go and their files would be forgotten.
-        if manifests and not any(self._shelves(self._project, manifest).held() for manifest in manifests):
+        if manifests and not any(self._storage_of(self._project, manifest).held() for manifest in manifests):
             raise Conflict("None of the artifacts' files is there: use the store's own AFM_S3_ variables or home")
         for manifest in manifests:
             self._corpora_of(manifest)
 
     def _corpora_of(self, manifest: Manifest) -> Iterable[str] | None:
-        """A checkpoint's habits may name a corpus by its id, outside its lineage. None if they cannot be read."""
+        """A checkpoint's agent settings may name a corpus that is not in its lineage. None if they cannot be read."""
         habits = next((file for file in manifest.files if file.name == HABITS_FILE), None)
         if habits is None:
             return ()
         if (key := manifest.artifact_id) not in self._corpora_by_checkpoint:
-            shelf = self._shelves(self._project, manifest)
+            storage = self._storage_of(self._project, manifest)
             self._corpora_by_checkpoint[key] = None
-            if habits.size <= _MAX_HABITS_BYTES and is_intact(shelf, habits):
-                text = b"".join(shelf.read(habits, 0)).decode(errors="replace")
+            if habits.size <= _MAX_HABITS_BYTES and is_intact(storage, habits):
+                text = b"".join(storage.read(habits, 0)).decode(errors="replace")
                 self._corpora_by_checkpoint[key] = set(re.findall(r'"([0-9a-f]{64})"', text))
         return self._corpora_by_checkpoint[key]
 

@@ -44,8 +44,8 @@ class Desk:
         await self.database.write(lambda db: db.execute(statement))
 
     async def silence(self, shift):
-        shifts = schema.shifts
-        await self.change(sa.update(shifts).filter_by(shift=shift).values(renewed=shifts.c.renewed - LEASE - 1))
+        workers = schema.workers
+        await self.change(sa.update(workers).filter_by(shift=shift).values(renewed=workers.c.renewed - LEASE - 1))
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

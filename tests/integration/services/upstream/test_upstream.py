@@ -134,7 +134,7 @@ async def test_the_servers_budget_caps_the_callers_and_failures_cost_nothing(sta
     server.first += [reply(500)]
     services = await start(**serper_settings(server), max_calls=1)
     assert await search(services, "otters", upstream=Upstream(max_calls=100))
-    with pytest.raises(Exhausted, match="budget of 1 outside calls"):
+    with pytest.raises(Exhausted, match="budget of 1 external calls"):
         await search(services, "herons", upstream=Upstream(max_calls=100))
 
 

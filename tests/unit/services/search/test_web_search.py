@@ -13,7 +13,7 @@ from afm.core.errors import Conflict, InvalidInput, Outage
 from afm.ports.search import SearchRequest
 from afm.runtime.http.errors import retry_after
 from afm.runtime.settings import load_settings
-from afm_services.upstream.providers import FAILURES_BEFORE_REST
+from afm_services.upstream.providers import FAILURES_BEFORE_COOLDOWN
 from tests.support.stand_ins import KEY, brave, brave_settings, reply, searxng, serper, serper_settings
 
 PROVIDERS = {
@@ -163,19 +163,19 @@ async def test_a_hung_provider_is_rested_even_if_no_caller_waits_it_out(start, s
     first, second = await stand_ins(lambda request: asyncio.Event().wait()), await stand_ins(brave)
     services = await start(**serper_settings(first), **brave_settings(second), search_seconds=120)
     outcomes = []
-    for number in range(FAILURES_BEFORE_REST + 3):
+    for number in range(FAILURES_BEFORE_COOLDOWN + 3):
         hasty = asyncio.wait_for(hits_for(services, f"query {number}"), 1)
         outcomes += await asyncio.gather(hasty, return_exceptions=True)
     assert isinstance(outcomes[0], TimeoutError)
     assert outcomes[-1][0].title == "Brave's"
 
 
-async def test_a_rested_provider_gets_its_place_back(start, stand_ins, monkeypatch):
-    monkeypatch.setattr("afm_services.upstream.providers._FIRST_REST_SECONDS", 1)
+async def test_a_provider_gets_its_place_back_after_its_cooldown(start, stand_ins, monkeypatch):
+    monkeypatch.setattr("afm_services.upstream.providers._FIRST_COOLDOWN_SECONDS", 1)
     first, second = await stand_ins(serper), await stand_ins(searxng)
-    first.first += [reply(500) for _ in range(FAILURES_BEFORE_REST)]
+    first.first += [reply(500) for _ in range(FAILURES_BEFORE_COOLDOWN)]
     services = await start(**serper_settings(first), searxng_url=second.url)
-    for number in range(FAILURES_BEFORE_REST):
+    for number in range(FAILURES_BEFORE_COOLDOWN):
         assert (await hits_for(services, f"query {number}"))[0].title == "SearXNG"
     await asyncio.sleep(1)
     assert (await hits_for(services, "later"))[0].title == "Serper"

@@ -28,9 +28,9 @@ from tests.support.command import afm, afm_json
 from tests.support.stores import manifest_of, open_site, upload
 
 
-def retention(site, before=None, shelves=None, **policy):
+def retention(site, before=None, storage_of=None, **policy):
     policy = RetentionPolicy("default", before or now(), **policy)
-    return Retention(site.service.database, shelves or open_storage(site.settings), policy)
+    return Retention(site.service.database, storage_of or open_storage(site.settings), policy)
 
 
 async def prune(site, **policy):
@@ -114,15 +114,15 @@ async def test_an_upload_under_way_keeps_its_parents_and_its_files_until_it_is_a
 
 async def test_an_artifact_that_is_stored_again_while_its_files_are_swept_ends_up_whole(site):
     artifact = await site.put("again")
-    sweeping, release, shelves = threading.Event(), threading.Event(), open_storage(site.settings)
+    sweeping, release, storage_of = threading.Event(), threading.Event(), open_storage(site.settings)
 
-    def slow_shelves(project, manifest):
-        shelf = shelves(project, manifest)
-        clear = shelf.clear
-        shelf.clear = lambda: (sweeping.set(), release.wait(60), clear())
-        return shelf
+    def slow_storage_of(project, manifest):
+        storage = storage_of(project, manifest)
+        clear = storage.clear
+        storage.clear = lambda: (sweeping.set(), release.wait(60), clear())
+        return storage
 
-    pruning = asyncio.create_task(prune(site, shelves=slow_shelves))
+    pruning = asyncio.create_task(prune(site, storage_of=slow_storage_of))
     await asyncio.to_thread(sweeping.wait, 60)
     storing = asyncio.create_task(site.put("again"))
     await asyncio.wait([storing], timeout=0.5)
@@ -154,7 +154,7 @@ async def test_a_removal_that_was_cut_short_is_finished_by_the_next(site):
 async def test_nothing_goes_while_the_files_are_sought_in_the_wrong_place(site, tmp_path):
     await site.put("here")
     with pytest.raises(Conflict, match="None of the artifacts' files"):
-        await prune(site, shelves=storage_in(tmp_path / "elsewhere"))
+        await prune(site, storage_of=storage_in(tmp_path / "elsewhere"))
 
 
 async def test_old_trajectories_and_jobs_expire_within_their_project(site, monkeypatch):

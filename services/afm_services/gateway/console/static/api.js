@@ -1,6 +1,6 @@
 // Calls to the gateway, with the key and project that this tab was given.
 
-export class Refusal extends Error {
+export class ApiError extends Error {
   constructor(message, status = 0) {
     super(message);
     this.status = status;
@@ -23,11 +23,11 @@ async function send(route, body, signal) {
     signal,
   }).catch(() => {
     signal.throwIfAborted();
-    throw new Refusal("The gateway does not answer. Is it still running?");
+    throw new ApiError("The gateway does not answer. Is it still running?");
   });
   if (response.ok) return response;
   const { detail } = await response.json().catch(() => ({}));
-  throw new Refusal(detail ?? `The gateway answered ${response.status}.`, response.status);
+  throw new ApiError(detail ?? `The gateway answered ${response.status}.`, response.status);
 }
 
 export async function call(route, body, signal) {

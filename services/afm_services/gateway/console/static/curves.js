@@ -27,7 +27,7 @@ const CHARTS = {
     },
     { title: "Cost of 1,000 right answers", series: validated("cost_of_pass", "rollouts"), format: perThousand },
     { title: "Accuracy", series: validated("accuracy", "rollouts"), format: percent },
-    { title: "Tokens written", series: alone("output_tokens", "for each rollout"), format: count },
+    { title: "Output tokens", series: alone("output_tokens", "for each rollout"), format: count },
   ],
 };
 

@@ -56,8 +56,8 @@ export const table = (headers, rows) =>
     ),
   );
 
-export const figures = (values) =>
-  h("dl.figures", Object.entries(values).map(([name, value]) => h("div.card", h("dt", name), h("dd", value))));
+export const metricCards = (values) =>
+  h("dl.metrics", Object.entries(values).map(([name, value]) => h("div.card", h("dt", name), h("dd", value))));
 
 /** `choices` are pairs of a value and its label. */
 export function select(attributes, choices, chosen) {
@@ -71,7 +71,7 @@ export const empty = (title, advice, ...commands) =>
 /** Shows a failure above the page, or with none takes the last one away. */
 export function report(error) {
   if (error?.name === "AbortError") return;
-  fill(document.querySelector("#trouble"), error?.message).hidden = !error;
+  fill(document.querySelector("#error-banner"), error?.message).hidden = !error;
 }
 
 /** Runs `actions[key]`, unless the key is being typed into something. */

@@ -1,25 +1,25 @@
-// One stored trajectory, alone or beside another try at its task.
+// One stored trajectory, alone or beside another episode of its task.
 
 import { call } from "./api.js";
 import { badge, h, select } from "./dom.js";
 import { counted, dollars, duration } from "./format.js";
 import { epilogue, segmentView } from "./transcript.js";
 
-const MOST_TRIES = 200;
+const MAX_EPISODES = 200;
 
-/** Loads the trajectory, its task's other tries, and the one of those that `other` or else the model `beside` names. */
+/** Loads the trajectory, its task's other episodes, and the one of those that `other` or else the model `beside` names. */
 export async function loadEpisode({ id, beside, other }, signal) {
   const own = await call("trajectory", { id }, signal);
-  const triesOf = async (model) => {
-    const filters = { task_id: own.task_id, model, page_size: MOST_TRIES };
+  const episodesOf = async (model) => {
+    const filters = { task_id: own.task_id, model, page_size: MAX_EPISODES };
     const { trajectories } = own.task_id ? await call("trajectories", { filters }, signal) : { trajectories: [] };
     return trajectories.filter((one) => one.id !== id && one.question === own.summary.question);
   };
-  const found = await Promise.all([triesOf(""), beside ? triesOf(beside) : []]);
-  const tries = [...new Map(found.flat().map((one) => [one.id, one])).values()];
+  const found = await Promise.all([episodesOf(""), beside ? episodesOf(beside) : []]);
+  const episodes = [...new Map(found.flat().map((one) => [one.id, one])).values()];
   const alike = (one) => one.run === own.run && one.forced_mode === own.forced_mode;
-  const chosen = tries.find((one) => one.id === other) ?? found[1].find(alike) ?? found[1][0];
-  return { own, tries, beside, other: chosen && (await call("trajectory", { id: chosen.id }, signal)) };
+  const chosen = episodes.find((one) => one.id === other) ?? found[1].find(alike) ?? found[1][0];
+  return { own, episodes, beside, other: chosen && (await call("trajectory", { id: chosen.id }, signal)) };
 }
 
 function column(trajectory, nameOf, byTokens) {
@@ -45,18 +45,18 @@ function column(trajectory, nameOf, byTokens) {
   );
 }
 
-export function episodeView({ own, other, tries, beside }, { nameOf, byTokens, onView, onBeside }) {
+export function episodeView({ own, other, episodes, beside }, { nameOf, byTokens, onView, onBeside }) {
   const described = (one) => [nameOf(one.model), one.stage, one.mode, one.verdict].filter(Boolean).join(", ");
-  const alone = tries.length ? `Compare with ${counted(tries.length, "other")}…` : "No other try at this task";
+  const alone = episodes.length ? `Compare with ${counted(episodes.length, "other")}…` : "No other episode of this task";
   const picker = select(
-    { id: "beside", "aria-label": "Compare with", disabled: !tries.length, onchange: ({ target }) => onBeside(tries.find((one) => one.id === target.value)) },
-    [["", other ? "Show it alone" : alone], ...tries.map((one) => [one.id, described(one)])],
+    { id: "beside", "aria-label": "Compare with", disabled: !episodes.length, onchange: ({ target }) => onBeside(episodes.find((one) => one.id === target.value)) },
+    [["", other ? "Show it alone" : alone], ...episodes.map((one) => [one.id, described(one)])],
     other?.id,
   );
   const view = (label, value) => h("button", { id: label, "aria-pressed": String(byTokens === value), onclick: () => onView(value) }, label);
   return [
     h("div.heading", h("h2.question", own.summary.question), picker, h("div.switch", view("Roles", false), view("Tokens", true))),
-    beside && !other && h("p.muted", `${nameOf(beside)} has no stored try at this task.`),
+    beside && !other && h("p.muted", `${nameOf(beside)} has no stored episode of this task.`),
     h("div.columns", [own, other].map((one) => one && column(one, nameOf, byTokens))),
     byTokens && h("p.muted", "Blue tokens carry the loss. The more orange one is, the less likely the model found it."),
     h("p.muted", own.task_id && ["Task ", h("code", own.task_id), ", "], "id ", h("code", own.id)),

@@ -1,4 +1,4 @@
-// Figures as text. One that has no value is a dash.
+// Numbers as text. One that has no value is a dash.
 
 const orDash = (format) => (value) => (value == null ? "–" : format(value));
 const numbers = (options) => orDash(new Intl.NumberFormat("en", options).format);

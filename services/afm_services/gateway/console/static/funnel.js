@@ -1,7 +1,7 @@
 // What became of a distillation's runs.
 
 import { call } from "./api.js";
-import { empty, figures, h, heading, section, select, table, to } from "./dom.js";
+import { empty, h, heading, metricCards, section, select, table, to } from "./dom.js";
 import { count, dollars, percent } from "./format.js";
 import { modeBar } from "./modes.js";
 
@@ -13,7 +13,7 @@ const PURPOSES = {
   quality: "It is right, and not wasteful",
   reflection: "It checked its work",
   conversion: "It fits the student's dialect",
-  duplicates: "No other run has its text",
+  duplicates: "No other teacher run has its text",
   routing: "Its mode suits the task",
 };
 
@@ -21,8 +21,8 @@ export async function funnelPage({ name, signal }) {
   const names = await call("funnels", {}, signal);
   const run = name || names[0];
   if (!run) {
-    const advice = "Distilling has teachers solve your tasks, and keeps the runs that are worth learning from.";
-    return [heading("Distillation funnel"), empty("Nothing has been distilled yet", advice, "afm init", "afm distill recipe.yaml")];
+    const advice = "Distillation has teacher models solve your tasks, and keeps the teacher runs that are worth learning from.";
+    return [heading("Filter report"), empty("Nothing has been distilled yet", advice, "afm init", "afm distill recipe.yaml")];
   }
   const funnel = await call("funnel", { run }, signal);
   const picker = select({ "aria-label": "Run", onchange: ({ target }) => location.assign(to("funnel", target.value)) }, names.map((one) => [one]), run);
@@ -44,17 +44,17 @@ export async function funnelPage({ name, signal }) {
     dollars(used.full_cost),
   ]);
   return [
-    heading("Distillation funnel", picker, h("a.button", { href: to("trajectories", "", { run, stage: "distill" }) }, "Kept trajectories")),
-    figures({
-      Runs: count(funnel.runs),
+    heading("Filter report", picker, h("a.button", { href: to("trajectories", "", { run, stage: "distill" }) }, "Kept trajectories")),
+    metricCards({
+      "Teacher runs": count(funnel.runs),
       Kept: [count(funnel.kept), h("small.muted", percent(share(funnel.kept)))],
       "Corrected themselves": count(funnel.self_corrected),
       "Rows to train on": count(funnel.rows),
     }),
-    table(["Filter", "Share of all runs", "Passed", "Dropped"], stages),
-    worst && h("p.muted", "To read the dropped runs: ", h("code", `afm funnel ${run} --reason ${worst[0]}`)),
+    table(["Filter", "Share of teacher runs", "Passed", "Dropped"], stages),
+    worst && h("p.muted", "To read the dropped teacher runs: ", h("code", `afm funnel ${run} --reason ${worst[0]}`)),
     funnel.kept > 0 &&
-      section("Modes of the kept runs", h("div.card.padded", modeBar(Object.fromEntries(Object.entries(funnel.modes).map(([mode, runs]) => [mode, runs / funnel.kept]))))),
-    roles.length > 0 && section("What the teachers used", table(["Role", "Tokens read", "Tokens written", "Tool calls", "Cost"], roles)),
+      section("Modes of the kept teacher runs", h("div.card.padded", modeBar(Object.fromEntries(Object.entries(funnel.modes).map(([mode, runs]) => [mode, runs / funnel.kept]))))),
+    roles.length > 0 && section("What the teachers used", table(["Role", "Input tokens", "Output tokens", "Tool calls", "Cost"], roles)),
   ];
 }

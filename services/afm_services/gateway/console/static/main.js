@@ -9,7 +9,7 @@ import { runsPage } from "./runs.js";
 import { trajectoriesPage } from "./trajectories.js";
 
 const PAGES = { runs: runsPage, trajectories: trajectoriesPage, models: modelsPage, funnel: funnelPage, playground: playgroundPage };
-const REFUSALS = { 401: "This needs an API key", 403: "This key may not see that", 404: "There is no such thing" };
+const ERROR_TITLES = { 401: "This needs an API key", 403: "This key may not see that", 404: "There is no such thing" };
 
 const [main, access, keys, accessButton] = ["main", "#access", "#keys", "#open-access"].map((one) => document.querySelector(one));
 const tabs = [...document.querySelectorAll("header nav a")];
@@ -41,7 +41,7 @@ async function show() {
 
 function failure({ status, message }) {
   const [label, onclick] = status === 401 || status === 403 ? ["Enter a key", openAccess] : ["Try again", show];
-  const notice = empty(REFUSALS[status] ?? "That did not work", message);
+  const notice = empty(ERROR_TITLES[status] ?? "That did not work", message);
   notice.append(h("button.primary", { autofocus: true, onclick }, label));
   return notice;
 }

@@ -55,7 +55,7 @@ async function oneVersion({ name, signal }) {
       h("a.button", { href: to("trajectories", "", { model: version.checkpoint }) }, "Trajectories"),
       h("a.button.primary", { href: to("playground", "", { model: reference }) }, "Ask it"),
     ),
-    section("Gates", gates.length ? gates.map(gateCard) : empty("It has met no gate", "To put it through its run's:", `afm promote ${reference}`)),
+    section("Gates", gates.length ? gates.map(gateCard) : empty("No gate has judged this version", "To run the gate of its recipe:", `afm promote ${reference}`)),
     decided.length > 0 && section("Promotions", table(["When", "Promotion", "Point", "Decision", "Why"], decided)),
     section("Lineage", lineageTable(lineage)),
     moved.length > 0 && section(`Alias moves of ${version.model}`, table(["When", "Alias", "Move", "By", "Evidence or reason"], moved)),

@@ -1,6 +1,6 @@
 // Asks a served model, and shows its episode as it is written.
 
-import { Refusal, call, stream } from "./api.js";
+import { ApiError, call, stream } from "./api.js";
 import { badge, empty, field, fill, h, heading, select } from "./dom.js";
 import { MODES, counted, dollars, duration } from "./format.js";
 import { epilogue, segmentView } from "./transcript.js";
@@ -30,7 +30,7 @@ export async function playgroundPage({ parameters, signal }) {
     h(
       "div.filters",
       field("Model", select({ name: "model" }, models.map((name) => [name]), parameters.model ?? inProduction)),
-      field("Mode", select({ name: "mode" }, [["", "Its own choice"], ...MODES.map((mode) => [mode])])),
+      field("Mode", select({ name: "mode" }, [["", "Chosen by the model"], ...MODES.map((mode) => [mode])])),
       field("Temperature", h("input", { name: "temperature", type: "number", min: 0, max: 2, step: "any", placeholder: "Its own" })),
       button,
       stop,
@@ -55,7 +55,7 @@ export async function playgroundPage({ parameters, signal }) {
     [button.hidden, stop.hidden] = [false, true];
   }
 
-  const hint = h("p.muted", "A model knows only what it was taught. The quickstart's understands, for one: ", h("code", "Kindly compute 738*46."));
+  const hint = h("p.muted", "A model knows only what it was taught. For the quickstart's model, try: ", h("code", "Kindly compute 738*46."));
   return h("div.narrow", heading("Playground"), form, hint, answers);
 }
 
@@ -68,7 +68,7 @@ async function answer(card, ask, tags, signal) {
     for await (const events of stream("ask", { ask }, signal)) {
       for (const { text, mode, segment, result, error } of events) {
         written += text ?? "";
-        if (error) throw new Refusal(error);
+        if (error) throw new ApiError(error);
         if (mode) fill(status, ask.model, badge(mode));
         if (segment?.author === "model") [written, unfinished] = ["", unfinished?.remove()];
         if (segment && segment.author !== "prompt") transcript.append(segmentView(segment, tags));
@@ -82,7 +82,7 @@ async function answer(card, ask, tags, signal) {
       unfinished?.remove();
       unfinished = written ? transcript.appendChild(segmentView({ author: "model", text: written }, tags)) : null;
     }
-    throw new Refusal("The answer broke off.");
+    throw new ApiError("The answer broke off.");
   } catch (error) {
     fill(status, ask.model);
     fill(ending, h("p.notice", { role: "alert" }, signal.aborted ? "Stopped." : error.message));

@@ -75,7 +75,7 @@ function stageItem(run, { name, headline, seconds, finished, latest, isNext }) {
     { "data-state": state },
     h("div", h("b", name === "distill" && headline ? link(to("funnel", run), name) : name), headline && h("span.muted", duration(seconds))),
     h("p", name === "promote" && headline ? badge(headline) : (headline ?? progress ?? (isNext ? "not finished" : "to come"))),
-    state === "spoilt" && h("p", "It runs again next time."),
+    state === "spoilt" && h("p", "An outage interrupted this stage. It runs again when the run is resumed."),
   );
 }
 
