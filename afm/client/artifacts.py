@@ -7,10 +7,12 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
+from tenacity import AsyncRetrying, retry_if_exception, stop_after_attempt
+
 from afm.client.paging import pages_of
-from afm.client.retries import Patience
+from afm.client.retries import retrying_outages
 from afm.core.concurrency import feed_thread, from_thread
-from afm.core.errors import Corrupt, Outage
+from afm.core.errors import Corrupt
 from afm.core.records import DEFAULT_PROJECT, Record, RecordT
 from afm.ports.store import (
     Artifact,
@@ -29,7 +31,7 @@ from afm.runtime.files.scratch import Scratch
 from afm.runtime.files.transfer import describe_files, is_intact, receive, send
 
 RECORD_FILE = "record.json"
-_MENDING_ROUNDS = 2  # One for whole files that prove damaged, and one for the start of a resumed file.
+_REPAIRS = 2  # One for whole files that prove damaged, and one for the start of a resumed file.
 
 _Offsets = dict[str, int]
 
@@ -115,35 +117,35 @@ class ArtifactClient:
         return record_type.model_validate_json((await self.fetch(kind, reference) / RECORD_FILE).read_bytes())
 
     async def _download(self, artifact: Artifact, folder: Path) -> None:
-        shelf = FolderStorage(artifact.manifest, folder)
+        storage = FolderStorage(artifact.manifest, folder)
 
         def is_there() -> bool:
-            return all((folder / file.name).is_file() and is_intact(shelf, file) for file in artifact.manifest.files)
+            return all((folder / file.name).is_file() and is_intact(storage, file) for file in artifact.manifest.files)
 
         async def download(offsets: _Offsets) -> None:
             request = DownloadArtifactRequest(project=self.project, id=artifact.id, offsets=offsets)
-            await feed_thread(partial(receive, shelf), self.store.download_artifact(request))
+            await feed_thread(partial(receive, storage), self.store.download_artifact(request))
 
         if not await asyncio.to_thread(is_there):
-            await _resuming(partial(asyncio.to_thread, shelf.held), download)
+            await _resuming(partial(asyncio.to_thread, storage.held), download)
 
 
 async def _resuming(held: Callable[[], Awaitable[_Offsets]], move: Callable[[_Offsets], Awaitable[object]]) -> None:
-    """Goes on with a transfer that breaks, until it has not advanced for a while."""
-    patience, furthest, mending_rounds = Patience(), 0, _MENDING_ROUNDS
+    """Resumes a transfer that breaks from the bytes that the receiver holds, until it has not advanced for a while."""
     offsets: _Offsets = {}
-    while True:
-        try:
-            offsets = await held()
-            if sum(offsets.values()) > furthest:
-                furthest = sum(offsets.values())
-                patience.renew()
-            await move(offsets)
-            return
-        except Corrupt:
-            # If the fault lay in what the receiver held, it has now dropped that.
-            if not (any(offsets.values()) and mending_rounds):
-                raise
-            furthest, mending_rounds = 0, mending_rounds - 1
-        except Outage as outage:
-            await patience.bear(outage)
+    furthest = 0
+
+    async def resume() -> None:
+        nonlocal offsets, furthest
+        offsets = await held()
+        furthest = max(furthest, sum(offsets.values()))
+        await move(offsets)
+
+    async def transfer() -> None:
+        nonlocal furthest
+        furthest = 0
+        await retrying_outages(progress=lambda: furthest)(resume)
+
+    # If the damage lay in what the receiver held, it has now dropped that, and another transfer can succeed.
+    may_be_repaired = retry_if_exception(lambda error: isinstance(error, Corrupt) and any(offsets.values()))
+    await AsyncRetrying(retry=may_be_repaired, stop=stop_after_attempt(1 + _REPAIRS), reraise=True)(transfer)

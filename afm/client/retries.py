@@ -1,25 +1,30 @@
-"""How long a write or a transfer, which is safe to repeat, waits for the store to come back."""
+"""Retries a write or a transfer, which is safe to repeat, while the store is down."""
 
-import asyncio
 import time
+from collections.abc import Callable
+
+from tenacity import AsyncRetrying, retry_if_exception
 
 from afm.core.errors import Exhausted, Outage
 
 PATIENCE_SECONDS = 30
+_LONGEST_PAUSE_SECONDS = 2
 
 
-class Patience:
-    def __init__(self) -> None:
-        self._failing_since: float | None = None
+def retrying_outages(progress: Callable[[], int] = lambda: 0) -> AsyncRetrying:
+    """Gives up a fixed time after the first outage. That time starts again whenever `progress` has changed.
 
-    def renew(self) -> None:
-        """The work has advanced."""
-        self._failing_since = None
+    A full disk or a spent budget is not retried, since it will not pass by itself.
+    """
+    first_failures: dict[int, float] = {}
 
-    async def bear(self, outage: Outage) -> None:
-        """Pauses before another try, or raises the outage if there is to be none."""
-        self._failing_since = self._failing_since or time.monotonic()
-        waited = time.monotonic() - self._failing_since
-        if isinstance(outage, Exhausted) or waited > PATIENCE_SECONDS:
-            raise outage
-        await asyncio.sleep(min(0.1 + waited / 2, 2))
+    def seconds_stalled() -> float:
+        now = time.monotonic()
+        return now - first_failures.setdefault(progress(), now)
+
+    return AsyncRetrying(
+        retry=retry_if_exception(lambda error: isinstance(error, Outage) and not isinstance(error, Exhausted)),
+        stop=lambda _: seconds_stalled() > PATIENCE_SECONDS,
+        wait=lambda _: min(0.1 + seconds_stalled() / 2, _LONGEST_PAUSE_SECONDS),
+        reraise=True,
+    )
