@@ -78,7 +78,7 @@ class Feedback(TypedDict, total=False):
     comment: str
 
 
-class _Caller:
+class _BaseClient:
     _grpc: Any
 
     def __init__(
@@ -108,33 +108,33 @@ class _Caller:
             method.scope_of(message).project = ""
         return rpc(message, timeout=self._timeout or method.deadline_seconds, metadata=self._metadata)
 
-    def _question(self, question: str, options: Options) -> AskRequest:
+    def _ask_request(self, question: str, options: Options) -> AskRequest:
         fields: dict[str, Any] = {**options, "project": self._project, "question": question}
         fields["sampling"] = {name: fields.pop(name) for name in SamplingChanges.model_fields if name in fields}
         if fields.get("tools") is not None:
             fields["tools"] = {"names": fields["tools"]}
         return validated(AskRequest, fields)
 
-    def _opinion(self, answer_id: str, feedback: Feedback) -> SendFeedbackRequest:
+    def _feedback_request(self, answer_id: str, feedback: Feedback) -> SendFeedbackRequest:
         return validated(SendFeedbackRequest, {"project": self._project, "id": answer_id, "feedback": feedback})
 
-    def _listing(self) -> ListModelsRequest:
+    def _list_request(self) -> ListModelsRequest:
         return validated(ListModelsRequest, {"project": self._project})
 
 
-class Client(_Caller):
+class Client(_BaseClient):
     """Safe to share between threads."""
 
     _grpc = grpc
 
     def ask(self, question: str, **options: Unpack[Options]) -> Answer:
         with as_afm_errors(_ASK, self._address):
-            answer: Answer = _ASK.read_result(self._start(_ASK, self._question(question, options)))
+            answer: Answer = _ASK.read_result(self._start(_ASK, self._ask_request(question, options)))
         return answer
 
     def stream(self, question: str, **options: Unpack[Options]) -> Generator[Event]:
         """The last event has the result. Closing the stream cancels the work."""
-        call = self._start(_ASK_STREAM, AskStreamRequest(ask=self._question(question, options)))
+        call = self._start(_ASK_STREAM, AskStreamRequest(ask=self._ask_request(question, options)))
         try:
             with as_afm_errors(_ASK_STREAM, self._address):
                 yield from map(_ASK_STREAM.read_result, call)
@@ -144,11 +144,11 @@ class Client(_Caller):
     def feedback(self, answer_id: str, **feedback: Unpack[Feedback]) -> None:
         """Replaces any earlier feedback on that answer."""
         with as_afm_errors(_SEND_FEEDBACK, self._address):
-            self._start(_SEND_FEEDBACK, self._opinion(answer_id, feedback))
+            self._start(_SEND_FEEDBACK, self._feedback_request(answer_id, feedback))
 
     def models(self) -> list[ServedModel]:
         with as_afm_errors(_LIST_MODELS, self._address):
-            return list(_LIST_MODELS.read_result(self._start(_LIST_MODELS, self._listing())))
+            return list(_LIST_MODELS.read_result(self._start(_LIST_MODELS, self._list_request())))
 
     def close(self) -> None:
         self._channel.close()
@@ -160,19 +160,19 @@ class Client(_Caller):
         self.close()
 
 
-class AsyncClient(_Caller):
+class AsyncClient(_BaseClient):
     """Make it on the event loop that will use it. Cancelling a call cancels the work."""
 
     _grpc = grpc.aio
 
     async def ask(self, question: str, **options: Unpack[Options]) -> Answer:
         with as_afm_errors(_ASK, self._address):
-            answer: Answer = _ASK.read_result(await self._start(_ASK, self._question(question, options)))
+            answer: Answer = _ASK.read_result(await self._start(_ASK, self._ask_request(question, options)))
         return answer
 
     async def stream(self, question: str, **options: Unpack[Options]) -> AsyncGenerator[Event]:
         """The last event has the result. Closing the stream cancels the work."""
-        call = self._start(_ASK_STREAM, AskStreamRequest(ask=self._question(question, options)))
+        call = self._start(_ASK_STREAM, AskStreamRequest(ask=self._ask_request(question, options)))
         try:
             with as_afm_errors(_ASK_STREAM, self._address):
                 async for message in call:
@@ -183,11 +183,11 @@ class AsyncClient(_Caller):
     async def feedback(self, answer_id: str, **feedback: Unpack[Feedback]) -> None:
         """Replaces any earlier feedback on that answer."""
         with as_afm_errors(_SEND_FEEDBACK, self._address):
-            await self._start(_SEND_FEEDBACK, self._opinion(answer_id, feedback))
+            await self._start(_SEND_FEEDBACK, self._feedback_request(answer_id, feedback))
 
     async def models(self) -> list[ServedModel]:
         with as_afm_errors(_LIST_MODELS, self._address):
-            return list(_LIST_MODELS.read_result(await self._start(_LIST_MODELS, self._listing())))
+            return list(_LIST_MODELS.read_result(await self._start(_LIST_MODELS, self._list_request())))
 
     async def aclose(self) -> None:
         await self._channel.close()

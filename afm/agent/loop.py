@@ -47,7 +47,7 @@ Event = Mode | TextDelta | Segment | ToolCall
 
 
 class ToolExecutor(Protocol):
-    """The tools of an episode: a Toolbox, or the results of a recorded run."""
+    """The tools of an episode: a Toolbox, or the recorded results of a teacher run."""
 
     def check(self, call: ToolCall) -> ToolCall: ...
 
@@ -63,7 +63,7 @@ class EpisodeOptions:
     on_event: Callable[[Event], None] | None = None
     habits: Habits | None = None
     shorten: bool = False
-    """Training never does: it must see what the sampler saw."""
+    """Whether a full context may be shortened. Never in training, which must see what the sampler saw."""
     max_cost: float | None = None
     prices: Prices = field(default_factory=Prices)
     steps: Mapping[Mode, int] = field(default_factory=dict)
@@ -87,7 +87,7 @@ async def run_episode(question: str, policy: Policy, tools: ToolExecutor, option
     answer, stop_reason, stop_detail = "", StopReason.ANSWERED, ""
     try:
         async with asyncio.timeout(options.wall_seconds):
-            answer = await episode.play(question)
+            answer = await episode.run(question)
     except _Stop as stop:
         stop_reason, stop_detail = stop.args
     except Refused as refusal:
@@ -134,7 +134,7 @@ class _Episode:
         self.limits = self.habits.limits
         self.dialect = dialect_named(self.habits.dialect)
         self.sampling = options.sampling or self.habits.sampling
-        self.tell = options.on_event or (lambda event: None)
+        self.emit = options.on_event or (lambda event: None)
         self.mode: Mode | None = None
         self.segments: list[Segment] = []
         self.context: list[Segment] = []
@@ -151,13 +151,13 @@ class _Episode:
     def calls(self) -> Round:
         return tuple(call for calls in self.rounds for call in calls)
 
-    async def play(self, question: str) -> str:
+    async def run(self, question: str) -> str:
         await self._open(question)
         step = 0
         while (step := step + 1) <= self._max_steps():
             sample = await self._sample(step)
             turn = await offloaded(len(sample.text), self.dialect.read_turn, sample.text)
-            self._settle_mode(turn.mode)
+            self._set_mode_once(turn.mode)
             self._append_sample(sample)
             if sample.finish_reason is FinishReason.LENGTH:
                 raise self._out_of_tokens()
@@ -165,7 +165,7 @@ class _Episode:
                 raise _Stop(StopReason.BAD_FORMAT, "The model named no mode.")
             if turn.answer:
                 return turn.answer
-            if turn.takes_stock:
+            if turn.plans_or_reflects:
                 self.rounds_in_a_row = 0
             if turn.calls:
                 if self.mode is not Mode.AGENTIC:
@@ -183,7 +183,7 @@ class _Episode:
         forced = self.options.forced_mode
         opening = [self.options.prompt or await prompt_for(question, self.policy, self.habits)]
         if forced:
-            self._settle_mode(forced)
+            self._set_mode_once(forced)
             if prefix := self.habits.forced_prefixes[forced]:
                 opening.append(self.policy.segment(Author.FORCED, prefix))
         if (size := size_of(opening)) >= (most := self.limits.context_length):
@@ -218,9 +218,9 @@ class _Episode:
             nonlocal written
             written += text
             heard()
-            self.tell(TextDelta(text))
+            self.emit(TextDelta(text))
             if self.mode is None and len(written) < _MODE_WITHIN_CHARACTERS:
-                self._settle_mode(self.dialect.read_turn(written).mode)
+                self._set_mode_once(self.dialect.read_turn(written).mode)
 
         seed = None if self.options.seed is None else seed_of(self.options.seed, step)
         listener = on_text if self.options.on_event else None
@@ -234,11 +234,11 @@ class _Episode:
     async def _call_tools(self, written: Round) -> None:
         characters = sum(len(call.arguments_json) for call in (*self.calls, *written))
         calls = await offloaded(characters, self._checked, written)
-        self._require_money_for(calls=calls)
+        self._require_budget_for(calls=calls)
         self.rounds.append(calls)
         self.rounds_in_a_row += 1
         for call in calls:
-            self.tell(call)
+            self.emit(call)
         if all(call.error for call in calls):
             self._count_error()
         results = await gather_or_cancel(map(self._result_of, calls))
@@ -260,11 +260,11 @@ class _Episode:
         """Runs in a task of its own."""
         if call.error:  # It reaches no service, so it is no sign that one is alive.
             return await self.tools.result_of(call)
-        patience, left = self.limits.seconds, self.limits.seconds - self.code_seconds
+        timeout, left = self.limits.seconds, self.limits.seconds - self.code_seconds
         if call.name == ToolName.CODE:
             CODE_SECONDS_LEFT.set(left)
-            patience += left + _JAIL_START_SECONDS
-        async with watchdog(call.name, patience):
+            timeout += left + _JAIL_START_SECONDS
+        async with watchdog(call.name, timeout):
             return await self.tools.result_of(call)
 
     def _segment_of(self, calls: Round, results: Iterable[ToolResult]) -> Segment:
@@ -276,14 +276,14 @@ class _Episode:
         if self.errors >= self.limits.errors:
             raise _Stop(StopReason.BAD_FORMAT, f"In {self.errors} turns the model made no call that could be run.")
 
-    def _settle_mode(self, mode: Mode | None) -> None:
-        """The first mode stands, so a forced run cannot classify its way to the tools."""
+    def _set_mode_once(self, mode: Mode | None) -> None:
+        """The first mode stands, so a forced episode cannot classify its way to the tools."""
         if mode and not self.mode:
             self.mode = mode
-            self.tell(mode)
+            self.emit(mode)
 
     def _append_paid(self, segment: Segment) -> None:
-        self._require_money_for(segment)
+        self._require_budget_for(segment)
         self._append(segment)
 
     def _append_sample(self, sample: GenerateResponse) -> None:
@@ -313,30 +313,30 @@ class _Episode:
         self.segments.append(segment)
         self.context.append(segment)
         if segment.author is not Author.PROMPT:
-            self.tell(segment)
+            self.emit(segment)
 
-    def _money_left(self, *segments: Segment, calls: Round = ()) -> float:
+    def _budget_left(self, *segments: Segment, calls: Round = ()) -> float:
         if self.options.max_cost is None:
             return float("inf")
         usage = usage_so_far([*self.segments, *segments], [*self.calls, *calls], self.options.prices)
         return self.options.max_cost - usage.full_cost
 
-    def _require_money_for(self, *segments: Segment, calls: Round = ()) -> None:
+    def _require_budget_for(self, *segments: Segment, calls: Round = ()) -> None:
         """Text that is over the cap is never shown to the model, and so costs nothing."""
-        if self._money_left(*segments, calls=calls) < 0:
-            raise self._out_of_money()
+        if self._budget_left(*segments, calls=calls) < 0:
+            raise self._out_of_budget()
 
     def _affordable_tokens(self) -> int:
         price, most = self.options.prices.output_per_thousand / 1000, self.limits.output_tokens
-        return int(min(most, self._money_left() / price)) if price else most
+        return int(min(most, self._budget_left() / price)) if price else most
 
-    def _out_of_money(self) -> _Stop:
+    def _out_of_budget(self) -> _Stop:
         return _Stop(StopReason.COST_LIMIT, f"No answer for ${self.options.max_cost:g}.")
 
     def _out_of_tokens(self) -> _Stop:
         limits, used = self.limits, size_of(self.context)
         if self._affordable_tokens() <= 0:
-            return self._out_of_money()
+            return self._out_of_budget()
         if self.sampled >= limits.output_tokens:
             return _Stop(StopReason.TOKEN_LIMIT, f"No answer in {limits.output_tokens} sampled tokens.")
         if used < limits.context_length:

@@ -9,7 +9,10 @@ from afm.ports.tools import DescribeToolsRequest, Tools
 
 
 async def with_offered_tools(habits: Habits, names: Sequence[str] | None, tools: Tools) -> Habits:
-    """Habits with these tools, or with their own. A tool that a checkpoint was trained with keeps that description."""
+    """The agent settings with these tools, or with their own if `names` is None.
+
+    A tool that a checkpoint was trained with keeps the description that it had then.
+    """
     offered = habits.tools.offered if names is None else tuple(dict.fromkeys(names))
     described = {tool.name for tool in habits.own_tools}
     unknown = tuple(name for name in offered if name not in BUILT_IN_TOOLS and name not in described)
@@ -18,7 +21,7 @@ async def with_offered_tools(habits: Habits, names: Sequence[str] | None, tools:
 
 
 def with_tools(habits: Habits, offered: tuple[str, ...], known: Sequence[ToolDescription]) -> Habits:
-    """The dialect's own instructions list the tools, so they change along. Replaced ones stand as they are."""
+    """A dialect's default instructions list the tools, so they are rewritten. Custom instructions stay as they are."""
     dialect = dialect_named(habits.dialect)
     check_offered(habits.dialect, offered)
     are_own = habits.instructions == dialect.instructions(habits.tools.offered)

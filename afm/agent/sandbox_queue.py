@@ -7,7 +7,7 @@ from afm.ports.sandbox import QUEUE_IS_FULL, ExecuteRequest, ExecuteResponse, Sa
 
 
 async def execute_in_turn(sandbox: Sandbox, request: ExecuteRequest) -> ExecuteResponse:
-    """Waits for room in a full queue, or how many episodes run at once would decide which are scored."""
+    """Waits while the queue is full. Otherwise the number of concurrent episodes would decide which are scored."""
     async for attempt in AsyncRetrying(
         retry=retry_if_exception_message(match=f".*{QUEUE_IS_FULL}"),
         wait=wait_random_exponential(0.25, max=10),

@@ -20,13 +20,13 @@ from afm.telemetry.metrics import COST, EPISODE_SECONDS, EPISODES, TOKENS, TOOL_
 
 MAX_CONTENT_CHARACTERS = 8000
 
-PlayedT = TypeVar("PlayedT", bound=Trajectory | TeacherRun)
+EpisodeT = TypeVar("EpisodeT", bound=Trajectory | TeacherRun)
 
 logger = logging.getLogger(__name__)
 
 
-class _Ending(Protocol):
-    def __call__(self, played: PlayedT) -> PlayedT: ...
+class _EpisodeRecorder(Protocol):
+    def __call__(self, episode: EpisodeT) -> EpisodeT: ...
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,8 @@ class EpisodeTelemetry:
     prices: Prices = field(default_factory=Prices)
 
     @contextmanager
-    def episode(self, question: str) -> Iterator["_Ending"]:
-        """Yields what takes the finished episode, and gives it back. Scoring belongs inside, in the trace."""
+    def episode(self, question: str) -> Iterator["_EpisodeRecorder"]:
+        """Yields a function that records the finished episode and returns it. Score inside the block, to trace it."""
         attributes = {
             "gen_ai.operation.name": "invoke_agent",
             "gen_ai.provider.name": "afm",
@@ -51,19 +51,19 @@ class EpisodeTelemetry:
             if span and span.takes_content:
                 span.note({"gen_ai.input.messages": _messages(question, role="user")})
 
-            def ended(played: PlayedT) -> PlayedT:
+            def ended(episode: EpisodeT) -> EpisodeT:
                 if span or metrics.sink:
-                    self._report(span, played)
-                return played
+                    self._report(span, episode)
+                return episode
 
             yield ended
 
-    def _report(self, span: spans.Span | None, played: Trajectory | TeacherRun) -> None:
-        usage = usage_of(played, self.prices) if isinstance(played, Trajectory) else played.usage
-        mode, reason = str(played.mode or "none"), str(played.stop_reason)
+    def _report(self, span: spans.Span | None, episode: Trajectory | TeacherRun) -> None:
+        usage = usage_of(episode, self.prices) if isinstance(episode, Trajectory) else episode.usage
+        mode, reason = str(episode.mode or "none"), str(episode.stop_reason)
         labels = (self.purpose, self.project, self.model, mode)
         EPISODES.record(1, *labels, reason)
-        EPISODE_SECONDS.record(played.seconds, *labels)
+        EPISODE_SECONDS.record(episode.seconds, *labels)
         TOKENS.record(usage.input_tokens, *labels, "input")
         TOKENS.record(usage.output_tokens, *labels, "output")
         COST.record(usage.full_cost, *labels)
@@ -76,16 +76,16 @@ class EpisodeTelemetry:
                 "gen_ai.response.finish_reasons": (reason,),
                 "afm.mode": mode,
                 "afm.cost": usage.full_cost,
-                "afm.verdict": None if self.purpose in ("serve", "infer") else str(played.verdict),
+                "afm.verdict": None if self.purpose in ("serve", "infer") else str(episode.verdict),
             }
         )
         if span.takes_content:
-            span.note({"gen_ai.output.messages": _messages(played.answer, role="assistant", finish_reason=reason)})
+            span.note({"gen_ai.output.messages": _messages(episode.answer, role="assistant", finish_reason=reason)})
         fields = dict(zip(COST.labels, labels, strict=True), stop_reason=reason)
-        extra = {"afm_fields": {**fields, "seconds": round(played.seconds, 3), "cost": usage.full_cost}}
-        if played.stop_reason is StopReason.OUTAGE:
+        extra = {"afm_fields": {**fields, "seconds": round(episode.seconds, 3), "cost": usage.full_cost}}
+        if episode.stop_reason is StopReason.OUTAGE:
             span.fail(reason)
-            logger.info("An outage ended an episode: %s", played.stop_detail, extra=extra)
+            logger.info("An outage ended an episode: %s", episode.stop_detail, extra=extra)
         elif self.purpose == "serve":
             logger.info("An episode ended", extra=extra)
 

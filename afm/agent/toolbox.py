@@ -32,7 +32,7 @@ CODE_FAILURES = {
 }
 
 CODE_SECONDS_LEFT: ContextVar[float | None] = ContextVar("code_seconds_left", default=None)
-"""Of the episode that makes the call. The sandbox stops a snippet that runs for longer."""
+"""The time for code that the calling episode has left. The sandbox stops a snippet that runs for longer."""
 
 _ToolRequest = SearchRequest | CrawlRequest | ExecuteRequest | CallToolRequest
 
@@ -44,7 +44,7 @@ class Toolbox:
     project: str = DEFAULT_PROJECT
     run: str = ""
     corpus: str | None = None
-    """Replaces the corpus that the habits name. Blank is the usual one."""
+    """Replaces the corpus that the agent settings name. Blank means `usual_corpus`."""
     upstream: Upstream = field(default_factory=Upstream)
 
     def check(self, call: ToolCall) -> ToolCall:

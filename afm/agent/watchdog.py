@@ -18,17 +18,20 @@ _SILENT_CHECKS = 10
 
 
 @dataclass
-class _Progress:
+class _ReplyCount:
     replies: int = 0
 
 
-_PROGRESS: WeakValueDictionary[str, _Progress] = WeakValueDictionary()
+_REPLY_COUNTS: WeakValueDictionary[str, _ReplyCount] = WeakValueDictionary()
 
 
 @asynccontextmanager
 async def watchdog(service: str, seconds: float) -> AsyncIterator[Callable[[], None]]:
-    """Raises Outage once the service has answered no one for `seconds`. Yields what to call for a part of a reply."""
-    loop, progress = asyncio.get_running_loop(), _PROGRESS.setdefault(service, _Progress())
+    """Raises Outage once the service has answered no one for `seconds`.
+
+    Yields a function to call for each part of a streamed reply.
+    """
+    loop, progress = asyncio.get_running_loop(), _REPLY_COUNTS.setdefault(service, _ReplyCount())
     waited = float(LONGEST_WAIT_SECONDS)
     timer: asyncio.TimerHandle
 

@@ -1,1 +1,1 @@
-"""The ports over gRPC."""
+"""Clients of the platform's services, over gRPC, and of chat models, over HTTP."""

@@ -41,7 +41,7 @@ _RETRIES = {
 _CHANNEL_OPTIONS = [
     *MESSAGE_LIMITS,
     *KEEPALIVE,
-    # Calls take turns among all the addresses of a name. By default a name is looked up at most every 30 seconds.
+    # Calls are balanced over all the addresses of a name. By default a name is looked up at most every 30 seconds.
     ("grpc.service_config", json.dumps({"methodConfig": [_RETRIES], "loadBalancingConfig": [{"round_robin": {}}]})),
     ("grpc.dns_min_time_between_resolutions_ms", 1000),
     ("grpc.enable_http_proxy", 0),
@@ -96,21 +96,23 @@ def services_on(
 ) -> Services:
     """On one channel, or on each contract's own."""
     channels = channel if isinstance(channel, Mapping) else dict.fromkeys(CONTRACTS, channel)
-    shown = credentials or Credentials.of(load_access_settings())
-    clients = {name: _client(channels[name], name, shown.metadata, shown.are_the_services) for name in CONTRACTS}
-    return Services(**clients | {"sandbox": _sandbox_client(channels, shown)})
+    credentials = credentials or Credentials.of(load_access_settings())
+    clients = {
+        name: _client(channels[name], name, credentials.metadata, credentials.are_the_services) for name in CONTRACTS
+    }
+    return Services(**clients | {"sandbox": _sandbox_client(channels, credentials)})
 
 
-def _sandbox_client(channels: Mapping[str, grpc.aio.Channel], shown: Credentials) -> Any:
+def _sandbox_client(channels: Mapping[str, grpc.aio.Channel], credentials: Credentials) -> Any:
     """A snippet that escaped could read whatever reaches the sandbox, so no key goes there but its own.
 
     A call with an API key goes to the agent service, which checks it and passes it on.
     """
-    direct = _client(channels["sandbox"], "sandbox", lambda: shown.for_sandbox, shown.are_the_services)
-    if shown.are_the_services:
+    direct = _client(channels["sandbox"], "sandbox", lambda: credentials.for_sandbox, credentials.are_the_services)
+    if credentials.are_the_services:
         return direct
-    relayed = _client(channels["agent"], "sandbox", shown.metadata, False)
-    return SimpleNamespace(execute=lambda request: (relayed if shown.metadata() else direct).execute(request))
+    relayed = _client(channels["agent"], "sandbox", credentials.metadata, False)
+    return SimpleNamespace(execute=lambda request: (relayed if credentials.metadata() else direct).execute(request))
 
 
 def _client(channel: grpc.aio.Channel, contract: str, metadata: Callable[[], Metadata], is_a_service: bool) -> Any:

@@ -1,4 +1,4 @@
-"""What a client shows with each call, and what it expects of a server."""
+"""The keys that a client sends with each gRPC call."""
 
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -10,7 +10,7 @@ from afm.runtime.settings.access import AccessSettings
 Metadata = tuple[tuple[str, str], ...]
 
 FORWARDED_KEY = ContextVar("forwarded_key", default="")
-"""That of the HTTP request which is running."""
+"""The API key of the HTTP request that the gateway is serving."""
 
 
 def with_bearer_key(key: str) -> Metadata:
@@ -39,4 +39,4 @@ class Credentials:
 
 
 FORWARDING = Credentials(lambda: with_bearer_key(FORWARDED_KEY.get()))
-"""No rights of its own."""
+"""Sends only the key of the request that is being served, and so has no rights of its own."""

@@ -1,6 +1,6 @@
 """Turns a failed gRPC call into the error that the service raised, or into one that names the part that is down.
 
-Only the caller next to a fault describes it. Those further out pass its words on unchanged.
+Only the caller next to a failure describes it. Those further out pass its words on unchanged.
 """
 
 import re
@@ -35,36 +35,38 @@ def as_afm_errors(method: Method, address: str) -> Iterator[None]:
 
 
 def broken_connection(method: Method, address: str) -> Outage:
-    return Outage(f"{_part(method, address)} stopped during the call. Check that it is running, and try again")
+    return Outage(f"{_service_at(method, address)} stopped during the call. Check that it is running, and try again")
 
 
 def _error_of(code: grpc.StatusCode, details: str, method: Method, address: str) -> AfmError:
-    part = _part(method, address)
+    service = _service_at(method, address)
     if code is grpc.StatusCode.UNAVAILABLE:
         if _NOT_FOUND.match(details):
-            return Outage(f"{part} cannot be reached: its host name is not found. Check the address, and that it runs")
+            return Outage(
+                f"{service} cannot be reached: its host name is not found. Check the address, and that it runs"
+            )
         if _NOT_REACHED.match(details):
             if _TLS.search(details):
-                return Outage(f"{part} cannot be reached: TLS failed. Check AFM_TLS_CA_FILE and AFM_TLS_NAME")
+                return Outage(f"{service} cannot be reached: TLS failed. Check AFM_TLS_CA_FILE and AFM_TLS_NAME")
             start = f"Start it with `afm serve {_service_of(method)}` or `afm up`"
-            return Outage(f"{part} does not answer. {start}, or check the address and whether it takes TLS")
+            return Outage(f"{service} does not answer. {start}, or check the address and whether it takes TLS")
     if code in _ERRORS and not (code is grpc.StatusCode.UNAVAILABLE and _BROKEN.match(details)):
         return _ERRORS[code](details)
     if code is grpc.StatusCode.UNIMPLEMENTED:
         server, cause = _at("The server", address), "it runs other services, or an older release"
         return Outage(f"{server} has no {method.path[1:]}: {cause}. Check the address")
     if code is grpc.StatusCode.DEADLINE_EXCEEDED:
-        return Outage(f"{part} did not answer in time. It may be overloaded: see its log, and try again")
+        return Outage(f"{service} did not answer in time. It may be overloaded: see its log, and try again")
     if code is grpc.StatusCode.CANCELLED or _BROKEN.match(details):
         return broken_connection(method, address)
-    return Outage(f"{part} failed. {details}")
+    return Outage(f"{service} failed. {details}")
 
 
 def _service_of(method: Method) -> str:
     return "store" if method.contract_name in contracts_of("store") else method.contract_name
 
 
-def _part(method: Method, address: str) -> str:
+def _service_at(method: Method, address: str) -> str:
     return _at(f"The {_service_of(method)} service", address)
 
 

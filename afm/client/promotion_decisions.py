@@ -35,7 +35,7 @@ class EndReason(StrEnum):
 
 
 class GateRecord(Record):
-    """What the gate judged, and how things stood when it had."""
+    """The gate's evidence, and the state of the alias when the gate decided."""
 
     evidence: str
     """The id of an artifact of kind `gate`."""
@@ -65,11 +65,11 @@ class DecisionRecord(Record):
     ending: EndReason | None = None
 
 
-async def record_decision(artifacts: ArtifactClient, decided: DecisionRecord) -> None:
-    labels = {"model": decided.candidate.partition(":")[0], "candidate": decided.candidate, "alias": decided.alias}
-    parents = [decided.gate.evidence] if decided.gate else []
-    name = f"{decided.uid}/{decided.point}"
-    await artifacts.put_record(decided, Kind.DECISION, name=name, parents=parents, labels=labels)
+async def record_decision(artifacts: ArtifactClient, record: DecisionRecord) -> None:
+    labels = {"model": record.candidate.partition(":")[0], "candidate": record.candidate, "alias": record.alias}
+    parents = [record.gate.evidence] if record.gate else []
+    name = f"{record.uid}/{record.point}"
+    await artifacts.put_record(record, Kind.DECISION, name=name, parents=parents, labels=labels)
 
 
 async def find_decision(artifacts: ArtifactClient, uid: str, point: str) -> DecisionRecord | None:

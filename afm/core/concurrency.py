@@ -1,4 +1,4 @@
-"""Running coroutines side by side, so that one failure leaves none of them running."""
+"""Helpers that run coroutines and threads side by side, and leave none running after a failure."""
 
 import asyncio
 import threading

@@ -1,4 +1,4 @@
-"""Agent settings: the prompt, sampling, limits and tools that a checkpoint carries beside its weights."""
+"""The agent settings that a checkpoint carries in afm_habits.json: its prompt, sampling, limits and tools."""
 
 from collections.abc import Callable
 from enum import StrEnum

@@ -1,4 +1,4 @@
-"""Keeps a few things that are slow to load."""
+"""An LRU cache for values that are slow to load, such as tokenizers."""
 
 import asyncio
 from collections import OrderedDict

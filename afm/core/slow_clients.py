@@ -1,4 +1,4 @@
-"""How long a client of any of the platform's ports may keep it waiting."""
+"""The time limit for a client that connects to one of the platform's servers and is slow to send."""
 
 import socket
 import socketserver

@@ -1,4 +1,4 @@
-"""Questions with known answers, and how they are kept apart."""
+"""Tasks, which are questions with known answers, and their split into training, validation and test sets."""
 
 import unicodedata
 from collections import defaultdict
@@ -47,7 +47,7 @@ class Splits:
 
 
 def split_by_source(tasks: Iterable[Task], validation_share: float, test_share: float) -> Splits:
-    """Deals whole sources in an order that no seed changes, so that every run holds out the same tasks."""
+    """Assigns whole source groups in an order that no seed changes, so that every run holds out the same tasks."""
     clusters: dict[str, list[Task]] = defaultdict(list)
     for task in tasks:
         clusters[task.cluster].append(task)

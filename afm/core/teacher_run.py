@@ -1,4 +1,4 @@
-"""The record of a team's work on one task. It is in no dialect: conversion gives it one."""
+"""A teacher run: the record of a teacher's work on one task. It is in no dialect until it is rendered for SFT."""
 
 from enum import StrEnum
 from typing import Literal

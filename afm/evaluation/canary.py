@@ -16,7 +16,7 @@ from afm.ports.routes import LATENCY_BOUNDS, Traffic
 from afm.recipe.rollout import CanaryLimits, StepSpec
 
 _SPLIT_TOLERANCE = 2  # The factor by which the observed odds of meeting the candidate may be off.
-_TINY, _HUGE = 1e-30, 1e30  # Stand for none and for no bound, so that every figure has a logarithm.
+_TINY, _HUGE = 1e-30, 1e30  # Stand for none and for no bound, so that every number has a logarithm.
 
 
 class StepEvidence(Record):
@@ -56,34 +56,34 @@ class _Estimate:
 
 
 @dataclass(frozen=True)
-class _Finding:
+class _LimitCheck:
     harm: _Estimate
     limit: float
     text: str
 
 
-def judge_step(seen: StepEvidence, step: StepSpec) -> StepDecision:
+def judge_step(evidence: StepEvidence, step: StepSpec) -> StepDecision:
     # The incumbent has been measured enough when its twin would pass.
-    judged = seen.candidate if seen.weight else seen.incumbent
-    findings = _findings(judged, seen.yardstick, seen.limits)
-    if broken := [found.text for found in findings if found.harm.interval[0] > found.limit]:
+    judged = evidence.candidate if evidence.weight else evidence.incumbent
+    checks = _limit_checks(judged, evidence.yardstick, evidence.limits)
+    if broken := [check.text for check in checks if check.harm.interval[0] > check.limit]:
         return StepDecision(Decision.FAIL, tuple(broken))
 
-    doubts = [seen.trouble] if seen.trouble else []
+    doubts = [evidence.trouble] if evidence.trouble else []
     if judged.requests < step.min_requests:
-        who = "candidate" if seen.weight else "incumbent"
+        who = "candidate" if evidence.weight else "incumbent"
         doubts.append(f"The {who} has had {judged.requests:,} requests, and the step needs {step.min_requests:,}")
-    if seen.observed_weight is not None and not _is_near(seen.observed_weight, seen.weight):
-        doubts.append(f"The candidate got {seen.observed_weight:.1f}% of the requests, and not {seen.weight}%")
-    doubts = doubts or [f"Not yet known: {found.text}" for found in findings if found.harm.interval[1] > found.limit]
+    if evidence.observed_weight is not None and not _is_near(evidence.observed_weight, evidence.weight):
+        doubts.append(f"The candidate got {evidence.observed_weight:.1f}% of the requests, and not {evidence.weight}%")
+    doubts = doubts or [f"Not yet known: {check.text}" for check in checks if check.harm.interval[1] > check.limit]
     if doubts:
-        out_of_time = seen.seconds >= step.seconds + step.patience_seconds
+        out_of_time = evidence.seconds >= step.seconds + step.patience_seconds
         return StepDecision(Decision.INCONCLUSIVE if out_of_time else None, tuple(doubts))
-    if seen.seconds < step.seconds:
+    if evidence.seconds < step.seconds:
         return StepDecision(None, (f"All is well so far, and the step lasts at least {step.seconds:,} s",))
-    if not seen.weight:
+    if not evidence.weight:
         return StepDecision(Decision.PASS, (f"The incumbent was measured on {judged.requests:,} requests",))
-    return StepDecision(Decision.PASS, tuple(found.text for found in findings))
+    return StepDecision(Decision.PASS, tuple(check.text for check in checks))
 
 
 def latency_of(traffic: Traffic, share: float) -> float:
@@ -103,21 +103,21 @@ def _is_near(observed: float, wanted: int) -> bool:
     return max(observed_odds, wanted_odds) <= _SPLIT_TOLERANCE * min(observed_odds, wanted_odds)
 
 
-def _findings(ours: Traffic, theirs: Traffic, limits: CanaryLimits) -> list[_Finding]:
+def _limit_checks(ours: Traffic, theirs: Traffic, limits: CanaryLimits) -> list[_LimitCheck]:
     sides, percentile = (ours, theirs), limits.latency_percentile
     errors = (_share(side.errors, side.requests) for side in sides)
     malformed = (_share(side.replies - side.well_formed, side.replies) for side in sides)
     latencies = (_latency(side, percentile / 100) for side in sides)
     return [
-        _in_points("Errors", _less(*errors), limits.error_rate_increase),
-        _in_points("Badly formed answers", _less(*malformed), limits.format_rate_drop),
-        _as_ratio(f"Latency (p{percentile})", _less(*latencies), limits.latency_ratio),
-        _as_ratio("Mean cost", _less(*map(_cost, sides)), limits.cost_ratio),
+        _in_points("Errors", _difference(*errors), limits.error_rate_increase),
+        _in_points("Badly formed answers", _difference(*malformed), limits.format_rate_drop),
+        _as_ratio(f"Latency (p{percentile})", _difference(*latencies), limits.latency_ratio),
+        _as_ratio("Mean cost", _difference(*map(_cost, sides)), limits.cost_ratio),
     ]
 
 
-def _share(hits: int, tries: int) -> _Estimate:
-    return _Estimate(hits / max(tries, 1), share_interval(hits, tries))
+def _share(hits: int, trials: int) -> _Estimate:
+    return _Estimate(hits / max(trials, 1), share_interval(hits, trials))
 
 
 def _latency(traffic: Traffic, quantile: float) -> _Estimate:
@@ -131,11 +131,11 @@ def _cost(traffic: Traffic) -> _Estimate:
 
 
 def _in_logs(value: float, interval: Interval) -> _Estimate:
-    value, low, high = (math.log(min(max(figure, _TINY), _HUGE)) for figure in (value, *interval))
+    value, low, high = (math.log(min(max(number, _TINY), _HUGE)) for number in (value, *interval))
     return _Estimate(value, (low, high))
 
 
-def _less(ours: _Estimate, theirs: _Estimate) -> _Estimate:
+def _difference(ours: _Estimate, theirs: _Estimate) -> _Estimate:
     """Newcombe's way to join two intervals, which keeps their asymmetry."""
     value = ours.value - theirs.value
     down = math.hypot(ours.value - ours.interval[0], theirs.interval[1] - theirs.value)
@@ -143,13 +143,13 @@ def _less(ours: _Estimate, theirs: _Estimate) -> _Estimate:
     return _Estimate(value, (value - down, value + up))
 
 
-def _in_points(name: str, harm: _Estimate, limit: float) -> _Finding:
-    value, low, high = (f"{100 * figure:+.1f}" for figure in (harm.value, *harm.interval))
-    return _Finding(harm, limit, f"{name} change by {value} points ({low} to {high}), and may by {100 * limit:+g}")
+def _in_points(name: str, harm: _Estimate, limit: float) -> _LimitCheck:
+    value, low, high = (f"{100 * number:+.1f}" for number in (harm.value, *harm.interval))
+    return _LimitCheck(harm, limit, f"{name} change by {value} points ({low} to {high}), and may by {100 * limit:+g}")
 
 
-def _as_ratio(name: str, harm: _Estimate, limit: float) -> _Finding:
+def _as_ratio(name: str, harm: _Estimate, limit: float) -> _LimitCheck:
     ratios = map(math.exp, (harm.value, *harm.interval))
     value, low, high = (f"{ratio:.2f}" if ratio < 1e6 else "∞" for ratio in ratios)
     text = f"{name} is {value} times the incumbent's ({low} to {high}), and may be {limit:g} times"
-    return _Finding(harm, math.log(limit), text)
+    return _LimitCheck(harm, math.log(limit), text)

@@ -32,7 +32,7 @@ class Comparison(Record):
 
 
 def compare(candidate: Sequence[TaskResult], other: Sequence[TaskResult]) -> Comparison | None:
-    """None if no task was scored for both. Several tries of a task are paired in their order."""
+    """None if no task was scored for both. Several samples of a task are paired in their order."""
     sides = [sorted(side, key=lambda result: result.task_id) for side in (candidate, other)]
     if [result.task_id for result in sides[0]] != [result.task_id for result in sides[1]]:
         raise InvalidInput("The two models were not evaluated on the same tasks")

@@ -13,16 +13,16 @@ _TIGHTEST_AT = 50  # The weight of the normal mixture's prior, in observations. 
 _FEWEST_FOR_A_VARIANCE = 30
 
 
-def share_interval(hits: int, tries: int) -> Interval:
+def share_interval(hits: int, trials: int) -> Interval:
     """Exact: the chances under which the count is no great surprise."""
-    if not tries:
+    if not trials:
         return 0.0, 1.0
-    return _extent(lambda chance: _surprise(hits, tries, chance) < _SURPRISE, hits / tries)
+    return _extent(lambda chance: _surprise(hits, trials, chance) < _SURPRISE, hits / trials)
 
 
-def rank_interval(quantile: float, tries: int) -> Interval:
+def rank_interval(quantile: float, trials: int) -> Interval:
     """Bounds the share of a sample that lies under the true quantile. An end at 0 or 1 bounds nothing."""
-    return _extent(lambda share: _surprise(share * tries, tries, quantile) < _SURPRISE, quantile)
+    return _extent(lambda share: _surprise(share * trials, trials, quantile) < _SURPRISE, quantile)
 
 
 def mean_interval(total: float, squares: float, count: int) -> Interval:
@@ -32,14 +32,14 @@ def mean_interval(total: float, squares: float, count: int) -> Interval:
     mean = total / count
     variance = max(0.0, squares - total * mean) / (count - 1)
     spread = (1 + _TIGHTEST_AT / count) * (math.log(1 + count / _TIGHTEST_AT) + 2 * _SURPRISE)
-    reach = math.sqrt(spread * variance / count)
-    return max(0.0, mean - reach), mean + reach
+    half_width = math.sqrt(spread * variance / count)
+    return max(0.0, mean - half_width), mean + half_width
 
 
-def _surprise(hits: float, tries: int, chance: float) -> float:
+def _surprise(hits: float, trials: int, chance: float) -> float:
     """The log of how much better Jeffreys's mixture of all chances explains the count than this one does."""
-    misses = tries - hits
-    mixture = math.lgamma(hits + 0.5) + math.lgamma(misses + 0.5) - math.lgamma(tries + 1) - math.log(math.pi)
+    misses = trials - hits
+    mixture = math.lgamma(hits + 0.5) + math.lgamma(misses + 0.5) - math.lgamma(trials + 1) - math.log(math.pi)
     return mixture - hits * math.log(chance) - misses * math.log1p(-chance)
 
 

@@ -1,3 +1,5 @@
+"""The three outcomes of a gate or a canary: pass, fail and inconclusive."""
+
 from enum import StrEnum
 
 

@@ -11,8 +11,8 @@ from afm.evaluation.intervals import Interval
 from afm.evaluation.metrics import MAX_UNSCORED_SHARE, Metrics, TaskResult, measure
 from afm.recipe.stages import GateSpec, PromoteSpec
 
-# A 95% interval clears a gap four times in five when the gap is this many times the interval's reach.
-_GAP_TO_REACH = (1.96 + 0.84) / 1.96
+# A 95% interval clears a gap four times in five when the gap is this many times the interval's half-width.
+_GAP_TO_HALF_WIDTH = (1.96 + 0.84) / 1.96
 
 
 class GateResult(Record):
@@ -34,7 +34,7 @@ class GateEvidence(GateResult):
     """The incumbent's reference or the baseline's name."""
     gate: PromoteSpec
     held_back_by: str = ""
-    """The Promotion whose word counts for more than the gate's pass."""
+    """The Promotion whose decision overrides the gate's pass, if there is one."""
 
 
 def decide(candidate: Sequence[TaskResult], other: Sequence[TaskResult] | None, gate: GateSpec) -> GateResult:
@@ -118,8 +118,8 @@ def _weigh_against_floor(metrics: Metrics, floor: float | None) -> tuple[bool, s
 
 def _tasks_to_clear(tasks: int, gap: float, interval: Interval) -> float:
     """An interval narrows with the root of the number of tasks."""
-    reach = (interval[1] - interval[0]) / 2
-    return tasks * (_GAP_TO_REACH * reach / gap) ** 2 if gap > 1e-9 else math.inf
+    half_width = (interval[1] - interval[0]) / 2
+    return tasks * (_GAP_TO_HALF_WIDTH * half_width / gap) ** 2 if gap > 1e-9 else math.inf
 
 
 def in_points(value: float, interval: Interval) -> str:

@@ -24,21 +24,25 @@ def totals_by_cluster(clusters: Sequence[str], rows: Sequence[Sequence[float]]) 
 
 
 def accuracy_interval(clusters: Sequence[str], correct: Sequence[float], distinct: int | None = None) -> Interval:
-    """Wilson's interval, on the number of independent tasks that the clustered ones are worth.
+    """Wilson's interval, on the effective sample size of the clustered tasks.
 
     Unlike a bootstrap, it keeps a width when every answer is right or every answer is wrong. Where tasks
-    were tried several times, `distinct` is their number.
+    were sampled several times, `distinct` is their number.
     """
     hits, sizes = totals_by_cluster(clusters, [(hit, 1) for hit in correct]).T
     tasks, accuracy = len(correct), sum(correct) / len(correct)
     variance = float(((hits - accuracy * sizes) ** 2).sum()) / tasks**2 * len(sizes) / max(len(sizes) - 1, 1)
-    worth = min(tasks, accuracy * (1 - accuracy) / variance) if variance > 1e-18 else distinct or tasks
+    effective_size = min(tasks, accuracy * (1 - accuracy) / variance) if variance > 1e-18 else distinct or tasks
     z = NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
     if len(sizes) < tasks:  # Korn and Graubard's allowance for a variance that rests on few clusters.
-        worth *= (z / t_quantile((1 + CONFIDENCE) / 2, len(sizes) - 1)) ** 2
-    centre = (accuracy + z**2 / (2 * worth)) / (1 + z**2 / worth)
-    reach = z * math.sqrt(accuracy * (1 - accuracy) / worth + z**2 / (4 * worth**2)) / (1 + z**2 / worth)
-    return min(accuracy, max(0.0, centre - reach)), max(accuracy, min(1.0, centre + reach))
+        effective_size *= (z / t_quantile((1 + CONFIDENCE) / 2, len(sizes) - 1)) ** 2
+    centre = (accuracy + z**2 / (2 * effective_size)) / (1 + z**2 / effective_size)
+    half_width = (
+        z
+        * math.sqrt(accuracy * (1 - accuracy) / effective_size + z**2 / (4 * effective_size**2))
+        / (1 + z**2 / effective_size)
+    )
+    return min(accuracy, max(0.0, centre - half_width)), max(accuracy, min(1.0, centre + half_width))
 
 
 def resampled_totals(totals: Table) -> Table:
@@ -55,8 +59,8 @@ def resampled_totals(totals: Table) -> Table:
 
 def percentile_interval(estimates: Table, clusters: int, confidence: float = CONFIDENCE) -> Interval:
     """Hesterberg's expanded percentiles, which undo the narrowness of a bootstrap over few clusters."""
-    reach = t_quantile((1 + confidence) / 2, clusters - 1) * math.sqrt(clusters / max(clusters - 1, 1))
-    tail = NormalDist().cdf(-reach)
+    half_width = t_quantile((1 + confidence) / 2, clusters - 1) * math.sqrt(clusters / max(clusters - 1, 1))
+    tail = NormalDist().cdf(-half_width)
     low, high = np.quantile(estimates, [tail, 1 - tail], method="inverted_cdf")
     return float(low), float(high)
 

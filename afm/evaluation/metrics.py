@@ -49,13 +49,13 @@ class TaskResult(Record):
 
 
 class Metrics(Record):
-    """A figure is None where it has no value: with nothing scored, or a cost of pass with nothing passed."""
+    """A metric is None where it has no value: with nothing scored, or a cost of pass with nothing passed."""
 
     tasks: int
     unscored: int
     stop_reasons: dict[StopReason, int]
     mode_share: dict[Mode, float]
-    # Worked out from the counts, so that figures which were stored without it have it too.
+    # Worked out from the counts, so that metrics which were stored without it have it too.
     timed_out_share: float = Field(
         default_factory=lambda known: known["stop_reasons"].get(StopReason.TIME_LIMIT, 0) / max(known["tasks"], 1)
     )
@@ -95,7 +95,7 @@ def measure(results: Sequence[TaskResult]) -> Metrics:
         return counts
     correct = [result.correct for result in scored]
     passes = sum(correct)
-    figures = {
+    values = {
         "accuracy": passes / len(scored),
         "accuracy_interval": accuracy_interval([result.cluster for result in scored], correct, distinct_tasks(scored)),
         "cost_of_pass": sum(result.usage.cost for result in scored) / passes if passes else None,
@@ -105,7 +105,7 @@ def measure(results: Sequence[TaskResult]) -> Metrics:
         "mean_output_tokens": fmean(result.usage.output_tokens for result in scored),
         "mean_tool_calls": fmean(result.usage.tool_calls for result in scored),
     }
-    return counts.model_copy(update=figures)
+    return counts.model_copy(update=values)
 
 
 def distinct_tasks(results: Iterable[TaskResult]) -> int:

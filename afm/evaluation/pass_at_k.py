@@ -1,4 +1,4 @@
-"""What several tries at each task are worth. A task with an unscored try is left out of these figures."""
+"""pass@k and best-of-n, from several samples of each task. A task with an unscored sample is left out."""
 
 from collections.abc import Sequence
 from math import comb
@@ -8,7 +8,7 @@ from afm.core.records import Record
 from afm.evaluation.intervals import Interval, accuracy_interval
 from afm.evaluation.metrics import TaskResult
 
-Tries = Sequence[TaskResult]
+Samples = Sequence[TaskResult]
 
 
 class Rate(Record):
@@ -17,23 +17,25 @@ class Rate(Record):
     interval: Interval
 
 
-def pass_at(k: int, tasks: Sequence[Tries]) -> Rate | None:
-    """The chance that k of a task's tries, drawn without replacement, hold a right one (Chen et al., 2021)."""
+def pass_at(k: int, tasks: Sequence[Samples]) -> Rate | None:
+    """The chance that k of a task's samples, drawn without replacement, hold a right one (Chen et al., 2021)."""
 
-    def chance(tries: Tries) -> float:
-        return 1 - comb(sum(not result.correct for result in tries), k) / comb(len(tries), k)
+    def chance(samples: Samples) -> float:
+        return 1 - comb(sum(not result.correct for result in samples), k) / comb(len(samples), k)
 
-    return _rate([(tries[0].cluster, chance(tries)) for tries in tasks if _all_scored(tries)])
+    return _rate([(samples[0].cluster, chance(samples)) for samples in tasks if _all_scored(samples)])
 
 
-def accuracy_of_picks(tasks: Sequence[Tries], picks: Sequence[int | None]) -> Rate | None:
-    """`picks` has the try that was chosen for each task, or None where the choice met an outage."""
-    chosen = [tries[pick] for tries, pick in zip(tasks, picks, strict=True) if pick is not None and _all_scored(tries)]
+def accuracy_of_picks(tasks: Sequence[Samples], picks: Sequence[int | None]) -> Rate | None:
+    """`picks` has the sample that was chosen for each task, or None where the choice met an outage."""
+    chosen = [
+        samples[pick] for samples, pick in zip(tasks, picks, strict=True) if pick is not None and _all_scored(samples)
+    ]
     return _rate([(result.cluster, result.correct) for result in chosen])
 
 
-def _all_scored(tries: Tries) -> bool:
-    return all(result.scored for result in tries)
+def _all_scored(samples: Samples) -> bool:
+    return all(result.scored for result in samples)
 
 
 def _rate(outcomes: Sequence[tuple[str, float]]) -> Rate | None:

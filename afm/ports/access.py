@@ -1,3 +1,5 @@
+"""The access service: API keys, their roles and limits, and the audit log."""
+
 import hashlib
 from datetime import datetime
 from enum import StrEnum

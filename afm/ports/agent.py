@@ -1,3 +1,5 @@
+"""The agent service: answers a question by running an episode."""
+
 from collections.abc import AsyncIterator
 from datetime import datetime
 from typing import Protocol

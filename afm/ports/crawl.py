@@ -1,3 +1,5 @@
+"""The crawl service: fetches pages as text, and may summarise them."""
+
 from enum import StrEnum
 from typing import Protocol
 

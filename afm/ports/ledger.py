@@ -1,3 +1,5 @@
+"""The job ledger: the store's record of a batch job's items, the workers' leases on them, and their results."""
+
 from collections.abc import Callable, Iterable
 from typing import Annotated, Protocol, TypeVar
 

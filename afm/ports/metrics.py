@@ -1,3 +1,5 @@
+"""The metrics service: the metrics of each training step, by run and stage."""
+
 from datetime import datetime
 from itertools import pairwise
 from typing import Annotated, Protocol, Self

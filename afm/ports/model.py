@@ -1,3 +1,5 @@
+"""The model service: samples tokens from a checkpoint, or from a policy whose weights a trainer updates."""
+
 from collections.abc import AsyncIterator
 from enum import StrEnum
 from typing import Annotated, Protocol

@@ -1,4 +1,4 @@
-"""Whoever writes an episode's turns: a checkpoint, weights in training, a chat model or a teacher."""
+"""The policy, which writes an episode's turns: a checkpoint, weights in training, a chat model or a teacher."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

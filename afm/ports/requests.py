@@ -1,3 +1,5 @@
+"""The request service: the log of served requests, and users' feedback on them."""
+
 from datetime import datetime
 from enum import StrEnum
 from typing import Annotated, Protocol, Self

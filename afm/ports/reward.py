@@ -1,3 +1,5 @@
+"""The reward service: scores an answer with a verifier, and chooses among several answers."""
+
 from enum import StrEnum
 from typing import Annotated, Protocol
 

@@ -1,3 +1,5 @@
+"""The route service: how an alias's requests are split between versions, and the counts of each version's traffic."""
+
 from bisect import bisect_left
 from itertools import accumulate, zip_longest
 from typing import Annotated, Protocol, Self

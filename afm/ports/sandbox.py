@@ -1,3 +1,5 @@
+"""The sandbox service: runs untrusted Python within limits."""
+
 from enum import StrEnum
 from typing import Protocol
 

@@ -1,3 +1,5 @@
+"""The search service: indexes a corpus, and searches it or the web."""
+
 from collections.abc import AsyncIterator
 from enum import StrEnum
 from typing import Annotated, Literal, Protocol

@@ -1,3 +1,5 @@
+"""One client of each service, as a single value that callers pass around."""
+
 from dataclasses import dataclass
 
 from afm.ports.access import Access

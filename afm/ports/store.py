@@ -1,3 +1,5 @@
+"""The store service: trajectories, artifacts, the model registry, budgets and recorded replies."""
+
 from collections.abc import AsyncIterator
 from datetime import datetime
 from enum import StrEnum

@@ -1,3 +1,5 @@
+"""The tools service: describes and calls a team's own tools."""
+
 from typing import Protocol
 
 from pydantic import Field

@@ -1,4 +1,4 @@
-"""What a reader holds at once. A process with 4 GiB can keep a row at these limits, beside the row before it."""
+"""Limits on the size of users' files. A process with 4 GiB can hold a row at these limits and the row before it."""
 
 import os
 import re

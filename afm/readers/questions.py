@@ -74,20 +74,20 @@ class QuestionRow:
 
 
 def read_entries(path: Path, reading: ReadOptions, *, need_answers: bool = True) -> Iterator[QuestionRow]:
-    entries = _entries(path, reading, need_answers)
+    entries = _unsettled_rows(path, reading, need_answers)
     with within_memory(path):
         for entry in entries:
             yield from _settled([entry, *entries], reading) if entry.unsettled else [_with_id(entry)]
 
 
-def _entries(path: Path, reading: ReadOptions, need_answers: bool) -> Iterator[QuestionRow]:
+def _unsettled_rows(path: Path, reading: ReadOptions, need_answers: bool) -> Iterator[QuestionRow]:
     entry, has_answers = None, False
     room = max_bytes = limits.max_task_bytes()
     for number, row in enumerate(_question_rows(path, reading), 1):
         if number > MAX_TASKS:
             raise InvalidInput(f"{path} has more than {MAX_TASKS:,} tasks")
         try:
-            entry = _entry(row, reading, need_answers)
+            entry = _read_question(row, reading, need_answers)
         except InvalidInput as error:
             raise InvalidInput(f"{row.place}: {str(error).removeprefix(f'{row.place}: ')}") from None
         has_answers = has_answers or bool(entry.fields["answers"] or entry.unsettled)
@@ -135,7 +135,7 @@ def _question_rows(path: Path, reading: ReadOptions) -> Iterator[Row]:
             yield row
 
 
-def _entry(row: Row, reading: ReadOptions, need_answers: bool) -> QuestionRow:
+def _read_question(row: Row, reading: ReadOptions, need_answers: bool) -> QuestionRow:
     layout = layout_of(row, reading.preset)
     try:
         own = layout.fields(row)

@@ -25,18 +25,18 @@ def read_tasks(path: Path, reading: ReadOptions | None = None) -> TaskFile:
     tasks: dict[str, Task] = {}
     verifiers = set()
     unanswerable = repeated = attached = 0
-    for entry in read_entries(path, reading or ReadOptions()):
-        if entry.has_attachment:
+    for question in read_entries(path, reading or ReadOptions()):
+        if question.has_attachment:
             attached += 1
             continue
-        if not entry.fields["answers"]:
+        if not question.fields["answers"]:
             unanswerable += 1
             continue
-        task = entry.task()
+        task = question.task()
         repeated += task.id in tasks
         if tasks.setdefault(task.id, task) != task:
-            raise InvalidInput(f"{entry.row.place}: another task already has the id {task.id!r}")
-        verifiers.add(entry.verifier)
+            raise InvalidInput(f"{question.row.place}: another task already has the id {task.id!r}")
+        verifiers.add(question.verifier)
     if attached:
         logger.warning("%s: left out %d questions that come with a file or an image", path, attached)
     if not tasks:

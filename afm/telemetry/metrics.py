@@ -136,7 +136,7 @@ ITEMS = Metric(
 LEADER = Metric(
     "gauge", "afm_operator_leader", "1 in the operator replica that is the elected leader, and 0 in the others."
 )
-TURNS = Metric(
+RECONCILES = Metric(
     "counter",
     "afm_operator_turns_total",
     "Reconciles (passes of the operator over one resource), by outcome.",

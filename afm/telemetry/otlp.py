@@ -17,7 +17,7 @@ from afm.telemetry.settings import TelemetrySettings
 
 MAX_WAITING_SPANS = 8192
 _SEND_EVERY_MILLISECONDS = 1000
-_PATIENCE_SECONDS = 5
+_EXPORT_TIMEOUT_SECONDS = 5
 
 
 @contextmanager
@@ -28,11 +28,11 @@ def tracing(settings: TelemetrySettings, component: str, version: str) -> Iterat
     provider = TracerProvider(ParentBasedTraceIdRatio(share), resource, shutdown_on_exit=False)
     if settings.traces_url:
         headers = {name: value.get_secret_value() for name, value in settings.traces_headers.items()}
-        exporter = _Counted(settings.traces_url, headers=headers, timeout=_PATIENCE_SECONDS)
+        exporter = _LossCountingExporter(settings.traces_url, headers=headers, timeout=_EXPORT_TIMEOUT_SECONDS)
         provider.add_span_processor(BatchSpanProcessor(exporter, MAX_WAITING_SPANS, _SEND_EVERY_MILLISECONDS))
     tracer, w3c = provider.get_tracer("afm", version), TraceContextTextMapPropagator()
 
-    def start(name: str, kind: spans.Kind, parent: spans.Span | str) -> spans.Span:
+    def start(name: str, kind: spans.SpanKindName, parent: spans.Span | str) -> spans.Span:
         context = (
             w3c.extract({spans.TRACEPARENT: parent}) if isinstance(parent, str) else set_span_in_context(parent.inner)
         )
@@ -47,7 +47,7 @@ def tracing(settings: TelemetrySettings, component: str, version: str) -> Iterat
         provider.shutdown()
 
 
-class _Counted(OTLPSpanExporter):
+class _LossCountingExporter(OTLPSpanExporter):
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
         result = super().export(spans)
         LOST_SPANS.record(0 if result is SpanExportResult.SUCCESS else len(spans))

@@ -1,4 +1,4 @@
-"""Turns on, for one process, what its settings ask for."""
+"""Turns on the metrics, traces and JSON logs that a process's settings ask for."""
 
 import logging
 from collections.abc import Iterator

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 TRACEPARENT = "traceparent"
 
-Kind = Literal["INTERNAL", "SERVER", "CLIENT"]
+SpanKindName = Literal["INTERNAL", "SERVER", "CLIENT"]
 Attributes = Mapping[str, str | float | tuple[str, ...] | None]
 
 
@@ -42,7 +42,7 @@ class Span:
         self.inner.set_status(self._failed_status)
 
 
-start: Callable[[str, Kind, Span | str], Span] | None = None
+start: Callable[[str, SpanKindName, Span | str], Span] | None = None
 """Given a name, a kind, and the parent or a caller's `traceparent`."""
 
 _current: ContextVar[Span | None] = ContextVar("span", default=None)
@@ -55,7 +55,9 @@ def current_span() -> Span | None:
 
 
 @contextmanager
-def span(name: str, kind: Kind, attributes: Attributes, traceparent: str | None = None) -> Iterator[Span | None]:
+def span(
+    name: str, kind: SpanKindName, attributes: Attributes, traceparent: str | None = None
+) -> Iterator[Span | None]:
     """Outside a trace there is none, unless `traceparent` is given. One that is blank or malformed starts a trace."""
     if start is None or (parent := current_span() or traceparent) is None:
         yield None

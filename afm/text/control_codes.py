@@ -1,4 +1,4 @@
-"""Foreign text as a person may be shown it: with nothing that moves a cursor, ends a file or reorders a line."""
+"""Makes untrusted text safe to print, by replacing codes that move a cursor, end a file or reorder a line."""
 
 import re
 

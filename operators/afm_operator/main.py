@@ -25,13 +25,15 @@ async def operate(kubeconfig: Path | None) -> None:
     host = "127.0.0.1" if kubeconfig else "0.0.0.0"
     health_url = f"http://{host}:{settings.health_port}/healthz" if settings.health_port else None
     async with open_kubernetes_api(settings.namespace, kubeconfig) as cluster, connect(store) as services:
-        loops = {kind.name: Controller(kind, cluster, services, settings) for kind in KINDS}
+        controllers = {kind.name: Controller(kind, cluster, services, settings) for kind in KINDS}
 
         async def work() -> None:
-            await gather_or_cancel(loop.run() for loop in loops.values())
+            await gather_or_cancel(controller.run() for controller in controllers.values())
 
         # The Lease's task comes first: when kopf ends, it cancels every task that is younger than itself.
-        tasks = [asyncio.create_task(one) for one in (lead(cluster, settings, work), watch(cluster, loops, health_url))]
+        tasks = [
+            asyncio.create_task(one) for one in (lead(cluster, settings, work), watch(cluster, controllers, health_url))
+        ]
         ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         for task in tasks:
             task.cancel()

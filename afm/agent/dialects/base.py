@@ -1,3 +1,5 @@
+"""What a dialect must provide, and the records that it exchanges with the agent loop."""
+
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -17,7 +19,7 @@ class ParsedTurn:
     mode: Mode | None = None
     calls: Round = ()
     answer: str | None = None
-    takes_stock: bool = False
+    plans_or_reflects: bool = False
     """Whether it plans or reflects."""
 
 
@@ -49,7 +51,7 @@ class Dialect(Protocol):
     def settle_calls(self, calls: Round, earlier: Sequence[Round], in_a_row: int) -> Round:
         """The calls with what they take from earlier rounds, and with an error where they only repeat them.
 
-        `in_a_row` counts the rounds since the model last took stock.
+        `in_a_row` counts the rounds since the model last planned or reflected.
         """
 
     def text_of(self, call: ToolCall, result: ToolResult) -> str: ...

@@ -48,14 +48,14 @@ class RoleDialect:
         return {Mode.AGENTIC: ""}
 
     def read_turn(self, text: str) -> ParsedTurn:
-        takes_stock = False
+        plans_or_reflects = False
         for name, body in self._blocks.read(text)[0]:
-            takes_stock = takes_stock or name in ("plan", "reflection")
+            plans_or_reflects = plans_or_reflects or name in ("plan", "reflection")
             if name == "answer":
                 return ParsedTurn(Mode.AGENTIC, answer=body)
             if name in self._actions:
-                return ParsedTurn(Mode.AGENTIC, calls=self._calls_in(name, body), takes_stock=takes_stock)
-        return ParsedTurn(Mode.AGENTIC, takes_stock=takes_stock)
+                return ParsedTurn(Mode.AGENTIC, calls=self._calls_in(name, body), plans_or_reflects=plans_or_reflects)
+        return ParsedTurn(Mode.AGENTIC, plans_or_reflects=plans_or_reflects)
 
     def settle_calls(self, calls: Round, earlier: Sequence[Round], in_a_row: int) -> Round:
         """A team's own tool is never held to repeat itself: its answer may have changed."""

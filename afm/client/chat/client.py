@@ -61,7 +61,10 @@ class ChatClient:
     _declined: set[str] = field(default_factory=set, init=False)
 
     async def complete(self, session: aiohttp.ClientSession, key: str, request: ChatRequest) -> Completion:
-        """Raises Refused for a fault of the question, Trouble for the provider's, and Outage if it cannot force."""
+        """Raises Refused if the question is the cause, and ProviderError if the provider is.
+
+        Raises Outage if a mode is forced and the server takes no prefill.
+        """
         declined = set(self._declined)
         cap: int | None = request.max_tokens
         while True:
@@ -72,7 +75,7 @@ class ChatClient:
             try:
                 completion = await self._send(session, key, body, request)
             except (BadRequest, TooLong) as refusal:
-                if isinstance(refusal, BadRequest) and (name := self._to_give_up(str(refusal), body, request)):
+                if isinstance(refusal, BadRequest) and (name := self._field_to_drop(str(refusal), body, request)):
                     declined.add(name)
                 elif not (cap and (isinstance(refusal, TooLong) or _ABOUT_THE_CAP.search(str(refusal)))):
                     raise
@@ -111,7 +114,7 @@ class ChatClient:
         }
         if not self.extra.keys() & {"max_tokens", "max_completion_tokens"}:
             fields["max_completion_tokens" if "max_tokens" in {*declined, *self.omit} else "max_tokens"] = cap
-        unsent = {*self.omit, *(declined & set(_dispensable(sampling)))}
+        unsent = {*self.omit, *(declined & set(_optional_fields(sampling)))}
         return {
             "model": self.model,
             "messages": [*request.messages, *([_GO_ON] if is_open and _PREFILL in declined else [])],
@@ -120,18 +123,18 @@ class ChatClient:
             **self.extra,
         }
 
-    def _to_give_up(self, refusal: str, body: Mapping[str, Any], request: ChatRequest) -> str:
+    def _field_to_drop(self, refusal: str, body: Mapping[str, Any], request: ChatRequest) -> str:
         """One thing at a time, since a server may name two fields that it would take apart."""
         ours = body.keys() - self.extra.keys()
         if "max_tokens" in ours and _WANTS_NEWER_CAP.search(refusal):
             return "max_tokens"
-        for name in _dispensable(request.sampling):
+        for name in _optional_fields(request.sampling):
             if name in ours and re.search(rf"\b{name.replace('_', '_?')}(_?sequences)?\b", refusal, re.IGNORECASE):
                 return name
         return _PREFILL if body["messages"][-1]["role"] == "assistant" and _ABOUT_PREFILL.search(refusal) else ""
 
 
-def _dispensable(sampling: Sampling) -> list[str]:
+def _optional_fields(sampling: Sampling) -> list[str]:
     """The fields that a request can do without, those that matter least first."""
     changed = sampling.model_dump(exclude_defaults=True)
     neutral = [name for name in reversed(Sampling.model_fields) if name not in changed]

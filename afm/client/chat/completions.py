@@ -20,7 +20,7 @@ async def completion_chunks(
 ) -> AsyncGenerator[ChunkT]:
     """Each event of a stream, or the one reply. Closing it closes the connection, which stops the server's work.
 
-    Raises Refused for a fault of this question, Rejection for any other that will not pass, and else Trouble.
+    Raises the error that `failure_of` finds in a refusal, and ProviderError for any other failure.
     """
     headers = {"Accept": "application/json, text/event-stream", **({"Authorization": f"Bearer {key}"} if key else {})}
     timeout = aiohttp.ClientTimeout(seconds, sock_connect=30)

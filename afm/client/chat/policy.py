@@ -22,8 +22,8 @@ from afm.text.escaping import Escaper
 
 _ATTEMPTS = 3
 _LONGEST_WAIT_SECONDS = 60
-_FAILURES_BEFORE_REST = 10
-_REST_SECONDS = 5
+_CIRCUIT_BREAKER_FAILURES = 10
+_CIRCUIT_OPEN_SECONDS = 5
 _BYTES_PER_TOKEN = 4
 _MARGIN_TOKENS = 128  # For the server's chat template.
 # Its tokenizer is unknown, so these are how the control tokens of the common ones start.
@@ -50,8 +50,8 @@ class ChatPolicy:
         self._session = open_session()
         self._failures = 0
         self._last_failure = ""
-        self._resting_until = 0.0
-        self._patient_until = 0.0
+        self._circuit_open_until = 0.0
+        self._retry_until = 0.0
 
     def escape(self, text: str) -> str:
         return self._escape(text)
@@ -60,19 +60,19 @@ class ChatPolicy:
         return Segment(author=author, text=text, token_count=estimate_tokens(text))
 
     async def write_turn(self, request: TurnRequest) -> ChatReply:
-        """A server that keeps failing is left alone for a moment, so that a long job learns of it quickly."""
-        if time.monotonic() < self._resting_until:
+        """A circuit breaker fails at once for a moment after repeated errors, so a long job learns of them quickly."""
+        if time.monotonic() < self._circuit_open_until:
             raise Outage(self._last_failure)
         try:
             completion = await self._complete(request)
         except ProviderRejection as rejection:  # It may be about this question alone, so the next is still asked.
             raise Outage(f"{self.name}: {rejection}") from None
-        except ProviderError as trouble:
-            self._failures, self._last_failure = self._failures + 1, f"{self.name}: {trouble}"
-            if self._failures >= _FAILURES_BEFORE_REST:
-                self._resting_until = time.monotonic() + _REST_SECONDS
+        except ProviderError as error:
+            self._failures, self._last_failure = self._failures + 1, f"{self.name}: {error}"
+            if self._failures >= _CIRCUIT_BREAKER_FAILURES:
+                self._circuit_open_until = time.monotonic() + _CIRCUIT_OPEN_SECONDS
             raise Outage(self._last_failure) from None
-        self._failures, self._patient_until = 0, math.inf
+        self._failures, self._retry_until = 0, math.inf
         text = completion.text
         if not (completion.cut_off or completion.ends_with_stop):
             text += self._dropped_stop(text, request.stop)
@@ -97,16 +97,16 @@ class ChatPolicy:
                 is_shown = True
                 request.on_text(text)
 
-        def may_pass(error: BaseException) -> bool:
-            is_passing = isinstance(error, ProviderError) and not isinstance(error, ProviderRejection)
-            return is_passing and _asked_wait(error) <= _LONGEST_WAIT_SECONDS and not is_shown
+        def is_retryable(error: BaseException) -> bool:
+            is_transient = isinstance(error, ProviderError) and not isinstance(error, ProviderRejection)
+            return is_transient and _asked_wait(error) <= _LONGEST_WAIT_SECONDS and not is_shown
 
-        def is_spent(state: RetryCallState) -> bool:
+        def should_stop(state: RetryCallState) -> bool:
             nonlocal own_deadline
             now = time.monotonic()
             own_deadline = min(own_deadline, now + settings.patience_seconds)
-            self._patient_until = min(self._patient_until, now + settings.patience_seconds)
-            return state.attempt_number >= _ATTEMPTS and now >= min(own_deadline, self._patient_until)
+            self._retry_until = min(self._retry_until, now + settings.patience_seconds)
+            return state.attempt_number >= _ATTEMPTS and now >= min(own_deadline, self._retry_until)
 
         def pause(state: RetryCallState) -> float:
             asked = _asked_wait(state.outcome.exception() if state.outcome else None)
@@ -123,7 +123,7 @@ class ChatPolicy:
             is_cap_the_context=request.max_tokens >= free,
             is_forced=request.context[-1].author is Author.FORCED,
         )
-        retrying = AsyncRetrying(retry=retry_if_exception(may_pass), stop=is_spent, wait=pause, reraise=True)
+        retrying = AsyncRetrying(retry=retry_if_exception(is_retryable), stop=should_stop, wait=pause, reraise=True)
         return await retrying(self._client.complete, self._session, settings.key.get_secret_value(), asked)
 
     def _dropped_stop(self, text: str, stops: Sequence[str]) -> str:

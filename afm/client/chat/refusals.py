@@ -1,4 +1,4 @@
-"""Whose fault a model server's error is. Only one that is known to be about the question may count against it."""
+"""Classifies a chat server's errors. Only one that is known to be about the question may count against the model."""
 
 import json
 import re
@@ -53,7 +53,7 @@ def filtered() -> Refused:
 
 
 def failure_of(status: int, body: bytes, key: str, wait: float = 0) -> Exception:
-    """Refused for a fault of this question, Rejection for any other that will not pass, and else Trouble."""
+    """Refused if the question is the cause, ProviderRejection if a retry cannot help, and else ProviderError."""
     error = _error_in(body)
     words = _words_in(error)
     status = _status_in(error) if status == HTTPStatus.OK else status

@@ -19,38 +19,38 @@ class _Text(BaseModel):
     text: Prose = ""
 
 
-class _Part(_Text):
+class _ReplyPart(_Text):
     type: str = "text"
     thinking: Prose | list[_Text] = ""
 
 
-class _Content(BaseModel):
-    content: Prose | list[_Part] | None = None
+class _ReplyContent(BaseModel):
+    content: Prose | list[_ReplyPart] | None = None
     refusal: Prose | None = None
     reasoning_content: Prose | None = None
     reasoning: object = None  # Text at some servers, and a setting's echo at others.
 
     @property
-    def parts(self) -> list[_Part]:
-        parts = self.content if isinstance(self.content, list) else [_Part(text=self.content or "")]
+    def parts(self) -> list[_ReplyPart]:
+        parts = self.content if isinstance(self.content, list) else [_ReplyPart(text=self.content or "")]
         beside = self.reasoning_content or without_lone_surrogates(self.reasoning)
-        return [_Part(type="thinking", thinking=beside), *parts] if isinstance(beside, str) else parts
+        return [_ReplyPart(type="thinking", thinking=beside), *parts] if isinstance(beside, str) else parts
 
 
-class _Choice(BaseModel):
-    message: _Content | None = None
-    delta: _Content | None = None
+class _ReplyChoice(BaseModel):
+    message: _ReplyContent | None = None
+    delta: _ReplyContent | None = None
     finish_reason: Label | None = None
 
 
-class _Usage(BaseModel):
+class _ReplyUsage(BaseModel):
     prompt_tokens: int | None = Field(default=None, ge=0, lt=2**31)
     completion_tokens: int | None = Field(default=None, ge=0, lt=2**31)
 
 
 class Chunk(BaseModel):
-    choices: list[_Choice]
-    usage: _Usage | None = None
+    choices: list[_ReplyChoice]
+    usage: _ReplyUsage | None = None
 
 
 class Completion:
@@ -59,7 +59,7 @@ class Completion:
     def __init__(self, max_tokens: int, stop: Sequence[str], on_text: Callable[[str], None] | None) -> None:
         self.text = ""
         self.thinking = ""
-        self.usage = _Usage()
+        self.usage = _ReplyUsage()
         self.ends_with_stop = False
         self._most_characters = max_tokens * _MOST_CHARACTERS_PER_TOKEN
         self._stop = stop
@@ -74,7 +74,7 @@ class Completion:
         """Whether to read on."""
         self.usage = chunk.usage or self.usage
         for choice in chunk.choices[:1]:
-            content = choice.message or choice.delta or _Content()
+            content = choice.message or choice.delta or _ReplyContent()
             parts = content.parts
             self._finish = (choice.finish_reason or ("stop" if choice.message else self._finish)).lower()
             if content.refusal or self._finish.startswith(_FILTERED) or any(part.type == "refusal" for part in parts):
@@ -101,5 +101,5 @@ class Completion:
         return not endless
 
 
-def _thinking_in(part: _Part) -> str:
+def _thinking_in(part: _ReplyPart) -> str:
     return part.thinking if isinstance(part.thinking, str) else "".join(piece.text for piece in part.thinking)

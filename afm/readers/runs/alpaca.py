@@ -12,10 +12,10 @@ def read_alpaca(row: Row) -> RunBuilder:
     response = row.required(*KEYS)
     if not (isinstance(response, str) and is_tagged(response)):
         raise InvalidInput("its output is in no dialect: it has no <plan>, <classification> or <answer> block")
-    draft = read_tagged(response)
+    builder = read_tagged(response)
     instruction, subject = text_of(row.first_of("instruction", "prompt")), text_of(row.first_of("input"))
     if subject.strip() and are_instructions(instruction):
-        draft.question = subject
+        builder.question = subject
     else:
-        draft.question = question_in("\n\n".join(filter(str.strip, (instruction, subject))))
-    return draft
+        builder.question = question_in("\n\n".join(filter(str.strip, (instruction, subject))))
+    return builder

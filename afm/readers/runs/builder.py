@@ -1,4 +1,4 @@
-"""A run while it is being read, and the forms that logs give to text and token counts."""
+"""Builds a teacher run step by step as a log is read, and reads the forms that logs give to text and token counts."""
 
 import json
 from dataclasses import dataclass, field
@@ -69,7 +69,7 @@ class RunBuilder:
     stopped: tuple[StopReason, str] | None = None
     seconds: float = 0.0
 
-    def say(self, act: StepKind, text: str, score: int | None = None) -> None:
+    def add_text(self, act: StepKind, text: str, score: int | None = None) -> None:
         if text.strip():
             self._add(TeacherStep(act=act, text=text.strip(), score=score))
 
@@ -77,7 +77,7 @@ class RunBuilder:
         ran = sum(not exchange.error for exchange in exchanges)
         self._add(TeacherStep(act=StepKind.CALL, exchanges=tuple(exchanges), usage=Usage(tool_calls=ran)))
 
-    def credit(self, since: int, tokens: TokenCounts | None, model: str = "", agent: str = "") -> None:
+    def attribute_steps(self, since: int, tokens: TokenCounts | None, model: str = "", agent: str = "") -> None:
         """Says who wrote the steps from `since` on. The last of them bears the tokens."""
         for index, step in enumerate(self.steps[since:], since):
             self.steps[index] = step.model_copy(update={"model": step.model or model, "agent": step.agent or agent})

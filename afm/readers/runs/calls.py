@@ -89,6 +89,6 @@ def as_built_in(name: str, arguments: Any) -> tuple[str, dict[str, str]] | None:
     return (tool.value, mapped) if needed in mapped else None
 
 
-def shared_out(whole: str, parts: Sequence[str], calls: int) -> list[str]:
+def split_results(whole: str, parts: Sequence[str], calls: int) -> list[str]:
     """A result for each call, from one text for all. If its parts do not match the calls, the first call has it all."""
     return list(parts) if calls > 1 and len(parts) == calls else [whole, *[""] * (calls - 1)]

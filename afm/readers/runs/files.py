@@ -1,4 +1,4 @@
-"""Finds the runs in a file and the layout of each, and gives them what every layout shares."""
+"""Finds the teacher runs in a file, detects the layout of each, and adds its id, question and known answers."""
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -69,8 +69,8 @@ def _row_of(place: str, value: Any) -> Row:
 
 def _run_or_problem(row: Row, layout: RunLayout | None, path: Path) -> TeacherRun | BadRow:
     try:
-        draft = _LAYOUTS[layout or _layout_of(row)][0](row)
-        return _run_of(draft, row, origin=path.name + row.place.removeprefix(str(path)))
+        builder = _LAYOUTS[layout or _layout_of(row)][0](row)
+        return _run_of(builder, row, origin=path.name + row.place.removeprefix(str(path)))
     except InvalidInput as error:
         return BadRow(row.place, str(error).removeprefix(f"{row.place}: ").replace("\n", "; "))
     except RecursionError:
@@ -95,11 +95,11 @@ def _gold_of(row: Row) -> Any:
     return next((gold for gold in found if gold is not None), None)
 
 
-def _run_of(draft: RunBuilder, row: Row, origin: str) -> TeacherRun:
-    question = (text_of(row.first_of("question")) or draft.question).strip()
+def _run_of(builder: RunBuilder, row: Row, origin: str) -> TeacherRun:
+    question = (text_of(row.first_of("question")) or builder.question).strip()
     if not question:
         raise InvalidInput("has no question")
-    outcome = draft.outcome()
+    outcome = builder.outcome()
     said = [(step.act, step.text, [dict(exchange) for exchange in step.exchanges]) for step in outcome["steps"]]
     fields = {
         "id": digest_of(question, said)[:32],

@@ -12,7 +12,7 @@ from afm.core.teacher_run import MAX_STEPS, StepKind
 from afm.core.trajectory import StopReason
 from afm.readers.row import Row, decoded, folded
 from afm.readers.runs.builder import LoggedText, LogRecord, RunBuilder, TokenCounts, text_of
-from afm.readers.runs.calls import LoggedCall, shared_out
+from afm.readers.runs.calls import LoggedCall, split_results
 from afm.readers.runs.tagged import (
     Block,
     blocks_in,
@@ -43,7 +43,7 @@ def _role_of(name: Any) -> str:
     return role
 
 
-class _Message(LogRecord):
+class _LoggedMessage(LogRecord):
     role: Annotated[str, BeforeValidator(_role_of)] = Field(validation_alias=AliasChoices("role", "from"))
     content: Any = Field(None, validation_alias=AliasChoices("content", "value"))
     name: LoggedText = ""
@@ -97,7 +97,7 @@ class _Message(LogRecord):
 
 
 class _Log(LogRecord):
-    messages: list[_Message] = Field(max_length=MAX_STEPS)
+    messages: list[_LoggedMessage] = Field(max_length=MAX_STEPS)
     model: LoggedText = ""
     usage: TokenCounts | None = None
 
@@ -119,10 +119,10 @@ def read_messages(row: Row) -> RunBuilder:
     work = messages[len(asked) :]
     if len(work) > 1 and _is_logged_twice(*work[-2:]):
         del work[-2]
-    draft = _read_dialect(work) if _is_in_a_dialect(work) else _read_turns(work)
-    draft.question = question_in("\n\n".join(asked))
-    draft.credit(0, None if draft.has_tokens else log.usage, log.model)
-    return draft
+    builder = _read_dialect(work) if _is_in_a_dialect(work) else _read_turns(work)
+    builder.question = question_in("\n\n".join(asked))
+    builder.attribute_steps(0, None if builder.has_tokens else log.usage, log.model)
+    return builder
 
 
 def _with_calls_as_fields(items: list[Any]) -> list[Any]:
@@ -146,7 +146,9 @@ def _with_calls_as_fields(items: list[Any]) -> list[Any]:
         elif is_result and len(calls) > 1 and _ROLES.get(following) != "tool" and messages[-1].get("role") != "tool":
             # One result for all.
             parts = list(map(text_of, listed)) if isinstance(listed := decoded(content), list) else []
-            messages += [{"role": "tool", "content": part} for part in shared_out(text_of(content), parts, len(calls))]
+            messages += [
+                {"role": "tool", "content": part} for part in split_results(text_of(content), parts, len(calls))
+            ]
         else:
             messages.append(item)
         calls = []
@@ -174,12 +176,12 @@ def _calls_in(content: Any) -> tuple[str, list[Any]]:
     return thought, calls
 
 
-def _is_logged_twice(earlier: _Message, last: _Message) -> bool:
+def _is_logged_twice(earlier: _LoggedMessage, last: _LoggedMessage) -> bool:
     """The reply may have been added to the messages as well."""
     return earlier.role == last.role == "assistant" and (earlier.text, earlier.calls) == (last.text, last.calls)
 
 
-def _is_in_a_dialect(work: list[_Message]) -> bool:
+def _is_in_a_dialect(work: list[_LoggedMessage]) -> bool:
     if any(message.calls for message in work):
         return False
     return any(
@@ -189,7 +191,7 @@ def _is_in_a_dialect(work: list[_Message]) -> bool:
     )
 
 
-def _read_dialect(work: list[_Message]) -> RunBuilder:
+def _read_dialect(work: list[_LoggedMessage]) -> RunBuilder:
     """A conversation in which the calls are tagged text. No tag reaches from one message into the next."""
     tags_its_answer = any(is_tagged(message.text) for message in work if message.role == "assistant")
     blocks: list[Block] = []
@@ -204,23 +206,23 @@ def _read_dialect(work: list[_Message]) -> RunBuilder:
             blocks += results
         else:
             raise _second_question()
-    draft = RunBuilder()
-    read_blocks(blocks, draft)
+    builder = RunBuilder()
+    read_blocks(blocks, builder)
     for message in work:
-        draft.credit(len(draft.steps), message.usage)
-        draft.stopped = message.stopped or draft.stopped
-    draft.credit(0, None, work[-1].model)
-    return draft
+        builder.attribute_steps(len(builder.steps), message.usage)
+        builder.stopped = message.stopped or builder.stopped
+    builder.attribute_steps(0, None, work[-1].model)
+    return builder
 
 
-def _read_turns(work: list[_Message]) -> RunBuilder:
+def _read_turns(work: list[_LoggedMessage]) -> RunBuilder:
     if any(message.role == "user" for message in work):
         raise _second_question()
-    draft, results = RunBuilder(), _results_by_call(work)
+    builder, results = RunBuilder(), _results_by_call(work)
     for index, message in enumerate(work):
         if message.role != "assistant":
             continue
-        since = len(draft.steps)
+        since = len(builder.steps)
         thought, closed, said = message.text.rpartition("</think>")
         if not closed and said.lstrip().startswith("<think>"):
             thought, said = said, ""
@@ -232,19 +234,19 @@ def _read_turns(work: list[_Message]) -> RunBuilder:
             blocks, said = list(blocks_in(said, rest="answer")) if is_last else _beside_calls(said), ""
         elif is_last:
             answer, said = said, ""
-        draft.say(StepKind.THINK, "\n\n".join(filter(None, map(str.strip, [*thoughts, said]))))
-        read_blocks(blocks, draft)
+        builder.add_text(StepKind.THINK, "\n\n".join(filter(None, map(str.strip, [*thoughts, said]))))
+        read_blocks(blocks, builder)
         if message.stopped:
-            draft.stopped = message.stopped
-            draft.say(StepKind.MISFIRE, answer or "")
+            builder.stopped = message.stopped
+            builder.add_text(StepKind.MISFIRE, answer or "")
         elif answer is not None:
-            draft.say(StepKind.ANSWER, answer)
+            builder.add_text(StepKind.ANSWER, answer)
         elif message.calls:
-            draft.call([call.exchange(results.get((index, number))) for number, call in enumerate(message.calls)])
-        draft.credit(since, message.usage, message.model, message.name)
-        if answer or draft.stopped:
+            builder.call([call.exchange(results.get((index, number))) for number, call in enumerate(message.calls)])
+        builder.attribute_steps(since, message.usage, message.model, message.name)
+        if answer or builder.stopped:
             break
-    return draft
+    return builder
 
 
 def _beside_calls(text: str) -> list[Block]:
@@ -252,7 +254,7 @@ def _beside_calls(text: str) -> list[Block]:
     return [("" if name == "answer" else name, body) for name, body in blocks_in(text) if name != "tool_call"]
 
 
-def _results_by_call(work: list[_Message]) -> dict[tuple[int, int], str]:
+def _results_by_call(work: list[_LoggedMessage]) -> dict[tuple[int, int], str]:
     """By the call's message and its place there. Some servers use the same ids in every turn, and some use none."""
     results: dict[tuple[int, int], str] = {}
     waiting: dict[tuple[str, str], deque[tuple[int, int]]] = defaultdict(deque)

@@ -11,7 +11,7 @@ from afm.core.teacher_run import MAX_STEPS, StepKind
 from afm.core.trajectory import StopReason
 from afm.readers.row import Row, decoded
 from afm.readers.runs.builder import LoggedText, LogRecord, RunBuilder, TokenCounts, text_of
-from afm.readers.runs.calls import LoggedCall, shared_out
+from afm.readers.runs.calls import LoggedCall, split_results
 from afm.readers.runs.code_actions import ANSWER_CALL, CodeAction
 
 KEYS = ("steps", "intermediate_steps", "memory.steps", "memory", "messages")
@@ -32,7 +32,7 @@ class _Completion(LogRecord):
     model: LoggedText = ""
 
 
-class _Reply(LogRecord):
+class _ModelOutput(LogRecord):
     tool_calls: list[LoggedCall] | None = None
     raw: Any = None
 
@@ -49,7 +49,7 @@ class _Step(_Timing):
     facts: LoggedText = ""
     plan: LoggedText = ""
     model_output: LoggedText = ""
-    model_output_message: _Reply | str | None = None
+    model_output_message: _ModelOutput | str | None = None
     tool_calls: list[LoggedCall] | None = None
     observations: Any = None
     error: _Error | None = None
@@ -61,8 +61,8 @@ class _Step(_Timing):
     timing: _Timing | None = None
 
     @property
-    def reply(self) -> _Reply:
-        return self.model_output_message if isinstance(self.model_output_message, _Reply) else _Reply()
+    def reply(self) -> _ModelOutput:
+        return self.model_output_message if isinstance(self.model_output_message, _ModelOutput) else _ModelOutput()
 
 
 class _Memory(LogRecord):
@@ -90,20 +90,20 @@ def read_memory(row: Row) -> RunBuilder:
         raise InvalidInput(f"the memory holds {len(tasks)} tasks; a run has one question")
     if tasks and tasks[0].task_images:
         raise InvalidInput("the task comes with an image")
-    draft = RunBuilder(question=tasks[0].task if tasks else text_of(row.first_of("task")))
+    builder = RunBuilder(question=tasks[0].task if tasks else text_of(row.first_of("task")))
     for step in memory.steps:
-        since = len(draft.steps)
-        draft.say(StepKind.THINK, step.facts)
-        draft.say(StepKind.PLAN, _unwrapped(step.plan))
+        since = len(builder.steps)
+        builder.add_text(StepKind.THINK, step.facts)
+        builder.add_text(StepKind.PLAN, _unwrapped(step.plan))
         if not (step.plan or step.task):
-            _read_action(step, draft)
+            _read_action(step, builder)
         completion = step.reply.raw if isinstance(step.reply.raw, dict) else {}
-        draft.credit(since, step.token_usage, validated(_Completion, completion).model)
-        draft.seconds += (step.timing or step).duration or 0
-    draft.credit(0, None if draft.has_tokens else memory.token_usage, agent=memory.agent_name)
-    if not draft.stopped and (failure := text_of(row.first_of("agent_error"))):
-        draft.stopped = StopReason.OUTAGE, failure
-    return draft
+        builder.attribute_steps(since, step.token_usage, validated(_Completion, completion).model)
+        builder.seconds += (step.timing or step).duration or 0
+    builder.attribute_steps(0, None if builder.has_tokens else memory.token_usage, agent=memory.agent_name)
+    if not builder.stopped and (failure := text_of(row.first_of("agent_error"))):
+        builder.stopped = StopReason.OUTAGE, failure
+    return builder
 
 
 def _unwrapped(plan: str) -> str:
@@ -112,18 +112,18 @@ def _unwrapped(plan: str) -> str:
     return (plan[wrapper.end() :].removesuffix("```") if wrapper else plan).strip().removesuffix("<end_plan>")
 
 
-def _read_action(step: _Step, draft: RunBuilder) -> None:
+def _read_action(step: _Step, builder: RunBuilder) -> None:
     # A step whose tool failed has its calls only in the model's message.
     calls = step.tool_calls or step.reply.tool_calls or []
     if step.error and step.error.type in _ENDINGS:
-        draft.stopped = _ENDINGS[step.error.type], step.error.message
+        builder.stopped = _ENDINGS[step.error.type], step.error.message
     if not calls:
-        draft.say(StepKind.MISFIRE, step.model_output)
+        builder.add_text(StepKind.MISFIRE, step.model_output)
         return
     observed = None if step.observations is None else text_of(step.observations)
     if calls[0].name == "python_interpreter" and isinstance(calls[0].arguments, str):
         action = CodeAction(calls[0].arguments)
-        draft.say(StepKind.THINK, _thought_before_code(step.model_output))
+        builder.add_text(StepKind.THINK, _thought_before_code(step.model_output))
         # OAgents marks no step as final, and smolagents none whose answer failed a check.
         is_unmarked = step.action_output and (step.is_final_answer is None or step.error)
         is_final = step.is_final_answer or (is_unmarked and ANSWER_CALL.search(action.code))
@@ -131,32 +131,32 @@ def _read_action(step: _Step, draft: RunBuilder) -> None:
         calls = [] if answer is not None and action.only_answers else action.calls
         observed = observed and _printed(observed)
     else:
-        draft.say(StepKind.THINK, _thought_before_call(step.model_output, calls[0].name))
+        builder.add_text(StepKind.THINK, _thought_before_call(step.model_output, calls[0].name))
         answer = calls[0].final_answer if len(calls) == 1 else None
         calls = calls if answer is None else []
     if step.error and answer is None:
         observed = "\n".join(filter(None, (observed, f"Error: {step.error.message}")))
     if calls:
-        results = shared_out(observed or "", [] if step.error else (observed or "").split("\n"), len(calls))
-        draft.call(
+        results = split_results(observed or "", [] if step.error else (observed or "").split("\n"), len(calls))
+        builder.call(
             [call.exchange(None if observed is None else text) for call, text in zip(calls, results, strict=True)]
         )
-    _read_ending(step, answer, draft)
+    _read_ending(step, answer, builder)
 
 
-def _read_ending(step: _Step, answer: str | None, draft: RunBuilder) -> None:
+def _read_ending(step: _Step, answer: str | None, builder: RunBuilder) -> None:
     """A verdict on an answer is a check, and one on any other action is a reflection."""
     if answer is None:
-        draft.say(StepKind.REFLECT, step.evaluate_thought)
+        builder.add_text(StepKind.REFLECT, step.evaluate_thought)
     elif step.error:
-        draft.say(StepKind.SUGGEST, answer)
-        draft.say(StepKind.CHECK, step.error.message, score=1)
+        builder.add_text(StepKind.SUGGEST, answer)
+        builder.add_text(StepKind.CHECK, step.error.message, score=1)
     else:
         if step.evaluate_thought:
             share = None if step.score is None else min(max(step.score / _BEST_SCORE, 0), 1)
-            draft.say(StepKind.SUGGEST, answer)
-            draft.say(StepKind.CHECK, step.evaluate_thought, None if share is None else 1 + round(3 * share))
-        draft.say(StepKind.ANSWER, answer)
+            builder.add_text(StepKind.SUGGEST, answer)
+            builder.add_text(StepKind.CHECK, step.evaluate_thought, None if share is None else 1 + round(3 * share))
+        builder.add_text(StepKind.ANSWER, answer)
 
 
 def _thought_before_code(output: str) -> str:

@@ -13,13 +13,13 @@ from afm.core.habits import OWN_TOOLS, ToolName
 from afm.core.teacher_run import StepKind, ToolExchange
 from afm.core.trajectory import StopReason, ToolCall
 from afm.readers.runs.builder import NO_RESULT, RunBuilder, json_of
-from afm.readers.runs.calls import FINAL_ANSWER, LoggedCall, as_built_in, shared_out
+from afm.readers.runs.calls import FINAL_ANSWER, LoggedCall, as_built_in, split_results
 from afm.readers.runs.foreign_tags import holds_a_result, names_a_result
 
 Block = tuple[str, str | None]
 """A name and a body. What stands between blocks has no name, and a block that is never closed has no body."""
 
-_ACTS = {
+_STEP_KINDS = {
     "": StepKind.THINK,
     "think": StepKind.THINK,
     "reasoning": StepKind.THINK,
@@ -39,7 +39,7 @@ _DIALECT_OF_CALL = {
 }
 _CALLS = (*_DIALECT_OF_CALL, "search", "python")
 _RESULTS = ("observation", "tool_response", "information")
-_OPENING = re.compile(f"<({'|'.join(filter(None, (*_ACTS, *_CALLS, *_RESULTS, 'classification')))})>")
+_OPENING = re.compile(f"<({'|'.join(filter(None, (*_STEP_KINDS, *_CALLS, *_RESULTS, 'classification')))})>")
 _MAX_SIDE_BY_SIDE = 100
 _NEXT_TAG = re.compile(r"\s*<(\w{1,40})>")
 _CALL_END = re.compile(f"</(?:{'|'.join(_CALLS)})>")
@@ -86,45 +86,45 @@ def question_in(prompt: str) -> str:
 
 
 def read_tagged(text: str) -> RunBuilder:
-    draft = RunBuilder()
-    read_blocks(blocks_in(text), draft)
-    return draft
+    builder = RunBuilder()
+    read_blocks(blocks_in(text), builder)
+    return builder
 
 
-def read_blocks(blocks: Iterable[Block], draft: RunBuilder) -> None:
+def read_blocks(blocks: Iterable[Block], builder: RunBuilder) -> None:
     is_classified = False
     rounds: list[Round] = []
     results: list[str] = []
     for name, body in blocks:
         if body is None:
-            draft.stopped = StopReason.BAD_FORMAT, f"<{name}> is never closed."
+            builder.stopped = StopReason.BAD_FORMAT, f"<{name}> is never closed."
             break
         if name in _RESULTS:
             if not rounds or len(results) >= max(len(rounds), len(rounds[0])):
-                draft.stopped = StopReason.BAD_FORMAT, f"<{name}> follows no call."
+                builder.stopped = StopReason.BAD_FORMAT, f"<{name}> follows no call."
                 break
             results.append(body)
             continue
         calls = _calls_in(name, body) if name in _CALLS else ()
         is_final = [call.name for call in calls] == [FINAL_ANSWER]
         if rounds and (results or is_final or not calls or len(rounds) == _MAX_SIDE_BY_SIDE):
-            draft.call(_paired(rounds, results))
+            builder.call(_paired(rounds, results))
             rounds, results = [], []
         if is_final:
-            draft.say(
+            builder.add_text(
                 StepKind.ANSWER, LoggedCall(name=FINAL_ANSWER, arguments=calls[0].arguments_json).final_answer or ""
             )
             break
         if calls:
             rounds.append(calls)
         elif name == "classification" and not is_classified:
-            draft.mode, is_classified = MODES_BY_LABEL.get(body.lower()), True
+            builder.mode, is_classified = MODES_BY_LABEL.get(body.lower()), True
             # What led up to it is the reason for the mode, and no part of the work.
-            draft.steps = [step for step in draft.steps if step.act is not StepKind.THINK]
-        elif name in _ACTS:
-            draft.say(_ACTS[name], body, _score_in(body) if name == "double_check" else None)
+            builder.steps = [step for step in builder.steps if step.act is not StepKind.THINK]
+        elif name in _STEP_KINDS:
+            builder.add_text(_STEP_KINDS[name], body, _score_in(body) if name == "double_check" else None)
     if rounds:
-        draft.call(_paired(rounds, results))
+        builder.call(_paired(rounds, results))
 
 
 def blocks_in(text: str, rest: str = "") -> Iterator[Block]:
@@ -185,7 +185,7 @@ def _paired(rounds: list[Round], results: list[str]) -> list[ToolExchange]:
 def _exchanges(calls: Round, observed: str | None) -> list[ToolExchange]:
     whole = observed or ""
     parts = _NUMBERED_RESULT.split(whole)[1:] if _NUMBERED_RESULT.match(whole) else _NEXT_PAGE.split(whole)
-    results = shared_out(parts[0] if len(parts) == 1 else whole, parts, len(calls))
+    results = split_results(parts[0] if len(parts) == 1 else whole, parts, len(calls))
     return [
         ToolExchange(
             tool=call.name,

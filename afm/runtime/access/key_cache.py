@@ -1,4 +1,4 @@
-"""The keys that a process has seen. Each is looked up again every few seconds, and stands while the store is away."""
+"""A cache of API keys. Each is looked up again every few seconds, and stays valid for a while if the store is down."""
 
 import asyncio
 import time
@@ -13,9 +13,9 @@ from afm.runtime.access.key_usage import KeyUsage
 FRESH_SECONDS = 5.0
 STALE_SECONDS = 600.0
 MAX_KEY_CHARACTERS = 200
-MAX_STRANGERS = 256
-"""Unknown keys that are being looked up. Past them, guesses cost the store nothing."""
-_PATIENCE_SECONDS = 1  # For a known key's look-up, which then goes on behind its calls.
+MAX_UNKNOWN_LOOKUPS = 256
+"""How many unknown keys may be looked up at once. Further guesses are refused without a call to the store."""
+_REFRESH_WAIT_SECONDS = 1  # A call waits this long for a known key's look-up, which then goes on without it.
 
 
 def bearer_of(authorization: object) -> str:
@@ -27,8 +27,8 @@ def bearer_of(authorization: object) -> str:
 
 
 @dataclass
-class _Known:
-    account: KeyUsage
+class _CachedKey:
+    key_usage: KeyUsage
     confirmed: float
     asked: float
 
@@ -36,8 +36,8 @@ class _Known:
 class KeyCache:
     def __init__(self, look_up: Callable[[str], Coroutine[Any, Any, ApiKey | None]]) -> None:
         self._look_up = look_up
-        self._known: dict[str, _Known] = {}
-        self._asking: dict[str, asyncio.Task[Outage | None]] = {}
+        self._known: dict[str, _CachedKey] = {}
+        self._lookups: dict[str, asyncio.Task[Outage | None]] = {}
 
     async def account_of(self, secret: str) -> KeyUsage:
         if not secret:
@@ -45,31 +45,33 @@ class KeyCache:
         digest, now = digest_of_key(secret), time.monotonic()
         known = self._known.get(digest)
         if known and now - known.confirmed < FRESH_SECONDS:
-            return known.account
+            return known.key_usage
         if known and now - known.confirmed < STALE_SECONDS:
-            if now - known.asked >= FRESH_SECONDS and digest not in self._asking:
+            if now - known.asked >= FRESH_SECONDS and digest not in self._lookups:
                 known.asked = now
-                self._ask(digest, secret)
-            if (asking := self._asking.get(digest)) and (patience := known.asked + _PATIENCE_SECONDS - now) > 0:
-                await asyncio.wait([asking], timeout=patience)
+                self._start_lookup(digest, secret)
+            if (lookup := self._lookups.get(digest)) and (
+                wait_seconds := known.asked + _REFRESH_WAIT_SECONDS - now
+            ) > 0:
+                await asyncio.wait([lookup], timeout=wait_seconds)
         else:
-            if digest not in self._asking:
-                if len(self._asking) >= MAX_STRANGERS:
+            if digest not in self._lookups:
+                if len(self._lookups) >= MAX_UNKNOWN_LOOKUPS:
                     raise Exhausted("Too many unknown keys are being checked")
-                self._ask(digest, secret)
-            if outage := await asyncio.shield(self._asking[digest]):
+                self._start_lookup(digest, secret)
+            if outage := await asyncio.shield(self._lookups[digest]):
                 raise type(outage)(f"The key cannot be checked. {outage}")
         if digest not in self._known:
             raise Unauthenticated("The key is not known, or was revoked")
-        return self._known[digest].account
+        return self._known[digest].key_usage
 
     async def aclose(self) -> None:
-        for task in self._asking.values():
+        for task in self._lookups.values():
             task.cancel()
-        await asyncio.gather(*self._asking.values(), return_exceptions=True)
+        await asyncio.gather(*self._lookups.values(), return_exceptions=True)
 
-    def _ask(self, digest: str, secret: str) -> None:
-        self._asking[digest] = asyncio.create_task(self._refresh(digest, secret))
+    def _start_lookup(self, digest: str, secret: str) -> None:
+        self._lookups[digest] = asyncio.create_task(self._refresh(digest, secret))
 
     async def _refresh(self, digest: str, secret: str) -> Outage | None:
         try:
@@ -77,10 +79,10 @@ class KeyCache:
         except Outage as outage:
             return outage
         finally:
-            del self._asking[digest]
+            del self._lookups[digest]
         known = self._known.pop(digest, None)
         if key:
-            account, now = known.account if known else KeyUsage(key), time.monotonic()
-            account.key = key
-            self._known[digest] = _Known(account, now, now)
+            key_usage, now = known.key_usage if known else KeyUsage(key), time.monotonic()
+            key_usage.key = key
+            self._known[digest] = _CachedKey(key_usage, now, now)
         return None

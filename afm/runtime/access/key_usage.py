@@ -1,4 +1,4 @@
-"""What one process counts of one key: its rate, its running calls, and spending that the store has yet to hear of."""
+"""One process's counts for one API key: its rate, its running calls, and spending not yet reported to the store."""
 
 import math
 import time
@@ -12,23 +12,23 @@ class KeyUsage:
         self.key = key
         self.running = 0
         self.unreported_dollars = 0.0
-        self._allowance = math.inf
+        self._bucket = math.inf
         self._refilled = time.monotonic()
 
-    def take_turn(self, *, counted: bool) -> None:
+    def count_call(self, *, counted: bool) -> None:
         """A token bucket that holds a minute's calls. A call that is refused takes nothing from it."""
         limits = self.key.limits
         if limits.calls_at_once and self.running >= limits.calls_at_once:
             raise Exhausted(f"This key has {limits.calls_at_once:,} calls running, which is its limit")
         if counted and (rate := limits.calls_per_minute):
             now = time.monotonic()
-            self._allowance = min(rate, self._allowance + (now - self._refilled) * rate / 60)
+            self._bucket = min(rate, self._bucket + (now - self._refilled) * rate / 60)
             self._refilled = now
-            if self._allowance < 1:
+            if self._bucket < 1:
                 raise Exhausted(f"This key is past its limit of {rate:,} calls a minute")
-            self._allowance -= 1
+            self._bucket -= 1
 
-    def require_funds(self) -> None:
+    def require_budget(self) -> None:
         cap = self.key.limits.monthly_dollars
         if cap is not None and self.key.spent_dollars + self.unreported_dollars >= cap:
             raise Exhausted(f"This key has spent its ${cap:g} for this month")

@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 
 def cost_after(result: object, before: float, prices: Prices) -> float:
-    """Of a call that has given one more result. Until its last, a stream's is estimated, since it may be cut short."""
+    """A call's cost after one more result. A stream may be cut short, so its cost is estimated as it goes."""
     per_token = prices.output_per_thousand / 1000
     match result:
         case (
@@ -46,21 +46,21 @@ class UsageMeter:
         self._access = access
         self._reporting: dict[KeyUsage, asyncio.Task[None]] = {}
 
-    def charge(self, account: KeyUsage, dollars: float) -> None:
-        account.unreported_dollars += dollars
-        if account not in self._reporting:
-            self._reporting[account] = asyncio.create_task(self._report(account))
+    def charge(self, key_usage: KeyUsage, dollars: float) -> None:
+        key_usage.unreported_dollars += dollars
+        if key_usage not in self._reporting:
+            self._reporting[key_usage] = asyncio.create_task(self._report(key_usage))
 
     async def aclose(self) -> None:
         with suppress(TimeoutError):
             await asyncio.wait_for(asyncio.gather(*self._reporting.values()), _CLOSING_SECONDS)
-        for account in self._reporting:
-            logger.warning("The store did not hear of $%g spent by %s", account.unreported_dollars, account.key.id)
+        for key_usage in self._reporting:
+            logger.warning("The store did not hear of $%g spent by %s", key_usage.unreported_dollars, key_usage.key.id)
 
-    async def _report(self, account: KeyUsage) -> None:
-        while dollars := account.unreported_dollars:
+    async def _report(self, key_usage: KeyUsage) -> None:
+        while dollars := key_usage.unreported_dollars:
             with suppress(AfmError):
-                account.key = await self._access.charge_key(ChargeKeyRequest(id=account.key.id, dollars=dollars))
-                account.unreported_dollars -= dollars
+                key_usage.key = await self._access.charge_key(ChargeKeyRequest(id=key_usage.key.id, dollars=dollars))
+                key_usage.unreported_dollars -= dollars
             await asyncio.sleep(_PAUSE_SECONDS)
-        del self._reporting[account]
+        del self._reporting[key_usage]

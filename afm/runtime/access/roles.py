@@ -1,4 +1,4 @@
-"""The least role for each RPC. One that is not here is refused to everyone."""
+"""The lowest role that may call each RPC. An RPC that is not listed is refused to everyone."""
 
 from afm.core.errors import Forbidden
 from afm.ports.access import Role

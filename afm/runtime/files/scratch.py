@@ -1,4 +1,4 @@
-"""Files in the making. They get their real name by one rename, so nothing half-written looks whole."""
+"""Scratch folders and atomic writes. A file gets its real name by one rename, so none is seen half-written."""
 
 import os
 import shutil

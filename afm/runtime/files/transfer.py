@@ -33,7 +33,7 @@ class ArtifactStorage(Protocol):
         """Surrounds all writing. If it ends without an error, the files are in their place for good."""
 
     def write(self, file: ArtifactFile, offset: int, pieces: Iterable[bytes]) -> None:
-        """Writes the rest of a file. If the pieces fail, it keeps what came, unless the failure is a Mismatch."""
+        """Writes the rest of a file. If the pieces fail, what came is kept, except after a ChecksumMismatch."""
 
     def read(self, file: ArtifactFile, offset: int) -> Iterator[bytes]:
         """Gives nothing if the file is not there."""
@@ -56,52 +56,52 @@ def sha256_of(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def send(shelf: ArtifactStorage, offsets: Mapping[str, int], *, check: bool = False) -> Iterator[FileChunk]:
+def send(storage: ArtifactStorage, offsets: Mapping[str, int], *, check: bool = False) -> Iterator[FileChunk]:
     """What the receiver lacks. With `check`, a file that is sent from its start is held to its checksum."""
-    for file in shelf.manifest.files:
+    for file in storage.manifest.files:
         offset = offsets.get(file.name, 0)
         if offset < file.size:
-            for data in _checked(shelf.manifest, file, offset, shelf.read(file, offset), hashed=check):
+            for data in _checked(storage.manifest, file, offset, storage.read(file, offset), hashed=check):
                 yield FileChunk(name=file.name, data=data, offset=offset)
                 offset += len(data)
 
 
-def receive(shelf: ArtifactStorage, chunks: Iterable[FileChunk]) -> None:
-    """Returns only if the shelf then holds what the manifest lists. If it does already, no chunk is taken."""
-    manifest = shelf.manifest
-    with shelf.receiving():
-        held, names = shelf.held(), {file.name for file in manifest.files}
+def receive(storage: ArtifactStorage, chunks: Iterable[FileChunk]) -> None:
+    """Returns only if the storage then holds what the manifest lists. If it does already, no chunk is taken."""
+    manifest = storage.manifest
+    with storage.receiving():
+        held, names = storage.held(), {file.name for file in manifest.files}
         wanted = {}
         for file in manifest.files:
-            if held.get(file.name) == file.size and _keep_if_intact(shelf, file):
+            if held.get(file.name) == file.size and _keep_if_intact(storage, file):
                 continue
             if file.size:
                 wanted[file.name] = file
             else:
-                shelf.write(file, 0, _checked(manifest, file, 0, ()))
+                storage.write(file, 0, _checked(manifest, file, 0, ()))
         for name, group in groupby(chunks if wanted else (), lambda chunk: chunk.name):
             if name not in names:
                 raise Corrupt(f"Artifact {manifest.artifact_id} lists no file {name}")
             if name in wanted:
-                _receive_file(shelf, wanted.pop(name), group)
+                _receive_file(storage, wanted.pop(name), group)
         if wanted:
             raise Corrupt(f"The file {next(iter(wanted))} of artifact {manifest.artifact_id} was not sent")
 
 
-def is_intact(shelf: ArtifactStorage, file: ArtifactFile) -> bool:
+def is_intact(storage: ArtifactStorage, file: ArtifactFile) -> bool:
     digest = hashlib.sha256()
-    for data in shelf.read(file, 0):
+    for data in storage.read(file, 0):
         digest.update(data)
     return digest.hexdigest() == file.sha256
 
 
-def _keep_if_intact(shelf: ArtifactStorage, file: ArtifactFile) -> bool:
-    if not (intact := is_intact(shelf, file)):
-        shelf.drop(file)
+def _keep_if_intact(storage: ArtifactStorage, file: ArtifactFile) -> bool:
+    if not (intact := is_intact(storage, file)):
+        storage.drop(file)
     return intact
 
 
-def _receive_file(shelf: ArtifactStorage, file: ArtifactFile, chunks: Iterator[FileChunk]) -> None:
+def _receive_file(storage: ArtifactStorage, file: ArtifactFile, chunks: Iterator[FileChunk]) -> None:
     first = next(chunks)
 
     def in_order() -> Iterator[bytes]:
@@ -112,10 +112,10 @@ def _receive_file(shelf: ArtifactStorage, file: ArtifactFile, chunks: Iterator[F
             yield chunk.data
             offset += len(chunk.data)
 
-    shelf.write(file, first.offset, _checked(shelf.manifest, file, first.offset, in_order()))
-    if first.offset and not _keep_if_intact(shelf, file):
+    storage.write(file, first.offset, _checked(storage.manifest, file, first.offset, in_order()))
+    if first.offset and not _keep_if_intact(storage, file):
         raise ChecksumMismatch(
-            f"The file {file.name} of artifact {shelf.manifest.artifact_id} does not match its checksum"
+            f"The file {file.name} of artifact {storage.manifest.artifact_id} does not match its checksum"
         )
 
 
@@ -124,8 +124,8 @@ def _checked(
 ) -> Iterator[bytes]:
     """The pieces, and then a failure unless they were the rest of the file."""
 
-    def described(fault: str) -> str:
-        return f"The file {file.name} of artifact {manifest.artifact_id} {fault}"
+    def described(problem: str) -> str:
+        return f"The file {file.name} of artifact {manifest.artifact_id} {problem}"
 
     digest = hashlib.sha256() if hashed and not offset else None
     for data in pieces:

@@ -22,14 +22,14 @@ class Authorizer:
     def __init__(self, settings: Settings) -> None:
         self.prices = settings.prices
         self._service_key, self._sandbox_key = settings.service_key, settings.sandbox_key
-        self._keyring = KeyCache(self._find)
+        self._keys = KeyCache(self._find)
 
     def consult(self, access: Access) -> None:
-        """Before the first call. The store may be behind the very server that this guards."""
+        """Sets where keys are looked up. It is set late, since the store may be on the server that this protects."""
         self._access, self.meter = access, UsageMeter(access)
 
     async def admit(self, method: Method, metadata: Iterable[tuple[str, Any]]) -> "AuthorizedCall":
-        """The caller ends the visit."""
+        """Raises if the call is not allowed. Otherwise, call `end` on the result when the call is over."""
         headers, rpc = dict(metadata), method.descriptor.name
         secret = bearer_of(headers.get("authorization"))
         if (least := LEAST_ROLES.get((method.contract_name, rpc))) is None:
@@ -41,19 +41,19 @@ class Authorizer:
             return AuthorizedCall(self, method)
         if not self._service_key:
             raise Unauthenticated("This server takes only AFM_SANDBOX_KEY. With an API key, call the agent service")
-        account = await self._keyring.account_of(secret)
-        if not account.key.role.includes(least):
-            raise too_low(rpc, least, account.key.role)
+        key_usage = await self._keys.account_of(secret)
+        if not key_usage.key.role.includes(least):
+            raise too_low(rpc, least, key_usage.key.role)
         if rpc in METERED:
-            account.require_funds()
-        account.take_turn(counted=rpc != "WhoAmI")  # The gateway asks that by itself, at no cost to its callers.
-        account.running += 1
-        ACTOR.set(Actor(account.key.id, account.key.project))
-        return AuthorizedCall(self, method, account)
+            key_usage.require_budget()
+        key_usage.count_call(counted=rpc != "WhoAmI")  # The gateway asks that by itself, at no cost to its callers.
+        key_usage.running += 1
+        ACTOR.set(Actor(key_usage.key.id, key_usage.key.project))
+        return AuthorizedCall(self, method, key_usage)
 
     async def aclose(self) -> None:
         await self.meter.aclose()
-        await self._keyring.aclose()
+        await self._keys.aclose()
 
     async def _find(self, secret: str) -> ApiKey | None:
         return await self._access.find_key(FindKeyRequest(digest=digest_of_key(secret)))
@@ -63,26 +63,26 @@ class Authorizer:
 class AuthorizedCall:
     """One admitted call. Only a project's key is held to a project, and charged."""
 
-    guard: Authorizer
+    authorizer: Authorizer
     method: Method
-    account: KeyUsage | None = None
+    key_usage: KeyUsage | None = None
     dollars: float = 0.0
 
     def check(self, message: Any) -> None:
         """A message that names no project is given the key's."""
-        if self.account and self.account.key.project and (scope := self.method.scope_of(message)) is not None:
-            scope.project = scope.project or self.account.key.project
+        if self.key_usage and self.key_usage.key.project and (scope := self.method.scope_of(message)) is not None:
+            scope.project = scope.project or self.key_usage.key.project
             ACTOR.get().require(scope.project)
 
     def count(self, result: object) -> None:
-        if self.account and self.account.key.project and self.method.descriptor.name in METERED:
-            self.dollars = cost_after(result, self.dollars, self.guard.prices)
+        if self.key_usage and self.key_usage.key.project and self.method.descriptor.name in METERED:
+            self.dollars = cost_after(result, self.dollars, self.authorizer.prices)
 
     def end(self) -> None:
-        if self.account:
-            self.account.running -= 1
+        if self.key_usage:
+            self.key_usage.running -= 1
             if self.dollars:
-                self.guard.meter.charge(self.account, self.dollars)
+                self.authorizer.meter.charge(self.key_usage, self.dollars)
 
 
 def _is(secret: str, known: SecretStr | None) -> bool:

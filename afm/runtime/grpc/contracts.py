@@ -86,7 +86,7 @@ STATUS_CODES: dict[type[AfmError], grpc.StatusCode] = {
 }
 
 _QUICK_BYTES = 32 * 1024
-# They are few, since each takes turns with the event loop, and their own, since others' threads wait for messages.
+# Few threads, since each competes with the event loop for the GIL. No other pool will do: theirs wait for messages.
 _CONVERTERS = ThreadPoolExecutor(2, "convert")
 
 DataT = TypeVar("DataT", bytes, str)

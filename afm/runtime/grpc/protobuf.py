@@ -60,9 +60,8 @@ def _writer(field: Any) -> Converter:
     if field.message_type and field.message_type.full_name != _TIMESTAMP and not _is_map(field):
         return _for_each(field, lambda record: to_fields(vars(record).items(), field.message_type))
     if field.type == field.TYPE_STRING:
-        return _for_each(
-            field, without_lone_surrogates
-        )  # A record that was copied with changes has not been validated.
+        # A record that was copied with changes has not been validated.
+        return _for_each(field, without_lone_surrogates)
     return lambda value: value
 
 

@@ -30,13 +30,13 @@ from afm.runtime.settings import LOOPBACK
 
 MAX_CONCURRENT_CALLS = 20_000
 MAX_AGENT_CALLS = 256
-"""Products wait for these. The other services take trainers' whole batches, which may as well queue."""
+"""Low, since users wait for these calls. The other services take trainers' whole batches, which can queue."""
 CONNECTION_SECONDS = 10
 """How long a replica keeps a connection. A client looks its name up again only when one ends."""
 IDLE_SECONDS = 600
 """A connection with no call is then closed. Its client opens another by itself."""
 MESSAGE_SECONDS = 120
-"""For the message of a call that has only one. Until it comes, the call takes up room."""
+"""For the message of a call that has only one. Until it comes, the call counts against the limit on calls."""
 READY = "ready"
 """The health of all of a server's services together. That of "" says only that the process answers."""
 _MAX_DETAIL_CHARACTERS = 1500  # A status travels in a header, and larger ones are refused.
@@ -80,7 +80,7 @@ class Server:
         tls: grpc.ServerCredentials | None = None,
         health_port: int | None = None,
     ) -> None:
-        """With no guard, anyone may call. `health_port` has only the health check, with no TLS, for the kubelet."""
+        """With no authorizer, anyone may call. `health_port` serves only health checks, with no TLS, for probes."""
         options = [
             *MESSAGE_LIMITS,
             *KEEPALIVE,
@@ -100,18 +100,18 @@ class Server:
         self._server = grpc.aio.server(options=options, maximum_concurrent_rpcs=MAX_CONCURRENT_CALLS)
         self._health: Any = health.aio.HealthServicer()
         self._serving: dict[str, bool] = {}
-        self._guard = guard
+        self._authorizer = guard
         self.address = _bind(self._server, host, port, tls)
-        self._probed = grpc.aio.server(options=_CONNECTION_OPTIONS) if health_port else None
-        if self._probed and health_port:
-            _bind(self._probed, host, health_port, None)
+        self._probe_server = grpc.aio.server(options=_CONNECTION_OPTIONS) if health_port else None
+        if self._probe_server and health_port:
+            _bind(self._probe_server, host, health_port, None)
 
     def add(self, name: str, implementation: object, at_once: int | None = None) -> None:
         """Calls past `at_once` are refused, so that those which are admitted keep their speed."""
         contract = CONTRACTS[name]
-        room = _Room(at_once or (MAX_AGENT_CALLS if name == "agent" else MAX_CONCURRENT_CALLS))
+        limit = _CallLimit(at_once or (MAX_AGENT_CALLS if name == "agent" else MAX_CONCURRENT_CALLS))
         handlers = {
-            method.descriptor.name: _Servicer(method, implementation, room, self._guard).handler
+            method.descriptor.name: _Servicer(method, implementation, limit, self._authorizer).handler
             for method in contract.methods
         }
         self._server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(contract.full_name, handlers)])
@@ -128,16 +128,16 @@ class Server:
         reflection.enable_server_reflection([*offered, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server)
         await self._publish_health()
         await self._server.start()
-        if self._probed:
-            health_pb2_grpc.add_HealthServicer_to_server(self._health, self._probed)
-            await self._probed.start()
+        if self._probe_server:
+            health_pb2_grpc.add_HealthServicer_to_server(self._health, self._probe_server)
+            await self._probe_server.start()
 
     async def stop(self, grace_seconds: float) -> None:
         """Refuses new calls, and gives running ones this long to finish."""
         await self._health.enter_graceful_shutdown()
         await self._server.stop(grace_seconds)
-        if self._probed:
-            await self._probed.stop(0)
+        if self._probe_server:
+            await self._probe_server.stop(0)
 
     async def _publish_health(self) -> None:
         status = health_pb2.HealthCheckResponse
@@ -154,19 +154,21 @@ def _bind(server: grpc.aio.Server, host: str, port: int, tls: grpc.ServerCredent
 
 
 @dataclass
-class _Room:
+class _CallLimit:
     size: int
-    taken: int = 0
+    running: int = 0
 
 
 class _Servicer:
     """Serves one RPC from one method of a port."""
 
-    def __init__(self, method: Method, implementation: object, room: _Room, guard: Authorizer | None) -> None:
+    def __init__(
+        self, method: Method, implementation: object, limit: _CallLimit, authorizer: Authorizer | None
+    ) -> None:
         self._method = method
         self._call = getattr(implementation, method.name)
-        self._room = room
-        self._guard = guard
+        self._limit = limit
+        self._authorizer = authorizer
 
     @property
     def handler(self) -> "grpc.RpcMethodHandler[Any, Any]":
@@ -176,55 +178,58 @@ class _Servicer:
         return make(self._serve)
 
     async def _serve(self, _: object, context: _Context) -> bytes | None:
-        method, room = self._method, self._room
+        method, limit = self._method, self._limit
         with served_call(method, context):
             async with self._statuses(context), asyncio.timeout(method.deadline_seconds):
-                visit = await self._guard.admit(method, context.invocation_metadata() or ()) if self._guard else None
-                room.taken += 1
+                metadata = context.invocation_metadata() or ()
+                admitted = await self._authorizer.admit(method, metadata) if self._authorizer else None
+                limit.running += 1
                 try:
-                    if room.taken > room.size:
-                        raise Exhausted(f"The {method.contract_name} service is full, with {room.size:,} calls")
-                    return await self._answer(context, visit)
+                    if limit.running > limit.size:
+                        raise Exhausted(f"The {method.contract_name} service is full, with {limit.size:,} calls")
+                    return await self._answer(context, admitted)
                 finally:
-                    room.taken -= 1
-                    if visit:
-                        visit.end()
+                    limit.running -= 1
+                    if admitted:
+                        admitted.end()
 
-    async def _answer(self, context: _Context, visit: AuthorizedCall | None) -> bytes | None:
+    async def _answer(self, context: _Context, admitted: AuthorizedCall | None) -> bytes | None:
         method = self._method
         async with asyncio.timeout(MESSAGE_SECONDS):
-            request = self._read_stream(context, visit) if method.takes_stream else await self._read(context, visit)
+            request = (
+                self._read_stream(context, admitted) if method.takes_stream else await self._read(context, admitted)
+            )
         if request is None:
             raise InvalidInput("The call has no message")
         if not method.gives_stream:
-            return await self._write(await self._call(request), visit)
+            return await self._write(await self._call(request), admitted)
         async with aclosing(self._call(request)) as results:
             async for result in results:
-                await context.write(await self._write(result, visit))
+                await context.write(await self._write(result, admitted))
         return None
 
-    async def _read(self, context: _Context, visit: AuthorizedCall | None) -> Any:
+    async def _read(self, context: _Context, admitted: AuthorizedCall | None) -> Any:
         """None after the last."""
         if not isinstance(data := await context.read(), bytes):
             return None
-        return await decoded(partial(self._decode, visit), data)
+        return await decoded(partial(self._decode, admitted), data)
 
-    def _decode(self, visit: AuthorizedCall | None, data: bytes) -> Any:
+    def _decode(self, admitted: AuthorizedCall | None, data: bytes) -> Any:
         try:
             message = self._method.parse_request(data)
         except DecodeError:
             raise InvalidInput(f"The message is no {self._method.descriptor.input_type.name}") from None
-        if visit:
-            visit.check(message)
+        if admitted:
+            admitted.check(message)
         return self._method.read_request(message)
 
-    async def _read_stream(self, context: _Context, visit: AuthorizedCall | None) -> AsyncIterator[Any]:
-        while (request := await self._read(context, visit)) is not None:
+    async def _read_stream(self, context: _Context, admitted: AuthorizedCall | None) -> AsyncIterator[Any]:
+        while (request := await self._read(context, admitted)) is not None:
             yield request
 
-    async def _write(self, result: object, visit: AuthorizedCall | None) -> bytes:
-        if visit:
-            visit.count(result)
+    async def _write(self, result: object, admitted: AuthorizedCall | None) -> bytes:
+        if admitted:
+            admitted.count(result)
         return await self._method.encode_result(result)
 
     @asynccontextmanager

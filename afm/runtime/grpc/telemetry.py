@@ -1,4 +1,4 @@
-"""What both ends of a gRPC call tell of it."""
+"""The metrics and spans of gRPC calls, and the trace header that a client sends."""
 
 import asyncio
 import time
@@ -10,13 +10,13 @@ from afm.runtime.grpc.contracts import Method
 from afm.telemetry import metrics, spans
 from afm.telemetry.metrics import CALL_SECONDS, CALLS, OPEN_CALLS
 
-_UNWATCHED = nullcontext()
-_SERVERS_FAULTS = {"UNKNOWN", "DEADLINE_EXCEEDED", "UNIMPLEMENTED", "INTERNAL", "UNAVAILABLE", "DATA_LOSS"}
+_UNRECORDED = nullcontext()
+_SERVER_ERRORS = {"UNKNOWN", "DEADLINE_EXCEEDED", "UNIMPLEMENTED", "INTERNAL", "UNAVAILABLE", "DATA_LOSS"}
 _NEARLY_DUE_SECONDS = 0.05  # The caller's clock for a deadline runs a little ahead of the server's.
 
 
 def served_call(method: Method, context: Any) -> AbstractContextManager[object]:
-    return _watched(method, context) if metrics.sink or spans.start else _UNWATCHED
+    return _recorded(method, context) if metrics.sink or spans.start else _UNRECORDED
 
 
 def trace_metadata() -> tuple[tuple[str, str], ...]:
@@ -24,7 +24,7 @@ def trace_metadata() -> tuple[tuple[str, str], ...]:
 
 
 @contextmanager
-def _watched(method: Method, context: Any) -> Iterator[None]:
+def _recorded(method: Method, context: Any) -> Iterator[None]:
     name = method.descriptor.name
     service = method.descriptor.containing_service.name.removesuffix("Service").lower()
     # Only a question starts a trace, or every poll of the store would be one.
@@ -44,7 +44,7 @@ def _watched(method: Method, context: Any) -> Iterator[None]:
             CALL_SECONDS.record(time.perf_counter() - started, service, name)
             if span:
                 span.note({"rpc.status_code": code})
-                if code in _SERVERS_FAULTS:
+                if code in _SERVER_ERRORS:
                     span.fail(code)
 
 

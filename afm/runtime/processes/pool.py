@@ -35,7 +35,7 @@ class ProcessPool:
         self._idle: list[asyncio.subprocess.Process] = []
 
     async def run(self, function: str, *arguments: object, cpu_seconds: float) -> Any:
-        """Calls `module:name`, whose result must be JSON. Any failure but TooCostly is an Outage."""
+        """Calls `module:name`, whose result must be JSON. Any failure but ResourceLimitExceeded is an Outage."""
         async with self._slots:
             self._idle = [worker for worker in self._idle if worker.returncode is None]
             worker = self._idle.pop() if self._idle else await self._start()

@@ -51,7 +51,7 @@ class ChildManifests:
         return [
             _deployment(name, labels, template, replicas, _AGENT_START_SECONDS, surge=True),
             _service(self.name, labels, _AGENT_PORT, tls=bool(self.settings.pod_tls_secret)),
-            _budget(name, labels),
+            _disruption_budget(name, labels),
             *_autoscalers(name, labels, spec.agents),
         ]
 
@@ -68,7 +68,7 @@ class ChildManifests:
         return [
             _deployment(name, labels, template, replicas, spec.start_seconds, surge=surge),
             _service(name, labels, _MODEL_PORT, tls=bool(self.settings.pod_tls_secret), headless=True),
-            _budget(name, labels),
+            _disruption_budget(name, labels),
             *(_autoscalers(name, labels, spec) if autoscaled else ()),
         ]
 
@@ -157,7 +157,7 @@ def _service(name: str, labels: dict[str, str], port: int, *, tls: bool, headles
     return _manifest("Service", name, labels, selector=labels, ports=ports, **{"clusterIP": "None"} if headless else {})
 
 
-def _budget(name: str, labels: dict[str, str]) -> Manifest:
+def _disruption_budget(name: str, labels: dict[str, str]) -> Manifest:
     """It never stops a node from being drained, only from losing several pods at once."""
     selector = {"matchLabels": labels}
     return _manifest(

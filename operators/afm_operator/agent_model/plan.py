@@ -32,7 +32,7 @@ class TrafficSplit:
 @dataclass(frozen=True)
 class DesiredState:
     version: int
-    """The alias's."""
+    """The version that the alias names."""
     replicas: int
     surge: bool = True
     canary: CanarySpec | None = None
@@ -50,70 +50,72 @@ class RolloutPlan:
     """By version. One that is left out is to be drained."""
 
 
-def plan(wishes: DesiredState, last: TrafficSplit | None, fleets: Mapping[int, PodCounts]) -> RolloutPlan:
-    split, goals = _aim(wishes, last, fleets)
+def plan(desired: DesiredState, last: TrafficSplit | None, pod_counts: Mapping[int, PodCounts]) -> RolloutPlan:
+    split, goals = _goals(desired, last, pod_counts)
     goals = {version: count for version, count in goals.items() if count}
-    return RolloutPlan(split, goals if wishes.surge else _within(wishes.replicas, goals, fleets))
+    return RolloutPlan(split, goals if desired.surge else _without_surge(desired.replicas, goals, pod_counts))
 
 
-def _aim(
-    wishes: DesiredState, last: TrafficSplit | None, fleets: Mapping[int, PodCounts]
+def _goals(
+    desired: DesiredState, last: TrafficSplit | None, pod_counts: Mapping[int, PodCounts]
 ) -> tuple[TrafficSplit | None, dict[int, int]]:
-    total, canary = wishes.replicas, wishes.canary
-    ready = fleets.get(wishes.version, PodCounts()).ready
+    total, canary = desired.replicas, desired.canary
+    ready = pod_counts.get(desired.version, PodCounts()).ready
     if last is None and not ready:
-        return None, {wishes.version: total}
-    if last and last.main != wishes.version:
-        leaving = fleets.get(last.main, PodCounts())
-        enough = min(total, leaving.ready) if wishes.surge or not leaving.ready else total - wishes.batch
+        return None, {desired.version: total}
+    if last and last.main != desired.version:
+        leaving = pod_counts.get(last.main, PodCounts())
+        enough = min(total, leaving.ready) if desired.surge or not leaving.ready else total - desired.batch
         if ready < max(1, enough):
-            split, goals = _challenge(wishes, TrafficSplit(last.main, wishes.version, 100), last, fleets)
+            split, goals = _shift_traffic(desired, TrafficSplit(last.main, desired.version, 100), last, pod_counts)
             return split, goals if leaving.replicas else goals | {last.main: 0}
-    if canary is None or canary.version == wishes.version:
-        return TrafficSplit(wishes.version), {wishes.version: total}
+    if canary is None or canary.version == desired.version:
+        return TrafficSplit(desired.version), {desired.version: total}
     if not canary.weight:
-        return TrafficSplit(wishes.version, window=canary.window), {wishes.version: total}
-    return _challenge(wishes, TrafficSplit(wishes.version, canary.version, canary.weight, canary.window), last, fleets)
+        return TrafficSplit(desired.version, window=canary.window), {desired.version: total}
+    return _shift_traffic(
+        desired, TrafficSplit(desired.version, canary.version, canary.weight, canary.window), last, pod_counts
+    )
 
 
-def _challenge(
-    wishes: DesiredState, wanted: TrafficSplit, last: TrafficSplit | None, fleets: Mapping[int, PodCounts]
+def _shift_traffic(
+    desired: DesiredState, wanted: TrafficSplit, last: TrafficSplit | None, pod_counts: Mapping[int, PodCounts]
 ) -> tuple[TrafficSplit, dict[int, int]]:
     assert wanted.challenger is not None
-    total, fleet = wishes.replicas, fleets.get(wanted.challenger, PodCounts())
+    total, counts = desired.replicas, pod_counts.get(wanted.challenger, PodCounts())
     needed = math.ceil(total * wanted.weight / 100)
-    if wishes.surge:
+    if desired.surge:
         own, mains = needed, total
     else:
         needed = min(needed, total - (wanted.weight < 100))  # Main keeps a pod while it has a share.
         # A checkpoint that cannot be loaded costs one pod.
-        own = min(needed, max(fleet.replicas, fleet.ready + (wishes.batch if fleet.ready else 1)))
+        own = min(needed, max(counts.replicas, counts.ready + (desired.batch if counts.ready else 1)))
         mains = total - own
 
-    if fleet.ready >= needed or (fleet.ready and last == wanted):
+    if counts.ready >= needed or (counts.ready and last == wanted):
         split = wanted
-    elif not fleet.ready:
+    elif not counts.ready:
         split = TrafficSplit(wanted.main)
-    elif wishes.surge:
+    elif desired.surge:
         split = (
             last
             if last and (last.main, last.challenger) == (wanted.main, wanted.challenger)
             else TrafficSplit(wanted.main)
         )
     else:
-        split = replace(wanted, weight=min(wanted.weight, 100 * fleet.ready // (fleet.ready + mains)), window="")
+        split = replace(wanted, weight=min(wanted.weight, 100 * counts.ready // (counts.ready + mains)), window="")
     return split, {wanted.challenger: own, wanted.main: mains}
 
 
-def _within(total: int, goals: dict[int, int], fleets: Mapping[int, PodCounts]) -> dict[int, int]:
+def _without_surge(total: int, goals: dict[int, int], pod_counts: Mapping[int, PodCounts]) -> dict[int, int]:
     """A version grows only into room that the others' pods have left."""
     held = {
-        version: max(fleet.pods, min(fleet.replicas, goals.get(version, fleet.replicas)))
-        for version, fleet in fleets.items()
+        version: max(counts.pods, min(counts.replicas, goals.get(version, counts.replicas)))
+        for version, counts in pod_counts.items()
     }
     allowed = {}
     for version, goal in goals.items():
         room = total - sum(count for other, count in held.items() if other != version)
-        allowed[version] = min(goal, max(room, fleets.get(version, PodCounts()).replicas))
+        allowed[version] = min(goal, max(room, pod_counts.get(version, PodCounts()).replicas))
         held[version] = max(held.get(version, 0), allowed[version])
     return allowed

@@ -11,7 +11,7 @@ from afm.recipe.serving import ServingSpec
 from afm_operator.core.resources import Status
 
 
-def _fixed(field: str, default: str = "") -> CelRule:
+def _immutable(field: str, default: str = "") -> CelRule:
     now, before = (f"(has({spec}.{field}) ? {spec}.{field} : '{default}')" for spec in ("self", "oldSelf"))
     return CelRule(f"{now} == {before}", "cannot be changed: make another AgentModel", field=f".{field}")
 
@@ -41,7 +41,7 @@ class AgentModelSpec(ServingSpec):
     canary: CanarySpec | None = None
     """A second version that receives a share of the requests. A Promotion sets and removes this field."""
 
-    rules = (_fixed("project", DEFAULT_PROJECT), _fixed("model"), _fixed("alias", PRODUCTION))
+    rules = (_immutable("project", DEFAULT_PROJECT), _immutable("model"), _immutable("alias", PRODUCTION))
 
 
 class CanaryStatus(Spec):

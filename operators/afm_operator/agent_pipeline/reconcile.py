@@ -1,52 +1,52 @@
-"""An AgentPipeline's turn: starts a round if one is due, and takes it as far as its children have come."""
+"""Reconciles an AgentPipeline: starts a round (one pass through the stages) if one is due, and advances it."""
 
 from afm.recipe.loading import refuse_empty_stages
 from afm_operator.agent_pipeline.release import keep_serving, promote
 from afm_operator.agent_pipeline.rounds import PREPARE, next_tick, start_round_if_due
 from afm_operator.agent_pipeline.stages import clear_earlier_rounds, run_in_job, train
-from afm_operator.agent_pipeline.status import PipelineTurn, RoundBlocked
+from afm_operator.agent_pipeline.status import PipelineContext, RoundBlocked
 from afm_operator.core.context import now
 
 
-async def reconcile(turn: PipelineTurn) -> None:
-    refuse_empty_stages(turn.resource["spec"])
-    start_round_if_due(turn)
-    if turn.status.agent_model:
-        await keep_serving(turn)
-    if not turn.status.ended:
-        _show(turn, await _advance(turn))
-    if turn.status.ended:
-        due = None if turn.spec.cluster.suspend else next_tick(turn.spec.cluster, turn.status.ended)
-        turn.set(next_round=due)
+async def reconcile(ctx: PipelineContext) -> None:
+    refuse_empty_stages(ctx.resource["spec"])
+    start_round_if_due(ctx)
+    if ctx.status.agent_model:
+        await keep_serving(ctx)
+    if not ctx.status.ended:
+        _report(ctx, await _advance(ctx))
+    if ctx.status.ended:
+        due = None if ctx.spec.cluster.suspend else next_tick(ctx.spec.cluster, ctx.status.ended)
+        ctx.set_status(next_round=due)
         if due:
-            turn.again_in((due - now()).total_seconds())
+            ctx.requeue_after((due - now()).total_seconds())
 
 
-async def _advance(turn: PipelineTurn) -> RoundBlocked | None:
-    while turn.status.pending:
-        await turn.save()  # A child is never ahead of the status that names it.
-        if halt := await _take(turn, step := turn.status.pending[0]):
-            return halt
-        turn.set(pending=turn.status.pending[1:])
-        turn.event("Finished", f"Round {turn.status.round}, {step}. {turn.status.stages.get(step, '')}".strip())
+async def _advance(ctx: PipelineContext) -> RoundBlocked | None:
+    while ctx.status.pending:
+        await ctx.save_status()  # A child is never ahead of the status that names it.
+        if blocked := await _run_step(ctx, step := ctx.status.pending[0]):
+            return blocked
+        ctx.set_status(pending=ctx.status.pending[1:])
+        ctx.record_event("Finished", f"Round {ctx.status.round}, {step}. {ctx.status.stages.get(step, '')}".strip())
     return None
 
 
-async def _take(turn: PipelineTurn, step: str) -> RoundBlocked | None:
+async def _run_step(ctx: PipelineContext, step: str) -> RoundBlocked | None:
     if step == PREPARE:
-        return await clear_earlier_rounds(turn) or await run_in_job(turn, step)
+        return await clear_earlier_rounds(ctx) or await run_in_job(ctx, step)
     if step in ("sft", "rl"):
-        return await train(turn, step)
-    return await (promote(turn) if step == "promote" else run_in_job(turn, step))
+        return await train(ctx, step)
+    return await (promote(ctx) if step == "promote" else run_in_job(ctx, step))
 
 
-def _show(turn: PipelineTurn, halt: RoundBlocked | None) -> None:
-    if halt and not halt.is_final:
-        turn.set(phase="Suspended" if turn.spec.cluster.suspend else "Running")
-        turn.condition("Progressing", True, halt.reason, halt.message, warning=halt.is_trouble)
+def _report(ctx: PipelineContext, blocked: RoundBlocked | None) -> None:
+    if blocked and not blocked.is_final:
+        ctx.set_status(phase="Suspended" if ctx.spec.cluster.suspend else "Running")
+        ctx.set_condition("Progressing", True, blocked.reason, blocked.message, warning=blocked.is_warning)
         return
-    end = "Failed" if halt else "Complete"
-    reason, message = halt[:2] if halt else (end, f"Round {turn.status.round} has finished every stage")
-    turn.set(phase=end, ended=now())
-    turn.condition("Progressing", False, reason, message, warning=bool(halt))
-    turn.condition(end, True, reason, message, warning=bool(halt))
+    end = "Failed" if blocked else "Complete"
+    reason, message = blocked[:2] if blocked else (end, f"Round {ctx.status.round} has finished every stage")
+    ctx.set_status(phase=end, ended=now())
+    ctx.set_condition("Progressing", False, reason, message, warning=bool(blocked))
+    ctx.set_condition(end, True, reason, message, warning=bool(blocked))

@@ -8,7 +8,7 @@ from cronsim import CronSim, CronSimError
 from afm.core.errors import InvalidInput
 from afm.core.records import digest_of
 from afm.recipe.cluster import ClusterSpec
-from afm_operator.agent_pipeline.status import PipelineStatus, PipelineTurn
+from afm_operator.agent_pipeline.status import PipelineContext, PipelineStatus
 from afm_operator.core.context import now
 from afm_operator.core.resources import GROUP
 
@@ -22,14 +22,14 @@ _LIVE = {
 }
 
 
-def start_round_if_due(turn: PipelineTurn) -> None:
-    cluster, status = turn.spec.cluster, turn.status
+def start_round_if_due(ctx: PipelineContext) -> None:
+    cluster, status = ctx.spec.cluster, ctx.status
     due = next_tick(cluster, status.ended or now())  # Refuses a bad schedule at once, not when the round has ended.
-    revision = _revision_of(turn)
+    revision = _revision_of(ctx)
     if revision != status.revision:
-        _start(turn, revision, "The recipe is new, or a rerun was asked for")
+        _start(ctx, revision, "The recipe is new, or a rerun was asked for")
     elif status.ended and due and due <= now() and not cluster.suspend:
-        _start(turn, revision, "It is due by the schedule")
+        _start(ctx, revision, "It is due by the schedule")
 
 
 def next_tick(cluster: ClusterSpec, after: datetime) -> datetime | None:
@@ -45,18 +45,18 @@ def next_tick(cluster: ClusterSpec, after: datetime) -> datetime | None:
         raise InvalidInput(f"spec.cluster.schedule: {str(error) or 'It never comes'}") from None
 
 
-def _revision_of(turn: PipelineTurn) -> str:
+def _revision_of(ctx: PipelineContext) -> str:
     """Of what is written, so that an upgrade which changes a default starts no round."""
-    recipe = {name: section for name, section in turn.resource["spec"].items() if name != "cluster"}
-    cluster = turn.spec.cluster.model_dump(mode="json", exclude_unset=True, exclude=_LIVE)  # type: ignore[arg-type]
+    recipe = {name: section for name, section in ctx.resource["spec"].items() if name != "cluster"}
+    cluster = ctx.spec.cluster.model_dump(mode="json", exclude_unset=True, exclude=_LIVE)  # type: ignore[arg-type]
     sections = {name: section for name, section in cluster.items() if section}
-    return digest_of(recipe, sections, turn.annotations.get(RERUN_ANNOTATION, ""))[:12]
+    return digest_of(recipe, sections, ctx.annotations.get(RERUN_ANNOTATION, ""))[:12]
 
 
-def _start(turn: PipelineTurn, revision: str, cause: str) -> None:
-    old = turn.status
+def _start(ctx: PipelineContext, revision: str, cause: str) -> None:
+    old = ctx.status
     fresh = PipelineStatus(round=old.round + 1, revision=revision, started=now(), pending=(PREPARE,), phase="Running")
-    turn.set(**dict(fresh) | {"conditions": old.conditions, "agent_model": old.agent_model})
+    ctx.set_status(**dict(fresh) | {"conditions": old.conditions, "agent_model": old.agent_model})
     for end in ("Complete", "Failed"):
-        turn.condition(end, False, "Unfinished")
-    turn.event("RoundStarted", f"Round {fresh.round}. {cause}")
+        ctx.set_condition(end, False, "Unfinished")
+    ctx.record_event("RoundStarted", f"Round {fresh.round}. {cause}")

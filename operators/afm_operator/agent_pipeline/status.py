@@ -38,7 +38,7 @@ class PipelineStatus(Status):
     """The decision of the round's Promotion on the candidate."""
 
 
-PipelineTurn = ReconcileContext[AgentPipelineSpec, PipelineStatus]
+PipelineContext = ReconcileContext[AgentPipelineSpec, PipelineStatus]
 
 
 class RoundBlocked(NamedTuple):
@@ -46,5 +46,5 @@ class RoundBlocked(NamedTuple):
 
     reason: str
     message: str
-    is_trouble: bool = False
+    is_warning: bool = False
     is_final: bool = False

@@ -1,4 +1,7 @@
-"""One look at one resource. A turn knows only what it reads, so it does not matter what woke it or who had the last."""
+"""What one reconcile of one resource works with: its spec, its status, its children and the clients.
+
+A reconcile knows only what it reads, so it does not matter which event caused it, or which replica ran the last one.
+"""
 
 import logging
 from contextlib import suppress
@@ -51,17 +54,17 @@ class ReconcileContext(Generic[SpecT, StatusT]):
         self.created = datetime.fromisoformat(metadata["creationTimestamp"])
         self.annotations: dict[str, str] = metadata.get("annotations", {})
         self.status = kind.status.model_validate(resource.get("status", {}))
-        self.wake_in: float | None = None
+        self.requeue_seconds: float | None = None
         self._events: list[Manifest] = []
 
     def read_spec(self) -> None:
         self.spec = strictly(self.kind.spec, self.resource["spec"], "spec")
 
-    def set(self, **fields: Any) -> None:
+    def set_status(self, **fields: Any) -> None:
         self.status = self.kind.status.model_validate(dict(self.status) | fields)
 
-    def condition(self, type: str, holds: bool, reason: str, message: str = "", *, warning: bool = False) -> None:
-        """One that changes its truth or its reason is also an event, if it has a message."""
+    def set_condition(self, type: str, holds: bool, reason: str, message: str = "", *, warning: bool = False) -> None:
+        """A change of status or reason also records an event, if there is a message."""
         old = self.status.find(type)
         is_same = old is not None and (old.status == "True") == holds
         new = Condition(
@@ -72,27 +75,27 @@ class ReconcileContext(Generic[SpecT, StatusT]):
             observed_generation=self.generation,
             last_transition_time=old.last_transition_time if old and is_same else now(),
         )
-        self.set(conditions=tuple(({one.type: one for one in self.status.conditions} | {type: new}).values()))
+        self.set_status(conditions=tuple(({one.type: one for one in self.status.conditions} | {type: new}).values()))
         if message and not (old and is_same and old.reason == reason):
-            self.event(reason, message, warning)
+            self.record_event(reason, message, warning)
 
     def confirm_conditions(self) -> None:
         """`kubectl wait` passes over a condition that is from an earlier generation."""
         current = {"observed_generation": self.generation}
-        self.set(conditions=tuple(one.model_copy(update=current) for one in self.status.conditions))
+        self.set_status(conditions=tuple(one.model_copy(update=current) for one in self.status.conditions))
 
-    def event(self, reason: str, message: str, warning: bool = False) -> None:
-        """Sent once the status is saved, so that a turn that is taken again does not repeat it."""
+    def record_event(self, reason: str, message: str, warning: bool = False) -> None:
+        """Sent once the status is saved, so that a reconcile that is retried does not repeat it."""
         event = {"type": "Warning" if warning else "Normal", "reason": reason, "message": message[:1000]}
         if event not in self._events:
             self._events.append(event)
 
-    def again_in(self, seconds: float) -> None:
-        self.wake_in = seconds if self.wake_in is None else min(seconds, self.wake_in)
+    def requeue_after(self, seconds: float) -> None:
+        self.requeue_seconds = seconds if self.requeue_seconds is None else min(seconds, self.requeue_seconds)
 
-    async def save(self) -> None:
-        """Writes only what has changed: every write wakes another turn."""
-        self.set(observed_generation=self.generation)
+    async def save_status(self) -> None:
+        """Writes only what has changed: every write causes another reconcile."""
+        self.set_status(observed_generation=self.generation)
         if self.status != self.kind.status.model_validate(self.resource.get("status", {})):
             status = self.status.model_dump(mode="json", by_alias=True, exclude_none=True)
             self.resource = await self.cluster.set_status(self.resource, status)
@@ -112,7 +115,7 @@ class ReconcileContext(Generic[SpecT, StatusT]):
             OWNER_LABEL: self.name,
         }
 
-    async def own(self, manifest: Manifest) -> Manifest:
+    async def apply_child(self, manifest: Manifest) -> Manifest:
         """Makes the child, or brings it back to the manifest. A Job is only made: most of one cannot change."""
         kind, metadata = manifest["kind"], manifest["metadata"]
         live = await self.cluster.get(kind, metadata["name"])

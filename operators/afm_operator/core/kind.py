@@ -17,5 +17,5 @@ class ResourceKind(ResourceType[SpecT, StatusT]):
     sweep: Callable[[KubernetesApi, Services], Awaitable[None]] | None = None
     """Removes what deleted resources left outside Kubernetes. It stands in for a finalizer, which could hang."""
     name_pattern: str = ""
-    rest_seconds: float = 0.5
-    """The least time between two turns of one resource."""
+    min_interval_seconds: float = 0.5
+    """The least time between two reconciles of one resource."""

@@ -1,4 +1,4 @@
-"""Lets one replica act at a time, by a Lease. A leader that cannot renew it stops before another can take it.
+"""Leader election by a Lease, so that one replica acts at a time. A leader that cannot renew stops before it expires.
 
 The client's own LeaseLock is not used: in version 37 it cannot create a Lease, and its requests have no time limit.
 """
@@ -69,15 +69,15 @@ class _Lease:
 async def lead(cluster: KubernetesApi, settings: OperatorSettings, work: Callable[[], Awaitable[None]]) -> None:
     """Waits for the Lease, and then works until it is cancelled."""
     lease = _Lease(cluster, f"{settings.release}-operator", settings.lease_seconds)
-    pause, patience = settings.lease_seconds / 10, settings.lease_seconds * 2 / 3
+    pause, renew_deadline = settings.lease_seconds / 10, settings.lease_seconds * 2 / 3
 
     async def renew() -> None:
         clock = asyncio.get_running_loop().time
-        async with asyncio.timeout(patience / 2) as deadline:
+        async with asyncio.timeout(renew_deadline / 2) as deadline:
             while True:
                 began = clock()
                 if await lease.take_or_renew():
-                    deadline.reschedule(began + patience)
+                    deadline.reschedule(began + renew_deadline)
                 await asyncio.sleep(pause)
 
     LEADER.record(0)

@@ -8,7 +8,7 @@ from afm.core.records import digest_of
 from afm.recipe.manifest import PipelineSpec
 from afm_operator.core.context import ReconcileContext
 from afm_operator.core.resources import API_VERSION, Manifest
-from afm_operator.core.workload_status import Problem, outcome_of, phase_of, trouble_with
+from afm_operator.core.workload_status import Problem, outcome_of, phase_of, pod_problem
 
 RECIPE_FOLDER = "/etc/afm"
 RECIPE_PATH = f"{RECIPE_FOLDER}/recipe.json"
@@ -21,7 +21,7 @@ class JobState(NamedTuple):
     phase: Literal["Pending", "Running", "Succeeded", "Failed"]
     outcome: dict[str, Any]
     """Empty for a Job that has succeeded and lost its pod: delete it, and it is run again."""
-    trouble: Problem | None
+    problem: Problem | None
     """Always set for one that has failed."""
 
 
@@ -45,18 +45,18 @@ def job_manifest(name: str, template: Manifest) -> Manifest:
     }
 
 
-async def recipe_files(turn: ReconcileContext[Any, Any], run: str, spec: PipelineSpec) -> dict[str, str]:
+async def recipe_files(ctx: ReconcileContext[Any, Any], run: str, spec: PipelineSpec) -> dict[str, str]:
     """For `pod_template`, which then has the recipe at RECIPE_PATH."""
     written = {name: section for name, section in spec.written().items() if name != "cluster"}
     recipe = {"apiVersion": API_VERSION, "kind": "AgentPipeline", "metadata": {"name": run}, "spec": written}
-    name = turn.child_name("recipe", digest_of(recipe, turn.uid)[:8])
+    name = ctx.child_name("recipe", digest_of(recipe, ctx.uid)[:8])
     data = {"recipe.json": json.dumps(recipe, sort_keys=True, ensure_ascii=False)}
-    await turn.own({"kind": "ConfigMap", "metadata": {"name": name}, "immutable": True, "data": data})
+    await ctx.apply_child({"kind": "ConfigMap", "metadata": {"name": name}, "immutable": True, "data": data})
     return {RECIPE_FOLDER: name}
 
 
-async def job_state(turn: ReconcileContext[Any, Any], job: Manifest) -> JobState:
-    pods = await turn.pods_of(job)
+async def job_state(ctx: ReconcileContext[Any, Any], job: Manifest) -> JobState:
+    pods = await ctx.pods_of(job)
     pods.sort(key=lambda pod: pod["metadata"]["creationTimestamp"], reverse=True)
     outcomes = [outcome for outcome in map(outcome_of, pods) if outcome]
     failure = next((outcome for outcome in outcomes if "error" in outcome), {})
@@ -67,16 +67,18 @@ async def job_state(turn: ReconcileContext[Any, Any], job: Manifest) -> JobState
         reason = "BadInput" if failure.get("exit") == ExitCode.BAD_INPUT else "JobFailed"
         return JobState("Failed", failure, Problem(reason, failure.get("error") or ends["Failed"].get("message", "")))
     if any(phase_of(pod) == "Running" for pod in pods):
-        return JobState("Running", {}, trouble_with(pods))
-    trouble = trouble_with(pods) or await hindrance_of(turn, job, pods)
-    return JobState("Pending", {}, trouble or (Problem("Retrying", failure["error"]) if failure else None))
+        return JobState("Running", {}, pod_problem(pods))
+    problem = pod_problem(pods) or await problem_in_events(ctx, job, pods)
+    return JobState("Pending", {}, problem or (Problem("Retrying", failure["error"]) if failure else None))
 
 
-async def hindrance_of(turn: ReconcileContext[Any, Any], workload: Manifest, pods: list[Manifest]) -> Problem | None:
+async def problem_in_events(
+    ctx: ReconcileContext[Any, Any], workload: Manifest, pods: list[Manifest]
+) -> Problem | None:
     """What Kubernetes says only in events: that it may not make a pod, or cannot mount a volume."""
     pending = [pod for pod in pods if phase_of(pod) == "Pending"]
     for subject, reason in [(pod, "FailedMount") for pod in pending[:1]] if pods else [(workload, "FailedCreate")]:
         about = {"involvedObject.uid": subject["metadata"]["uid"], "reason": reason}
-        for event in await turn.cluster.list("Event", fields=about):
+        for event in await ctx.cluster.list("Event", fields=about):
             return Problem(reason, event["message"])
     return None

@@ -1,4 +1,4 @@
-"""kopf watches, and wakes the loops. With only event handlers, it adds no finalizer and keeps no state in resources."""
+"""Feeds kopf's watch events to the controllers. With only event handlers, kopf adds no finalizer or state."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +12,7 @@ from afm_operator.core.resources import OWNER_KIND_LABEL, OWNER_LABEL
 _CHILDREN = ("Job", "Deployment", "Pod")
 
 
-async def watch(cluster: KubernetesApi, loops: Mapping[str, Controller], health_url: str | None) -> None:
+async def watch(cluster: KubernetesApi, controllers: Mapping[str, Controller], health_url: str | None) -> None:
     """Until SIGTERM or SIGINT."""
     registry, settings = kopf.OperatorRegistry(), kopf.OperatorSettings()
     settings.posting.enabled = False
@@ -34,14 +34,14 @@ async def watch(cluster: KubernetesApi, loops: Mapping[str, Controller], health_
         )
 
     async def on_event(*, event: Any, resource: kopf.Resource, labels: Any, name: Any, **_: Any) -> None:
-        if own := loops.get(resource.kind or ""):
-            own.wake(name)
+        if own := controllers.get(resource.kind or ""):
+            own.enqueue(name)
             if event["type"] == "DELETED":
                 own.resync_now()
-        if (owners := loops.get(labels.get(OWNER_KIND_LABEL))) and OWNER_LABEL in labels:
-            owners.wake(labels[OWNER_LABEL])
+        if (owners := controllers.get(labels.get(OWNER_KIND_LABEL))) and OWNER_LABEL in labels:
+            owners.enqueue(labels[OWNER_LABEL])
 
-    for kind in (*loops, *_CHILDREN):
+    for kind in (*controllers, *_CHILDREN):
         kopf.on.event(API_VERSIONS[kind], f"{kind.lower()}s", id=kind, registry=registry)(on_event)
     await kopf.operator(
         registry=registry,

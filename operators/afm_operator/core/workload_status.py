@@ -1,4 +1,4 @@
-"""What Kubernetes says of Jobs and pods."""
+"""Reads the status of Jobs and pods: their phase, their exit code, and why they do not start."""
 
 import json
 from collections.abc import Iterable
@@ -32,14 +32,14 @@ def is_alive(pod: Manifest) -> bool:
     return phase_of(pod) not in ("Succeeded", "Failed")
 
 
-def is_leaving(pod: Manifest) -> bool:
+def is_terminating(pod: Manifest) -> bool:
     return "deletionTimestamp" in pod["metadata"] or "DisruptionTarget" in conditions_of(pod)
 
 
-def fault_of(pods: Iterable[Manifest]) -> dict[str, Any] | None:
+def first_failure(pods: Iterable[Manifest]) -> dict[str, Any] | None:
     """The outcome of the first pod that failed by itself. None if they were only stopped, preempted or lost."""
     for pod in sorted(pods, key=lambda pod: pod["metadata"]["name"]):
-        if phase_of(pod) == "Failed" and not is_leaving(pod):
+        if phase_of(pod) == "Failed" and not is_terminating(pod):
             # One that its node refused has no container.
             outcome = outcome_of(pod) or {"exit": 1, "error": pod["status"].get("message", "")}
             if outcome["exit"] not in (ExitCode.DONE, ExitCode.STOPPED):
@@ -47,7 +47,7 @@ def fault_of(pods: Iterable[Manifest]) -> dict[str, Any] | None:
     return None
 
 
-def trouble_with(pods: Iterable[Manifest]) -> Problem | None:
+def pod_problem(pods: Iterable[Manifest]) -> Problem | None:
     """Why a pod cannot start or stay up. The words do not change while Kubernetes tries again."""
     for pod in pods:
         status = pod.get("status", {})
@@ -69,16 +69,16 @@ def trouble_with(pods: Iterable[Manifest]) -> Problem | None:
 
 
 def outcome_of(pod: Manifest) -> dict[str, Any]:
-    """What the command left when it last ended. If it left nothing and failed, `error` has its last words."""
+    """The pod's exit code and termination message. If it failed and wrote none, `error` has its log's last line."""
     for container in pod.get("status", {}).get("containerStatuses", ())[:1]:
         if ended := container.get("state", {}).get("terminated") or container.get("lastState", {}).get("terminated"):
-            code, words = ended["exitCode"], ended.get("message", "").strip()
-            if (left := _object_in(words)) and "logger" not in left:  # Else it is a log of one line.
+            code, message = ended["exitCode"], ended.get("message", "").strip()
+            if (left := _object_in(message)) and "logger" not in left:  # Else it is a log of one line.
                 return {"exit": code, **left}
-            last_line = words.rpartition("\n")[2]
+            last_line = message.rpartition("\n")[2]
             said = _object_in(last_line).get("message", last_line)
-            last_words = f"{ended.get('reason', 'Error')}, exit code {code}. {said}".strip()
-            return {"exit": code, "error": last_words} if code else {"exit": code}
+            error = f"{ended.get('reason', 'Error')}, exit code {code}. {said}".strip()
+            return {"exit": code, "error": error} if code else {"exit": code}
     return {}
 
 

@@ -3,7 +3,7 @@
 from afm.recipe.rollout import PromotionSpec
 from afm_operator.core.kind import ResourceKind
 from afm_operator.core.resources import Column
-from afm_operator.promotion.reconcile import WATCH_SECONDS, reconcile, sweep
+from afm_operator.promotion.reconcile import POLL_SECONDS, reconcile, sweep
 from afm_operator.promotion.status import PromotionStatus
 
 KIND = ResourceKind(
@@ -13,7 +13,7 @@ KIND = ResourceKind(
     status=PromotionStatus,
     reconcile=reconcile,
     sweep=sweep,
-    rest_seconds=WATCH_SECONDS,  # Under traffic each turn changes the status, which would wake the next at once.
+    min_interval_seconds=POLL_SECONDS,  # Under traffic, each reconcile's own write would cause the next.
     columns=[
         Column("Candidate", ".spec.candidate"),
         Column("Against", ".status.against"),

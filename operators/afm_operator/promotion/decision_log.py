@@ -16,7 +16,7 @@ from afm.evaluation.decision import Decision
 from afm.ports.store import Store
 from afm.runtime.files.scratch import Scratch
 from afm_operator.core.context import now
-from afm_operator.promotion.status import PromotionTurn, StepStatus, show_step
+from afm_operator.promotion.status import PromotionContext, StepStatus, show_step
 
 
 @contextmanager
@@ -27,14 +27,14 @@ def artifacts_of(store: Store, project: str) -> Iterator[ArtifactClient]:
 
 
 class DecisionLog:
-    def __init__(self, turn: PromotionTurn, artifacts: ArtifactClient) -> None:
+    def __init__(self, ctx: PromotionContext, artifacts: ArtifactClient) -> None:
         self.artifacts = artifacts
         self.decisions: dict[str, DecisionRecord] = {}
-        self._turn = turn
+        self._turn = ctx
 
     @property
     def steps(self) -> list[StepEvidence]:
-        return [decided.step for decided in self.decisions.values() if decided.step]
+        return [record.step for record in self.decisions.values() if record.step]
 
     @property
     def next_step(self) -> str:
@@ -48,31 +48,31 @@ class DecisionLog:
         await self._read("end")
 
     async def record(self, point: str, decision: Decision, reasons: tuple[str, ...], **evidence: Any) -> None:
-        turn = self._turn
+        ctx = self._turn
         subject: dict[str, Any] = {
-            "promotion": turn.name,
-            "uid": turn.uid,
-            "candidate": turn.spec.candidate,
-            "alias": turn.status.alias,
+            "promotion": ctx.name,
+            "uid": ctx.uid,
+            "candidate": ctx.spec.candidate,
+            "alias": ctx.status.alias,
         }
-        decided = DecisionRecord(**subject, point=point, decision=decision, reasons=reasons, time=now(), **evidence)
-        await record_decision(self.artifacts, decided)
-        self._show(decided)
-        if not decided.ending:
-            turn.event("Decided", f"{point}: {decision}. {'. '.join(reasons)}", decision is not Decision.PASS)
+        record = DecisionRecord(**subject, point=point, decision=decision, reasons=reasons, time=now(), **evidence)
+        await record_decision(self.artifacts, record)
+        self._show(record)
+        if not record.ending:
+            ctx.record_event("Decided", f"{point}: {decision}. {'. '.join(reasons)}", decision is not Decision.PASS)
 
     async def _read(self, point: str) -> bool:
-        if decided := await find_decision(self.artifacts, self._turn.uid, point):
-            self._show(decided)
-        return decided is not None
+        if record := await find_decision(self.artifacts, self._turn.uid, point):
+            self._show(record)
+        return record is not None
 
-    def _show(self, decided: DecisionRecord) -> None:
-        turn, index = self._turn, len(self.steps)
-        self.decisions[decided.point] = decided
-        if decided.gate:
-            turn.set(against=decided.gate.against or None, evidence=decided.gate.evidence, gate_retry_at=None)
-        if decided.step:
-            known = turn.status.steps[index:] or [StepStatus(wanted_weight=decided.step.weight, asked=decided.time)]
-            show_step(turn, index, known[0].showing(decided.step, decided.decision, decided.reasons))
-        if decided.ending:
-            turn.set(decision=decided.decision, reason=decided.ending, reasons=decided.reasons)
+    def _show(self, record: DecisionRecord) -> None:
+        ctx, index = self._turn, len(self.steps)
+        self.decisions[record.point] = record
+        if record.gate:
+            ctx.set_status(against=record.gate.against or None, evidence=record.gate.evidence, gate_retry_at=None)
+        if record.step:
+            known = ctx.status.steps[index:] or [StepStatus(wanted_weight=record.step.weight, asked=record.time)]
+            show_step(ctx, index, known[0].showing(record.step, record.decision, record.reasons))
+        if record.ending:
+            ctx.set_status(decision=record.decision, reason=record.ending, reasons=record.reasons)

@@ -1,4 +1,4 @@
-"""The gate's Job. It leaves its evidence in the store, so nothing depends on its pod's being kept."""
+"""Runs a Promotion's gate in a Job. The Job leaves its evidence in the store, so its pod need not be kept."""
 
 from datetime import timedelta
 
@@ -10,42 +10,42 @@ from afm.ports.store import Artifact, Kind
 from afm_operator.core.context import now
 from afm_operator.core.pods import pod_template
 from afm_operator.core.stage_jobs import job_manifest, job_state
-from afm_operator.promotion.status import PromotionEnded, PromotionPending, PromotionTurn
+from afm_operator.promotion.status import PromotionContext, PromotionEnded, PromotionPending
 
 ATTEMPTS = 5
 _PAUSE = timedelta(seconds=30)  # Doubles with each attempt.
 
 
 async def run_gate(
-    turn: PromotionTurn, artifacts: ArtifactClient
+    ctx: PromotionContext, artifacts: ArtifactClient
 ) -> tuple[Artifact, GateEvidence] | PromotionPending | PromotionEnded:
-    """Evidence that outages spoilt is returned only from the last attempt."""
-    attempt, retry_at = turn.status.gate_attempt or 1, turn.status.gate_retry_at
+    """A gate with too many unscored tasks is run again. Such evidence is returned only from the last attempt."""
+    attempt, retry_at = ctx.status.gate_attempt or 1, ctx.status.gate_retry_at
     if retry_at and now() < retry_at:
         return PromotionPending(
             "Gating", "Outage", f"Outages spoilt the gate. Attempt {attempt} of {ATTEMPTS} will follow", True
         )
-    turn.set(gate_attempt=attempt, gate_retry_at=None)
+    ctx.set_status(gate_attempt=attempt, gate_retry_at=None)
 
-    spec, name = turn.spec, f"{turn.uid}/gate-{attempt}"
-    options = {"project": turn.status.project, "alias": turn.status.alias, "run": spec.run, "name": name}
+    spec, name = ctx.spec, f"{ctx.uid}/gate-{attempt}"
+    options = {"project": ctx.status.project, "alias": ctx.status.alias, "run": spec.run, "name": name}
     options["changes"] = spec.gate.model_dump_json(by_alias=True, exclude_none=True)
     arguments = ["gate", spec.candidate, *(f"--{option}={value}" for option, value in options.items() if value)]
-    template = pod_template(turn.settings, turn.labels("gate"), spec.pod, arguments)
-    job = await turn.own(job_manifest(turn.child_name("gate", turn.uid[:5], attempt), template))
-    state = await job_state(turn, job)
+    template = pod_template(ctx.settings, ctx.labels("gate"), spec.pod, arguments)
+    job = await ctx.apply_child(job_manifest(ctx.child_name("gate", ctx.uid[:5], attempt), template))
+    state = await job_state(ctx, job)
     try:
         artifact = await artifacts.describe(Kind.GATE, name)
     except NotFound:
         if state.phase in ("Succeeded", "Failed"):
-            reason, message = state.trouble or ("", "The gate's Job left no evidence")
+            reason, message = state.problem or ("", "The gate's Job left no evidence")
             return PromotionEnded(EndReason.INVALID_INPUT if reason == "BadInput" else EndReason.GATE_ERROR, (message,))
-        if state.trouble:
-            return PromotionPending("Gating", *state.trouble, is_trouble=True)
+        if state.problem:
+            return PromotionPending("Gating", *state.problem, is_warning=True)
         return PromotionPending("Gating", "Gating", f"The Job {job['metadata']['name']} runs the gate")
 
     evidence = await artifacts.get_record(GateEvidence, Kind.GATE, artifact.id)
     if not evidence.spoilt_by_outages or attempt >= ATTEMPTS:
         return artifact, evidence
-    turn.set(gate_attempt=attempt + 1, gate_retry_at=now() + _PAUSE * 2 ** (attempt - 1))
-    return await run_gate(turn, artifacts)
+    ctx.set_status(gate_attempt=attempt + 1, gate_retry_at=now() + _PAUSE * 2 ** (attempt - 1))
+    return await run_gate(ctx, artifacts)

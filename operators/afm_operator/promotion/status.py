@@ -1,4 +1,4 @@
-"""What a Promotion reports."""
+"""A Promotion's status, and the two outcomes of a reconcile: still pending, or ended."""
 
 from datetime import datetime
 from typing import Literal, NamedTuple
@@ -59,11 +59,11 @@ class StepStatus(Spec):
     reasons: tuple[str, ...] = ()
     """The reasons for this step's decision, in words."""
 
-    def showing(self, seen: StepEvidence, decision: Decision | None, reasons: tuple[str, ...]) -> "StepStatus":
+    def showing(self, evidence: StepEvidence, decision: Decision | None, reasons: tuple[str, ...]) -> "StepStatus":
         changes = {
-            "observed_weight": seen.observed_weight and round(seen.observed_weight, 1),
-            "candidate": TrafficStats.of(seen.candidate, seen.limits.latency_percentile),
-            "incumbent": TrafficStats.of(seen.yardstick, seen.limits.latency_percentile),
+            "observed_weight": evidence.observed_weight and round(evidence.observed_weight, 1),
+            "candidate": TrafficStats.of(evidence.candidate, evidence.limits.latency_percentile),
+            "incumbent": TrafficStats.of(evidence.yardstick, evidence.limits.latency_percentile),
         }
         return self.model_copy(update=changes | {"decision": decision, "reasons": reasons})
 
@@ -95,14 +95,14 @@ class PromotionStatus(Status):
     """The reasons for the decision, in words."""
 
 
-PromotionTurn = ReconcileContext[PromotionSpec, PromotionStatus]
+PromotionContext = ReconcileContext[PromotionSpec, PromotionStatus]
 
 
 class PromotionPending(NamedTuple):
     phase: Literal["Waiting", "Gating", "AwaitingApproval", "Canary", "Serving", "RollingBack"]
     reason: str
     message: str
-    is_trouble: bool = False
+    is_warning: bool = False
 
 
 class PromotionEnded(NamedTuple):
@@ -110,6 +110,6 @@ class PromotionEnded(NamedTuple):
     reasons: tuple[str, ...]
 
 
-def show_step(turn: PromotionTurn, index: int, step: StepStatus) -> None:
-    steps = (*turn.status.steps[:index], step, *turn.status.steps[index + 1 :])
-    turn.set(steps=steps, wanted_weight=steps[-1].wanted_weight, observed_weight=steps[-1].observed_weight)
+def show_step(ctx: PromotionContext, index: int, step: StepStatus) -> None:
+    steps = (*ctx.status.steps[:index], step, *ctx.status.steps[index + 1 :])
+    ctx.set_status(steps=steps, wanted_weight=steps[-1].wanted_weight, observed_weight=steps[-1].observed_weight)

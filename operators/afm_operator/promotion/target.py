@@ -1,4 +1,4 @@
-"""An AgentModel, as a Promotion reads and steers it."""
+"""The AgentModel that a Promotion targets: reads its status, and sets its canary."""
 
 from afm.core.records import validated
 from afm_operator.agent_model.resource import AgentModelSpec, AgentModelStatus, CanarySpec
@@ -11,7 +11,7 @@ def window_of(uid: str, step: int) -> str:
 
 
 def promotion_of(window: str) -> str:
-    """As its uid."""
+    """The uid of the Promotion that this traffic window belongs to."""
     return window.partition(".")[0]
 
 
@@ -23,12 +23,12 @@ class TargetModel:
         self._cluster = cluster
 
     @property
-    def hindrance(self) -> str:
+    def problem(self) -> str:
         """Why it is not, or not only, serving the version that the alias names."""
         conditions = map(self.status.find, ("Reconciled", "UpToDate", "Ready"))
         return next((found.message for found in conditions if found and found.status == "False"), "")
 
-    async def ask_for(self, canary: CanarySpec | None) -> None:
+    async def set_canary(self, canary: CanarySpec | None) -> None:
         if canary != self.spec.canary:
             written = canary and canary.model_dump(by_alias=True)
             await self._cluster.patch("AgentModel", self.name, {"spec": {"canary": written}})
@@ -36,7 +36,7 @@ class TargetModel:
 
     async def end_canary_of(self, uid: str) -> None:
         if self.spec.canary and promotion_of(self.spec.canary.window) == uid:
-            await self.ask_for(None)
+            await self.set_canary(None)
 
     @property
     def is_ending_a_canary(self) -> bool:

@@ -39,7 +39,7 @@ class AttemptManifests:
             "metadata": {
                 "name": self.name,
                 "labels": {**self.labels, **{label: value for label, value in kueue.items() if value}},
-                "annotations": self._claim(spec.nodes) | {ATTEMPT_ANNOTATION: str(self.number)},
+                "annotations": self._quota_annotations(spec.nodes) | {ATTEMPT_ANNOTATION: str(self.number)},
             },
             "spec": {
                 "completionMode": "Indexed",
@@ -70,7 +70,7 @@ class AttemptManifests:
         backend = "vllm" if spec.samplers else "embedded"
         env = {"AFM_ADDRESSES__MODEL": "", "AFM_VLLM_URLS": "", "AFM_MODEL_BACKEND": backend}
         template = pod_template(settings, self.labels, spec, args, gpus=spec.gpus_per_node, env=env, files=files)
-        template["metadata"]["annotations"] = self._claim(pods=1)
+        template["metadata"]["annotations"] = self._quota_annotations(pods=1)
         pod, container = template["spec"], template["spec"]["containers"][0]
         pod |= {"restartPolicy": "Never", "terminationGracePeriodSeconds": spec.stop_seconds}
         pod |= {"priorityClassName": spec.priority_class_name} if spec.priority_class_name else {}
@@ -83,7 +83,7 @@ class AttemptManifests:
             ]
         return template
 
-    def _claim(self, pods: int) -> dict[str, str]:
+    def _quota_annotations(self, pods: int) -> dict[str, str]:
         """Written on the Job and on its pods, which may outlive it and the TrainingJob."""
         run = f"{self.spec.recipe.project}/{self.run}"
         return {RUN_ANNOTATION: run, GPUS_ANNOTATION: str(pods * counted_gpus(self.spec))}

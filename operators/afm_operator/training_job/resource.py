@@ -80,4 +80,4 @@ class TrainingJobStatus(Status):
         return self.holds("Complete") or self.holds("Failed")
 
 
-JobTurn = ReconcileContext[TrainingJobSpec, TrainingJobStatus]
+JobContext = ReconcileContext[TrainingJobSpec, TrainingJobStatus]

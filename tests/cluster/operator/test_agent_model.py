@@ -1,4 +1,4 @@
-"""The AgentModel: its plans in a simulated cluster, and its turns against a real API server."""
+"""The AgentModel: its plans in a simulated cluster, and its reconciles against a real API server."""
 
 import json
 import random
@@ -14,28 +14,28 @@ from afm_operator.agent_model.resource import CanarySpec
 from tests.support.operator_harness import condition_of, container_status
 
 
-def simulate(wishes, split, fleets, chance, broken=()):
-    """Pods start, stop and drain in any order. Yields each plan with the fleets that it was made for."""
-    for _ in range(40 * wishes.replicas + 40):
-        planned = plan(wishes, split, fleets)
-        yield planned, dict(fleets)
+def simulate(desired, split, pod_counts, chance, broken=()):
+    """Pods start, stop and drain in any order. Yields each plan with the pod counts that it was made for."""
+    for _ in range(40 * desired.replicas + 40):
+        planned = plan(desired, split, pod_counts)
+        yield planned, dict(pod_counts)
         split = planned.split
-        for version in {*fleets, *planned.replicas}:
-            fleet = fleets.get(version, PodCounts())
-            replicas = planned.replicas.get(version, fleet.replicas if chance.random() < 0.7 else 0)
-            pods = max(replicas, fleet.pods - (chance.random() < 0.5))
-            ready = min(replicas, fleet.ready + (version not in broken and chance.random() < 0.5))
-            fleets[version] = PodCounts(replicas, ready, pods)
+        for version in {*pod_counts, *planned.replicas}:
+            counts = pod_counts.get(version, PodCounts())
+            replicas = planned.replicas.get(version, counts.replicas if chance.random() < 0.7 else 0)
+            pods = max(replicas, counts.pods - (chance.random() < 0.5))
+            ready = min(replicas, counts.ready + (version not in broken and chance.random() < 0.5))
+            pod_counts[version] = PodCounts(replicas, ready, pods)
 
 
 @pytest.mark.parametrize("surge", [True, False])
 def test_plans_reach_their_end_and_route_only_to_what_is_ready(surge):
     for total in (1, 2, 3, 4, 9):
-        chance, split, fleets = random.Random(total), TrafficSplit(1), {1: PodCounts(total, total, total)}
+        chance, split, pod_counts = random.Random(total), TrafficSplit(1), {1: PodCounts(total, total, total)}
         canaries = [CanarySpec(version=2, weight=weight, window=f"w{weight}") for weight in (0, 10, 50, 100)]
         story = [*((1, canary) for canary in canaries), (1, None), (1, canaries[2]), (2, None), (3, None), (1, None)]
         for holder, canary in story:
-            for planned, seen in simulate(DesiredState(holder, total, surge, canary), split, fleets, chance):
+            for planned, seen in simulate(DesiredState(holder, total, surge, canary), split, pod_counts, chance):
                 was, split = split, planned.split
                 assert split.main == was.main or seen[split.main].ready
                 if split.challenger and planned.replicas.get(split.challenger):
@@ -44,12 +44,12 @@ def test_plans_reach_their_end_and_route_only_to_what_is_ready(surge):
                     assert planned.replicas[split.main] == total
                     assert seen[split.main].ready == total
                 else:
-                    assert sum(fleet.pods for fleet in seen.values()) <= total
+                    assert sum(counts.pods for counts in seen.values()) <= total
             wanted = (canary.weight, canary.window) if canary else (0, "")
             assert (split.main, split.weight, split.window) == (holder, *wanted)
-            assert canary or sum(fleet.pods for fleet in fleets.values()) == fleets[holder].ready == total
+            assert canary or sum(counts.pods for counts in pod_counts.values()) == pod_counts[holder].ready == total
 
-        *_, (planned, seen) = simulate(DesiredState(4, total, surge), split, fleets, chance, broken=[4])
+        *_, (planned, seen) = simulate(DesiredState(4, total, surge), split, pod_counts, chance, broken=[4])
         assert (planned.split, seen[1].ready) == (TrafficSplit(1), total if surge else total - 1)
 
 
@@ -68,8 +68,8 @@ class Served:
     async def move(self, version):
         await self.store.move_alias(MoveAliasRequest(model="a.b", version=version, override_reason="Because."))
 
-    async def turn(self, *ready, name="m", **spec):
-        """Changes the spec, makes these Deployments ready, and takes a turn."""
+    async def reconcile(self, *ready, name="m", **spec):
+        """Changes the spec, makes these Deployments ready, and reconciles."""
         await self.operated.apply({"kind": "AgentModel", "metadata": {"name": name}, "spec": {"model": "a.b", **spec}})
         for deployment in ready:
             await self.operated.make_ready(deployment)
@@ -94,12 +94,12 @@ def served(operated):
 
 async def test_it_follows_the_alias_and_a_canary_and_says_why_it_cannot(served, operated):
     await served.register(3)
-    assert (await served.turn(replicas=2))["phase"] == "Waiting"
+    assert (await served.reconcile(replicas=2))["phase"] == "Waiting"
     assert condition_of(served.resource, "Ready")[1] == "NoAlias"
     await served.move(1)
-    assert (await served.turn())["phase"] == "Starting"
+    assert (await served.reconcile())["phase"] == "Starting"
     assert await operated.services.routes.list_routes(ListRoutesRequest()) == []
-    status = await served.turn("m-v1", "m-agent")
+    status = await served.reconcile("m-v1", "m-agent")
     assert (status["phase"], status["version"], await served.route()) == ("Ready", 1, ((1, "m-v1"), 0))
 
     async def written():
@@ -107,20 +107,20 @@ async def test_it_follows_the_alias_and_a_canary_and_says_why_it_cannot(served, 
         return [one["metadata"]["resourceVersion"] for kind in kinds for one in await operated.list(kind)]
 
     before = await written()
-    await served.turn()
+    await served.reconcile()
     assert await written() == before
 
-    assert "has no a.b:9" in (await served.turn(canary={"version": 9, "weight": 50}))["canary"]["trouble"]
-    status = await served.turn(canary={"version": 2, "window": "w"})
+    assert "has no a.b:9" in (await served.reconcile(canary={"version": 9, "weight": 50}))["canary"]["trouble"]
+    status = await served.reconcile(canary={"version": 2, "window": "w"})
     assert (status["canary"]["ready"], await served.route()) == (False, ((1, "m-v1"), 0))
-    status = await served.turn("m-v2")
+    status = await served.reconcile("m-v2")
     assert status["canary"] == {"version": 2, "weight": 50, "window": "w", "ready": True, "trouble": ""}
     assert await served.route() == ((1, "m-v1"), (2, "m-v2"), 50)
 
     template = (await operated.get("Deployment", "m-v2"))["spec"]["template"]
     await served.move(2)
-    assert (await served.turn(canary=None))["phase"] == "Updating"
-    status = await served.turn("m-v2")
+    assert (await served.reconcile(canary=None))["phase"] == "Updating"
+    status = await served.reconcile("m-v2")
     assert (await served.route(), [one["role"] for one in status["versions"]]) == (
         ((2, "m-v2"), 0),
         ["draining", "main"],
@@ -129,20 +129,20 @@ async def test_it_follows_the_alias_and_a_canary_and_says_why_it_cannot(served, 
 
     # A rollback within the drain finds its pods still there.
     await served.store.roll_back_alias(RollBackAliasRequest(model="a.b", from_version=2))
-    await served.turn(drainSeconds=0)
+    await served.reconcile(drainSeconds=0)
     assert (await served.route(), await served.sizes()) == (((1, "m-v1"), 0), {"m-agent": 1, "m-v1": 2})
 
     await served.move(3)
-    await served.turn()
+    await served.reconcile()
     ended = {"exitCode": 1, "message": json.dumps({"error": "a.b:3 cannot be served: it has no tokenizer"})}
     crashing = container_status({"waiting": {"reason": "CrashLoopBackOff"}}, lastState={"terminated": ended})
     await operated.add_pod(await operated.get("Deployment", "m-v3"), {"containerStatuses": [crashing]})
-    assert ((await served.turn())["version"], condition_of(served.resource, "Ready")[0]) == (1, "True")
+    assert ((await served.reconcile())["version"], condition_of(served.resource, "Ready")[0]) == (1, "True")
     _, reason, message = condition_of(served.resource, "UpToDate")
     assert (reason, message.endswith("it has no tokenizer")) == ("Crashing", True)
 
     # Made within the same second, and first in the alphabet.
-    assert (await served.turn(name="a"))["phase"] == "Refused"
+    assert (await served.reconcile(name="a"))["phase"] == "Refused"
     assert condition_of(served.resource, "Ready")[1:] == (
         "AliasTaken",
         "The AgentModel m already serves a.b@production",
@@ -157,8 +157,8 @@ async def test_with_no_spare_gpu_one_replica_is_swapped_behind_the_shared_servic
     await served.register(2)
     await served.move(1)
     operated.configure(linger_seconds=70)
-    await served.turn(gpus=2, vllmArguments=["--x", "a $(B)"], drainSeconds=0)
-    await served.turn("m-v1", "m-agent")
+    await served.reconcile(gpus=2, vllmArguments=["--x", "a $(B)"], drainSeconds=0)
+    await served.reconcile("m-v1", "m-agent")
     deployment = await operated.get("Deployment", "m-v1")
     (container,) = deployment["spec"]["template"]["spec"]["containers"]
     variables = {one["name"]: one.get("value") for one in container["env"]}
@@ -168,33 +168,35 @@ async def test_with_no_spare_gpu_one_replica_is_swapped_behind_the_shared_servic
     assert container["lifecycle"]["preStop"]["sleep"]["seconds"] == 70
 
     pod = await operated.add_pod(deployment, {"phase": "Running"})
-    await served.turn(canary={"version": 2, "weight": 10, "window": "w", "surge": False})
+    await served.reconcile(canary={"version": 2, "weight": 10, "window": "w", "surge": False})
     assert (await served.route(), await served.sizes()) == (((1, "m-v1"), (2, ""), 10), {"m-agent": 1, "m-v1": 1})
 
     # The canary is ended as the alias moves, and its lack of a spare GPU still holds.
     await served.move(2)
     for _ in range(2):
-        await served.turn(canary=None)
+        await served.reconcile(canary=None)
         assert (await served.route(), await served.sizes()) == (((1, ""), 0), {"m-agent": 1, "m-v2": 0})
     assert condition_of(served.resource, "Ready")[1] == "NoModelPods"
     await operated.delete("Pod", pod["metadata"]["name"])
-    await served.turn()
-    assert ((await served.turn("m-v2"))["phase"], await served.route()) == ("Ready", ((2, "m-v2"), 0))
-    assert not (await served.turn())["lending"]
+    await served.reconcile()
+    assert ((await served.reconcile("m-v2"))["phase"], await served.route()) == ("Ready", ((2, "m-v2"), 0))
+    assert not (await served.reconcile())["lending"]
 
 
 async def test_the_autoscalers_count_carries_over_to_the_next_version(served, operated):
     await served.register(2)
     await served.move(1)
-    await served.turn(autoscaling={"maxReplicas": 6}, agents={"autoscaling": {"maxReplicas": 3, "metric": "calls"}})
-    await served.turn("m-v1", "m-agent")
+    await served.reconcile(
+        autoscaling={"maxReplicas": 6}, agents={"autoscaling": {"maxReplicas": 3, "metric": "calls"}}
+    )
+    await served.reconcile("m-v1", "m-agent")
     for name, replicas in (("m-v1", 4), ("m-agent", 2)):
         await operated.patch("Deployment", name, {"spec": {"replicas": replicas}})
     await served.move(2)
-    await served.turn("m-v1")
+    await served.reconcile("m-v1")
     assert await served.sizes() == {"m-agent": 2, "m-v1": 4, "m-v2": 4}
-    await served.turn("m-v2")
-    await served.turn()
+    await served.reconcile("m-v2")
+    await served.reconcile()
     assert await served.sizes("HorizontalPodAutoscaler", "maxReplicas") == {"m-agent": 3, "m-v2": 6}
     assert (await served.sizes())["m-v2"] == 4
 
@@ -205,4 +207,4 @@ async def test_the_autoscalers_count_carries_over_to_the_next_version(served, op
     }
     for field, change in refusals.items():
         with pytest.raises(InvalidInput, match=field):
-            await served.turn(**change)
+            await served.reconcile(**change)

@@ -25,7 +25,7 @@ def ended(type, reason, message="", /, **status):
 
 @pytest.fixture
 async def pipeline(operated):
-    """Changes the quickstart, which is applied as it is, and gives it a turn."""
+    """Changes the quickstart, which is applied as it is, and reconciles it."""
     await operated.apply(YAML(typ="safe").load(QUICKSTART))
 
     async def change(annotations=None, **spec):
@@ -136,7 +136,7 @@ async def test_a_scheduled_round_keeps_the_verdict_and_a_rerun_asks_again(operat
     assert (third["round"], third["phase"], len(await names(operated, "Promotion"))) == (3, "Running", 2)
 
 
-async def test_a_fault_is_a_condition_with_its_cause_and_a_mended_recipe_starts_again(operated, pipeline):
+async def test_an_error_is_a_condition_with_its_cause_and_a_mended_recipe_starts_again(operated, pipeline):
     for change, cause in [
         ({"cluster": {"schedule": "61 * * * *"}}, "spec.cluster.schedule: Bad minute"),
         ({"cluster": {"schedule": None, "timeZone": "Mars/Olympus"}}, "spec.cluster.timeZone"),

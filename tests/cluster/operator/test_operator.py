@@ -73,50 +73,52 @@ async def test_one_replica_acts_on_events_and_the_standby_takes_over(operated, a
         assert "orbidden" not in (tmp_path / image).read_text()
 
 
-async def test_a_turn_that_fails_is_a_condition_and_no_event_hurries_the_next(operated):
-    turns = []
+async def test_a_reconcile_that_fails_is_a_condition_and_no_event_hurries_the_next(operated):
+    reconciles = []
 
     async def fail(_):
-        turns.append(time.monotonic())
+        reconciles.append(time.monotonic())
         raise Outage("The store is down")
 
     await operated.apply(RECIPE)
     kind = ResourceKind(KIND.name, KIND.short_name, KIND.spec, KIND.status, fail)
-    loop = Controller(kind, operated.cluster, operated.services, operated.settings)
-    running = asyncio.create_task(loop.run())
+    controller = Controller(kind, operated.cluster, operated.services, operated.settings)
+    running = asyncio.create_task(controller.run())
 
     async def has_had_three():
-        loop.wake("one")
-        return len(turns) == 3
+        controller.enqueue("one")
+        return len(reconciles) == 3
 
     await eventually(has_had_three)
     running.cancel()
-    assert turns[1] - turns[0] >= 1
-    assert turns[2] - turns[1] >= 2
+    assert reconciles[1] - reconciles[0] >= 1
+    assert reconciles[2] - reconciles[1] >= 2
     resource = await operated.get("AgentPipeline", "one")
     assert condition_of(resource, "Reconciled") == ("False", "Outage", "The store is down")
     assert await operated.events("one") == ["Outage"]
 
 
-async def test_a_promotions_own_writes_do_not_hurry_its_next_look(operated):
-    turns = []
+async def test_a_promotions_own_writes_do_not_hurry_its_next_reconcile(operated):
+    reconciles = []
 
     async def look(_):
-        turns.append(time.monotonic())
+        reconciles.append(time.monotonic())
 
     await operated.apply(
         {"kind": "Promotion", "metadata": {"name": "p"}, "spec": {"agentModel": "m", "candidate": "m:2"}}
     )
-    loop = Controller(replace(promotion.KIND, reconcile=look), operated.cluster, operated.services, operated.settings)
-    running = asyncio.create_task(loop.run())
+    controller = Controller(
+        replace(promotion.KIND, reconcile=look), operated.cluster, operated.services, operated.settings
+    )
+    running = asyncio.create_task(controller.run())
 
     async def has_had_two():
-        loop.wake("p")
-        return len(turns) >= 2
+        controller.enqueue("p")
+        return len(reconciles) >= 2
 
     await eventually(has_had_two)
     running.cancel()
-    assert turns[1] - turns[0] >= 2
+    assert reconciles[1] - reconciles[0] >= 2
 
 
 @pytest.mark.parametrize("command", ["job recipe.json --stages tasks", "gate m:1 --name evidence"])

@@ -72,7 +72,7 @@ class Scene:
         await self.operated.turn("AgentModel", "served")
         return next(iter(await self.operated.services.routes.list_routes(ListRoutesRequest())), None)
 
-    async def turn(self, name="p", **spec):
+    async def reconcile(self, name="p", **spec):
         if spec:
             await self.operated.apply({"kind": "Promotion", "metadata": {"name": name}, "spec": spec})
         resource = await self.operated.turn("Promotion", name)
@@ -80,7 +80,7 @@ class Scene:
         return resource["status"]
 
     async def propose(self, name="p", version=2, **spec):
-        return await self.turn(name, **{"agentModel": "served", "candidate": f"{self.model}:{version}", **spec})
+        return await self.reconcile(name, **{"agentModel": "served", "candidate": f"{self.model}:{version}", **spec})
 
     async def gate_job(self, name="p"):
         jobs = await self.operated.list("Job", {"afm.dev/owner": name})
@@ -101,7 +101,7 @@ class Scene:
             "incumbent": self.checkpoints[1],
         }
         await self.artifacts.put_record(evidence, Kind.GATE, name=stored_as, labels=labels)
-        return await self.turn(name)
+        return await self.reconcile(name)
 
     async def send(self, incumbent, candidate, version=2, **harm):
         """Requests, counted under the window of the route that is in force."""
@@ -133,16 +133,16 @@ def later(monkeypatch):
 async def test_a_good_version_is_approved_and_takes_over_in_steps_though_the_operator_dies(operated, monkeypatch):
     scene = await Scene(operated).open()
 
-    async def dying_turn():
+    async def dying_reconcile():
         """It does all its work, and none of its status is saved."""
 
         async def die(_):
             raise AfmError("Killed")
 
         with monkeypatch.context() as patch:
-            patch.setattr(ReconcileContext, "save", die)
+            patch.setattr(ReconcileContext, "save_status", die)
             with pytest.raises(AfmError, match="Killed"):
-                await scene.turn()
+                await scene.reconcile()
 
     plan = [{"weight": 10, **AT_ONCE}, {"weight": 100, **AT_ONCE}]
     assert (await scene.propose(needsApproval=True, steps=plan))["phase"] == "Gating"
@@ -150,12 +150,12 @@ async def test_a_good_version_is_approved_and_takes_over_in_steps_though_the_ope
     assert (await scene.gate())["phase"] == "AwaitingApproval"
     assert await scene.canary() is None
     await operated.patch("Promotion", "p", {"spec": {"action": "approve", "note": "By the on-call"}})
-    await dying_turn()
-    assert "started" not in (await scene.turn())["steps"][0]
+    await dying_reconcile()
+    assert "started" not in (await scene.reconcile())["steps"][0]
 
     assert (await scene.serve()).weight == 10
     await scene.send(90, 10)
-    status = await scene.turn()
+    status = await scene.reconcile()
     assert (status["wantedWeight"], status["observedWeight"], status["steps"][0]["candidate"]["requests"]) == (
         10,
         10,
@@ -164,20 +164,20 @@ async def test_a_good_version_is_approved_and_takes_over_in_steps_though_the_ope
     resource = await operated.get("Promotion", "p")
     assert await operated.turn("Promotion", "p") == resource  # With no news, nothing is written.
     await scene.send(18_000, 2000)
-    await dying_turn()
+    await dying_reconcile()
     assert (await scene.serve()).weight == 100
-    first, second = (await scene.turn())["steps"]
+    first, second = (await scene.reconcile())["steps"]
     assert (first["decision"], second["candidate"]["requests"], second["incumbent"]) == ("pass", 0, first["incumbent"])
 
     await scene.send(0, 2000)
-    await dying_turn()
-    assert (await scene.turn(action="abort"))["phase"] == "Serving"  # Too late.
+    await dying_reconcile()
+    assert (await scene.reconcile(action="abort"))["phase"] == "Serving"  # Too late.
     route = await scene.serve()
-    assert (route.main.version, route.canary, (await scene.turn())["phase"]) == (2, None, "Promoted")
+    assert (route.main.version, route.canary, (await scene.reconcile())["phase"]) == (2, None, "Promoted")
     assert condition_of(await operated.get("Promotion", "p"), "Complete")[:2] == ("True", "Promoted")
     assert (await scene.holders(), await scene.canary()) == ([1, 2], None)
     assert await scene.decided() == ["gate pass", "approval pass", "step-1 pass", "step-2 pass", "Promoted pass"]
-    assert (len(await operated.list("Job")), (await scene.turn("a-second"))["phase"]) == (1, "Gating")
+    assert (len(await operated.list("Job")), (await scene.reconcile("a-second"))["phase"]) == (1, "Gating")
 
 
 async def test_a_canary_that_errs_starves_is_aborted_overtaken_or_deleted_gives_the_traffic_back(operated, later):
@@ -187,12 +187,12 @@ async def test_a_canary_that_errs_starves_is_aborted_overtaken_or_deleted_gives_
         await scene.propose(name, steps=[{"weight": 50}])
         await scene.gate(name=name)
         assert (await scene.serve()).weight == 50
-        await scene.turn(name)
+        await scene.reconcile(name)
 
     async def ending_of(name):
-        assert (await scene.turn(name))["phase"] == "RollingBack"
+        assert (await scene.reconcile(name))["phase"] == "RollingBack"
         assert (await scene.serve()).canary is None
-        status = await scene.turn(name)
+        status = await scene.reconcile(name)
         assert (status["phase"], (await scene.decided(name))[-1]) == (
             "Failed",
             f"{status['reason']} {status['decision']}",
@@ -215,7 +215,7 @@ async def test_a_canary_that_errs_starves_is_aborted_overtaken_or_deleted_gives_
     await scene.propose("unready", steps=[{"weight": 50}])
     await scene.gate(name="unready")
     later(3900 + 1800)
-    assert "does not route as was asked" in (await scene.turn("unready"))["reasons"][0]
+    assert "does not route as was asked" in (await scene.reconcile("unready"))["reasons"][0]
 
     await begin("deleted")
     await operated.sweep()
@@ -236,12 +236,12 @@ async def test_with_one_replica_and_no_spare_gpu_the_incumbent_is_measured_befor
     await scene.gate()
     assert (await scene.serve()).canary is None
     await scene.send(3000, 0)
-    await scene.turn()
+    await scene.reconcile()
     assert (await scene.serve(rounds=2)).weight == 100
     models = await operated.list("Deployment", {"app.kubernetes.io/component": "served-model"})
     assert sum(deployment["spec"]["replicas"] for deployment in models) == 1
     await scene.send(0, 300, dearer=2)
-    status = await scene.turn()
+    status = await scene.reconcile()
     assert [(step["wantedWeight"], step["incumbent"]["requests"]) for step in status["steps"]] == [
         (0, 3000),
         (100, 3000),
@@ -269,18 +269,18 @@ async def test_a_gate_that_fails_breaks_or_meets_outages_moves_nothing(operated,
         status = await scene.gate("inconclusive", spoilt_by_outages=True)
         assert (status["phase"], len(await operated.list("Job", {"afm.dev/owner": "p"}))) == ("Gating", attempt)
         later(1000 * attempt)
-        await scene.turn()
+        await scene.reconcile()
     await scene.gate("inconclusive", spoilt_by_outages=True)
     assert await scene.decided() == ["gate inconclusive", "GateInconclusive inconclusive"]
 
     for name, code, reason in [("no-run", 2, "InvalidInput"), ("broken", 1, "GateError")]:
         await scene.propose(name)
         await operated.finish_job((await scene.gate_job(name))["metadata"]["name"], {"error": "The cause"}, code)
-        status = await scene.turn(name)
+        status = await scene.reconcile(name)
         assert (status["reason"], status["reasons"]) == (reason, ["The cause"])
 
     await scene.propose("rejected")
-    assert (await scene.turn("rejected", action="reject"))["reason"] == "Rejected"
+    assert (await scene.reconcile("rejected", action="reject"))["reason"] == "Rejected"
     assert await operated.list("Job", {"afm.dev/owner": "rejected"}) == []
     assert "has no model m:9" in (await scene.propose("unknown", 9))["reasons"][0]
     assert "serves m, not other" in (await scene.propose("other", candidate="other:1"))["reasons"][0]
@@ -320,15 +320,15 @@ async def test_the_gates_job_moves_no_alias_and_later_commands_honour_the_promot
     evidence = await command(*await scene.gate_arguments())
     assert (evidence["decision"], evidence["gate"]["min_tasks"], await scene.holders()) == ("pass", 12, [])
     assert len([one async for one in scene.artifacts.list(Kind.EVALUATION)]) == 1
-    assert (await scene.turn())["phase"] == "AwaitingApproval"
+    assert (await scene.reconcile())["phase"] == "AwaitingApproval"
     assert (await run_recipe()).results["promote"].details["decision"] == "inconclusive"
-    await scene.turn(action="reject")
+    await scene.reconcile(action="reject")
     assert "Promotion p ended as Rejected" in (await run_recipe()).results["promote"].details["reasons"][0]
     assert await scene.holders() == []
 
     await scene.propose("again", 1, steps=[{"weight": 10}])  # With no incumbent, there is no canary.
     await command(*await scene.gate_arguments("again"))
-    assert ((await scene.turn("again"))["phase"], await scene.holders()) == ("Serving", [1])
+    assert ((await scene.reconcile("again"))["phase"], await scene.holders()) == ("Serving", [1])
     other = await scene.artifacts.put_record(PromoteSpec(floor=1), Kind.CHECKPOINT)
     await scene.store.register_version(RegisterVersionRequest(model="quickstart", checkpoint=other))
     await scene.override(2)
@@ -358,10 +358,10 @@ async def test_afm_promote_waits_and_rejoins_with_the_examples_role_alone(operat
 
     begun = await promote("--wait", "--timeout", "0", code=1)
     name, waiting = begun["promotion"], asyncio.create_task(promote("--wait", code=0))
-    await scene.turn(name)
+    await scene.reconcile(name)
     await scene.gate(name=name)
     await scene.serve()
-    await scene.turn(name)
+    await scene.reconcile(name)
     ended = await waiting
     assert (begun["decision"], ended["promotion"], ended["decision"], ended["against"]) == (None, name, "pass", "m:1")
 

@@ -25,18 +25,18 @@ async def change(operated, name, **spec):
     await operated.patch("TrainingJob", name, {"spec": spec})
 
 
-async def turn(operated, name):
+async def reconcile(operated, name):
     job = await operated.turn("TrainingJob", name)
     assert condition_of(job, "Reconciled")[0] == "True", job["status"]
     return job
 
 
 async def admissions(operated, *names):
-    return [condition_of(await turn(operated, name), "Admitted")[1] for name in names]
+    return [condition_of(await reconcile(operated, name), "Admitted")[1] for name in names]
 
 
 async def story(operated, name):
-    job = await turn(operated, name)
+    job = await reconcile(operated, name)
     return job["status"]["phase"], job["status"]["attempt"], condition_of(job, "Running")[1]
 
 
@@ -74,14 +74,14 @@ async def test_jobs_are_admitted_whole_by_priority_within_the_quota(operated):
     # Its pod outlives the job, and holds the GPUs while it saves.
     await operated.delete("TrainingJob", "first")
     await operated.delete("Job", "first")
-    assert "4 are taken: first has 4" in condition_of(await turn(operated, "large"), "Admitted")[2]
+    assert "4 are taken: first has 4" in condition_of(await reconcile(operated, "large"), "Admitted")[2]
     await end(operated, pod)
     # Whoever looks first, the spare GPU goes neither to half of the pair nor to the job behind it.
     assert await admissions(operated, *queued) == ["BehindOthers", "WaitingForGpus", "Admitted"]
     await change(operated, "small", priority=6)
     assert await admissions(operated, "pair", "small") == ["WaitingForGpus", "Admitted"]
     await operated.finish_job("large", {"exit": 0})
-    assert (await turn(operated, "large"))["status"]["phase"] == "Complete"
+    assert (await reconcile(operated, "large"))["status"]["phase"] == "Complete"
     assert await admissions(operated, "pair") == ["Admitted"]
     assert {job["metadata"]["name"] for job in await operated.list("Job")} == {"no-gpu", *queued}
 
@@ -112,10 +112,10 @@ async def test_a_job_of_two_pods_is_preempted_and_suspended_and_goes_on_to_its_e
     other = await add_pod(operated, "j", RUNNING)
     step = StepMetrics(stage="rl", step=7, total_steps=9, time=now(), values={"reward": 0.123456, "other": 1})
     await operated.services.metrics.put_metrics(PutMetricsRequest(run="j", steps=[step]))
-    job = await turn(operated, "j")
+    job = await reconcile(operated, "j")
     shown = [job["status"][field] for field in ("phase", "gpus", "ranks", "step", "totalSteps", "metrics")]
     assert shown == ["Running", 8, 6, 7, 9, {"reward": 0.1235}]
-    assert await turn(operated, "j") == job  # With its resourceVersion: nothing was written.
+    assert await reconcile(operated, "j") == job  # With its resourceVersion: nothing was written.
 
     # Killed at the end of its grace, which is still not the job's fault.
     killed = [container_status({"terminated": {"exitCode": 137}})]
@@ -137,46 +137,46 @@ async def test_a_job_of_two_pods_is_preempted_and_suspended_and_goes_on_to_its_e
     assert await operated.list("Secret") == [secret]
 
     await operated.finish_job("j", {"exit": 0, "stages": {"rl": "reward 0.9"}})
-    job = await turn(operated, "j")
+    job = await reconcile(operated, "j")
     assert (condition_of(job, "Complete"), job["status"]["failures"]) == (("True", "Complete", "reward 0.9"), 0)
     assert (await operated.events("j")).count("Interrupted") == 1
 
 
 async def test_failures_back_off_until_the_retries_are_spent_and_a_new_spec_starts_again(operated):
     await submit(operated, "j", retries=1)
-    await turn(operated, "j")
+    await reconcile(operated, "j")
     await operated.finish_job("j", {"error": "No memory"}, exit_code=1)
     assert await story(operated, "j") == ("Queued", 2, "PodFailed")
     assert (await admissions(operated, "j"), await operated.list("Job")) == (["BackOff"], [])
     await skip_backoff(operated, "j")
-    await turn(operated, "j")
+    await reconcile(operated, "j")
     await operated.finish_job("j", {"error": "No memory"}, exit_code=1)
-    assert condition_of(await turn(operated, "j"), "Failed") == ("True", "OutOfRetries", "No memory")
+    assert condition_of(await reconcile(operated, "j"), "Failed") == ("True", "OutOfRetries", "No memory")
 
     await change(operated, "j", retries=5)
     assert await story(operated, "j") == ("Starting", 3, "Starting")
     await add_pod(operated, "j", RUNNING)
-    await turn(operated, "j")
+    await reconcile(operated, "j")
     await operated.delete("Job", "j")
     assert await story(operated, "j") == ("Stopping", 4, "Interrupted")
     for pod in await operated.list("Pod"):
         await operated.delete("Pod", pod["metadata"]["name"])
-    await turn(operated, "j")
+    await reconcile(operated, "j")
     await operated.finish_job("j", {"error": "No such model"}, exit_code=2)
-    assert condition_of(await turn(operated, "j"), "Failed") == ("True", "BadInput", "No such model")
+    assert condition_of(await reconcile(operated, "j"), "Failed") == ("True", "BadInput", "No such model")
 
 
 async def test_pods_that_do_not_all_start_say_why_and_give_their_gpus_back(operated):
     operated.configure(gpu_quota=2)
     await submit(operated, "j", nodes=2, gpusPerNode=1, priority=1)
     await submit(operated, "next", gpusPerNode=1)
-    await turn(operated, "j")
+    await reconcile(operated, "j")
     started = await add_pod(operated, "j", RUNNING)
     no_place = {"type": "PodScheduled", "status": "False", "message": "Insufficient nvidia.com/gpu"}
     waiting = await add_pod(operated, "j", {"phase": "Pending", "conditions": [no_place]})
-    job = await turn(operated, "j")
+    job = await reconcile(operated, "j")
     assert condition_of(job, "Running") == ("False", "Unschedulable", no_place["message"])
-    assert await turn(operated, "j") == job
+    assert await reconcile(operated, "j") == job
 
     await operated.set_status("Job", "j", {"startTime": (now() - timedelta(seconds=601)).isoformat()})
     assert await story(operated, "j") == ("Stopping", 2, "Unschedulable")

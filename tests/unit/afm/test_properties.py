@@ -98,7 +98,7 @@ def test_the_dialects(holds):
         escape = Escaper(dialect.tags)
         assert not any(tag in escape(text) for tag in dialect.tags for text in results)
         turn = dialect.read_turn(dialect.render_results([escape(text) for text in results]))
-        assert (turn.calls, turn.answer, turn.takes_stock) == ((), None, False)
+        assert (turn.calls, turn.answer, turn.plans_or_reflects) == ((), None, False)
 
     def an_answer_is_read_as_written(dialect, text):
         answer = Escaper(dialect.tags)(text)

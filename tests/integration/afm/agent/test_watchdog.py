@@ -66,7 +66,7 @@ async def test_2048_episodes_on_8_slots_end_as_they_do_one_at_a_time():
     assert max(waits) > 0.25
 
 
-async def test_a_steps_figures_have_the_share_that_timed_out():
+async def test_a_steps_metrics_have_the_share_that_timed_out():
     scripts = [[PLAN + code("slow()")], *[[PLAN + SEARCH, ANSWER]] * 3]
     played = [await play(ScriptedPolicy(*script, seconds=0.25), InstantTools()) for script in scripts]
     rollouts = [one.model_copy(update={"verdict": Verdict.WRONG}) for one in played]

@@ -147,18 +147,18 @@ async def test_a_known_key_outlasts_the_store_and_an_unknown_one_is_an_outage(mo
             raise Outage("The store is away")
         return port.ApiKey(id=secret, role="caller")
 
-    ring = key_cache.KeyCache(look_up)
-    known = await ring.account_of("known")
+    cache = key_cache.KeyCache(look_up)
+    known = await cache.account_of("known")
     is_up = False
-    assert await ring.account_of("known") is known
+    assert await cache.account_of("known") is known
     with pytest.raises(Outage, match="cannot be checked"):
-        await ring.account_of("new")
+        await cache.account_of("new")
     monkeypatch.setattr(key_cache, "STALE_SECONDS", 0)
     with pytest.raises(Outage):
-        await ring.account_of("known")
+        await cache.account_of("known")
 
 
-async def test_a_key_is_held_to_its_rate_and_to_its_cap_for_tokens_and_outside_calls(tmp_path, chat, stand_ins):
+async def test_a_key_is_held_to_its_rate_and_to_its_cap_for_tokens_and_external_calls(tmp_path, chat, stand_ins):
     provider = await stand_ins(serper)
     async with secured(tmp_path, **chat, **serper_settings(provider)) as site:
         question = AskRequest(project="red", question="Where?", model="chat/m")
