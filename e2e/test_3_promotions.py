@@ -16,7 +16,7 @@ _LIMITS = {"errorRateIncrease": 0.1, "formatRateDrop": 0.3, "latencyRatio": 20, 
 @pytest.fixture(scope="module")
 def model(afm):
     name = f"contest-{uuid.uuid4().hex[:4]}"
-    with afm.script("contenders", name) as script:
+    with afm.script("candidates", name) as script:
         versions = json.loads(script.stdout.read())
     afm.command("promote", versions["incumbent"], "--override", "The first version")
     afm.apply(resource("AgentModel", name, model=name, drainSeconds=10))
@@ -89,10 +89,10 @@ def test_calls_spread_to_a_new_replica(afm, model):
     assert not failures(calls)
 
 
-def _promote(afm, model, contender, *weights):
-    name = f"{model.name}-{contender}"
+def _promote(afm, model, candidate, *weights):
+    name = f"{model.name}-{candidate}"
     steps = [{"weight": weight, "seconds": 10, "minRequests": 50, "patienceSeconds": 300} for weight in weights]
-    spec = {"agentModel": model.name, "candidate": getattr(model, contender), "steps": steps, "limits": _LIMITS}
+    spec = {"agentModel": model.name, "candidate": getattr(model, candidate), "steps": steps, "limits": _LIMITS}
     afm.apply(resource("Promotion", name, **spec))
     return f"promotion/{name}"
 

@@ -1,4 +1,4 @@
-"""A product: asks the quickstart's test questions, one at a time, until its input ends. It never asks again.
+"""A client: asks the quickstart's test questions, one at a time, until its input ends. It never retries.
 
 Its first line of input is its key. It prints a line after its first call, and at the end what came of each.
 """

@@ -12,8 +12,8 @@ from afm_cli.output.progress import terminal_progress
 from afm_trainers.core.run import Run
 from afm_trainers.pipeline import runner
 
-# The stage whose weights each has, and what is changed in its habits.
-CONTENDERS = {
+# The stage whose weights each has, and what is changed in its agent settings.
+CANDIDATES = {
     "incumbent": ("sft", {"sampling": {"temperature": 2}}),  # So that even a shortened run's last checkpoint beats it.
     "worse": ("base", {}),
     "erring": ("rl", {"tools": {"corpus": "no-such-corpus"}}),  # A gate searches the run's corpus, and cannot tell.
@@ -28,7 +28,7 @@ async def main(model):
             recipe = await runner.stored_recipe("quickstart", artifacts)
             run = Run(recipe, platform.services, artifacts, progress, platform.settings)
             await runner.reopen(run)
-        for name, (stage, changes) in CONTENDERS.items():
+        for name, (stage, changes) in CANDIDATES.items():
             checkpoint = run.artifact(stage, "checkpoint")
             if changes:
                 with artifacts.scratch.folder() as folder:

@@ -109,5 +109,5 @@ def _as_bad_input(source: str, field: str = "") -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError) as error:
-        fault = MissingResource if isinstance(error, OSError) and not Path(source).is_dir() else InvalidInput
-        raise fault(f"{field}cannot load {source}: {str(error).splitlines()[0]}") from None
+        error_type = MissingResource if isinstance(error, OSError) and not Path(source).is_dir() else InvalidInput
+        raise error_type(f"{field}cannot load {source}: {str(error).splitlines()[0]}") from None

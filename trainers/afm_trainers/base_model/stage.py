@@ -1,4 +1,4 @@
-"""Makes the starting checkpoint, and gives it the recipe's habits."""
+"""The `base` stage: makes the starting checkpoint, and saves the recipe's agent settings in it."""
 
 from pathlib import Path
 
@@ -59,7 +59,7 @@ async def _from_scratch(run: Run, spec: ModelSpec, folder: Path) -> str:
 
 
 async def _from_existing(run: Run, spec: ModelSpec, folder: Path) -> str:
-    """A checkpoint of ours keeps its framing."""
+    """A checkpoint of ours keeps its chat template wrapper."""
     parent = (await run.resolve(spec.registered)).checkpoint if spec.registered else ""
     local = await run.artifacts.fetch(Kind.CHECKPOINT, parent) if parent else spec.folder
     source = str(local or spec.pretrained)

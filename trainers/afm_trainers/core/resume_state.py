@@ -1,4 +1,4 @@
-"""What a training stage needs to go on from where it was. It is kept in the store, and under its name it is whole."""
+"""The saved state from which a training stage resumes. It gets its name in the store only once it is complete."""
 
 from contextlib import suppress
 from typing import Any, Literal

@@ -1,4 +1,4 @@
-"""What every stage is given, and what it gives back."""
+"""The Run that every stage is given, and the result that a stage returns."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
@@ -32,7 +32,7 @@ class StageOutput(Record):
     """Ids, by the role they play for later stages."""
     details: dict[str, Any] = Field(default_factory=dict)
     finished: bool = True
-    """False when outages spoilt the result. It is reported, and the stage runs again next time."""
+    """False when outages left too much unscored. It is reported, and the stage runs again next time."""
 
 
 class StageResult(StageOutput):

@@ -1,4 +1,4 @@
-"""A data set's artifact: trajectories.parquet, the student's habits, and the card, README.md."""
+"""A data set's artifact: trajectories.parquet, the student's agent settings, and the card, README.md."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager

@@ -16,15 +16,15 @@ _MAX_ANSWERS = 20
 
 
 @dataclass
-class _Opinions:
-    """What callers said of the answers to one question, heard newest first."""
+class _QuestionFeedback:
+    """Callers' feedback on the answers to one question. It is added newest first."""
 
     question: str
     right_answer: str = ""
     good: dict[str, str] = field(default_factory=dict)
     bad: set[str] = field(default_factory=set)
 
-    def hear(self, request: StoredRequest) -> None:
+    def add(self, request: StoredRequest) -> None:
         assert request.feedback is not None
         self.question = request.question  # The oldest stands, so that asking again does not change the task.
         self.right_answer = self.right_answer or request.feedback.right_answer.strip()
@@ -50,14 +50,14 @@ async def production_tasks(run: Run) -> list[Task]:
     spec = run.spec.tasks.production
     if spec is None:
         return []
-    opinions: dict[str, _Opinions] = {}
+    by_question: dict[str, _QuestionFeedback] = {}
     wanted, read = ListRequestsRequest(project=run.project, with_feedback=True, page_size=MAX_BATCH), 0
     async for request in stored_requests(run.services.requests, wanted):
         if spec.model in (None, request.model.partition(":")[0]) and (wording := wording_of(request.question)):
-            opinions.setdefault(wording, _Opinions(request.question)).hear(request)
+            by_question.setdefault(wording, _QuestionFeedback(request.question)).add(request)
             if (read := read + 1) == spec.max_requests:
                 break
-    return sorted(filter(None, (each.task(spec.approved) for each in opinions.values())), key=lambda task: task.id)
+    return sorted(filter(None, (each.task(spec.approved) for each in by_question.values())), key=lambda task: task.id)
 
 
 def digest_of_tasks(tasks: list[Task]) -> str:

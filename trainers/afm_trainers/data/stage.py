@@ -1,4 +1,4 @@
-"""The first stage: tasks, split and stored, and the corpus that they are searched in."""
+"""The `tasks` stage: splits and stores the tasks, and indexes the corpus that the tools search."""
 
 import random
 from collections.abc import Iterable
@@ -59,10 +59,10 @@ def read_task_data(spec: PipelineSpec) -> TaskData:
 
 async def gather_task_data(run: Run) -> TaskData:
     """A question that the recipe's file or generator has too stays theirs, with its answers and its split."""
-    material, spec = read_task_data(run.spec), run.spec.tasks
+    task_data, spec = read_task_data(run.spec), run.spec.tasks
     if spec.production is None:
-        return material
-    own, found = vars(material.splits), await production_tasks(run)
+        return task_data
+    own, found = vars(task_data.splits), await production_tasks(run)
     asked = {task.wording for tasks in own.values() for task in tasks}
     new = [task for task in found if task.wording not in asked]
     dealt = vars(split_by_wording(new, spec.validation_share, spec.test_share))
@@ -70,7 +70,7 @@ async def gather_task_data(run: Run) -> TaskData:
     splits = await without_learned(run, joined)
     learned = len(joined.validation) + len(joined.test) - len(splits.validation) - len(splits.test)
     counts = {"tasks": len(new), "learned_before": learned}
-    return TaskData(splits, material.documents, {**counts, "digest": digest_of_tasks(found)})
+    return TaskData(splits, task_data.documents, {**counts, "digest": digest_of_tasks(found)})
 
 
 async def has_new_feedback(run: Run) -> bool:
@@ -80,25 +80,25 @@ async def has_new_feedback(run: Run) -> bool:
 
 
 async def prepare_tasks(run: Run) -> StageOutput:
-    material = await gather_task_data(run)
+    task_data = await gather_task_data(run)
     offered = set(run.habits().tools.offered)
-    unleaked = vars(without_leaks(material.splits))
+    unleaked = vars(without_leaks(task_data.splits))
     splits = {name: [task for task in tasks if offered.issuperset(task.needs)] for name, tasks in unleaked.items()}
-    read, kept, usable = (sum(map(len, parts.values())) for parts in (vars(material.splits), unleaked, splits))
+    read, kept, usable = (sum(map(len, parts.values())) for parts in (vars(task_data.splits), unleaked, splits))
     if kept > usable:
         run.progress.say(f"Left out {kept - usable:,} tasks that need a tool which is not offered or cannot run here.")
 
     artifacts = {"tasks": await put_collection(run.artifacts, Kind.TASKS, splits)}
     counts = {name: len(tasks) for name, tasks in splits.items()}
     headline = "{train:,} training, {validation:,} validation and {test:,} test tasks".format(**counts)
-    if material.production:
-        headline += f" ({material.production['tasks']:,} from production)"
-    if learned := material.production.get("learned_before"):
+    if task_data.production:
+        headline += f" ({task_data.production['tasks']:,} from production)"
+    if learned := task_data.production.get("learned_before"):
         run.progress.say(f"Left out {learned:,} held-out tasks that an earlier version has seen in training.")
-    if material.documents is not None:
+    if task_data.documents is not None:
         header = IndexCorpusRequest(project=run.project, corpus=_corpus_name(run), **dict(run.spec.tasks.index))
         indexed = await index_documents(
-            run.services.search, header, material.documents, lambda done: run.progress.update(done, None, "documents")
+            run.services.search, header, task_data.documents, lambda done: run.progress.update(done, None, "documents")
         )
         artifacts["corpus"] = indexed.artifact
         headline += f"; {indexed.documents:,} documents"
@@ -106,8 +106,8 @@ async def prepare_tasks(run: Run) -> StageOutput:
         artifacts["corpus"] = run.named_corpus
     left_out = {"asked_again_in_held_out": read - kept, "need_a_missing_tool": kept - usable}
     details = {**counts, "left_out": left_out, "missing_tools": sorted(run.missing_tools)}
-    details |= {"production": material.production} if material.production else {}
-    details |= {"verifier": material.verifier} if material.verifier else {}
+    details |= {"production": task_data.production} if task_data.production else {}
+    details |= {"verifier": task_data.verifier} if task_data.verifier else {}
     return StageOutput(headline=headline, artifacts=artifacts, details=details)
 
 

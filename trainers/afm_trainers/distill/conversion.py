@@ -1,4 +1,4 @@
-"""Turns a recorded run into one trajectory, by playing its written turns through the agent loop.
+"""Turns a teacher run into one trajectory, by replaying its rendered turns through the agent loop.
 
 So the student is shown results and warnings exactly as it will meet them, and the format check is the loop's.
 """
@@ -14,7 +14,7 @@ from afm.core.teacher_run import TeacherRun, ToolExchange
 from afm.core.trajectory import Author, Segment, Source, StopReason, ToolCall, Trajectory
 from afm.ports.model import FinishReason, GenerateResponse
 from afm.ports.policy import TurnRequest
-from afm_trainers.distill.rendering import RenderedRun, escaper_of, write
+from afm_trainers.distill.rendering import RenderedRun, escaper_of, render
 
 
 class Unconvertible(Exception):
@@ -23,8 +23,8 @@ class Unconvertible(Exception):
 
 async def convert(run: TeacherRun, habits: Habits) -> tuple[Trajectory, int]:
     """A trajectory that passes the dialect's format check, and how many stock sentences that took."""
-    writing = write(run, habits)
-    replay = _Replay(run.origin, habits, writing)
+    rendered = render(run, habits)
+    replay = _Replay(run.origin, habits, rendered)
     trajectory = await run_episode(run.question, replay, replay, EpisodeOptions())
     if trajectory.stop_reason is not StopReason.ANSWERED:
         raise Unconvertible(trajectory.stop_reason.value, trajectory.stop_detail)
@@ -32,8 +32,8 @@ async def convert(run: TeacherRun, habits: Habits) -> tuple[Trajectory, int]:
         raise Unconvertible("ill_formed", f"It breaks a rule of the {habits.dialect} dialect, such as a length.")
     if trajectory.answer != run.answer.strip():
         raise Unconvertible("holds_tags", "Its answer holds a tag of the dialect.")
-    marks = {"task_id": run.task_id, "verdict": run.verdict, "score": run.score, "seconds": run.seconds}
-    return trajectory.model_copy(update=marks), writing.stock_sentences
+    carried = {"task_id": run.task_id, "verdict": run.verdict, "score": run.score, "seconds": run.seconds}
+    return trajectory.model_copy(update=carried), rendered.stock_sentences
 
 
 class _Replay:
@@ -41,11 +41,11 @@ class _Replay:
 
     tokenizer_fingerprint = ""
 
-    def __init__(self, name: str, habits: Habits, writing: RenderedRun) -> None:
+    def __init__(self, name: str, habits: Habits, rendered: RenderedRun) -> None:
         self.name = name[-512:]
         self.habits = habits
         self._escape = escaper_of(habits.dialect)
-        self._turns = iter(writing.turns)
+        self._turns = iter(rendered.turns)
         self._unchecked: deque[ToolExchange] = deque()
         self._unanswered: deque[ToolExchange] = deque()
 
@@ -65,7 +65,7 @@ class _Replay:
         made = self._unchecked.popleft() if self._unchecked else None
         if made and call.error and not made.error:
             raise Unconvertible("call_refused", f"The dialect would not run a call of {made.tool}. {call.error}")
-        if made is None or _gist(made.tool, made.arguments_json) != _gist(call.name, call.arguments_json):
+        if made is None or _call_key(made.tool, made.arguments_json) != _call_key(call.name, call.arguments_json):
             raise Unconvertible("call_changed", "A call cannot be written in the dialect as it was made.")
         return call
 
@@ -75,7 +75,7 @@ class _Replay:
         return ToolResult(made.result or (made.error and f"Error: {made.error}"), sources, made.hits)
 
 
-def _gist(tool: str, arguments_json: str) -> tuple[str, object]:
+def _call_key(tool: str, arguments_json: str) -> tuple[str, object]:
     """What decides a call's result."""
     arguments = json.loads(arguments_json or "{}")
     if tool not in REQUIRED_ARGUMENTS:

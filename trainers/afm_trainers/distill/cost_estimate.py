@@ -10,7 +10,7 @@ from afm.core.trajectory import Mode
 from afm.recipe.distill import TeamRole, TeamSpec
 from afm_trainers.core.run import Run
 from afm_trainers.data.stage import gather_task_data
-from afm_trainers.distill.teacher_jobs import TeacherJobs, first_drawn
+from afm_trainers.distill.teacher_jobs import TeacherJobs, stable_sample
 from afm_trainers.distill.team.backends import RoleReply
 from afm_trainers.distill.team.team import context_for, reflection_interval
 
@@ -19,23 +19,23 @@ _ROUNDS = 6
 _REPLY_TOKENS = 120
 _REASONING_TOKENS = 1000
 _RESULT_TOKENS = 500
-_ENOUGH_TO_GO_BY = 10
+_MIN_DONE_FOR_ESTIMATE = 10
 
 
 async def describe_cost(run: Run) -> str:
     spec = run.spec.distill
     if spec is None or spec.team is None:
         return ""
-    course = await TeacherJobs.of(run)
+    jobs = await TeacherJobs.of(run)
     train = without_leaks((await gather_task_data(run)).splits).train
     for_rl = min(spec.rl_selection.tasks, len(train)) if spec.rl_selection else 0
-    tasks = first_drawn(train, spec.max_tasks and spec.max_tasks + for_rl)  # Whichever of them go to RL.
-    standing = await course.teaching(tasks).standing()
-    left = max(0, len(tasks) - for_rl - standing.done) + standing.spoilt
-    if standing.done >= _ENOUGH_TO_GO_BY:
-        cost = f"about ${left * standing.dollars / standing.done:,.2f}, going by the {standing.done:,} that are done"
+    tasks = stable_sample(train, spec.max_tasks and spec.max_tasks + for_rl)  # Whichever of them go to RL.
+    so_far = await jobs.distill_job(tasks).standing()
+    left = max(0, len(tasks) - for_rl - so_far.done) + so_far.spoilt
+    if so_far.done >= _MIN_DONE_FOR_ESTIMATE:
+        cost = f"about ${left * so_far.dollars / so_far.done:,.2f}, going by the {so_far.done:,} that are done"
     else:
-        by_mode = [left * course.tries * _guess(course, spec.team, tasks, mode) for mode in course.modes]
+        by_mode = [left * jobs.tries * _guess_run_cost(jobs, spec.team, tasks, mode) for mode in jobs.modes]
         span = f"${sum(by_mode):,.2f}" if len(by_mode) == 1 else f"${by_mode[0]:,.2f} to ${sum(by_mode):,.2f}"
         cost = (
             f"about {span}, at a guess of {_ROUNDS} rounds in an agentic run and {_REASONING_TOKENS:,} tokens of "
@@ -43,17 +43,17 @@ async def describe_cost(run: Run) -> str:
         )
     lines = [f"The team has {left:,} tasks left to do: {cost}."]
     if spec.rl_selection:
-        probes = for_rl * spec.rl_selection.tries * _guess(course, spec.team, train, Mode.REASONING, spec.prober)
+        probes = for_rl * spec.rl_selection.tries * _guess_run_cost(jobs, spec.team, train, Mode.REASONING, spec.prober)
         lines.append(f"Choosing the tasks for RL takes about ${probes:,.2f} in all, and more if many prove too easy.")
     if spec.max_dollars is not None:
-        lines.append(f"${standing.dollars:,.2f} of the budget of ${spec.max_dollars:,.2f} is spent.")
+        lines.append(f"${so_far.dollars:,.2f} of the budget of ${spec.max_dollars:,.2f} is spent.")
     return "\n".join(lines)
 
 
-def _guess(course: TeacherJobs, team: TeamSpec, tasks: Sequence[Task], mode: Mode, prober: str = "") -> float:
+def _guess_run_cost(jobs: TeacherJobs, team: TeamSpec, tasks: Sequence[Task], mode: Mode, prober: str = "") -> float:
     """Dollars for one run. Each role reads its whole context anew."""
-    habits, question = course.lesson.habits, fmean(estimate_tokens(task.question) for task in tasks)
-    setting = context_for(habits, course.lesson.verifier)
+    habits, question = jobs.config.habits, fmean(estimate_tokens(task.question) for task in tasks)
+    context = context_for(habits, jobs.config.verifier)
     written = _REASONING_TOKENS if mode is Mode.REASONING else _REPLY_TOKENS
     replies, work, fees = [(TeamRole.SOLVER, 0, written)], written, 0.0
     if mode is Mode.AGENTIC:
@@ -64,14 +64,14 @@ def _guess(course: TeacherJobs, team: TeamSpec, tasks: Sequence[Task], mode: Mod
             TeamRole.THINKER: seen,
             TeamRole.REFLECTOR: seen[every::every] if every else [],
             TeamRole.VERIFIER: [work],
-            **dict.fromkeys(setting.agents[:1], seen[:-1]),
+            **dict.fromkeys(context.agents[:1], seen[:-1]),
         }
         replies = [(role, read, _REPLY_TOKENS) for role, contexts in readers.items() for read in contexts]
         fees = _ROUNDS * max(team.prices.tool_fees.values(), default=0)
     replies += [(TeamRole.REVIEWER, work, _REPLY_TOKENS)] * (team.review and not prober)
 
     def cost(role: TeamRole, read: int, written: int) -> float:
-        speech = RoleReply("", round(question) + estimate_tokens(setting.instructions(role, mode)) + read, written)
-        return usage_so_far(speech.segments, (), team.prices_of(prober or team.model_of(role, mode))).cost
+        response = RoleReply("", round(question) + estimate_tokens(context.instructions(role, mode)) + read, written)
+        return usage_so_far(response.segments, (), team.prices_of(prober or team.model_of(role, mode))).cost
 
     return fees + sum(cost(*reply) for reply in replies)

@@ -34,7 +34,7 @@ _CARD = """\
 """
 
 
-def card_of(
+def dataset_card(
     name: str, funnel: Funnel, habits: Habits, filters: FiltersSpec, verifier: str, sources: list[str], trusted: bool
 ) -> str:
     card = _CARD.format(

@@ -10,9 +10,9 @@ from afm.recipe.distill import DistillSpec, OverlapSpec
 from afm.text.words import words_in
 from afm_trainers.distill.filters import DropReason
 
-# A passage that more questions have is their shared instruction, and says nothing about any one of them.
-_MOST_OWNERS = 3
-_FEWEST_TELLING_WORDS = 4
+# An n-gram that more questions have is their shared instruction, and says nothing about any one of them.
+_MAX_OWNERS = 3
+_MIN_WORDS = 4
 
 
 def read_evaluation_sets(spec: DistillSpec) -> list[tuple[str, list[Task]]]:
@@ -33,27 +33,25 @@ class HeldOutIndex:
                 if hash(words := _words(task.question)) not in self._whole:
                     self._whole[hash(words)] = owner = f"task {task.id!r} of {name}"
                     self._short_lengths.add(len(words))
-                    for passage in _passages(words, spec.words):
-                        owners[passage].append(owner)
-        self._short_lengths &= set(range(_FEWEST_TELLING_WORDS, spec.words))
-        self._owners = {passage: names for passage, names in owners.items() if len(names) <= _MOST_OWNERS}
-        self._passages = Counter(name for names in self._owners.values() for name in names)
+                    for ngram in _ngrams(words, spec.words):
+                        owners[ngram].append(owner)
+        self._short_lengths &= set(range(_MIN_WORDS, spec.words))
+        self._owners = {ngram: names for ngram, names in owners.items() if len(names) <= _MAX_OWNERS}
+        self._ngram_counts = Counter(name for names in self._owners.values() for name in names)
 
     def match(self, question: str, *, maybe_wrapped: bool = True) -> str:
         """Names the held-out task that the question repeats, if any. A short one may be wrapped in instructions."""
         if not self._whole:
             return ""
         words = _words(question)
-        wholes = {hash(words)}.union(*(_passages(words, size) for size in self._short_lengths if maybe_wrapped))
-        shared = Counter(
-            name for passage in _passages(words, self._spec.words) for name in self._owners.get(passage, ())
-        )
-        close = [name for name, count in shared.items() if count >= self._spec.share * self._passages[name]]
+        wholes = {hash(words)}.union(*(_ngrams(words, size) for size in self._short_lengths if maybe_wrapped))
+        shared = Counter(name for ngram in _ngrams(words, self._spec.words) for name in self._owners.get(ngram, ()))
+        close = [name for name, count in shared.items() if count >= self._spec.share * self._ngram_counts[name]]
         return min([self._whole[whole] for whole in wholes if whole in self._whole] or close, default="")
 
 
 class Decontaminator:
-    """What keeps a question out of training."""
+    """Keeps out of training the questions that a held-out set, or the tasks for RL, also ask."""
 
     def __init__(self, own_splits: Iterable[tuple[str, Iterable[Task]]], spec: DistillSpec) -> None:
         self._spec = spec.overlap
@@ -64,7 +62,7 @@ class Decontaminator:
     def keep_for_rl(self, tasks: Iterable[Task]) -> None:
         self._for_rl = HeldOutIndex([("those for RL", tasks)], self._spec)
 
-    def against(self, question: str, *, imported: bool = False) -> DropReason | None:
+    def reason_to_drop(self, question: str, *, imported: bool = False) -> DropReason | None:
         """The recipe's own tasks are all worded in one way, so none of them wraps another."""
         if match := self._own.match(question, maybe_wrapped=imported) or self._others.match(question):
             return DropReason("overlap", "evaluation_set", f"It repeats {match}.")
@@ -77,5 +75,5 @@ def _words(question: str) -> tuple[str, ...]:
     return tuple(words_in(question) or [question])
 
 
-def _passages(words: tuple[str, ...], size: int) -> set[int]:
+def _ngrams(words: tuple[str, ...], size: int) -> set[int]:
     return {hash(words[first : first + size]) for first in range(len(words) - size + 1)}

@@ -1,4 +1,4 @@
-"""Chain-of-Agents' four filters, as pure functions of a recorded run."""
+"""Chain-of-Agents' four filters, as pure functions of a teacher run."""
 
 import random
 from dataclasses import dataclass
@@ -35,17 +35,17 @@ def filters_of(spec: DistillSpec, verifier: str) -> FiltersSpec:
     return spec.filters.model_copy(update={"agentic": agentic})
 
 
-def reason_to_drop(run: TeacherRun, filters: FiltersSpec, chance: random.Random) -> DropReason | None:
+def reason_to_drop(run: TeacherRun, filters: FiltersSpec, rng: random.Random) -> DropReason | None:
     if run.stop_reason is not StopReason.ANSWERED:
         return DropReason("teacher", run.stop_reason.value, run.stop_detail)
     if run.mode is not Mode.AGENTIC:
         return _quality(run, getattr(filters, run.mode))
     spec = filters.agentic
-    return _complexity(run, spec) or _quality(run, spec) or _redundancy(run, spec) or _reflection(run, spec, chance)
+    return _complexity(run, spec) or _quality(run, spec) or _redundancy(run, spec) or _reflection(run, spec, rng)
 
 
 def repeats_of(run: TeacherRun, filters: FiltersSpec) -> int:
-    """Error correction: a right run whose first check was low is worth more lessons."""
+    """Error correction: a right run whose first check was low is repeated in the data set."""
     spec: QualitySpec = getattr(filters, run.mode)
     first_check = next((step.score for step in run.steps if step.act is StepKind.CHECK and step.score), None)
     return spec.corrected_repeats if first_check and first_check <= spec.low_check else 1
@@ -87,7 +87,7 @@ def _redundancy(run: TeacherRun, spec: AgenticFilterSpec) -> DropReason | None:
     )
 
 
-def _reflection(run: TeacherRun, spec: AgenticFilterSpec, chance: random.Random) -> DropReason | None:
-    if any(step.act is StepKind.REFLECT for step in run.steps) or chance.random() < (spec.unreflected_share or 0):
+def _reflection(run: TeacherRun, spec: AgenticFilterSpec, rng: random.Random) -> DropReason | None:
+    if any(step.act is StepKind.REFLECT for step in run.steps) or rng.random() < (spec.unreflected_share or 0):
         return None
     return DropReason("reflection", "no_reflection")

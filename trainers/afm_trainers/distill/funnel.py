@@ -1,4 +1,4 @@
-"""What became of every run of a distillation: the counts, and the runs themselves."""
+"""The filter report of a distillation: how many teacher runs each filter dropped, and each run's outcome."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
@@ -130,14 +130,14 @@ class FunnelBuilder:
             team_tokens_per_task=self._tokens / self._runs_with_tokens if self._runs_with_tokens else None,
         )
 
-    def _write(self, run: TeacherRun, *fate: str) -> None:
-        values = (run.id, run.origin, run.task_id, run.mode, *fate, run.model_dump_json(exclude_defaults=True))
+    def _write(self, run: TeacherRun, *outcome: str) -> None:
+        values = (run.id, run.origin, run.task_id, run.mode, *outcome, run.model_dump_json(exclude_defaults=True))
         self._add_row(dict(zip(_COLUMNS, values, strict=True)), len(values[-1]))
 
 
 @contextmanager
 def building_funnel(folder: Path) -> Iterator[FunnelBuilder]:
     with table_writer(folder / _RUNS_FILE, pa.schema([(name, pa.string()) for name in _COLUMNS])) as add_row:
-        tally = FunnelBuilder(add_row)
-        yield tally
-    (folder / FUNNEL_FILE).write_text(report_json(tally.funnel()), encoding="utf-8")
+        funnel_builder = FunnelBuilder(add_row)
+        yield funnel_builder
+    (folder / FUNNEL_FILE).write_text(report_json(funnel_builder.funnel()), encoding="utf-8")

@@ -1,4 +1,4 @@
-"""Runs that a team already has, with the verdicts that known answers give them."""
+"""Reads teacher runs from files that another agent wrote, and scores them against the known answers."""
 
 from collections.abc import AsyncIterator, Iterable
 from itertools import islice
@@ -19,24 +19,26 @@ _AT_ONCE = 64
 
 
 async def imported_runs(
-    spec: ImportSpec, tasks: Iterable[Task], marker: EpisodeScorer, bars: Decontaminator
+    spec: ImportSpec, tasks: Iterable[Task], scorer: EpisodeScorer, decontaminator: Decontaminator
 ) -> AsyncIterator[tuple[TeacherRun, DropReason | None]]:
     """Each run, and why it goes no further if it does not. A training task's answers come before the row's own."""
     known = {task.wording: task for task in tasks}
 
-    async def mark(row: TeacherRun | BadRow) -> tuple[TeacherRun, DropReason | None]:
+    async def score_run(row: TeacherRun | BadRow) -> tuple[TeacherRun, DropReason | None]:
         if isinstance(row, BadRow):
             blank = TeacherRun(id=digest_of(row.place)[:16], origin=row.place, question="", mode=Mode.INSTANT)
             return blank, DropReason("reading", "bad_row", row.problem)
         run = row.model_copy(update={"id": digest_of(row.origin, row.id)[:16], "task_id": row.task_id[:512]})
-        if (drop := bars.against(run.question, imported=True)) or run.stop_reason is not StopReason.ANSWERED:
+        if (
+            drop := decontaminator.reason_to_drop(run.question, imported=True)
+        ) or run.stop_reason is not StopReason.ANSWERED:
             return run, drop
         task = known.get(wording_of(run.question))
         if not (task or run.answers):
             return run.model_copy(update={"verdict": Verdict.CORRECT, "score": 1.0} if spec.trusted else {}), None
         try:
             task = task or validated(Task, {"id": run.id, "question": run.question, "answers": run.answers})
-            scored = await marker.score(task, run.answer)
+            scored = await scorer.score(task, run.answer)
         except InvalidInput as error:
             return run, DropReason("reading", "bad_answers", str(error))
         if scored.verdict is Verdict.UNSCORED:
@@ -45,5 +47,5 @@ async def imported_runs(
 
     rows = read_runs(spec.file, spec.layout, spec.encoding)
     while some := list(islice(rows, _AT_ONCE)):
-        for marked in await map_bounded(mark, some, _AT_ONCE):
-            yield marked
+        for scored_run in await map_bounded(score_run, some, _AT_ONCE):
+            yield scored_run

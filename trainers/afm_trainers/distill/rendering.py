@@ -1,4 +1,4 @@
-"""Writes a recorded run as a dialect's turns.
+"""Renders a teacher run as the turns of a dialect.
 
 The team's words keep their order. Where the dialect has no tag for a step, or none at that place, the step becomes a
 thought. Where it demands a step that nobody took, the latest thought or else a stock sentence bridges the gap.
@@ -48,14 +48,14 @@ def escaper_of(dialect: str) -> Escaper:
     return Escaper(dialect_named(dialect).tags)
 
 
-def write(run: TeacherRun, habits: Habits) -> RenderedRun:
+def render(run: TeacherRun, habits: Habits) -> RenderedRun:
     dialect = dialect_named(habits.dialect)
-    writer = _RoleWriter(habits, dialect) if isinstance(dialect, RoleDialect) else _ModeWriter(habits)
-    writer.write(run, list(_lessons(run.steps, keeps_bare_checks=habits.dialect == "web")))
-    return RenderedRun(writer.turns, writer.stock_sentences)
+    renderer = _RoleRenderer(habits, dialect) if isinstance(dialect, RoleDialect) else _ModeRenderer(habits)
+    renderer.render(run, list(_teachable_steps(run.steps, keeps_bare_checks=habits.dialect == "web")))
+    return RenderedRun(renderer.turns, renderer.stock_sentences)
 
 
-def _lessons(steps: Sequence[TeacherStep], keeps_bare_checks: bool) -> Iterator[TeacherStep]:
+def _teachable_steps(steps: Sequence[TeacherStep], keeps_bare_checks: bool) -> Iterator[TeacherStep]:
     """The steps with something to teach. A suggestion that passes without a word says nothing that the answer won't."""
     taught = [step for step in steps if step.act not in (StepKind.MISFIRE, StepKind.REVIEW, StepKind.ANSWER)]
     for step, following in zip(taught, [*taught[1:], None], strict=False):
@@ -67,7 +67,7 @@ def _lessons(steps: Sequence[TeacherStep], keeps_bare_checks: bool) -> Iterator[
             yield step
 
 
-class _Writer:
+class _Renderer:
     def __init__(self, habits: Habits) -> None:
         self.turns: list[RenderedTurn] = []
         self.stock_sentences = 0
@@ -97,10 +97,10 @@ class _Writer:
         self._parts = []
 
 
-class _ModeWriter(_Writer):
+class _ModeRenderer(_Renderer):
     """A²FM. A run that called no tool is written in the mode that it then amounts to."""
 
-    def write(self, run: TeacherRun, steps: Sequence[TeacherStep]) -> None:
+    def render(self, run: TeacherRun, steps: Sequence[TeacherStep]) -> None:
         answer = block("answer", self._escape(run.answer.strip()))
         openings = self._habits.forced_prefixes
         if not run.exchanges:
@@ -128,7 +128,7 @@ class _ModeWriter(_Writer):
         self._end_turn()
 
 
-class _RoleWriter(_Writer):
+class _RoleRenderer(_Renderer):
     """Chain-of-Agents: the dialect's `order` is the grammar."""
 
     def __init__(self, habits: Habits, dialect: RoleDialect) -> None:
@@ -139,7 +139,7 @@ class _RoleWriter(_Writer):
         self._last = START
         self._streak: list[str] = []
 
-    def write(self, run: TeacherRun, steps: Sequence[TeacherStep]) -> None:
+    def render(self, run: TeacherRun, steps: Sequence[TeacherStep]) -> None:
         answer = self._escape(run.answer.strip())
         for step in steps:
             if (tag := _TAGS.get(step.act, "")) in self._order[self._last]:

@@ -17,7 +17,7 @@ class ModeRoute:
 
     @property
     def is_always_solved(self) -> bool:
-        """One try says nothing of difficulty."""
+        """One sample says nothing of difficulty."""
         return self.solved == self.tries > 1
 
 

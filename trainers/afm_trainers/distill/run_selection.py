@@ -1,4 +1,4 @@
-"""Takes each run through the filters, conversion, the check for duplicates and routing, and keeps what is left."""
+"""Takes each teacher run through the filters, conversion, deduplication and routing, and keeps those that pass."""
 
 import random
 from collections import Counter
@@ -29,7 +29,7 @@ class RunSelector:
         filters: FiltersSpec,
         routing: RoutingSpec,
         seed: int,
-        tally: FunnelBuilder,
+        funnel_builder: FunnelBuilder,
         keep: Callable[[Trajectory], None],
     ) -> None:
         self._habits = habits
@@ -37,30 +37,30 @@ class RunSelector:
         self._filters = filters
         self._routing = routing
         self._seed = seed
-        self._tally = tally
+        self._funnel_builder = funnel_builder
         self._keep = keep
         self._texts: dict[int, str] = {}
         self._questions: Counter[int] = Counter()
 
-    async def take_tries(self, runs: Sequence[TeacherRun]) -> None:
-        """All of a teacher's tries at one task. Only a mode that has a usable run can be the task's."""
+    async def add_samples(self, runs: Sequence[TeacherRun]) -> None:
+        """Takes all the teacher's runs on one task. Only a mode that has a usable run can be the task's."""
         for run in runs:
-            self._tally.spend(run)
-        if runs[-1].stop_reason is StopReason.OUTAGE:  # Tries that were cut short cannot say which mode is best.
+            self._funnel_builder.spend(run)
+        if runs[-1].stop_reason is StopReason.OUTAGE:  # Samples that were cut short cannot say which mode is best.
             for run in runs:
-                self._tally.drop(run, DropReason("teacher", "outage", runs[-1].stop_detail))
+                self._funnel_builder.drop(run, DropReason("teacher", "outage", runs[-1].stop_detail))
             return
-        outcomes = [await self._sift(run) for run in runs]
+        outcomes = [await self._filter_and_convert(run) for run in runs]
         usable = {run.mode for run, outcome in zip(runs, outcomes, strict=True) if not isinstance(outcome, DropReason)}
         route = route_of([run for run in runs if run.mode in usable] or runs)
-        self._tally.solved_tries[route.solved] += 1
+        self._funnel_builder.solved_tries[route.solved] += 1
         for run, outcome in zip(runs, outcomes, strict=True):
-            self._settle(run, outcome, route)
+            self._record_outcome(run, outcome, route)
 
-    async def take(self, run: TeacherRun) -> None:
-        self._settle(run, await self._sift(run), None)
+    async def add(self, run: TeacherRun) -> None:
+        self._record_outcome(run, await self._filter_and_convert(run), None)
 
-    async def _sift(self, run: TeacherRun) -> _Converted | DropReason:
+    async def _filter_and_convert(self, run: TeacherRun) -> _Converted | DropReason:
         if drop := reason_to_drop(run, self._filters, random.Random(seed_of(self._seed, run.id))):
             return drop
         for made in run.exchanges:
@@ -72,9 +72,9 @@ class RunSelector:
         except Unconvertible as refusal:
             return DropReason("conversion", *refusal.args)
 
-    def _settle(self, run: TeacherRun, outcome: _Converted | DropReason, route: ModeRoute | None) -> None:
+    def _record_outcome(self, run: TeacherRun, outcome: _Converted | DropReason, route: ModeRoute | None) -> None:
         if drop := outcome if isinstance(outcome, DropReason) else self._admit(run, *outcome, route):
-            self._tally.drop(run, drop)
+            self._funnel_builder.drop(run, drop)
 
     def _admit(
         self, run: TeacherRun, trajectory: Trajectory, stock_sentences: int, route: ModeRoute | None
@@ -90,7 +90,7 @@ class RunSelector:
         self._texts[text] = run.id
         self._questions[question] += 1
         repeats = repeats_of(run, self._filters)
-        self._tally.keep(run, trajectory.mode or run.mode, repeats, stock_sentences)
+        self._funnel_builder.keep(run, trajectory.mode or run.mode, repeats, stock_sentences)
         for _ in range(repeats):
             self._keep(trajectory.model_copy(update={"id": run.id}))
         return None

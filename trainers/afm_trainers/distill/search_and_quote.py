@@ -41,22 +41,22 @@ class SearchAndQuote:
                 f"spec.distill.teacher: search-and-quote needs {ToolName.SEARCH} among the offered tools"
             )
 
-    def mode_for(self, task: Task, chance: random.Random) -> Mode:
-        draw, options = chance.random(), self._options
+    def mode_for(self, task: Task, rng: random.Random) -> Mode:
+        draw, options = rng.random(), self._options
         if not self._has_modes or draw >= options.instant_share + options.reasoning_share:
             return Mode.AGENTIC
         return Mode.INSTANT if draw < options.instant_share else Mode.REASONING
 
-    def reply(self, brief: RolePrompt) -> str:
-        task = brief.task
-        if brief.role is not TeamRole.THINKER:
+    def reply(self, prompt: RolePrompt) -> str:
+        task = prompt.task
+        if prompt.role is not TeamRole.THINKER:
             return {
                 TeamRole.SOLVER: f"I will go by what I remember.\nANSWER: {task.answers[0]}",
                 TeamRole.PLANNER: "PLAN: Search, then quote.",
                 TeamRole.SEARCH: f"QUERY: {' '.join(task.question.split())}",
                 TeamRole.VERIFIER: "SCORE: 4",
-            }[brief.role]
-        if brief.last_result is None:
+            }[prompt.role]
+        if prompt.last_result is None:
             return "SEARCH: the question"
-        quoted = [answer for answer in task.answers if answer.casefold() in brief.last_result.casefold()]
+        quoted = [answer for answer in task.answers if answer.casefold() in prompt.last_result.casefold()]
         return f"ANSWER: {quoted[0]}" if quoted else "STOP: The results do not show the answer."

@@ -1,4 +1,4 @@
-"""From tasks, a teacher and imported runs to a data set, a funnel, and the tasks that RL will have."""
+"""The `distill` stage: turns tasks and teacher runs into a data set, a filter report and the tasks for RL."""
 
 from collections.abc import Iterable, Sequence
 
@@ -14,14 +14,14 @@ from afm_trainers.core.run import Run, StageOutput
 from afm_trainers.core.scoring import EpisodeScorer
 from afm_trainers.data.datasets import DataSet, publish_dataset, trajectory_writer
 from afm_trainers.data.task_sets import get_collection, put_collection
-from afm_trainers.distill.dataset_card import card_of
+from afm_trainers.distill.dataset_card import dataset_card
 from afm_trainers.distill.decontamination import Decontaminator
 from afm_trainers.distill.filters import DropReason, filters_of
 from afm_trainers.distill.funnel import Funnel, FunnelBuilder, building_funnel
 from afm_trainers.distill.importing import imported_runs
 from afm_trainers.distill.rl_selection import select_for_rl
 from afm_trainers.distill.run_selection import RunSelector
-from afm_trainers.distill.teacher_jobs import TeacherJobs, first_drawn
+from afm_trainers.distill.teacher_jobs import TeacherJobs, stable_sample
 
 # Outages hit the runs that use tools, so past this share the data set would teach the student to avoid them.
 MAX_UNSCORED_SHARE = 0.05
@@ -30,49 +30,53 @@ _BAD_ROWS_SHOWN = 10
 
 
 async def distill(run: Run) -> StageOutput:
-    course = await TeacherJobs.of(run)
-    lesson, name = course.lesson, run.recipe.name
-    spec, filters = lesson.spec, filters_of(lesson.spec, lesson.verifier)
+    jobs = await TeacherJobs.of(run)
+    config, name = jobs.config, run.recipe.name
+    spec, filters = config.spec, filters_of(config.spec, config.verifier)
     parents = [run.artifact("tasks", "tasks"), run.artifact("tasks", "corpus")]
     train = await _split(run, "train")
-    bars = Decontaminator([(f"the {split} split", await _split(run, split)) for split in ("test", "validation")], spec)
+    decontaminator = Decontaminator(
+        [(f"the {split} split", await _split(run, split)) for split in ("test", "validation")], spec
+    )
     artifacts: dict[str, str] = {}
     details: dict[str, object] = {}
 
-    for_rl, for_sft = [task for task in train if not bars.against(task.question)], train
+    for_rl, for_sft = [task for task in train if not decontaminator.reason_to_drop(task.question)], train
     if spec.rl_selection:
-        for_rl, selection = await select_for_rl(course, for_rl)
+        for_rl, selection = await select_for_rl(jobs, for_rl)
         details["rl_selection"], taken = selection.model_dump(), {task.id for task in for_rl}
         for_sft = [task for task in train if task.id not in taken]
-        bars.keep_for_rl(for_rl)
+        decontaminator.keep_for_rl(for_rl)
     if spec.rl_selection or len(for_rl) < len(train):
         artifacts["rl_tasks"] = await put_collection(run.artifacts, Kind.TASKS, {"train": for_rl}, parents)
 
     with run.artifacts.scratch.folder() as runs_folder, run.artifacts.scratch.folder() as data_folder:
-        with building_funnel(runs_folder) as tally, trajectory_writer(data_folder) as keep:
-            sieve = RunSelector(
-                lesson.habits,
-                Toolbox(run.services, lesson.habits.tools),
+        with building_funnel(runs_folder) as funnel_builder, trajectory_writer(data_folder) as keep:
+            selector = RunSelector(
+                config.habits,
+                Toolbox(run.services, config.habits.tools),
                 filters,
                 spec.routing,
                 run.seed_for("filters"),
-                tally,
+                funnel_builder,
                 keep,
             )
             if spec.team or spec.teacher:
-                details |= await _teach(
-                    course, _worth_teaching(first_drawn(for_sft, spec.max_tasks), bars, tally), sieve
+                details |= await _run_teacher(
+                    jobs,
+                    _without_overlap(stable_sample(for_sft, spec.max_tasks), decontaminator, funnel_builder),
+                    selector,
                 )
-            await _import(course, train, bars, sieve, tally)
+            await _import(jobs, train, decontaminator, selector, funnel_builder)
         funnel = Funnel.load(runs_folder)
         artifacts["runs"] = await run.artifacts.put(runs_folder, Kind.RUNS, name=name, parents=parents)
         if not funnel.kept:
             reasons = "; ".join(f"{stage}: {why}" for stage, _, _, why in funnel.table() if why)
             raise AfmError(f"None of the {funnel.runs:,} runs can be kept ({reasons}). `afm funnel {name}` shows them.")
         trusted = any(source.trusted for source in spec.imports)
-        card = card_of(name, funnel, lesson.habits, filters, lesson.verifier, _sources(course), trusted)
+        card = dataset_card(name, funnel, config.habits, filters, config.verifier, _sources(jobs), trusted)
         artifacts["dataset"], version = await publish_dataset(
-            run.artifacts, data_folder, name, lesson.habits, card, funnel.rows, [artifacts["runs"], *parents]
+            run.artifacts, data_folder, name, config.habits, card, funnel.rows, [artifacts["runs"], *parents]
         )
     await _store_trajectories(run, await DataSet.fetch(run.artifacts, artifacts["dataset"]))
     return StageOutput(
@@ -86,11 +90,17 @@ async def _split(run: Run, split: str) -> list[Task]:
     return await get_collection(run.artifacts, Kind.TASKS, run.artifact("tasks", "tasks"), split, Task)
 
 
-def _worth_teaching(tasks: Iterable[Task], bars: Decontaminator, tally: FunnelBuilder) -> list[Task]:
-    """The others cost nothing, and stand in the funnel as runs without steps."""
-    worthy: dict[str, Task] = {}
+def _without_overlap(
+    tasks: Iterable[Task], decontaminator: Decontaminator, funnel_builder: FunnelBuilder
+) -> list[Task]:
+    """The others cost nothing, and stand in the filter report as runs without steps."""
+    kept: dict[str, Task] = {}
     for task in tasks:
-        if drop := DropReason("overlap", "repeated_task") if task.wording in worthy else bars.against(task.question):
+        if (
+            drop := DropReason("overlap", "repeated_task")
+            if task.wording in kept
+            else decontaminator.reason_to_drop(task.question)
+        ):
             untried = TeacherRun(
                 id=digest_of(task.id)[:16],
                 task_id=task.id,
@@ -98,50 +108,54 @@ def _worth_teaching(tasks: Iterable[Task], bars: Decontaminator, tally: FunnelBu
                 mode=Mode.AGENTIC,
                 stop_reason=StopReason.NO_ANSWER,
             )
-            tally.drop(untried, drop)
+            funnel_builder.drop(untried, drop)
         else:
-            worthy[task.wording] = task
-    return list(worthy.values())
+            kept[task.wording] = task
+    return list(kept.values())
 
 
-async def _teach(course: TeacherJobs, tasks: Sequence[Task], sieve: RunSelector) -> dict[str, object]:
-    job = course.teaching(tasks)
-    standing, outage = await course.finish(job), ""
-    if 0 < standing.spoilt <= MAX_UNSCORED_SHARE * standing.items:
-        standing = await course.finish(job, "trying again after outages")
-    async for _, tries in job.results():
-        outage = outage or tries.outage
-        await sieve.take_tries(tries.runs)
-    spoilt = f"{standing.spoilt:,} of the teacher's {standing.items:,} tasks met an outage"
-    if standing.spoilt > MAX_UNSCORED_SHARE * standing.items:
-        raise Outage(f"{spoilt}. Run this again to retry only those. The first: {outage}")
-    if standing.spoilt:
-        course.run.progress.say(f"{spoilt} twice, and are left out. The first: {outage}")
-    return {"tasks": standing.done, "dollars": standing.dollars}
+async def _run_teacher(jobs: TeacherJobs, tasks: Sequence[Task], selector: RunSelector) -> dict[str, object]:
+    job = jobs.distill_job(tasks)
+    job_progress, outage = await jobs.finish(job), ""
+    if 0 < job_progress.spoilt <= MAX_UNSCORED_SHARE * job_progress.items:
+        job_progress = await jobs.finish(job, "trying again after outages")
+    async for _, sampled in job.results():
+        outage = outage or sampled.outage
+        await selector.add_samples(sampled.runs)
+    summary = f"{job_progress.spoilt:,} of the teacher's {job_progress.items:,} tasks met an outage"
+    if job_progress.spoilt > MAX_UNSCORED_SHARE * job_progress.items:
+        raise Outage(f"{summary}. Run this again to retry only those. The first: {outage}")
+    if job_progress.spoilt:
+        jobs.run.progress.say(f"{summary} twice, and are left out. The first: {outage}")
+    return {"tasks": job_progress.done, "dollars": job_progress.dollars}
 
 
 async def _import(
-    course: TeacherJobs, tasks: Sequence[Task], bars: Decontaminator, sieve: RunSelector, tally: FunnelBuilder
+    jobs: TeacherJobs,
+    tasks: Sequence[Task],
+    decontaminator: Decontaminator,
+    selector: RunSelector,
+    funnel_builder: FunnelBuilder,
 ) -> None:
-    run, lesson = course.run, course.lesson
-    marker = EpisodeScorer(run.services.reward, lesson.project, lesson.run, lesson.verifier, lesson.upstream)
+    run, config = jobs.run, jobs.config
+    scorer = EpisodeScorer(run.services.reward, config.project, config.run, config.verifier, config.upstream)
     done = bad = 0
-    for source in lesson.spec.imports:
-        async for recorded, drop in imported_runs(source, tasks, marker, bars):
+    for source in config.spec.imports:
+        async for recorded, drop in imported_runs(source, tasks, scorer, decontaminator):
             if drop:
-                tally.drop(recorded, drop)
+                funnel_builder.drop(recorded, drop)
             else:
-                await sieve.take(recorded)
+                await selector.add(recorded)
             if drop and drop.stage == "reading" and (bad := bad + 1) <= _BAD_ROWS_SHOWN:
                 run.progress.say(f"Left out {recorded.origin}: {drop.detail}")
             run.progress.update(done := done + 1, None, "imported runs")
     if bad > _BAD_ROWS_SHOWN:
-        run.progress.say(f"`afm funnel {lesson.run} --stage reading` lists all {bad:,} rows that were left out.")
+        run.progress.say(f"`afm funnel {config.run} --stage reading` lists all {bad:,} rows that were left out.")
 
 
-def _sources(course: TeacherJobs) -> list[str]:
-    spec = course.lesson.spec
-    team = [f"a team on {', '.join(sorted(set(course.lesson.models.values())))}"] if spec.team else []
+def _sources(jobs: TeacherJobs) -> list[str]:
+    spec = jobs.config.spec
+    team = [f"a team on {', '.join(sorted(set(jobs.config.models.values())))}"] if spec.team else []
     script = [f"the script `{spec.teacher}`, which knows the answers"] if spec.teacher else []
     return [*team, *script, *([f"the agents of {len(spec.imports)} imported files"] if spec.imports else [])]
 

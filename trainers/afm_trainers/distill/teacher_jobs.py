@@ -1,4 +1,4 @@
-"""A recipe's teacher at work: its jobs in the ledger, under one budget."""
+"""Builds and runs the batch jobs in which a recipe's teacher solves tasks. They share one budget."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import aclosing
@@ -14,17 +14,17 @@ from afm_trainers.core.run import Run
 from afm_trainers.distill.teacher_work import TEACHER_JOB, TeacherConfig, TeacherRuns, TeacherTask
 from afm_trainers.jobs.job import Job, JobProgress
 
-_TRIES_FOR_ROUTING = 4
+_SAMPLES_FOR_ROUTING = 4
 
-TeachingJob = Job[TeacherConfig, TeacherTask, TeacherRuns]
+TeacherJob = Job[TeacherConfig, TeacherTask, TeacherRuns]
 
 
 @dataclass(frozen=True)
 class TeacherJobs:
     run: Run
-    lesson: TeacherConfig
+    config: TeacherConfig
     identity: str
-    """Covers only what can change a try, so that other filters, prices or budgets never pay the teacher again."""
+    """Covers only what can change a run, so that other filters, prices or budgets never pay the teacher again."""
 
     @classmethod
     async def of(cls, run: Run) -> "TeacherJobs":
@@ -32,7 +32,7 @@ class TeacherJobs:
         assert spec is not None
         if lacking := set(spec.routing.modes or ()) - set(habits.forced_prefixes):
             raise InvalidInput(f"spec.distill.routing.modes: the {habits.dialect} dialect has no {min(lacking)} mode")
-        lesson = TeacherConfig(
+        config = TeacherConfig(
             project=run.project,
             run=run.recipe.name,
             upstream=run.spec.upstream,
@@ -40,52 +40,52 @@ class TeacherJobs:
             habits=habits,
             corpus=run.corpus,
             verifier=run.verifier,
-            models=await _lasting_names(run, spec),
+            models=await _pinned_names(run, spec),
         )
         teacher = spec.model_dump(mode="json", include={"team", "teacher", "options"}, exclude_defaults=True)
         for free_to_change in ("prices", "model_prices"):
             teacher.get("team", {}).pop(free_to_change, None)
         student = habits.model_dump(mode="json", include={"dialect": True, "tools": True, "own_tools": True})
-        models = {named: _behind(run, lesson.models[named]) for named in _team_models(spec)}
-        terms = (student, habits.limits.steps, lesson.corpus, lesson.verifier)
-        return cls(run, lesson, digest_of(lesson.run, teacher, models, terms))
+        models = {named: _model_identity(run, config.models[named]) for named in _team_models(spec)}
+        terms = (student, habits.limits.steps, config.corpus, config.verifier)
+        return cls(run, config, digest_of(config.run, teacher, models, terms))
 
     @property
     def modes(self) -> tuple[Mode, ...]:
         """Cheapest first. Without tools, there is no agentic mode to tell from reasoning."""
-        habits, chosen = self.lesson.habits, self.lesson.spec.routing.modes
+        habits, chosen = self.config.habits, self.config.spec.routing.modes
         usable = [mode for mode in Mode if mode in (chosen or habits.forced_prefixes)]
         return tuple(usable if chosen or habits.tools.offered else usable[:-1] or usable)
 
     @property
     def tries(self) -> int:
-        return self.lesson.spec.routing.tries or (_TRIES_FOR_ROUTING if self.lesson.habits.dialect == "a2fm" else 1)
+        return self.config.spec.routing.tries or (_SAMPLES_FOR_ROUTING if self.config.habits.dialect == "a2fm" else 1)
 
-    def teaching(self, tasks: Iterable[Task]) -> TeachingJob:
-        terms = {"modes": self.modes, "tries": self.tries} if self.lesson.spec.team else {}
+    def distill_job(self, tasks: Iterable[Task]) -> TeacherJob:
+        terms = {"modes": self.modes, "tries": self.tries} if self.config.spec.team else {}
         return self._job(tasks, "distill", terms)
 
-    def probing(self, tasks: Iterable[Task]) -> TeachingJob:
-        """Tries without tools, which stop as soon as a task has proved too easy."""
-        spec, prober = self.lesson.spec.rl_selection, self.lesson.spec.prober
+    def probe_job(self, tasks: Iterable[Task]) -> TeacherJob:
+        """Samples without tools, which stop as soon as a task has proved too easy."""
+        spec, prober = self.config.spec.rl_selection, self.config.spec.prober
         assert spec is not None
         terms = {"modes": [Mode.REASONING], "tries": spec.tries, "prober": prober, "most_passes": spec.most_passes}
-        return self._job(tasks, "probe", terms, _behind(self.run, self.lesson.models[prober]))
+        return self._job(tasks, "probe", terms, _model_identity(self.run, self.config.models[prober]))
 
-    async def finish(self, job: TeachingJob, note: str = "") -> JobProgress:
-        spec, progress = self.lesson.spec, self.run.progress
-        job = await _going_on(job)
-        standing = await job.run(
+    async def finish(self, job: TeacherJob, note: str = "") -> JobProgress:
+        spec, progress = self.config.spec, self.run.progress
+        job = await _with_finished_runs(job)
+        job_progress = await job.run(
             spec.concurrency, spec.max_dollars, lambda done: progress.update(done, len(job.items), note)
         )
-        if standing.left:
+        if job_progress.left:
             raise Exhausted(
-                f"spec.distill.maxDollars is spent: ${standing.dollars:,.4f}, with {standing.done:,} of "
-                f"{standing.items:,} tasks done. They are kept: raise it and run again to go on."
+                f"spec.distill.maxDollars is spent: ${job_progress.dollars:,.4f}, with {job_progress.done:,} of "
+                f"{job_progress.items:,} tasks done. They are kept: raise it and run again to go on."
             )
-        return standing
+        return job_progress
 
-    def _job(self, tasks: Iterable[Task], purpose: str, terms: dict[str, object], *more: str) -> TeachingJob:
+    def _job(self, tasks: Iterable[Task], purpose: str, terms: dict[str, object], *more: str) -> TeacherJob:
         run = self.run
         given = (
             TeacherTask.model_validate({"task": task, "seed": run.seed_for(purpose, task.id), **terms})
@@ -94,7 +94,7 @@ class TeacherJobs:
         items = {digest_of(item.model_dump_json(exclude_defaults=True), *more)[:32]: item for item in given}
         return Job(
             TEACHER_JOB,
-            self.lesson,
+            self.config,
             items,
             run.project,
             run.services,
@@ -104,7 +104,7 @@ class TeacherJobs:
         )
 
 
-def first_drawn(tasks: Sequence[Task], count: int | None) -> list[Task]:
+def stable_sample(tasks: Sequence[Task], count: int | None) -> list[Task]:
     """A sample in the tasks' own order. A larger count only adds to it, and more tasks displace as few as can be."""
     if count is None or count >= len(tasks):
         return list(tasks)
@@ -116,7 +116,7 @@ def _team_models(spec: DistillSpec) -> Sequence[str]:
     return [spec.team.model, *spec.team.modes.values(), *spec.team.roles.values()] if spec.team else []
 
 
-async def _lasting_names(run: Run, spec: DistillSpec) -> dict[str, str]:
+async def _pinned_names(run: Run, spec: DistillSpec) -> dict[str, str]:
     named = {*_team_models(spec), spec.prober} - {""}
     if unused := set(spec.team.model_prices if spec.team else ()) - named:
         raise InvalidInput(f"spec.distill.team.modelPrices: the team has no model {min(unused)!r}")
@@ -127,19 +127,19 @@ async def _lasting_names(run: Run, spec: DistillSpec) -> dict[str, str]:
             raise InvalidInput(f"spec.distill.team: {error}") from None
 
 
-async def _going_on(job: TeachingJob) -> TeachingJob:
-    """A task that met an outage keeps the tries that it had finished."""
+async def _with_finished_runs(job: TeacherJob) -> TeacherJob:
+    """A task that met an outage keeps the runs that it had finished."""
     unfinished = replace(job, items={name: job.items[name] for name in await job.to_do()})
     begun = {
-        name: job.items[name].model_copy(update={"finished": tries.runs[:-1]})
-        async for name, tries in unfinished.results()
+        name: job.items[name].model_copy(update={"finished": sampled.runs[:-1]})
+        async for name, sampled in unfinished.results()
     }
     return replace(job, items={**job.items, **begun})
 
 
-def _behind(run: Run, lasting_name: str) -> str:
+def _model_identity(run: Run, pinned_name: str) -> str:
     """A chat model's entry may be pointed at another model, or ask otherwise of it."""
-    if not lasting_name.startswith(CHAT):
-        return lasting_name
-    entry = run.settings.chat_models[lasting_name.removeprefix(CHAT)]
+    if not pinned_name.startswith(CHAT):
+        return pinned_name
+    entry = run.settings.chat_models[pinned_name.removeprefix(CHAT)]
     return digest_of(entry.model, entry.extra) if entry.extra else entry.model

@@ -1,4 +1,4 @@
-"""The work that a worker does for one task: the teacher's tries at it."""
+"""The `distill` job type. An item is one task, and its result is the teacher's runs on that task."""
 
 import random
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -26,7 +26,7 @@ from afm_trainers.distill.team.team import Team
 from afm_trainers.jobs.job_type import ItemOutcome, JobType
 from afm_trainers.jobs.refusals import RefusalStreak
 
-SCRIPTED_CONDUCT = TeamBehaviour(reflect_every=0, retries=0, review=False)
+SCRIPTED_BEHAVIOUR = TeamBehaviour(reflect_every=0, retries=0, review=False)
 
 
 class TeacherConfig(UpstreamRequest):
@@ -37,7 +37,7 @@ class TeacherConfig(UpstreamRequest):
     corpus: str | None
     verifier: str
     models: dict[str, str]
-    """The lasting name of each model that the spec names, so that no alias moves under the job."""
+    """The pinned name of each model that the spec names, so that no alias moves under the job."""
 
 
 class TeacherTask(Record):
@@ -49,9 +49,9 @@ class TeacherTask(Record):
     prober: str = ""
     """A model that only shows how hard the task is, in place of the team."""
     most_passes: int | None = None
-    """More than this would settle the matter."""
+    """Sampling stops once more runs than this have passed: the task has proved too easy."""
     finished: tuple[TeacherRun, ...] = ()
-    """The tries that were made before an outage, which ends a task's trying."""
+    """The runs that were finished before an outage interrupted the task. They are not paid for again."""
 
 
 class TeacherRuns(Record):
@@ -66,41 +66,45 @@ class TeacherRuns(Record):
         return next((run.stop_detail for run in self.runs if run.stop_reason is StopReason.OUTAGE), "")
 
 
-_Teach = Callable[[TeacherTask], Awaitable[ItemOutcome[TeacherRuns]]]
+_SolveTask = Callable[[TeacherTask], Awaitable[ItemOutcome[TeacherRuns]]]
 
 
 @asynccontextmanager
-async def _open(lesson: TeacherConfig, services: Services, settings: Settings) -> AsyncIterator[_Teach]:
-    scope = (lesson.project, lesson.run)
+async def _open(config: TeacherConfig, services: Services, settings: Settings) -> AsyncIterator[_SolveTask]:
+    scope = (config.project, config.run)
     make_team = partial(
         Team,
-        habits=lesson.habits,
-        tools=Toolbox(services, lesson.habits.tools, *scope, lesson.corpus, lesson.upstream),
-        marker=EpisodeScorer(services.reward, *scope, lesson.verifier, lesson.upstream),
+        habits=config.habits,
+        tools=Toolbox(services, config.habits.tools, *scope, config.corpus, config.upstream),
+        scorer=EpisodeScorer(services.reward, *scope, config.verifier, config.upstream),
     )
-    if spec := lesson.spec.team:
+    if spec := config.spec.team:
         async with aclosing(PolicyResolver(services, settings.chat_models)) as policies:
-            voices: dict[str, RoleBackend] = {
-                named: ModelBackend(*await policies.find(lesson.project, lasting), spec, spec.prices_of(named))
-                for named, lasting in lesson.models.items()
+            backends: dict[str, RoleBackend] = {
+                named: ModelBackend(*await policies.find(config.project, pinned), spec, spec.prices_of(named))
+                for named, pinned in config.models.items()
             }
-            team = make_team(name="team", conduct=spec, voice_of=partial(_cast, spec, voices), prices=spec.prices)
-            yield _watched(partial(_by_models, team, voices))
+            team = make_team(
+                name="team", behaviour=spec, backend_of=partial(_backend_for, spec, backends), prices=spec.prices
+            )
+            yield _stopping_on_refusals(partial(_solve_with_models, team, backends))
     else:
-        script = load_teacher(lesson.spec, lesson.habits)
-        voice = ScriptBackend(lesson.spec.teacher or "", script)
-        team = make_team(name=voice.name, conduct=SCRIPTED_CONDUCT, voice_of=lambda *_: voice, prices=Prices())
+        script = load_teacher(config.spec, config.habits)
+        backend = ScriptBackend(config.spec.teacher or "", script)
+        team = make_team(
+            name=backend.name, behaviour=SCRIPTED_BEHAVIOUR, backend_of=lambda *_: backend, prices=Prices()
+        )
 
-        async def by_script(given: TeacherTask) -> ItemOutcome[TeacherRuns]:
+        async def solve_with_script(given: TeacherTask) -> ItemOutcome[TeacherRuns]:
             mode = script.mode_for(given.task, random.Random(seed_of(given.seed, 1)))
-            return await _try_modes(team, given.model_copy(update={"modes": (mode,)}))
+            return await _sample_modes(team, given.model_copy(update={"modes": (mode,)}))
 
-        yield _watched(by_script)
+        yield _stopping_on_refusals(solve_with_script)
 
 
-def _watched(teach: _Teach) -> _Teach:
+def _stopping_on_refusals(solve: _SolveTask) -> _SolveTask:
     streak = RefusalStreak()
-    return lambda given: streak.watch(given.task.id, partial(teach, given), partial(_outage_of, given))
+    return lambda given: streak.watch(given.task.id, partial(solve, given), partial(_outage_of, given))
 
 
 def _outage_of(given: TeacherTask, done: ItemOutcome[TeacherRuns]) -> str | None:
@@ -109,37 +113,39 @@ def _outage_of(given: TeacherTask, done: ItemOutcome[TeacherRuns]) -> str | None
     return done.result.outage or ("" if answered else None)
 
 
-def _cast(spec: TeamSpec, voices: dict[str, RoleBackend], role: TeamRole, mode: Mode) -> RoleBackend:
-    return voices[spec.model_of(role, mode)]
+def _backend_for(spec: TeamSpec, backends: dict[str, RoleBackend], role: TeamRole, mode: Mode) -> RoleBackend:
+    return backends[spec.model_of(role, mode)]
 
 
-async def _by_models(team: Team, voices: dict[str, RoleBackend], given: TeacherTask) -> ItemOutcome[TeacherRuns]:
+async def _solve_with_models(
+    team: Team, backends: dict[str, RoleBackend], given: TeacherTask
+) -> ItemOutcome[TeacherRuns]:
     if given.prober:
-        unreviewed = team.conduct.model_copy(update={"review": False})
-        team = replace(team, conduct=unreviewed, voice_of=lambda *_: voices[given.prober])
-    return await _try_modes(team, given)
+        unreviewed = team.behaviour.model_copy(update={"review": False})
+        team = replace(team, behaviour=unreviewed, backend_of=lambda *_: backends[given.prober])
+    return await _sample_modes(team, given)
 
 
-async def _try_modes(team: Team, given: TeacherTask) -> ItemOutcome[TeacherRuns]:
-    """Stops where more tries could change nothing: a mode that never fails is the best, as ties go to the cheaper."""
-    tries, finished = TeacherRuns(runs=()), list(given.finished)
+async def _sample_modes(team: Team, given: TeacherTask) -> ItemOutcome[TeacherRuns]:
+    """Stops where more samples could change nothing: a mode that never fails is the best, as ties go to the cheaper."""
+    sampled, finished = TeacherRuns(runs=()), list(given.finished)
     for mode in given.modes:
-        passes_before = tries.passes
+        passes_before = sampled.passes
         for number in range(given.tries):
-            if tries.outage or (given.most_passes is not None and tries.passes > given.most_passes):
+            if sampled.outage or (given.most_passes is not None and sampled.passes > given.most_passes):
                 break
             run = (
                 finished.pop(0) if finished else await _solve(team, given.task, mode, seed_of(given.seed, mode, number))
             )
-            tries = TeacherRuns(runs=(*tries.runs, run))
-        if tries.passes - passes_before == given.tries:
+            sampled = TeacherRuns(runs=(*sampled.runs, run))
+        if sampled.passes - passes_before == given.tries:
             break
-    dollars = sum(run.usage.full_cost for run in tries.runs[len(given.finished) :])
-    return ItemOutcome(tries, dollars, spoilt=bool(tries.outage))
+    dollars = sum(run.usage.full_cost for run in sampled.runs[len(given.finished) :])
+    return ItemOutcome(sampled, dollars, spoilt=bool(sampled.outage))
 
 
 async def _solve(team: Team, task: Task, mode: Mode, seed: int) -> TeacherRun:
-    with EpisodeTelemetry("distill", team.marker.project, team.name).episode(task.question) as ended:
+    with EpisodeTelemetry("distill", team.scorer.project, team.name).episode(task.question) as ended:
         return ended(await team.solve(task, mode, seed))
 
 

@@ -1,1 +1,1 @@
-"""Many small pieces of work, done in this process or by Celery workers, and counted once."""
+"""Batch jobs: many small items, processed in this process or by Celery workers, and each counted once."""

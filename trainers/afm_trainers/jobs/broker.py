@@ -17,7 +17,7 @@ from afm.core.errors import Outage
 
 TASK = "afm.attend"
 _QUEUE = "afm"
-_MOST_UNREAD = 1000
+_MAX_UNREAD = 1000
 _SOCKET_SECONDS = 5
 
 
@@ -50,7 +50,7 @@ def invite(app: Celery, project: str, job: str, workers: int) -> None:
             connection.ensure_connection(max_retries=0)
             channel: Any = connection.default_channel
             unread = channel.queue_declare(_QUEUE).message_count
-            for _ in range(min(workers, _MOST_UNREAD - unread)):
+            for _ in range(min(workers, _MAX_UNREAD - unread)):
                 app.send_task(TASK, (project, job), connection=connection, retry=False)
     except (kombu.exceptions.OperationalError, redis.RedisError, OSError) as error:
         raise Outage(f"Cannot use the broker at AFM_BROKER_URL: {error}") from None

@@ -1,6 +1,6 @@
-"""A Celery worker whose tasks are shifts.
+"""The Celery worker behind `afm worker`. Each task runs a WorkerLoop on one job.
 
-Celery consumes on a thread of its own, and each task's thread waits while its shift runs on the event loop. So one
+Celery consumes on a thread of its own, and each task's thread waits while its WorkerLoop runs on the event loop. So one
 process keeps hundreds of items in flight on one set of clients, and signals stay with the caller.
 """
 
@@ -29,13 +29,13 @@ logger = logging.getLogger(__name__)
 class CeleryWorker:
     def __init__(self, services: Services, settings: Settings, capacity: int) -> None:
         self._services, self._settings, self._capacity = services, settings, capacity
-        self._shifts: dict[tuple[str, str], tuple[WorkerLoop, asyncio.Task[None]]] = {}
+        self._loops: dict[tuple[str, str], tuple[WorkerLoop, asyncio.Task[None]]] = {}
         self._stopping = False
         self.consuming = asyncio.Event()
         """Set once the broker has been reached."""
 
     async def work_until(self, stop: Awaitable[None]) -> None:
-        """Then its items get the grace period to finish, and those that need longer go back to the queue."""
+        """Works until `stop` ends. Running items then get the grace period, and the rest go back to the queue."""
         ended = asyncio.Event()
         self._start_celery(ended)
         try:
@@ -44,7 +44,7 @@ class CeleryWorker:
                 raise Outage("Celery has stopped: see the log above")
         finally:
             self._stopping = True
-            await self._end_shifts()
+            await self._stop_loops()
             state.should_stop = 0  # type: ignore[assignment]  # It holds an exit status.
             await until_first_ends(ended.wait(), asyncio.sleep(_CELERY_STOP_SECONDS))
 
@@ -54,9 +54,9 @@ class CeleryWorker:
         app.set_default()  # The pool's threads look their tasks up there.
 
         @app.task(name=TASK, shared=False)
-        def attend(project: str, job: str) -> None:
+        def join_job(project: str, job: str) -> None:
             if not self._stopping:
-                asyncio.run_coroutine_threadsafe(self._attend(project, job), loop).result()
+                asyncio.run_coroutine_threadsafe(self._join_job(project, job), loop).result()
 
         options: dict[str, Any] = {"without_gossip": True, "without_mingle": True, "without_heartbeat": True}
         options["ready_callback"] = lambda consumer: loop.call_soon_threadsafe(self.consuming.set)
@@ -71,28 +71,28 @@ class CeleryWorker:
 
         threading.Thread(target=consume, name="celery", daemon=True).start()
 
-    async def _attend(self, project: str, job: str) -> None:
-        if self._stopping or (project, job) in self._shifts:
+    async def _join_job(self, project: str, job: str) -> None:
+        if self._stopping or (project, job) in self._loops:
             return
-        account = LedgerClient(self._services.ledger, project, job, self._settings.job_patience_seconds)
-        shift = WorkerLoop(account, self._services, self._settings, self._capacity)
-        task = asyncio.create_task(self._logged(shift, job))
-        self._shifts[project, job] = shift, task
+        client = LedgerClient(self._services.ledger, project, job, self._settings.job_patience_seconds)
+        worker_loop = WorkerLoop(client, self._services, self._settings, self._capacity)
+        task = asyncio.create_task(self._run_logging_errors(worker_loop, job))
+        self._loops[project, job] = worker_loop, task
         await asyncio.wait([task])
-        del self._shifts[project, job]
+        del self._loops[project, job]
 
-    async def _logged(self, shift: WorkerLoop, job: str) -> None:
+    async def _run_logging_errors(self, worker_loop: WorkerLoop, job: str) -> None:
         try:
-            await shift.work()
+            await worker_loop.work()
         except NotFound as error:
             logger.warning("%s: it has ended, or its command uses another store.", error)
         except AfmError as error:
             logger.warning("Job %.12s: %s", job, error)
 
-    async def _end_shifts(self) -> None:
-        for shift, _ in self._shifts.values():
-            shift.wind_down()
-        if tasks := [task for _, task in self._shifts.values()]:
+    async def _stop_loops(self) -> None:
+        for worker_loop, _ in self._loops.values():
+            worker_loop.drain()
+        if tasks := [task for _, task in self._loops.values()]:
             await asyncio.wait(tasks, timeout=self._settings.stop_grace_seconds)
             for task in tasks:
                 task.cancel()

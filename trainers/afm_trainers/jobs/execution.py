@@ -1,4 +1,4 @@
-"""Doing items and handing in their results, which is the same in a command and in a worker."""
+"""Processes an item and buffers its result for the ledger, in a command and in a worker alike."""
 
 import asyncio
 import math
@@ -12,18 +12,18 @@ from afm_trainers.jobs.job_type import ItemOutcome, ItemT, ResultT
 from afm_trainers.jobs.ledger_client import LedgerClient, body_of, patiently
 
 
-async def result_of(
-    do: Callable[[ItemT], Awaitable[ItemOutcome[ResultT]]], name: str, item: ItemT, patience_seconds: float
+async def process_item(
+    process: Callable[[ItemT], Awaitable[ItemOutcome[ResultT]]], name: str, item: ItemT, retry_seconds: float
 ) -> ItemResult:
-    """The pauses after an outage keep doubling, because each try may cost money."""
-    done = await patiently(lambda: do(item), patience_seconds, math.inf)
+    """Processes one item. The pauses after an outage keep doubling, because each attempt may cost money."""
+    done = await patiently(lambda: process(item), retry_seconds, math.inf)
     ITEMS.record(1, "spoilt" if done.spoilt else "done")
     body = body_of(done.result, f"The result of item {name}")
     return ItemResult(id=name, body=body, dollars=done.dollars, spoilt=done.spoilt)
 
 
-def too_many_spoilt(in_a_row: int) -> Outage:
-    return Outage(f"Outages spoilt {in_a_row:,} items in a row. Run this again when the services are back")
+def too_many_unscored(in_a_row: int) -> Outage:
+    return Outage(f"Outages left {in_a_row:,} items in a row unscored. Run this again when the services are back")
 
 
 class ResultBuffer:
@@ -31,11 +31,11 @@ class ResultBuffer:
 
     def __init__(
         self,
-        account: LedgerClient,
+        client: LedgerClient,
         linger_seconds: float = 0,
         on_sent: Callable[[Sequence[ItemResult]], None] = lambda batch: None,
     ) -> None:
-        self._account = account
+        self._client = client
         self._linger_seconds = linger_seconds
         self._on_sent = on_sent
         self._unsent: list[ItemResult] = []
@@ -64,7 +64,7 @@ class ResultBuffer:
 
     async def _send_batch(self) -> None:
         batch = first_batch(self._unsent, lambda result: len(result.body))
-        await self._account.ask(self._account.ledger.put_results, PutResultsRequest, results=batch)
+        await self._client.ask(self._client.ledger.put_results, PutResultsRequest, results=batch)
         del self._unsent[: len(batch)]
         self._bytes -= sum(len(result.body) for result in batch)
         self._signal()

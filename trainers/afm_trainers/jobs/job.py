@@ -1,4 +1,4 @@
-"""A job as the command that started it sees it."""
+"""A resumable batch job, as the command that starts it sees it: run it, and read its progress and results."""
 
 import logging
 import math
@@ -15,9 +15,9 @@ from afm.ports.ledger import JobItem, JobRequest, StartJobRequest
 from afm.ports.services import Services
 from afm.runtime.http.errors import PROVIDER_REFUSED
 from afm.runtime.settings import Settings
-from afm_trainers.jobs.execution import ResultBuffer, result_of, too_many_spoilt, until_first_ends
+from afm_trainers.jobs.execution import ResultBuffer, process_item, too_many_unscored, until_first_ends
 from afm_trainers.jobs.job_type import ItemT, JobType, PlanT, ResultT
-from afm_trainers.jobs.ledger_client import LedgerClient, body_of, last_word
+from afm_trainers.jobs.ledger_client import LedgerClient, best_effort, body_of
 
 _UNSAVED_SECONDS = 0.5
 _NANODOLLAR_DIGITS = 9
@@ -27,14 +27,14 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class JobProgress:
-    """Of the job's items, whichever run did them."""
+    """Counts of the job's items, including those that earlier commands finished."""
 
     items: int
     done: int
     spoilt: int
-    """Among the done."""
+    """How many of the done items an outage left unscored."""
     dollars: float
-    """Of the whole job."""
+    """What the whole job has cost."""
 
     @property
     def left(self) -> int:
@@ -43,9 +43,9 @@ class JobProgress:
 
 @dataclass
 class Job(Generic[PlanT, ItemT, ResultT]):
-    """Its identity is its project, its work and its plan. What such a job has done is not done again."""
+    """A job is identified by its project, type and plan. Running the same job again skips the finished items."""
 
-    work: JobType[PlanT, ItemT, ResultT]
+    job_type: JobType[PlanT, ItemT, ResultT]
     plan: PlanT
     items: Mapping[str, ItemT]
     """By an id of at most 64 letters, digits and ._:/-, which differs for items that differ."""
@@ -58,27 +58,29 @@ class Job(Generic[PlanT, ItemT, ResultT]):
     """Tells the user why nothing is happening."""
 
     async def standing(self) -> JobProgress:
-        """Writes nothing."""
+        """Reads the job's progress from the ledger, without starting it."""
         try:
-            dollars = (await self._account.ask(self._account.ledger.get_job, JobRequest)).dollars
+            dollars = (await self._client.ask(self._client.ledger.get_job, JobRequest)).dollars
         except NotFound:
             dollars = 0.0
-        spoilt = [result.spoilt async for result in self._account.results(self.items, with_bodies=False)]
-        return JobProgress(len(self.items), len(spoilt), sum(spoilt), dollars)
+        unscored = [result.spoilt async for result in self._client.results(self.items, with_bodies=False)]
+        return JobProgress(len(self.items), len(unscored), sum(unscored), dollars)
 
     async def to_do(self) -> list[str]:
-        """What a run would do. The spoilt come last, so that any which are always spoilt cannot hold the rest up."""
-        spoilt = {result.id: result.spoilt async for result in self._account.results(self.items, with_bodies=False)}
-        return [name for name in self.items if name not in spoilt] + [name for name in spoilt if spoilt[name]]
+        """The ids that `run` would process. Unscored items come last, so that ones which always fail block no other."""
+        unscored = {result.id: result.spoilt async for result in self._client.results(self.items, with_bodies=False)}
+        return [name for name in self.items if name not in unscored] + [name for name in unscored if unscored[name]]
 
     async def run(
         self, concurrency: int, max_dollars: float | None = None, on_done: Callable[[int], None] = lambda done: None
     ) -> JobProgress:
         """Returns with items left only if the budget is spent. Items that have begun by then are finished."""
-        account = self._account
+        client = self._client
         terms = {"concurrency": concurrency, "max_dollars": max_dollars, "lease_seconds": self.settings.lease_seconds}
         plan = body_of(self.plan, "The job's plan")
-        started = await account.ask(account.ledger.start_job, StartJobRequest, work=self.work.name, plan=plan, **terms)
+        started = await client.ask(
+            client.ledger.start_job, StartJobRequest, work=self.job_type.name, plan=plan, **terms
+        )
         left = await self.to_do()
 
         def count(done: int) -> None:
@@ -86,34 +88,34 @@ class Job(Generic[PlanT, ItemT, ResultT]):
 
         try:
             if left and self.settings.broker_url:
-                await self._hand_out(left, started.round, concurrency, count)
+                await self._run_on_workers(left, started.round, concurrency, count)
             elif left:
-                await self._do_here(left, concurrency, started.dollars, max_dollars, count)
+                await self._run_locally(left, concurrency, started.dollars, max_dollars, count)
         except AfmError as error:
-            # Where only spoilt items were left, the same few may always be refused, and the rest still stand.
+            # Where only unscored items were left, the same few may always be refused, and the rest still stand.
             if PROVIDER_REFUSED not in str(error) or (await self.standing()).left:
                 raise
             self.say(str(error))
         return await self.standing()
 
     async def results(self) -> AsyncIterator[tuple[str, ResultT]]:
-        """Of the done items, in the items' order, a page at a time."""
-        async for result in self._account.results(self.items, with_bodies=True):
-            yield result.id, self.work.result_type.model_validate_json(result.body)
+        """Yields the done items' results in the items' order. They are fetched a page at a time."""
+        async for result in self._client.results(self.items, with_bodies=True):
+            yield result.id, self.job_type.result_type.model_validate_json(result.body)
 
     async def forget(self) -> None:
         """Deletes its results and what it has spent, so that it starts afresh."""
-        await self._account.ask(self._account.ledger.delete_job, JobRequest)
+        await self._client.ask(self._client.ledger.delete_job, JobRequest)
 
     @cached_property
-    def _account(self) -> LedgerClient:
-        identity = digest_of(self.work.name, self.identity or self.plan.model_dump(mode="json"))
+    def _client(self) -> LedgerClient:
+        identity = digest_of(self.job_type.name, self.identity or self.plan.model_dump(mode="json"))
         return LedgerClient(self.services.ledger, self.project, identity, self.settings.job_patience_seconds)
 
-    def _most_spoilt(self, concurrency: int) -> float:
-        return concurrency + (self.work.most_spoilt_in_a_row or math.inf)
+    def _max_unscored(self, concurrency: int) -> float:
+        return concurrency + (self.job_type.most_spoilt_in_a_row or math.inf)
 
-    async def _do_here(
+    async def _run_locally(
         self,
         left: Sequence[str],
         concurrency: int,
@@ -122,26 +124,26 @@ class Job(Generic[PlanT, ItemT, ResultT]):
         on_done: Callable[[int], None],
     ) -> None:
         """Takes no lease, so a command that follows a killed one has nothing to wait for."""
-        outbox, done, in_a_row = ResultBuffer(self._account, _UNSAVED_SECONDS), 0, 0
-        async with self.work.open(self.plan, self.services, self.settings) as do:
+        buffer, done, in_a_row = ResultBuffer(self._client, _UNSAVED_SECONDS), 0, 0
+        async with self.job_type.open(self.plan, self.services, self.settings) as process:
 
-            async def do_one(name: str) -> None:
+            async def process_one(name: str) -> None:
                 nonlocal spent, done, in_a_row
-                if in_a_row >= self._most_spoilt(concurrency):
-                    raise too_many_spoilt(in_a_row)
+                if in_a_row >= self._max_unscored(concurrency):
+                    raise too_many_unscored(in_a_row)
                 if max_dollars is None or round(spent, _NANODOLLAR_DIGITS) < max_dollars:
-                    result = await result_of(do, name, self.items[name], self.settings.job_patience_seconds)
+                    result = await process_item(process, name, self.items[name], self.settings.job_patience_seconds)
                     spent, done, in_a_row = spent + result.dollars, done + 1, in_a_row + 1 if result.spoilt else 0
                     on_done(done)
-                    await outbox.put(result)
+                    await buffer.put(result)
 
             try:
-                await until_first_ends(map_bounded(do_one, left, concurrency), outbox.keep_sending())
-                await outbox.flush()
+                await until_first_ends(map_bounded(process_one, left, concurrency), buffer.keep_sending())
+                await buffer.flush()
             finally:
-                await last_word(outbox.flush())
+                await best_effort(buffer.flush())
 
-    async def _hand_out(
+    async def _run_on_workers(
         self, left: Sequence[str], round_: int, concurrency: int, on_done: Callable[[int], None]
     ) -> None:
         require_extra("cluster")
@@ -150,5 +152,7 @@ class Job(Generic[PlanT, ItemT, ResultT]):
         def item_named(name: str) -> JobItem:
             return validated(JobItem, {"id": name, "body": body_of(self.items[name], f"Item {name}")})
 
-        foreman = Scheduler(self._account, self.settings, round_, concurrency, self._most_spoilt(concurrency), self.say)
-        await foreman.see_to(left, item_named, on_done)
+        scheduler = Scheduler(
+            self._client, self.settings, round_, concurrency, self._max_unscored(concurrency), self.say
+        )
+        await scheduler.run(left, item_named, on_done)

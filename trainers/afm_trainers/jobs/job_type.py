@@ -1,4 +1,4 @@
-"""What a kind of work must offer, so that any process can do it from its settings alone."""
+"""What a type of job must define, so that any process can process its items from the job's plan alone."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
@@ -20,7 +20,7 @@ class ItemOutcome(Generic[ResultT]):
     dollars: float = 0.0
     """Counts against the job's budget."""
     spoilt: bool = False
-    """By an outage. The result stands for now, and the item is done again when the job is next run."""
+    """Whether an outage left it unscored. Such an item is processed again when the job is next run."""
 
 
 @dataclass(frozen=True)
@@ -35,4 +35,4 @@ class JobType(Generic[PlanT, ItemT, ResultT]):
         [PlanT, Services, Settings], AbstractAsyncContextManager[Callable[[ItemT], Awaitable[ItemOutcome[ResultT]]]]
     ]
     most_spoilt_in_a_row: int | None = 100
-    """Beyond those that were in flight together. Then the job stops, so that an outage does not use up its budget."""
+    """The job stops after this many unscored items beyond its concurrency, so that an outage spares its budget."""

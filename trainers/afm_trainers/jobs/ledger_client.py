@@ -1,8 +1,9 @@
-"""One job's page of the ledger, through calls that outlast a restart of the store or its database."""
+"""The ledger's client for one job. Its calls are retried through a restart of the store or its database."""
 
 import asyncio
 import json
 import logging
+import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import suppress
@@ -11,6 +12,7 @@ from itertools import islice
 from typing import TypeVar
 
 from pydantic_core import PydanticSerializationError
+from tenacity import AsyncRetrying, retry_if_exception
 
 from afm.core.errors import AfmError, Exhausted, InvalidInput, Outage
 from afm.core.records import Record, validated
@@ -18,7 +20,7 @@ from afm.ports.ledger import MAX_BATCH, MAX_BODY_BYTES, GetResultsRequest, ItemR
 from afm.runtime.http.errors import backoff
 
 _LONGEST_PAUSE_SECONDS = 1
-_LAST_WORD_SECONDS = 5
+_BEST_EFFORT_SECONDS = 5
 
 RequestT = TypeVar("RequestT", bound=JobRequest)
 ReplyT = TypeVar("ReplyT")
@@ -29,16 +31,25 @@ logger = logging.getLogger(__name__)
 async def patiently(
     call: Callable[[], Awaitable[ReplyT]], seconds: float, longest_pause: float = _LONGEST_PAUSE_SECONDS
 ) -> ReplyT:
-    """Tries again for this long after the first outage. A full disk or a spent budget will not pass by itself."""
-    deadline, failures = 0.0, 0
-    while True:
-        try:
-            return await call()
-        except Outage as outage:
-            deadline, failures = deadline or time.monotonic() + seconds, failures + 1
-            if isinstance(outage, Exhausted) or time.monotonic() >= deadline:
-                raise
-        await asyncio.sleep(min(backoff(min(failures, 20)), longest_pause, deadline - time.monotonic()))
+    """Retries for this long after the first outage. A full disk or a spent budget will not pass by itself."""
+    deadline = math.inf
+
+    def seconds_left() -> float:
+        nonlocal deadline
+        deadline = min(deadline, time.monotonic() + seconds)
+        return deadline - time.monotonic()
+
+    retrying = AsyncRetrying(
+        retry=retry_if_exception(lambda error: isinstance(error, Outage) and not isinstance(error, Exhausted)),
+        wait=lambda state: min(backoff(min(state.attempt_number, 20)), longest_pause, seconds_left()),
+        stop=lambda state: seconds_left() <= 0,
+        reraise=True,
+    )
+
+    async def attempt() -> ReplyT:  # tenacity awaits only a coroutine function, which a lambda is not.
+        return await call()
+
+    return await retrying(attempt)
 
 
 def body_of(record: Record, name: str) -> bytes:
@@ -57,7 +68,7 @@ class LedgerClient:
     ledger: Ledger
     project: str
     job: str
-    patience_seconds: float
+    retry_seconds: float
 
     async def ask(
         self, call: Callable[[RequestT], Awaitable[ReplyT]], request_type: type[RequestT], **fields: object
@@ -69,11 +80,11 @@ class LedgerClient:
             raise
         except Outage as outage:
             logger.warning("Waiting for the store. %s", outage)
-        return await patiently(lambda: call(request), self.patience_seconds)
+        return await patiently(lambda: call(request), self.retry_seconds)
 
     async def results(self, ids: Iterable[str], *, with_bodies: bool) -> AsyncIterator[ItemResult]:
-        unasked = iter(ids)
-        while page := list(islice(unasked, MAX_BATCH)):
+        remaining = iter(ids)
+        while page := list(islice(remaining, MAX_BATCH)):
             while page:
                 reply = await self.ask(self.ledger.get_results, GetResultsRequest, ids=page, with_bodies=with_bodies)
                 for result in reply.results:
@@ -81,7 +92,7 @@ class LedgerClient:
                 page = page[page.index(reply.results[-1].id) + 1 :] if reply.more else []
 
 
-async def last_word(saying: Awaitable[object]) -> None:
-    """For a process on its way out, which must neither hang nor hide why it is leaving."""
+async def best_effort(call: Awaitable[object]) -> None:
+    """Ignores errors and timeouts: an exiting process must neither hang nor hide why it is exiting."""
     with suppress(AfmError, TimeoutError):
-        await asyncio.wait_for(saying, _LAST_WORD_SECONDS)
+        await asyncio.wait_for(call, _BEST_EFFORT_SECONDS)

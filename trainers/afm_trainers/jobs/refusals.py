@@ -8,7 +8,7 @@ from typing import TypeVar
 from afm.core.errors import AfmError
 from afm.runtime.http.errors import PROVIDER_REFUSED
 
-MOST_TASKS_REFUSED_ALIKE = 10
+MAX_SAME_REFUSALS = 10
 
 _ID_OR_COUNT = re.compile(r"[\w-]*\d[\w-]*")
 
@@ -29,7 +29,7 @@ class RefusalStreak:
 
         `outage_of` gives None for a task that ended with no answer. The judge was not asked, so it breaks no streak.
         """
-        while len(self._tasks) >= MOST_TASKS_REFUSED_ALIKE:
+        while len(self._tasks) >= MAX_SAME_REFUSALS:
             if not self._running:
                 raise AfmError(
                     f"Stopped, as {len(self._tasks):,} tasks in a row met the same refusal: {self._refusal}. "
@@ -41,13 +41,13 @@ class RefusalStreak:
         try:
             result = await work()
             if (outage := outage_of(result)) is not None:
-                self._note(task, outage)
+                self._record(task, outage)
             return result
         finally:
             self._running -= 1
             self._one_ended.set()
 
-    def _note(self, task: str, outage: str) -> None:
+    def _record(self, task: str, outage: str) -> None:
         if _ID_OR_COUNT.sub("", outage) != _ID_OR_COUNT.sub("", self._refusal):
             self._tasks.clear()
         if PROVIDER_REFUSED in outage:

@@ -1,4 +1,4 @@
-"""The command's side of a job that workers do: it feeds the queue, invites workers, and watches over their leases."""
+"""The command's side of a job that runs on workers: it queues items, invites workers and watches their leases."""
 
 import asyncio
 import time
@@ -9,8 +9,8 @@ from afm.core.errors import AfmError, InvalidInput, Outage
 from afm.ports import ledger as port
 from afm.runtime.settings import Settings
 from afm_trainers.jobs.broker import celery_app, invite
-from afm_trainers.jobs.execution import too_many_spoilt, until_first_ends
-from afm_trainers.jobs.ledger_client import LedgerClient, last_word
+from afm_trainers.jobs.execution import too_many_unscored, until_first_ends
+from afm_trainers.jobs.ledger_client import LedgerClient, best_effort
 
 _WATCH_SECONDS = 0.25
 _INVITE_SECONDS = 1
@@ -22,23 +22,23 @@ _SHOWN_BYTES = 200
 
 @dataclass
 class Scheduler:
-    account: LedgerClient
+    client: LedgerClient
     settings: Settings
     round: int
     concurrency: int
-    most_spoilt: float
+    max_unscored: float
     say: Callable[[str], None]
-    _seen: port.WatchJobResponse = field(default_factory=port.WatchJobResponse)
+    _status: port.WatchJobResponse = field(default_factory=port.WatchJobResponse)
 
-    async def see_to(
+    async def run(
         self, names: Sequence[str], item_named: Callable[[str], port.JobItem], on_done: Callable[[int], None]
     ) -> None:
         """Returns when all are done or the budget is spent."""
         try:
             await until_first_ends(self._watch(names, item_named, on_done), self._keep_inviting())
         finally:
-            await last_word(self.account.ask(self.account.ledger.stop_job, port.StopJobRequest, round=self.round))
-        if given_up := self._seen.given_up:
+            await best_effort(self.client.ask(self.client.ledger.stop_job, port.StopJobRequest, round=self.round))
+        if given_up := self._status.given_up:
             wanted = set(names)
             lines = [
                 f"{name} {item_named(name).body[:_SHOWN_BYTES].decode(errors='ignore') if name in wanted else ''}"
@@ -50,46 +50,48 @@ class Scheduler:
     async def _watch(
         self, names: Sequence[str], item_named: Callable[[str], port.JobItem], on_done: Callable[[int], None]
     ) -> None:
-        account, unqueued, fed, done = self.account, map(item_named, names), 0, 0
+        client, unqueued, enqueued, done = self.client, map(item_named, names), 0, 0
         while True:
-            seen = self._seen = await account.ask(account.ledger.watch_job, port.WatchJobRequest, round=self.round)
-            if seen.failure:
-                raise (InvalidInput if seen.failure.of_input else AfmError)(seen.failure.message)
-            if fed - seen.queued > done:
-                on_done(done := fed - seen.queued)
-            undone = seen.queued - len(seen.given_up)
-            if (fed == len(names) and not undone) or not (seen.open or seen.held):
+            status = self._status = await client.ask(client.ledger.watch_job, port.WatchJobRequest, round=self.round)
+            if status.failure:
+                raise (InvalidInput if status.failure.of_input else AfmError)(status.failure.message)
+            if enqueued - status.queued > done:
+                on_done(done := enqueued - status.queued)
+            undone = status.queued - len(status.given_up)
+            if (enqueued == len(names) and not undone) or not (status.open or status.held):
                 return
-            if seen.spoilt_in_a_row >= self.most_spoilt:
-                raise too_many_spoilt(seen.spoilt_in_a_row)
-            if fed < len(names) and undone < port.MAX_BATCH + 2 * self.concurrency:
+            if status.spoilt_in_a_row >= self.max_unscored:
+                raise too_many_unscored(status.spoilt_in_a_row)
+            if enqueued < len(names) and undone < port.MAX_BATCH + 2 * self.concurrency:
                 batch = port.first_batch(unqueued, lambda item: len(item.body))
-                await account.ask(account.ledger.queue_items, port.QueueItemsRequest, items=batch)
-                fed += len(batch)
+                await client.ask(client.ledger.queue_items, port.QueueItemsRequest, items=batch)
+                enqueued += len(batch)
             else:
                 await asyncio.sleep(min(_WATCH_SECONDS, self.settings.lease_seconds / 8))
 
     async def _keep_inviting(self) -> None:
-        """One more than are at work, so that the invitations get past those to a newcomer."""
+        """Sends one more invitation than there are busy workers, so that one reaches an idle worker."""
         assert self.settings.broker_url
-        app, account = celery_app(self.settings.broker_url), self.account
+        app, client = celery_app(self.settings.broker_url), self.client
         not_stuck = time.monotonic()
         say_at = not_stuck + _SAY_AFTER_SECONDS
         while True:
-            trouble = None
+            broker_error = None
             try:
-                if self._seen.workers < self.concurrency:
-                    await asyncio.to_thread(invite, app, account.project, account.job, self._seen.workers + 1)
+                if self._status.workers < self.concurrency:
+                    await asyncio.to_thread(invite, app, client.project, client.job, self._status.workers + 1)
             except Outage as outage:
-                trouble = outage
+                broker_error = outage
             now = time.monotonic()
-            if self._seen.workers or not trouble:
+            if self._status.workers or not broker_error:
                 not_stuck = now
-            elif now - not_stuck > account.patience_seconds:
-                raise trouble
-            if self._seen.workers:
+            elif now - not_stuck > client.retry_seconds:
+                raise broker_error
+            if self._status.workers:
                 say_at = now + _SAY_AFTER_SECONDS
             elif now >= say_at:
                 say_at = now + _SAY_AGAIN_SECONDS
-                self.say(f"Waiting for a worker. {trouble or 'Start `afm worker` with the same broker and store.'}")
+                self.say(
+                    f"Waiting for a worker. {broker_error or 'Start `afm worker` with the same broker and store.'}"
+                )
             await asyncio.sleep(_INVITE_SECONDS)

@@ -1,1 +1,1 @@
-"""Each training step's figures, on their way to the store, TensorBoard and MLflow."""
+"""Sends each training step's metrics to the store, TensorBoard and MLflow."""

@@ -1,4 +1,4 @@
-"""Takes a stage's figures without making it wait. They are sent in the background, and no failure stops training."""
+"""Logs a stage's metrics without blocking it. They are sent in the background, and no failure stops training."""
 
 import asyncio
 import math
@@ -19,20 +19,20 @@ Send = Callable[[Sequence[StepMetrics]], Awaitable[None]]
 
 
 class MetricsLog:
-    def __init__(self, run: Run, stage: str, total_steps: int, outboxes: Sequence["_Outbox"]) -> None:
+    def __init__(self, run: Run, stage: str, total_steps: int, queues: Sequence["_MetricsQueue"]) -> None:
         self._stage = stage
         self._labels = (run.project, run.recipe.name, stage)
         self._total_steps = total_steps
-        self._outboxes = outboxes
+        self._queues = queues
 
     def add(self, step: int, values: Mapping[str, float]) -> None:
-        """Steps count from 1. A figure that is not finite is left out."""
+        """Steps count from 1. A metric that is not finite is left out."""
         finite = {name: value for name, value in values.items() if math.isfinite(value)}
         metrics = StepMetrics(
             stage=self._stage, step=step, total_steps=self._total_steps, time=datetime.now(UTC), values=finite
         )
-        for outbox in self._outboxes:
-            outbox.waiting.append(metrics)
+        for queue in self._queues:
+            queue.waiting.append(metrics)
         STEP.record(step, *self._labels)
         PLANNED_STEPS.record(self._total_steps, *self._labels)
         for name, value in finite.items():
@@ -49,13 +49,13 @@ async def metrics_log(run: Run, stage: str, total_steps: int = 0) -> AsyncIterat
 
     closing = asyncio.Event()
     async with AsyncExitStack() as stack:
-        outboxes = [_Outbox(to_store, run.progress.say)]
+        queues = [_MetricsQueue(to_store, run.progress.say)]
         for tracker in trackers_for(run, stage):
             stack.callback(tracker.close)
-            outboxes.append(_Outbox(partial(_to_tracker, tracker), run.progress.say))
-        sending = asyncio.gather(*(outbox.send_until(closing) for outbox in outboxes))
+            queues.append(_MetricsQueue(partial(_to_tracker, tracker), run.progress.say))
+        sending = asyncio.gather(*(queue.send_until(closing) for queue in queues))
         try:
-            yield MetricsLog(run, stage, total_steps, outboxes)
+            yield MetricsLog(run, stage, total_steps, queues)
         finally:
             closing.set()
             await sending
@@ -65,7 +65,7 @@ async def _to_tracker(tracker: Tracker, steps: Sequence[StepMetrics]) -> None:
     await asyncio.to_thread(tracker.write, steps)
 
 
-class _Outbox:
+class _MetricsQueue:
     """One for each destination, so that a slow one holds up no other."""
 
     def __init__(self, send: Send, say: Callable[[str], None]) -> None:
@@ -78,17 +78,17 @@ class _Outbox:
         while True:
             with suppress(TimeoutError):
                 await asyncio.wait_for(closing.wait(), _SEND_SECONDS)
-            last_try = closing.is_set()
+            is_last = closing.is_set()
             try:
                 while steps := self.waiting[:MAX_STEPS]:
                     await self._send(steps)
                     del self.waiting[: len(steps)]
                 failing = False
             except Outage as outage:
-                if last_try:
+                if is_last:
                     self._say(f"The metrics of {len(self.waiting):,} steps were not delivered: {outage}")
                 elif not failing:
                     self._say(f"Metrics are kept to be sent later: {outage}")
                 failing = True
-            if last_try:
+            if is_last:
                 return

@@ -1,4 +1,4 @@
-"""What a dry run says of the memory that training will need. Nothing is downloaded for it."""
+"""The estimate of training's memory that a dry run prints. Nothing is downloaded for it."""
 
 import json
 import re
@@ -26,13 +26,13 @@ async def describe_memory(run: Run, stage: str) -> str:
         source = " The model's size is taken from its name."
     if not sizes:
         return f"{stage}: no estimate of memory, because the model's sizes are not known here."
-    footprint = MemoryEstimate(sizes, spec, 4 if model.precision == "float32" else 2)
+    estimate = MemoryEstimate(sizes, spec, 4 if model.precision == "float32" else 2)
     tokens = max(run.habits().limits.context_length, spec.micro_batch_tokens)
-    plain, recomputed = (footprint.total(tokens, recomputed) / GIB for recomputed in (False, True))
+    plain, recomputed = (estimate.total(tokens, recomputed) / GIB for recomputed in (False, True))
     return (
         f"{stage}: about {plain:,.1f} GiB per GPU on {spec.workers}, or {min(plain, recomputed):,.1f} with activation "
         f"checkpointing, for micro-batches of up to {tokens:,} tokens. "
-        f"Weights and optimiser take {footprint.state / GIB:,.1f} of that.{source}"
+        f"Weights and optimiser take {estimate.state / GIB:,.1f} of that.{source}"
     )
 
 

@@ -52,32 +52,32 @@ def check_recipe(spec: PipelineSpec) -> bool:
         raise MissingResource(missing[0])
     if spec.distill:
         read_evaluation_sets(spec.distill)
-    material = read_task_data(spec)
+    task_data = read_task_data(spec)
     if not spec.tasks.production:
-        _check_tasks(spec, material.splits)
+        _check_tasks(spec, task_data.splits)
     elif spec.tasks.chosen_verifier == "code":
         raise InvalidInput("spec.tasks.production: the code verifier needs tests, and feedback gives answers")
-    if spec.tasks.corpus and material.documents is not None:
+    if spec.tasks.corpus and task_data.documents is not None:
         try:
-            documents = sum(1 for _ in material.documents)
+            documents = sum(1 for _ in task_data.documents)
         except InvalidInput as error:
             raise InvalidInput(f"spec.tasks.corpus: {error}") from None
         if not documents:
             raise InvalidInput(f"spec.tasks.corpus: {spec.tasks.corpus} has no documents")
     if spec.model:
         require_extra("torch")
-    return material.documents is not None
+    return task_data.documents is not None
 
 
 async def check_production(run: Run) -> None:
     """The checks of the tasks, where some come from the store."""
-    material = await gather_task_data(run)
-    if not any(vars(material.splits).values()):
+    task_data = await gather_task_data(run)
+    if not any(vars(task_data.splits).values()):
         raise MissingResource(
             f"spec.tasks.production: project {run.project!r} has no stored request whose right answer is known. "
             "Serve with AFM_STORE_REQUESTS, and send feedback"
         )
-    _check_tasks(run.spec, material.splits)
+    _check_tasks(run.spec, task_data.splits)
 
 
 async def find_carried_habits(run: Run) -> Habits | None:
@@ -125,8 +125,8 @@ async def check_verifier(run: Run) -> None:
     try:
         await run.services.reward.check_verifier(request)
     except InvalidInput as error:
-        fault = MissingResource if request.verifier == "judge" else InvalidInput
-        raise fault(f"spec.tasks.verifier: {error}") from None
+        error_type = MissingResource if request.verifier == "judge" else InvalidInput
+        raise error_type(f"spec.tasks.verifier: {error}") from None
 
 
 async def check_model(run: Run) -> None:

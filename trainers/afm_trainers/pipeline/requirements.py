@@ -10,7 +10,7 @@ from afm_trainers.pipeline import preflight
 
 
 async def find_missing(run: Run) -> list[str]:
-    """Makes the checks that can be made without what is missing. Any other fault is raised as in a real run."""
+    """Makes the checks that can be made without what is missing. Any other error is raised as in a real run."""
     spec = run.spec
     missing = preflight.missing_files(spec)
 
@@ -26,7 +26,7 @@ async def find_missing(run: Run) -> list[str]:
         await preflight.check_verifier(run)
     missing += await _missing_teachers(run)
     if spec.agent.instructions_file and not spec.agent.instructions_file.exists():
-        return missing  # The other checks read the agent's habits.
+        return missing  # The other checks read the agent settings.
     if spec.tasks.production and not preflight.missing_files(spec):
         with noting():
             await preflight.check_production(run)

@@ -34,27 +34,27 @@ class RehearsalTeacher:
         if task.tags not in ((FACT,), (SUM,), (LOOKUP,), (PRODUCT,)):
             raise InvalidInput("spec.distill.teacher: the rehearsal teacher knows only the rehearsal generator's tasks")
 
-    def mode_for(self, task: Task, chance: random.Random) -> Mode:
+    def mode_for(self, task: Task, rng: random.Random) -> Mode:
         if task.tags != (FACT,):
             return Mode.REASONING if task.tags == (SUM,) else Mode.AGENTIC
-        if chance.random() < self._instant_share:
+        if rng.random() < self._instant_share:
             return Mode.INSTANT
-        return Mode.AGENTIC if self._can_search and chance.random() < 0.5 else Mode.REASONING
+        return Mode.AGENTIC if self._can_search and rng.random() < 0.5 else Mode.REASONING
 
-    def reply(self, brief: RolePrompt) -> str:
-        task = brief.task
-        if brief.role is TeamRole.SOLVER:
-            return _sum(task.source) if task.tags == (SUM,) else _fact(task.source, task.answers[0], brief.mode)
-        if brief.role is not TeamRole.THINKER:
+    def reply(self, prompt: RolePrompt) -> str:
+        task = prompt.task
+        if prompt.role is TeamRole.SOLVER:
+            return _sum(task.source) if task.tags == (SUM,) else _fact(task.source, task.answers[0], prompt.mode)
+        if prompt.role is not TeamRole.THINKER:
             return {
                 TeamRole.PLANNER: "PLAN: Compute." if task.tags == (PRODUCT,) else "PLAN: Search.",
-                TeamRole.SEARCH: f"QUERY: {brief.request}",
-                TeamRole.CODE: f"```py\nprint({brief.request})\n```",
+                TeamRole.SEARCH: f"QUERY: {prompt.request}",
+                TeamRole.CODE: f"```py\nprint({prompt.request})\n```",
                 TeamRole.VERIFIER: "SCORE: 4",
-            }[brief.role]
-        if brief.last_result is None:
+            }[prompt.role]
+        if prompt.last_result is None:
             return _REQUESTS[task.tags[0]].format(task.source)
-        found = _LAST_WORD.search(brief.last_result)
+        found = _LAST_WORD.search(prompt.last_result)
         return f"ANSWER: {found[1]}" if found else "STOP: The result is blank."
 
 

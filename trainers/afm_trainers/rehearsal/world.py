@@ -50,9 +50,9 @@ class RehearsalWorld:
     def __init__(self, options: Options, seed: int) -> None:
         self._sizes = {"train": options.train_tasks, "validation": options.validation_tasks, "test": options.test_tasks}
         self._seed = seed
-        chance = random.Random(f"{seed} places")
-        self._emblems = {"".join(parts): chance.choice(_EMBLEMS.split()) for parts in itertools.product(*_ISLAND_PARTS)}
-        self._towns = {str(courier): chance.choice(_TOWNS.split()) for courier in range(1000, 10_000)}
+        rng = random.Random(f"{seed} places")
+        self._emblems = {"".join(parts): rng.choice(_EMBLEMS.split()) for parts in itertools.product(*_ISLAND_PARTS)}
+        self._towns = {str(courier): rng.choice(_TOWNS.split()) for courier in range(1000, 10_000)}
 
     def documents(self) -> Iterator[Document]:
         for island, emblem in self._emblems.items():
@@ -61,15 +61,15 @@ class RehearsalWorld:
             yield Document(url=f"post:{courier}", title="Courier", text=f"{courier} lives in {town}.")
 
     def splits(self) -> Splits:
-        chance = random.Random(f"{self._seed} tasks")
+        rng = random.Random(f"{self._seed} tasks")
         digits = [*itertools.product("12345", repeat=4), *itertools.product("12345", repeat=5)]
         factors = [f"{large}*{small}" for large in range(100, 1000) for small in range(11, 100)]
         # What is dealt among the splits is what is held out: the wording of a fact, and the subject of the rest.
-        fact_wordings = _deal(_wordings(FACT), chance)
+        fact_wordings = _deal(_wordings(FACT), rng)
         subjects = {
-            SUM: _deal(["+".join(terms) for terms in digits], chance),
-            LOOKUP: _deal(list(self._towns), chance),
-            PRODUCT: _deal(factors, chance),
+            SUM: _deal(["+".join(terms) for terms in digits], rng),
+            LOOKUP: _deal(list(self._towns), rng),
+            PRODUCT: _deal(factors, rng),
         }
         splits = {}
         for split, size in self._sizes.items():
@@ -77,15 +77,15 @@ class RehearsalWorld:
             for kind, pools in subjects.items():
                 wordings, count = _wordings(kind), round(size * _SHARES[kind])
                 asked = itertools.islice(itertools.cycle(pools[split]), count)
-                pairs[kind] = list(dict.fromkeys((chance.choice(wordings), subject) for subject in asked))
+                pairs[kind] = list(dict.fromkeys((rng.choice(wordings), subject) for subject in asked))
             tasks = [
                 self._task(f"{split}-{kind}-{number}", kind, wording, subject)
                 for kind, pool in pairs.items()
                 for number, (wording, subject) in enumerate(
-                    chance.sample(pool, min(len(pool), round(size * _SHARES[kind])))
+                    rng.sample(pool, min(len(pool), round(size * _SHARES[kind])))
                 )
             ]
-            splits[split] = chance.sample(tasks, len(tasks))
+            splits[split] = rng.sample(tasks, len(tasks))
         return Splits(**splits)
 
     def _task(self, task_id: str, kind: str, wording: str, subject: str) -> Task:
@@ -109,6 +109,6 @@ def _wordings(kind: str) -> list[str]:
     return ["".join(parts) for parts in itertools.product(_OPENINGS, _CORES[kind], _CLOSINGS)]
 
 
-def _deal(items: Sequence[ItemT], chance: random.Random) -> dict[str, list[ItemT]]:
-    shuffled = iter(chance.sample(items, len(items)))
+def _deal(items: Sequence[ItemT], rng: random.Random) -> dict[str, list[ItemT]]:
+    shuffled = iter(rng.sample(items, len(items)))
     return {split: list(itertools.islice(shuffled, round(share * len(items)))) for split, share in _POOL_SHARES.items()}

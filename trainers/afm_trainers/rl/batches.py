@@ -17,7 +17,7 @@ from afm.core.tasks import Task
 from afm.core.trajectory import Sampling, Trajectory
 from afm.recipe.rl import RlSpec
 from afm_trainers.rl.rewards import RolloutGroup, group_modes
-from afm_trainers.rl.rollouts import Play, RolloutRequest
+from afm_trainers.rl.rollouts import RolloutRequest, RunRollouts
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class RolloutBatch:
 class BatchSampler:
     spec: RlSpec
     queries: Iterator[Task]
-    play: Play
+    run_rollouts: RunRollouts
     seed_for: Callable[..., int]
     max_tokens: int
 
@@ -69,11 +69,11 @@ class BatchSampler:
         modes = group_modes(self.spec)
         # No top-p: the trainer must be able to compute the very distribution that was drawn from.
         sampling = Sampling(temperature=self.spec.temperature, top_p=1)
-        rollouts = await self.play(
+        rollouts = await self.run_rollouts(
             [
-                RolloutRequest(task, self.seed_for("rl", step, query, member), mode, sampling)
+                RolloutRequest(task, self.seed_for("rl", step, query, sample_index), mode, sampling)
                 for query, task in enumerate(islice(self.queries, count), first)
-                for member, mode in enumerate(modes)
+                for sample_index, mode in enumerate(modes)
             ]
         )
         starts = range(0, len(rollouts), len(modes))

@@ -13,7 +13,7 @@ class Validation(Record):
     metrics: Metrics
 
     @property
-    def figures(self) -> dict[str, float]:
+    def logged_metrics(self) -> dict[str, float]:
         values = self.metrics.model_dump(include={"accuracy", "cost_of_pass", "format_rate"}, exclude_none=True)
         return {f"validation/{name}": value for name, value in values.items()}
 

@@ -5,7 +5,7 @@ from statistics import fmean
 
 from afm.core.errors import AfmError, Outage
 from afm.recipe.rl import GuardsSpec
-from afm_trainers.rl.metrics import Figures
+from afm_trainers.rl.metrics import MetricValues
 
 # A reward or a format rate that never rose above this has nothing to collapse from: its ups and downs are chance.
 _LEARNED = 0.1
@@ -16,24 +16,28 @@ class GuardTripped(AfmError):
 
 
 class Guards:
-    def __init__(self, spec: GuardsSpec, history: Sequence[Figures] = ()) -> None:
+    def __init__(self, spec: GuardsSpec, history: Sequence[MetricValues] = ()) -> None:
         self._spec = spec
-        self._recent: list[Figures] = []
-        self._best: Figures = {}
-        for figures in history:
-            self._add(figures)
+        self._recent: list[MetricValues] = []
+        self._best: MetricValues = {}
+        for step_metrics in history:
+            self._add(step_metrics)
 
-    def check(self, figures: Figures, first_outage: str = "") -> None:
-        """Takes each step's figures in turn."""
-        self._add(figures)
+    def check(self, step_metrics: MetricValues, first_outage: str = "") -> None:
+        """Takes each step's metrics in turn."""
+        self._add(step_metrics)
         spec = self._spec
-        if min(self._lasting("unscored_share"), default=0) > spec.max_unscored_share:
+        if min(self._recent_values("unscored_share"), default=0) > spec.max_unscored_share:
             raise Outage(
                 f"guards.maxUnscoredShare: over {spec.max_unscored_share:.0%} of the rollouts were unscored "
                 f"for {spec.patience} steps: {first_outage}"
             )
         # Only rounding parts the two on fresh samples, so one such step is proof.
-        gaps = self._lasting("sampler_gap") if figures.get("staleness") else [figures.get("sampler_gap", 0)]
+        gaps = (
+            self._recent_values("sampler_gap")
+            if step_metrics.get("staleness")
+            else [step_metrics.get("sampler_gap", 0)]
+        )
         if min(gaps, default=0) > spec.max_sampler_gap:
             raise GuardTripped(
                 f"guards.maxSamplerGap: the sampler's log-probs are {gaps[-1]:.3g} from the trainer's on average. "
@@ -44,20 +48,20 @@ class Guards:
             ("reward", "minRewardShare", spec.min_reward_share, _LEARNED),
             ("entropy", "minEntropyShare", spec.min_entropy_share, 0),
         ):
-            best, values = self._best.get(name, 0), self._lasting(name)
+            best, values = self._best.get(name, 0), self._recent_values(name)
             if share and values and best > least and max(values) < share * best:
                 raise GuardTripped(
                     f"guards.{setting}: {name} has collapsed from {best:.3g} to {fmean(values):.3g} "
                     f"for {spec.patience} steps. Try a lower learningRate, or objective.klWeight"
                 )
 
-    def _add(self, figures: Figures) -> None:
-        self._recent = [*self._recent, figures][-self._spec.patience :]
+    def _add(self, step_metrics: MetricValues) -> None:
+        self._recent = [*self._recent, step_metrics][-self._spec.patience :]
         for name in ("format_rate", "reward", "entropy"):
-            if values := self._lasting(name):
+            if values := self._recent_values(name):
                 self._best[name] = max(self._best.get(name, 0), fmean(values))
 
-    def _lasting(self, name: str) -> list[float]:
-        """The figure in each of the last `patience` steps, or nothing if one lacks it."""
-        values = [figures[name] for figures in self._recent if name in figures]
+    def _recent_values(self, name: str) -> list[float]:
+        """The metric in each of the last `patience` steps, or nothing if one lacks it."""
+        values = [step_metrics[name] for step_metrics in self._recent if name in step_metrics]
         return values if len(values) == self._spec.patience else []

@@ -16,9 +16,9 @@ class LossRow:
     sampler_logprobs: tuple[float, ...]
     share: float = 0.0
     """What each of its tokens counts for in the batch's mean."""
-    gain: float = 0.0
+    positive_weight: float = 0.0
     """Share times advantage, where that is positive."""
-    loss: float = 0.0
+    negative_weight: float = 0.0
     """The same, where it is negative. The two are clipped differently."""
     old_logprobs: tuple[float, ...] | None = None
     """Under the weights that the step began with. None while those are the present ones."""
@@ -43,8 +43,8 @@ def rows_of(groups: Sequence[RolloutGroup], spec: ObjectiveSpec) -> list[LossRow
                 versions = tuple(segment.weight_version for segment in rollout.segments)
                 row = rows.setdefault((example, versions), LossRow(example, logprobs))
                 row.share += share
-                row.gain += share * max(advantage, 0)
-                row.loss += share * min(advantage, 0)
+                row.positive_weight += share * max(advantage, 0)
+                row.negative_weight += share * min(advantage, 0)
     return list(rows.values())
 
 

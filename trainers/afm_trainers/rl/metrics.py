@@ -1,4 +1,4 @@
-"""What is recorded of each step. A figure that has no value is left out."""
+"""The metrics of each RL step. One that has no value is left out."""
 
 import time
 from collections.abc import Iterable
@@ -9,19 +9,19 @@ from afm.core.trajectory import Mode, StopReason, Verdict
 from afm_trainers.rl.batches import RolloutBatch
 from afm_trainers.rl.rewards import sampled_tokens
 
-Figures = dict[str, float]
+MetricValues = dict[str, float]
 
 
 class Stopwatch:
     def __init__(self) -> None:
         self._last = time.monotonic()
 
-    def lap(self, name: str) -> Figures:
+    def lap(self, name: str) -> MetricValues:
         started, self._last = self._last, time.monotonic()
         return {f"seconds/{name}": self._last - started}
 
 
-def batch_metrics(batch: RolloutBatch) -> Figures:
+def batch_metrics(batch: RolloutBatch) -> MetricValues:
     """Over every group that was drawn, trained on or not, so that dynamic sampling hides nothing."""
     groups, rollouts = batch.drawn, batch.rollouts
     scored = [rollout for rollout in rollouts if rollout.verdict is not Verdict.UNSCORED]
@@ -51,7 +51,7 @@ def batch_metrics(batch: RolloutBatch) -> Figures:
     }
 
 
-def cost_metrics(batch: RolloutBatch, prices: Prices) -> Figures:
+def cost_metrics(batch: RolloutBatch, prices: Prices) -> MetricValues:
     """Of the rollouts that chose their own mode, as a served model does."""
     free = [one for one in batch.rollouts if one.forced_mode is None and one.verdict is not Verdict.UNSCORED]
     passes = sum(rollout.verdict is Verdict.CORRECT for rollout in free)

@@ -22,7 +22,7 @@ def clipped_ratios(ratio_N: Tensor, spec: ObjectiveSpec) -> tuple[Tensor, Tensor
     return ratio_N.clamp(max=1 + spec.clip_high), ratio_N.clamp(min=1 - spec.clip_low, max=spec.dual_clip)
 
 
-def divergence(logprobs_N: Tensor, reference_N: Tensor) -> Tensor:
+def kl_estimate(logprobs_N: Tensor, reference_N: Tensor) -> Tensor:
     """The low-variance estimate of KL, which is never negative."""
     log_ratio_N = (reference_N - logprobs_N).clamp(max=_MAX_LOG_RATIO)
     return log_ratio_N.exp() - log_ratio_N - 1
@@ -41,25 +41,27 @@ class PolicyObjective:
             return logprobs_N.new_tensor([value for part in parts for value in part or ()])
 
         lengths = torch.tensor([len(row.sampler_logprobs) for row in rows], device=logprobs_N.device)
-        weights_N3 = logprobs_N.new_tensor([(row.share, row.gain, row.loss) for row in rows]).repeat_interleave(
-            lengths, dim=0
-        )
-        share_N, gain_N, loss_N = weights_N3.unbind(1)
+        weights_N3 = logprobs_N.new_tensor(
+            [(row.share, row.positive_weight, row.negative_weight) for row in rows]
+        ).repeat_interleave(lengths, dim=0)
+        share_N, positive_N, negative_N = weights_N3.unbind(1)
         sampler_N = joined([row.sampler_logprobs for row in rows])
         old_N = joined([row.old_logprobs for row in rows]) if rows[0].old_logprobs else logprobs_N.detach()
 
         importance_N = ratio(old_N, sampler_N).clamp(max=self.spec.max_importance_weight)
         ratio_N = ratio(logprobs_N, old_N)
-        gaining_N, losing_N = clipped_ratios(ratio_N, self.spec)
-        total = -(importance_N * (gain_N * gaining_N + loss_N * losing_N)).sum()
-        clipped_N = ((gain_N > 0) & (gaining_N != ratio_N)) | ((loss_N < 0) & (losing_N != ratio_N))
+        positive_ratio_N, negative_ratio_N = clipped_ratios(ratio_N, self.spec)
+        total = -(importance_N * (positive_N * positive_ratio_N + negative_N * negative_ratio_N)).sum()
+        clipped_N = ((positive_N > 0) & (positive_ratio_N != ratio_N)) | (
+            (negative_N < 0) & (negative_ratio_N != ratio_N)
+        )
         sums: dict[str, Tensor | float] = {
             "tokens": len(logprobs_N),
             "clipped_share": clipped_N.sum(),
             "sampler_gap": (old_N - sampler_N).abs().sum(),
         }
         if self.spec.kl_weight:
-            divergence_N = divergence(logprobs_N, joined([row.reference_logprobs for row in rows]))
-            total = total + self.spec.kl_weight * (share_N * divergence_N).sum()
-            sums["kl"] = divergence_N.detach().sum()
+            kl_N = kl_estimate(logprobs_N, joined([row.reference_logprobs for row in rows]))
+            total = total + self.spec.kl_weight * (share_N * kl_N).sum()
+            sums["kl"] = kl_N.detach().sum()
         return total, sums

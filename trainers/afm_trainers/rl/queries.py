@@ -11,12 +11,12 @@ from afm.core.tasks import Task
 _log = logging.getLogger(__name__)
 
 
-def draw_queries(tasks: Sequence[Task], mix: Mapping[str, float], chance: random.Random) -> Iterator[Task]:
+def draw_queries(tasks: Sequence[Task], mix: Mapping[str, float], rng: random.Random) -> Iterator[Task]:
     """Endless. Each draw picks a tag by its weight, and a tag's tasks all come up before any comes again."""
     weighted = _pools(tasks, mix) if mix else [(list(tasks), 1.0)]
-    streams = [_epochs(pool, chance) for pool, _ in weighted]
+    streams = [_epochs(pool, rng) for pool, _ in weighted]
     weights = [weight for _, weight in weighted]
-    return (next(chance.choices(streams, weights)[0]) for _ in count())
+    return (next(rng.choices(streams, weights)[0]) for _ in count())
 
 
 def _pools(tasks: Sequence[Task], mix: Mapping[str, float]) -> list[tuple[list[Task], float]]:
@@ -32,5 +32,5 @@ def _pools(tasks: Sequence[Task], mix: Mapping[str, float]) -> list[tuple[list[T
     return [(pool, mix[tag]) for tag, pool in pools.items() if pool]
 
 
-def _epochs(pool: Sequence[Task], chance: random.Random) -> Iterator[Task]:
-    return chain.from_iterable(chance.sample(pool, len(pool)) for _ in count())
+def _epochs(pool: Sequence[Task], rng: random.Random) -> Iterator[Task]:
+    return chain.from_iterable(rng.sample(pool, len(pool)) for _ in count())

@@ -1,6 +1,6 @@
-"""Rollout workers: Ray actors that each play a share of a batch, so that no one event loop limits sampling.
+"""Rollout workers: Ray actors that each run a share of a batch, so that no one event loop limits sampling.
 
-They keep no state and every attempt has its seed, so Ray can restart a lost one and have it play its share again.
+They keep no state and every request has its seed, so Ray can restart a lost one and have it run its share again.
 """
 
 import math
@@ -19,56 +19,58 @@ from afm.runtime.settings import load_settings
 from afm.telemetry import metrics
 from afm.telemetry.setup import telemetry, without_port
 from afm_trainers.core.run import Run
-from afm_trainers.rl.rollouts import Play, RolloutRequest, RolloutRunner
+from afm_trainers.rl.rollouts import RolloutRequest, RolloutRunner, RunRollouts
 from afm_trainers.training.ray.cluster import ray_cluster
 
-_REPLAYS = 3
+_MAX_RETRIES = 3
 
-_Played = tuple[list[Trajectory], list[metrics.Reading]]
+_WorkerResult = tuple[list[Trajectory], list[metrics.Reading]]
 
 
 class RolloutWorker:
-    def __init__(self, player: RolloutRunner, address: str, forwards_metrics: bool) -> None:
-        self._player = player
+    def __init__(self, runner: RolloutRunner, address: str, forwards_metrics: bool) -> None:
+        self._runner = runner
         self._address = address
-        self._play: Play | None = None
+        self._run_rollouts: RunRollouts | None = None
         self._readings = metrics.Forwarder(forwards_metrics)
-        self._lifelong = ExitStack()
-        self._lifelong.enter_context(telemetry(without_port(load_settings()), "rollouts"))
+        self._exit_stack = ExitStack()
+        self._exit_stack.enter_context(telemetry(without_port(load_settings()), "rollouts"))
 
-    async def play(self, attempts: Sequence[RolloutRequest]) -> _Played | AfmError:
+    async def run_rollouts(self, requests: Sequence[RolloutRequest]) -> _WorkerResult | AfmError:
         """Our own errors are returned: raised, Ray would wrap their message in a traceback."""
         try:
-            self._play = self._play or await self._player.open(services_on(open_channel(self._address)))
-            return await self._play(attempts), self._readings.take()
+            self._run_rollouts = self._run_rollouts or await self._runner.open(services_on(open_channel(self._address)))
+            return await self._run_rollouts(requests), self._readings.take()
         except AfmError as error:
             return error
 
 
 @asynccontextmanager
-async def rollout_workers(run: Run, player: RolloutRunner, count: int) -> AsyncIterator[Play]:
+async def rollout_workers(run: Run, runner: RolloutRunner, count: int) -> AsyncIterator[RunRollouts]:
     # They mostly wait for services, so they reserve no CPU, and never keep a trainer from being placed.
     actor: Any = ray.remote(RolloutWorker)
-    actor = actor.options(num_cpus=0, scheduling_strategy="SPREAD", max_restarts=-1, max_task_retries=_REPLAYS)
-    player = replace(player, concurrency=math.ceil(player.concurrency / count))
+    actor = actor.options(num_cpus=0, scheduling_strategy="SPREAD", max_restarts=-1, max_task_retries=_MAX_RETRIES)
+    runner = replace(runner, concurrency=math.ceil(runner.concurrency / count))
 
-    async def play(attempts: Sequence[RolloutRequest]) -> list[Trajectory]:
-        shares = await gather_or_cancel(_play_on(worker, attempts[n::count]) for n, worker in enumerate(workers))
-        return [shares[index % count][index // count] for index in range(len(attempts))]
+    async def run_rollouts(requests: Sequence[RolloutRequest]) -> list[Trajectory]:
+        shares = await gather_or_cancel(_run_on_worker(worker, requests[n::count]) for n, worker in enumerate(workers))
+        return [shares[index % count][index // count] for index in range(len(requests))]
 
     with ray_cluster(run.settings), ExitStack() as stack:
-        workers = [actor.remote(player, run.address, bool(metrics.sink)) for _ in range(count)]
+        workers = [actor.remote(runner, run.address, bool(metrics.sink)) for _ in range(count)]
         for worker in workers:
             stack.callback(ray.kill, worker)
-        yield play
+        yield run_rollouts
 
 
-async def _play_on(worker: Any, attempts: Sequence[RolloutRequest]) -> list[Trajectory]:
+async def _run_on_worker(worker: Any, requests: Sequence[RolloutRequest]) -> list[Trajectory]:
     try:
-        played: _Played | AfmError = await worker.play.remote(attempts)
+        results: _WorkerResult | AfmError = await worker.run_rollouts.remote(requests)
     except ray.exceptions.RayActorError:
-        raise Outage(f"A rollout worker was lost {_REPLAYS + 1} times in one batch. Run this again to go on.") from None
-    if isinstance(played, AfmError):
-        raise played
-    metrics.replay(played[1])
-    return played[0]
+        raise Outage(
+            f"A rollout worker was lost {_MAX_RETRIES + 1} times in one batch. Run this again to go on."
+        ) from None
+    if isinstance(results, AfmError):
+        raise results
+    metrics.replay(results[1])
+    return results[0]

@@ -1,4 +1,4 @@
-"""Plays a policy's episodes through the agent loop, and has their answers scored."""
+"""Runs a policy's rollouts through the agent loop, and has their answers scored."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -24,17 +24,17 @@ from afm_trainers.core.scoring import EpisodeScorer
 class RolloutRequest:
     task: Task
     seed: int
-    """With the task, this tells an attempt from all others of its run."""
+    """With the task, this tells a rollout from all others of its run."""
     forced_mode: Mode | None = None
     sampling: Sampling | None = None
 
 
-Play = Callable[[Sequence[RolloutRequest]], Awaitable[list[Trajectory]]]
+RunRollouts = Callable[[Sequence[RolloutRequest]], Awaitable[list[Trajectory]]]
 
 
 @dataclass(frozen=True)
 class RolloutRunner:
-    """All that playing needs of a run, so that another process can do it. It holds no secret."""
+    """All that a rollout needs of the run, so that another process can run it. It holds no secret."""
 
     project: str
     run: str
@@ -61,17 +61,17 @@ class RolloutRunner:
             concurrency,
         )
 
-    async def open(self, services: Services) -> Play:
+    async def open(self, services: Services) -> RunRollouts:
         policy = await ServedPolicy.load(services.model, self.project, self.policy)
-        return lambda attempts: map_bounded(partial(self.play, services, policy), attempts, self.concurrency)
+        return lambda requests: map_bounded(partial(self.rollout, services, policy), requests, self.concurrency)
 
-    async def play(self, services: Services, policy: Policy, attempt: RolloutRequest) -> Trajectory:
-        """Ids follow from the attempts, so a step that is done again replaces its trajectories and doubles none."""
+    async def rollout(self, services: Services, policy: Policy, request: RolloutRequest) -> Trajectory:
+        """Ids follow from the requests, so a step that is done again replaces its trajectories and doubles none."""
         tools = Toolbox(services, policy.habits.tools, self.project, self.run, self.corpus, self.upstream)
-        marker = EpisodeScorer(services.reward, self.project, self.run, self.verifier, self.upstream)
-        options = EpisodeOptions(attempt.forced_mode, attempt.sampling, attempt.seed)
-        task = attempt.task
+        scorer = EpisodeScorer(services.reward, self.project, self.run, self.verifier, self.upstream)
+        options = EpisodeOptions(request.forced_mode, request.sampling, request.seed)
+        task = request.task
         with EpisodeTelemetry("rl", self.project, self.run, self.prices).episode(task.question) as ended:
-            marked = ended(await marker.mark(task, await run_episode(task.question, policy, tools, options)))
-        place = {"run": self.run, "stage": "rl", "task_id": attempt.task.id}
-        return marked.model_copy(update={"id": digest_of(place, self.fingerprint, attempt.seed)[:32], **place})
+            scored = ended(await scorer.mark(task, await run_episode(task.question, policy, tools, options)))
+        place = {"run": self.run, "stage": "rl", "task_id": request.task.id}
+        return scored.model_copy(update={"id": digest_of(place, self.fingerprint, request.seed)[:32], **place})

@@ -1,4 +1,4 @@
-"""The trainer's copy of its weights in the model service."""
+"""Syncs the trainer's weights to the model service, which samples the rollouts."""
 
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
@@ -21,12 +21,12 @@ class Sampler:
         self._takes_adapters = takes_adapters
         self._shares_home = True
 
-    async def publish(self, state: Trainer, weight_version: int) -> None:
+    async def publish(self, trainer: Trainer, weight_version: int) -> None:
         with self._run.artifacts.scratch.folder() as folder:
             if self._takes_adapters:
-                await state.write_adapter(folder)
+                await trainer.write_adapter(folder)
             else:
-                await state.write_weights(folder / "model.safetensors")
+                await trainer.write_weights(folder / "model.safetensors")
             (weights,) = folder.glob("*.safetensors")
             try:
                 await self._run.services.model.update_weights(self._requests(weights, weight_version))

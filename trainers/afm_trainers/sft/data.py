@@ -32,8 +32,8 @@ class Examples:
 
     def stream(self, seed: int, skip: int) -> Iterator[Example]:
         """Shuffled epochs without end. The seed fixes the order, so a count is all that marks a place in it."""
-        chance = random.Random(seed)
-        return islice(chain.from_iterable(chance.sample(self.train, len(self.train)) for _ in count()), skip, None)
+        rng = random.Random(seed)
+        return islice(chain.from_iterable(rng.sample(self.train, len(self.train)) for _ in count()), skip, None)
 
 
 async def load_examples(run: Run, validation_share: float) -> Examples:

@@ -1,4 +1,4 @@
-"""Teaches the student its teacher's runs, with loss on the teacher's own tokens alone."""
+"""The `sft` stage: trains the student on the distilled data set, with loss on the teacher's own tokens alone."""
 
 import math
 import time
@@ -41,23 +41,25 @@ async def train_sft(run: Run) -> StageOutput:
     steps = math.ceil(spec.epochs * len(examples.train) / spec.batch_size)
     base, dataset = run.artifact("base", "checkpoint"), run.artifact("distill", "dataset")
     async with (
-        open_trainer(run, "sft", spec, base, [dataset], examples.longest) as state,
+        open_trainer(run, "sft", spec, base, [dataset], examples.longest) as trainer,
         metrics_log(run, "sft", steps) as log,
     ):
-        history = state.progress(_History) or _History()
-        stream = examples.stream(run.seed_for("sft"), skip=state.step * spec.batch_size)
-        for step in range(state.step + 1, steps + 1):
+        history = trainer.progress(_History) or _History()
+        stream = examples.stream(run.seed_for("sft"), skip=trainer.step * spec.batch_size)
+        for step in range(trainer.step + 1, steps + 1):
             batch = list(islice(stream, spec.batch_size))
-            figures = await _learn(batch, state, steps)
-            history.losses.append(figures["loss"])
+            step_metrics = await _train_step(batch, trainer, steps)
+            history.losses.append(step_metrics["loss"])
             if examples.held_out and (step % spec.validate_every == 0 or step == steps):
-                history.validation_losses[step] = figures["validation/loss"] = await _loss_on(examples.held_out, state)
+                history.validation_losses[step] = step_metrics["validation/loss"] = await _loss_on(
+                    examples.held_out, trainer
+                )
                 if history.best_step == step:
-                    state.last_good = await state.save(step)
-            log.add(step, figures)
+                    trainer.last_good = await trainer.save(step)
+            log.add(step, step_metrics)
             run.progress.update(step, steps, f"loss {history.recent_loss:.4f}")
-            await state.end_step(lambda: history)
-        checkpoint = state.last_good if examples.held_out else await state.save()
+            await trainer.end_step(lambda: history)
+        checkpoint = trainer.last_good if examples.held_out else await trainer.save()
     version = await run.register(checkpoint, "sft")
     headline = f"{steps:,} steps on {len(examples.train):,} examples, loss {history.recent_loss:.4f}"
     headline += f"; step {history.best_step:,} did best on validation" if examples.held_out else ""
@@ -75,15 +77,15 @@ async def train_sft(run: Run) -> StageOutput:
     )
 
 
-async def _learn(batch: Sequence[Example], state: Trainer, steps: int) -> dict[str, float]:
+async def _train_step(batch: Sequence[Example], trainer: Trainer, steps: int) -> dict[str, float]:
     started = time.perf_counter()
-    sums = await state.update(batch, token_mean_loss(batch), state.step, steps)
+    sums = await trainer.update(batch, token_mean_loss(batch), trainer.step, steps)
     seconds, tokens = time.perf_counter() - started, sum(len(example.token_ids) for example in batch)
     return sums | {"seconds/training": seconds, "tokens_per_second/training": tokens / seconds}
 
 
-async def _loss_on(examples: Sequence[Example], state: Trainer) -> float:
-    loss = -fmean(chain.from_iterable(await state.logprobs(examples)))
+async def _loss_on(examples: Sequence[Example], trainer: Trainer) -> float:
+    loss = -fmean(chain.from_iterable(await trainer.logprobs(examples)))
     if not math.isfinite(loss):
         raise NonFiniteStep(f"The validation loss is {loss}")
     return loss

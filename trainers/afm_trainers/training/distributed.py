@@ -1,4 +1,4 @@
-"""The processes that train one model together. With no process group there is one, and nothing is sent."""
+"""Collectives among the training ranks, and each rank's micro-batches. With one process, nothing is sent."""
 
 from collections.abc import Sequence
 from datetime import timedelta
@@ -21,7 +21,7 @@ def count() -> int:
     return dist.get_world_size() if dist.is_initialized() else 1
 
 
-def from_first(value: ValueT) -> ValueT:
+def broadcast(value: ValueT) -> ValueT:
     """Rank 0's value."""
     values = [value]
     if count() > 1:
@@ -29,7 +29,7 @@ def from_first(value: ValueT) -> ValueT:
     return values[0]
 
 
-def from_all(value: ValueT) -> list[ValueT]:
+def all_gather(value: ValueT) -> list[ValueT]:
     """Every rank's value, in their order."""
     values = [value] * count()
     if count() > 1:
@@ -59,11 +59,11 @@ def deal(examples: Sequence[Example], max_tokens: int, ranks: int) -> list[list[
             too_small = budget
     costed = sorted(((cost([examples[index] for index in batch]), batch) for batch in batches), reverse=True)
     costed += [(0, [])] * (places - len(costed))
-    hands: list[list[list[int]]] = [[] for _ in range(ranks)]
+    by_rank: list[list[list[int]]] = [[] for _ in range(ranks)]
     loads = [0] * ranks
     for first in range(0, places, ranks):
         lightest_first = sorted(range(ranks), key=loads.__getitem__)
-        for taker, (tokens, batch) in zip(lightest_first, costed[first : first + ranks], strict=True):
-            hands[taker].append(batch)
-            loads[taker] += tokens
-    return hands
+        for target, (tokens, batch) in zip(lightest_first, costed[first : first + ranks], strict=True):
+            by_rank[target].append(batch)
+            loads[target] += tokens
+    return by_rank

@@ -70,13 +70,11 @@ class Learner:
             from afm_trainers.training.lora import Adapters  # peft takes seconds to import.
 
             self.adapters = Adapters(self.model, spec.lora, seed)
-        self.scorer = self._placed(self.model)
+        self.logprob_model = self._placed(self.model)
         self.optimiser = Optimiser(self.model, spec)
         self._gradient_norm = 0.0
-        footprint = memory_estimate_of(checkpoint, spec)
-        self._tokens_kept = (
-            footprint.tokens_that_fit(memory or memory_of(self._device), False) if footprint else math.inf
-        )
+        estimate = memory_estimate_of(checkpoint, spec)
+        self._tokens_kept = estimate.tokens_that_fit(memory or memory_of(self._device), False) if estimate else math.inf
         for layer in decoder_layers(self.model):
             layer.forward = partial(self._run_layer, layer.forward)
 
@@ -84,15 +82,15 @@ class Learner:
         """Leaves the whole batch's gradient in the model. Returns the objective's sums, `loss` and `gradient_norm`."""
         self.optimiser.forget_gradient()
         own: dict[str, Any] = Counter()
-        for indices, scores in self._scored(self.scorer, examples, temperature):
-            loss, tallies = objective(indices, scores) if indices else (scores.logprobs_N.sum() * 0, {})
+        for indices, scores in self._scored(self.logprob_model, examples, temperature):
+            loss, batch_sums = objective(indices, scores) if indices else (scores.logprobs_N.sum() * 0, {})
             # FSDP2 takes the mean of the ranks' gradients, and gloo cannot be told to take their sum.
             (loss * distributed.count()).backward()
-            for name, value in {**tallies, "loss": loss}.items():
+            for name, value in {**batch_sums, "loss": loss}.items():
                 own[name] += value.detach().double() if isinstance(value, Tensor) else value
         own["gradient_norm"] = self.optimiser.squared_gradient()
         sums: dict[str, Any] = Counter()
-        for part in distributed.from_all({name: float(value) for name, value in own.items()}):
+        for part in distributed.all_gather({name: float(value) for name, value in own.items()}):
             sums.update(part)
         self._gradient_norm = sums["gradient_norm"] = math.sqrt(sums["gradient_norm"])
         if not (math.isfinite(sums["loss"]) and math.isfinite(self._gradient_norm)):
@@ -107,11 +105,14 @@ class Learner:
     ) -> list[tuple[float, ...]]:
         """Of each example's trained tokens, under the present weights or the starting checkpoint's."""
         own: dict[int, tuple[float, ...]] = {}
-        with self._starting() if reference else nullcontext(self.scorer) as scorer, torch.no_grad():
-            for indices, scores in self._scored(scorer, examples, temperature):
+        with (
+            self._reference_model() if reference else nullcontext(self.logprob_model) as logprob_model,
+            torch.no_grad(),
+        ):
+            for indices, scores in self._scored(logprob_model, examples, temperature):
                 values = iter(scores.logprobs_N.tolist())
                 own |= {index: tuple(islice(values, examples[index].trained_tokens)) for index in indices}
-        found = {index: values for part in distributed.from_all(own) for index, values in part.items()}
+        found = {index: values for part in distributed.all_gather(own) for index, values in part.items()}
         return [found[index] for index in range(len(examples))]
 
     def save_weights(self, path: Path) -> None:
@@ -133,7 +134,7 @@ class Learner:
         self.adapters.write(folder)
 
     def save_checkpoint(self, folder: Path) -> None:
-        """The starting checkpoint's configuration, tokenizer and habits, with the present weights."""
+        """The starting checkpoint's configuration, tokenizer and agent settings, with the present weights."""
         self.save_weights(folder / "model.safetensors")
         for path in self._checkpoint.iterdir() if distributed.rank() == 0 else ():
             if ".safetensors" not in path.suffixes:
@@ -161,15 +162,15 @@ class Learner:
 
     def _placed(self, model: Any) -> LogProbModel:
         # Left in eval mode: dropout would make the trainer's log-probs differ from the sampler's.
-        scorer = LogProbModel(model).eval()
-        place(scorer, self._device, self._precision)
-        return scorer
+        logprob_model = LogProbModel(model).eval()
+        place(logprob_model, self._device, self._precision)
+        return logprob_model
 
     @contextmanager
-    def _starting(self) -> Iterator[LogProbModel]:
+    def _reference_model(self) -> Iterator[LogProbModel]:
         if self.adapters:
             with self.adapters.switched_off():
-                yield self.scorer
+                yield self.logprob_model
         else:
             yield self._frozen_copy
 
@@ -178,12 +179,12 @@ class Learner:
         return self._placed(self._load().requires_grad_(False))
 
     def _scored(
-        self, scorer: LogProbModel, examples: Sequence[Example], temperature: float
+        self, logprob_model: LogProbModel, examples: Sequence[Example], temperature: float
     ) -> Iterator[tuple[list[int], TokenLogProbs]]:
         """This rank's micro-batches."""
         for indices in distributed.deal(examples, self._spec.micro_batch_tokens, distributed.count())[
             distributed.rank()
         ]:
             with torch.autocast(self._device.type, self._precision, enabled=self._precision != torch.float32):
-                scores = scorer([examples[index] for index in indices] or [_FILLER], temperature)
+                scores = logprob_model([examples[index] for index in indices] or [_FILLER], temperature)
             yield indices, scores

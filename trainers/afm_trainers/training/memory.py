@@ -11,8 +11,8 @@ from afm.recipe.training import OptimiserSpec
 GIB = 2**30
 _TRAINED_BYTES = 16  # A weight, its gradient and two moments, in float32.
 _CHUNK_LOGITS = 2**28
-_MOST_TOKENS = 2**27
-_MOST_WORKERS = 1024
+_MAX_TOKENS = 2**27
+_MAX_WORKERS = 1024
 
 
 @dataclass(frozen=True)
@@ -128,7 +128,7 @@ class MemoryEstimate:
         return self.state + self.working_copies + self.activations(tokens, recomputed)
 
     def tokens_that_fit(self, capacity: float, recomputed: bool) -> int:
-        return bisect_right(range(1, _MOST_TOKENS), capacity, key=lambda tokens: self.total(tokens, recomputed))
+        return bisect_right(range(1, _MAX_TOKENS), capacity, key=lambda tokens: self.total(tokens, recomputed))
 
     def require_fit(self, capacity: float, longest_example: int, stage: str) -> None:
         """Refuses a micro-batch that cannot fit even with its activations computed again, and says what would fit."""
@@ -141,7 +141,7 @@ class MemoryEstimate:
             remedies.append(f"lower spec.{stage}.microBatchTokens to {fitting}")
         elif fitting:
             remedies.append(f"lower spec.agent.limits.contextLength and spec.{stage}.microBatchTokens to {fitting}")
-        for workers in range(self.spec.workers + 1, _MOST_WORKERS + 1):
+        for workers in range(self.spec.workers + 1, _MAX_WORKERS + 1):
             if replace(self, spec=self.spec.model_copy(update={"workers": workers})).total(tokens, True) <= capacity:
                 remedies.append(f"raise spec.{stage}.workers to {workers}")
                 break

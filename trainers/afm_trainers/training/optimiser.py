@@ -17,7 +17,7 @@ from afm_trainers.training.sharding import own_rows, rows_of
 _SHARD_FILE = "shard.safetensors"
 
 
-def rate_factor(step: int, steps: int, spec: OptimiserSpec) -> float:
+def lr_factor(step: int, steps: int, spec: OptimiserSpec) -> float:
     """A linear warm-up, a plateau, and a cosine that would reach zero just after the last step."""
     warmup, decay = math.ceil(spec.warmup_share * steps), round(spec.decay_share * steps)
     decayed = max(0, step - (steps - decay)) / max(decay, 1)
@@ -56,7 +56,7 @@ class Optimiser:
                     state_steps=list(torch.full((len(names),), float(self._updates), device=device)),
                     fused=True,
                     grad_scale=torch.tensor(excess, device=device) if excess > 1 else None,
-                    lr=self._spec.learning_rate * rate_factor(step, steps, self._spec),
+                    lr=self._spec.learning_rate * lr_factor(step, steps, self._spec),
                     weight_decay=self._spec.weight_decay * decays,
                     beta1=0.9,
                     beta2=0.99,

@@ -1,4 +1,4 @@
-"""One rank's part in a run. Rank 0 gives each command to all, and the others do nothing but follow."""
+"""The worker of one training rank. Rank 0 broadcasts each command, and every rank executes it."""
 
 import asyncio
 import gc
@@ -48,7 +48,7 @@ class RankWorker:
         **options: Arguments.kwargs,
     ) -> list[ResultT]:
         """On rank 0: has every rank run one of the methods below, and returns their results."""
-        work = self._order(command, arguments, options)
+        work = self._broadcast(command, arguments, options)
         # Ranks that have begun a command need this one to finish it, even if the caller is cancelled.
         outcomes = await (asyncio.shield(work) if distributed.count() > 1 else work)
         for outcome in outcomes:
@@ -57,13 +57,13 @@ class RankWorker:
         return outcomes
 
     async def follow(self) -> None:
-        """On the other ranks, until rank 0 calls `dismiss`."""
-        while order := await compute(_next_order):
-            await self._obey(*order)
+        """On the other ranks, until rank 0 calls `stop_followers`."""
+        while message := await compute(_next_command):
+            await self._execute(*message)
 
     @staticmethod
-    async def dismiss() -> None:
-        await compute(lambda: distributed.from_first(None))
+    async def stop_followers() -> None:
+        await compute(lambda: distributed.broadcast(None))
 
     async def close(self) -> None:
         """Waits for commands whose callers were cancelled, and frees the device for the stages that follow."""
@@ -72,29 +72,29 @@ class RankWorker:
             gc.collect()  # Its layers refer back to it.
             torch.cuda.empty_cache()
 
-    async def _order(self, *order: Any) -> list[Any]:
+    async def _broadcast(self, *message: Any) -> list[Any]:
         async with self._one_command:
-            await compute(lambda: distributed.from_first(order))
-            return await self._obey(*order)
+            await compute(lambda: distributed.broadcast(message))
+            return await self._execute(*message)
 
-    async def _obey(self, command: Any, arguments: Any, options: Any) -> list[Any]:
+    async def _execute(self, command: Any, arguments: Any, options: Any) -> list[Any]:
         """All ranks learn of any one's failure, and of a stop that any one was asked for."""
         try:
             outcome = await command(self, *arguments, **options)
         except AfmError as error:
             outcome = error
-        reports = await compute(lambda: distributed.from_all((outcome, sigterm.asked.is_set())))
+        reports = await compute(lambda: distributed.all_gather((outcome, sigterm.asked.is_set())))
         if any(asked for _, asked in reports):
             sigterm.asked.set()
         return [outcome for outcome, _ in reports]
 
     async def prepare(self, checkpoint: str, spec: OptimiserSpec, stage: str, longest_example: int | None) -> None:
         """What may fail on one rank alone comes before `load`, so that none is left waiting in an exchange."""
-        machines = await compute(lambda: distributed.from_all(socket.gethostname()))
+        machines = await compute(lambda: distributed.all_gather(socket.gethostname()))
         self._memory = self._memory or memory_of(device_for(self._device), machines.count(socket.gethostname()))
         folder = await self._artifacts.fetch(Kind.CHECKPOINT, checkpoint)
-        if footprint := await compute(lambda: memory_estimate_of(folder, spec)):
-            footprint.require_fit(self._memory, longest_example or Habits.load(folder).limits.context_length, stage)
+        if estimate := await compute(lambda: memory_estimate_of(folder, spec)):
+            estimate.require_fit(self._memory, longest_example or Habits.load(folder).limits.context_length, stage)
 
     async def load(self, checkpoint: str, spec: OptimiserSpec, seed: int) -> None:
         folder = await self._artifacts.fetch(Kind.CHECKPOINT, checkpoint)
@@ -118,5 +118,5 @@ class RankWorker:
                 await compute(partial(optimiser.read_shard, folder / "shard", shard, len(shards)))
 
 
-def _next_order() -> Any:
-    return distributed.from_first(None)
+def _next_command() -> Any:
+    return distributed.broadcast(None)

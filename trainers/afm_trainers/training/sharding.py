@@ -13,15 +13,15 @@ def decoder_layers(model: Any) -> list[torch.nn.Module]:
     return [module for module in model.modules() if type(module).__name__ in (model._no_split_modules or ())]
 
 
-def place(scorer: LogProbModel, device: torch.device, precision: torch.dtype) -> None:
+def place(logprob_model: LogProbModel, device: torch.device, precision: torch.dtype) -> None:
     """What is trained becomes float32. That is done a layer at a time, so no rank of several holds a whole copy."""
-    for part in (*decoder_layers(scorer.model), scorer):
+    for part in (*decoder_layers(logprob_model.model), logprob_model):
         for parameter in part.parameters():
             if not _is_sharded(parameter):
                 parameter.data = parameter.data.to(device, torch.float32 if parameter.requires_grad else precision)
         if ranks.count() > 1:
             _shard(part, device, precision)
-    for buffer in scorer.buffers():
+    for buffer in logprob_model.buffers():
         buffer.data = buffer.data.to(device)
 
 

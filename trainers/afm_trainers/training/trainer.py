@@ -1,4 +1,4 @@
-"""What a stage's loop trains with. It is the same for one process and for many ranks."""
+"""The Trainer that the SFT and RL loops call. It is the same for one process and for many ranks."""
 
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
@@ -29,7 +29,7 @@ class Trainer:
         stage: str,
         spec: OptimiserSpec,
         parents: Sequence[str],
-        member: RankWorker,
+        rank_worker: RankWorker,
         saved: ResumeState | None,
     ) -> None:
         self.step = saved.step if saved else 0
@@ -42,7 +42,7 @@ class Trainer:
         self._stage = stage
         self._spec = spec
         self._parents = parents
-        self._member = member
+        self._member = rank_worker
         self._saved = saved
 
     @property
@@ -120,19 +120,19 @@ async def open_trainer(
 
     Examples are taken to be as long as its context, unless `longest_example` is known.
     """
-    member = RankWorker(run.artifacts, run.settings)
-    await member.everywhere(RankWorker.prepare, start, spec, stage, longest_example)
-    await member.everywhere(RankWorker.load, start, spec, run.seed_for(stage, "adapters"))
+    rank_worker = RankWorker(run.artifacts, run.settings)
+    await rank_worker.everywhere(RankWorker.prepare, start, spec, stage, longest_example)
+    await rank_worker.everywhere(RankWorker.load, start, spec, run.seed_for(stage, "adapters"))
     if saved := await find_state(run, stage):
-        await member.everywhere(RankWorker.restore, saved.shards)
+        await rank_worker.everywhere(RankWorker.restore, saved.shards)
         run.progress.say(f"{stage}: going on after step {saved.step:,}")
-    state = Trainer(run, stage, spec, [start, *data], member, saved)
+    trainer = Trainer(run, stage, spec, [start, *data], rank_worker, saved)
     try:
-        yield state
+        yield trainer
     except NonFiniteStep as error:
-        kept = await run.register(state.last_good, stage)
+        kept = await run.register(trainer.last_good, stage)
         raise AfmError(
-            f"{error} at {stage} step {state.step + 1}, so training stopped. "
+            f"{error} at {stage} step {trainer.step + 1}, so training stopped. "
             f"The last good checkpoint is {kept}. Try a lower spec.{stage}.learningRate."
         ) from None
     except torch.OutOfMemoryError:
@@ -142,4 +142,4 @@ async def open_trainer(
             f"The device ran out of memory. Lower spec.{stage}.microBatchTokens or AFM_TRAINER_MEMORY_GIB."
         ) from None
     finally:
-        await member.close()
+        await rank_worker.close()

@@ -100,10 +100,10 @@ async def test_a_job_waits_for_a_worker_keeps_to_its_budget_and_fails_on_a_fault
     with pytest.raises(Outage, match="in a row"):
         await replace(job, identity="down", items=chores(10_000, fault="spoilt")).run(50)
     with pytest.raises(AfmError, match=r"'os\.system' is not installed"):
-        await replace(job, work=replace(CHORES, name="os.system")).run(1)
+        await replace(job, job_type=replace(CHORES, name="os.system")).run(1)
     theirs = EpisodeJobConfig(project="theirs", run="r", stage="evaluate", model="0" * 64, verifier="exact", prices={})
     with pytest.raises(InvalidInput, match="in the project 'default', and its plan names another"):
-        await replace(job, work=EPISODE_JOB, plan=theirs).run(1)
+        await replace(job, job_type=EPISODE_JOB, plan=theirs).run(1)
     assert PASSWORD not in worker.log()
 
 

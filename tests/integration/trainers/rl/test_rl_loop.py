@@ -21,13 +21,13 @@ from tests.support.rl import finish, rl_on, stored_rollouts
 @pytest.fixture
 def trained(monkeypatch):
     """The task of every group that has been given to the trainer, or dropped on the way to it, step by step."""
-    steps, figures_of = {}, stage.batch_figures
+    steps, metrics_of = {}, stage.batch_metrics
 
     def note(batch):
         steps[batch.step] = [group.rollouts[0].task_id for group in batch.drawn]
-        return figures_of(batch)
+        return metrics_of(batch)
 
-    monkeypatch.setattr(stage, "batch_figures", note)
+    monkeypatch.setattr(stage, "batch_metrics", note)
     return steps
 
 
@@ -138,7 +138,7 @@ async def test_weights_that_do_not_arrive_are_noticed(platform, checkpoint):
         await finish(with_model(rl_on(platform, checkpoint), update_weights=lose))
 
 
-async def test_rollout_workers_play_the_same_episodes_even_if_one_is_killed(platform, checkpoint):
+async def test_rollout_workers_run_the_same_episodes_even_if_one_is_killed(platform, checkpoint):
     def workers():
         children = psutil.Process().children(recursive=True)
         return [child for child in children if child.name().startswith("ray::Rollout") and child.status() != "zombie"]

@@ -52,7 +52,7 @@ async def test_a_budget_stops_a_job_and_a_higher_one_lets_it_go_on(platform, tmp
     assert len(logged(tmp_path)) == 30
 
 
-async def test_only_spoilt_items_are_done_again_and_a_long_outage_stops_the_job(platform, tmp_path):
+async def test_only_unscored_items_are_done_again_and_a_long_outage_stops_the_job(platform, tmp_path):
     job = job_of(platform, tmp_path, chores(150, fault="spoilt") | {"sound": Chore(text="s")})
     with pytest.raises(Outage, match="101 items in a row"):
         await job.run(1)
@@ -94,8 +94,8 @@ async def test_an_item_that_meets_an_outage_is_tried_again_for_a_while(platform,
 KILLED = """
 import asyncio, json, sys
 from afm.runtime.settings import Settings
-from afm_cli.connection import open_platform
-from tests.support.chores import Chore, job_of
+from afm_cli.host.platform import open_platform
+from tests.support.fake_jobs import Chore, job_of
 
 async def main():
     async with open_platform(Settings(home=sys.argv[1]), "default") as platform:

@@ -237,8 +237,8 @@ HEALTHY = {"reward": 0.6, "format_rate": 0.9, "entropy": 0.5, "unscored_share": 
 def test_a_guard_trips_only_on_lasting_trouble_and_says_which(trouble, error, message):
     bad = HEALTHY | trouble
     guards = Guards(GuardsSpec(patience=3), history=[HEALTHY] * 3)
-    for figures in (bad, bad, HEALTHY, bad, bad):
-        guards.check(figures)
+    for step_metrics in (bad, bad, HEALTHY, bad, bad):
+        guards.check(step_metrics)
     with pytest.raises(error, match=message):
         guards.check(bad, "the judge is down")
 

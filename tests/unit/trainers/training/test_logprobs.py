@@ -1,7 +1,6 @@
 import random
 import subprocess
 import sys
-from pathlib import Path
 
 import peft
 import pytest
@@ -16,6 +15,7 @@ from afm_trainers.training import lm_head as head
 from afm_trainers.training.examples import Example
 from afm_trainers.training.logprobs import LogProbModel
 from afm_trainers.training.packing import cost, micro_batches
+from tests.support.command import ROOT
 from tests.support.models import ARCHITECTURES, plain_model, write_checkpoint
 
 TEMPERATURE = 0.7
@@ -162,4 +162,4 @@ def test_a_model_that_scales_its_logits_is_refused():
 def test_the_training_core_the_engine_and_their_benchmarks_import_on_a_bare_machine():
     absent = ["grpc", "google.protobuf", "ray", "vllm", "trl", "peft", "sqlalchemy", "tantivy"]
     script = f"import sys; sys.modules.update(dict.fromkeys({absent})); import benchmarks.rl, benchmarks.sft"
-    subprocess.run([sys.executable, "-c", script], check=True, cwd=Path(__file__).parents[3])
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=ROOT)

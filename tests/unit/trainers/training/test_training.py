@@ -17,7 +17,7 @@ from afm_trainers.sft.loss import token_mean_loss
 from afm_trainers.training.distributed import deal
 from afm_trainers.training.examples import Example, ExampleTokenizer
 from afm_trainers.training.learner import Learner, NonFiniteStep
-from afm_trainers.training.optimiser import rate_factor
+from afm_trainers.training.optimiser import lr_factor
 from afm_trainers.training.packing import cost
 from tests.support.models import HABITS, gradient_of, plain_logprobs, plain_model, write_checkpoint
 from tests.support.training import examples, in_bfloat16
@@ -164,7 +164,7 @@ def test_transformers_loads_a_trained_checkpoint_as_it_is(tmp_path, architecture
     loaded, report = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "saved", output_loading_info=True)
     assert not any(report.values())
     expected = plain_logprobs(loaded, batch[0].token_ids)[torch.tensor(batch[0].trained[1:])]
-    torch.testing.assert_close(trainer.scorer(batch[:1]).logprobs_N, expected, atol=1e-5, rtol=0)
+    torch.testing.assert_close(trainer.logprob_model(batch[:1]).logprobs_N, expected, atol=1e-5, rtol=0)
     tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "saved")
     assert tuple(tokenizer.encode("The fox 12.")) == Tokenizer.load(tmp_path / "saved").encode("The fox 12.")
 
@@ -175,5 +175,5 @@ def test_a_loss_that_is_not_finite_is_refused(checkpoint):
 
 
 def test_the_rate_warms_up_holds_and_decays():
-    factors = [rate_factor(step, 10, OptimiserSpec(warmup_share=0.2, decay_share=0.4)) for step in range(10)]
+    factors = [lr_factor(step, 10, OptimiserSpec(warmup_share=0.2, decay_share=0.4)) for step in range(10)]
     assert factors == pytest.approx([0.5, 1, 1, 1, 1, 1, 1, 0.854, 0.5, 0.146], abs=1e-3)

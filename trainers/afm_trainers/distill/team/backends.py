@@ -1,4 +1,4 @@
-"""Who speaks a role's lines: a model, or a script."""
+"""What answers a role's prompt: a model, or a script."""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -13,7 +13,7 @@ from afm.recipe.distill import TeamSpec
 from afm_trainers.distill.team.prompts import RolePrompt
 from afm_trainers.distill.team.scripted import Teacher
 
-_FEWEST_BYTES_PER_TOKEN = 3
+_MIN_BYTES_PER_TOKEN = 3
 _FREE = Prices(input_per_thousand=0, output_per_thousand=0)
 
 
@@ -33,11 +33,11 @@ class RoleReply:
 class RoleBackend(Protocol):
     name: str
     prices: Prices
-    room: float
-    """About how many bytes of a brief its context holds."""
+    context_bytes: float
+    """About how many bytes of a prompt its context holds."""
 
-    async def speak(self, brief: RolePrompt) -> RoleReply:
-        """Raises Refused if its server will not take the brief, and Outage if it fails."""
+    async def generate(self, role_prompt: RolePrompt) -> RoleReply:
+        """Raises Refused if its server will not take the prompt, and Outage if it fails."""
 
 
 class ModelBackend:
@@ -48,14 +48,14 @@ class ModelBackend:
         self._sampling = as_defaults(spec.sampling, TeamSpec.model_fields["sampling"].default)
         self._context_length = policy.habits.limits.context_length
         self._reply_tokens = min(spec.reply_tokens, self._context_length // 2)
-        self.room = float((self._context_length - self._reply_tokens) * _FEWEST_BYTES_PER_TOKEN)
+        self.context_bytes = float((self._context_length - self._reply_tokens) * _MIN_BYTES_PER_TOKEN)
 
-    async def speak(self, brief: RolePrompt) -> RoleReply:
+    async def generate(self, role_prompt: RolePrompt) -> RoleReply:
         policy, framing = self._policy, self._policy.habits.framing
-        prompt = policy.segment(Author.PROMPT, framing.before + brief.message(policy.escape) + framing.after)
+        prompt = policy.segment(Author.PROMPT, framing.before + role_prompt.message(policy.escape) + framing.after)
         if (free := self._context_length - prompt.size) <= 0:
             return RoleReply("", 0, 0, cut_off=True)
-        request = TurnRequest((prompt,), min(self._reply_tokens, free), self._sampling, (), brief.seed)
+        request = TurnRequest((prompt,), min(self._reply_tokens, free), self._sampling, (), role_prompt.seed)
         reply = await policy.write_turn(request)
         cut_off = reply.finish_reason is FinishReason.LENGTH
         if isinstance(reply, ChatReply):
@@ -68,12 +68,12 @@ class ScriptBackend:
     """Costs nothing. Its tokens are an estimate of what a model would read and write in its place."""
 
     prices = _FREE
-    room = float("inf")
+    context_bytes = float("inf")
 
     def __init__(self, name: str, teacher: Teacher) -> None:
         self.name = name
         self._teacher = teacher
 
-    async def speak(self, brief: RolePrompt) -> RoleReply:
-        text = self._teacher.reply(brief)
-        return RoleReply(text, estimate_tokens(brief.message()), estimate_tokens(text))
+    async def generate(self, role_prompt: RolePrompt) -> RoleReply:
+        text = self._teacher.reply(role_prompt)
+        return RoleReply(text, estimate_tokens(role_prompt.message()), estimate_tokens(text))

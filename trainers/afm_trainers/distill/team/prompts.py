@@ -1,4 +1,4 @@
-"""What each role is told. No role is told the known answer."""
+"""The prompts of the teacher team's roles. No role is told the known answer."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

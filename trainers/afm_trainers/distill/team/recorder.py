@@ -1,4 +1,4 @@
-"""Asks a role, and keeps who acted, on what, and at what cost."""
+"""Prompts a role, and records each step of a teacher run: who acted, what it saw and what it cost."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -26,8 +26,8 @@ class RunRecorder:
         task: Task,
         mode: Mode,
         seed: int,
-        setting: TeamContext,
-        voice_of: Callable[[TeamRole], RoleBackend],
+        context: TeamContext,
+        backend_of: Callable[[TeamRole], RoleBackend],
         retries: int,
     ) -> None:
         self.steps: list[TeacherStep] = []
@@ -36,45 +36,49 @@ class RunRecorder:
         self._task = task
         self._mode = mode
         self._seed = seed
-        self._setting = setting
-        self._voice_of = voice_of
+        self._context = context
+        self._backend_of = backend_of
         self._retries = retries
 
     async def ask(
         self, role: TeamRole, sees: Callable[[TeacherStep], bool], read: Callable[[str], ReadT], request: str = ""
     ) -> ReadT:
-        """The reply is recorded at once, so that it is paid for whatever follows. It is a misfire until settled."""
-        voice, instructions, complaint = self._voice_of(role), self._setting.instructions(role, self._mode), ""
-        saw = self._fitting(sees, voice.room - len((instructions + self._task.question + request).encode()))
+        """The reply is recorded at once, so its cost counts whatever follows. Its kind is MISFIRE until `settle`."""
+        backend, instructions, format_error = self._backend_of(role), self._context.instructions(role, self._mode), ""
+        saw = self._visible_steps(
+            sees, backend.context_bytes - len((instructions + self._task.question + request).encode())
+        )
         if sum(bool(step.exchanges) and sees(step) for step in self.steps) > sum(
             bool(self.steps[at].exchanges) for at in saw
         ):
             instructions += " The earliest calls and their results are left out below, for lack of room."
         for _ in range(1 + self._retries):
-            told = f"{instructions}\nYour last reply could not be used. {complaint}" if complaint else instructions
+            told = (
+                f"{instructions}\nYour last reply could not be used. {format_error}" if format_error else instructions
+            )
             seen, seed = [self.steps[index] for index in saw], seed_of(self._seed, len(self.steps))
-            speech = await voice.speak(RolePrompt(role, self._mode, self._task, told, seen, request, seed))
-            usage = usage_so_far(speech.segments, (), voice.prices)
+            response = await backend.generate(RolePrompt(role, self._mode, self._task, told, seen, request, seed))
+            usage = usage_so_far(response.segments, (), backend.prices)
             self.steps.append(
                 TeacherStep(
                     act=StepKind.MISFIRE,
                     agent=role,
-                    model=voice.name,
+                    model=backend.name,
                     brief=request,
                     saw=saw,
-                    text=speech.text,
+                    text=response.text,
                     usage=usage,
                 )
             )
             try:
-                if speech.cut_off:
+                if response.cut_off:
                     raise OutOfFormat("It was too long for the room that there is")
                 self.thinking, said = split_thinking(self.steps[-1].text)
                 return read(said)
             except OutOfFormat as error:
-                complaint = str(error)
-        reason = StopReason.TOKEN_LIMIT if speech.cut_off else StopReason.BAD_FORMAT
-        raise Unfinished(reason, f"No reply of the {role} could be used. {complaint}")
+                format_error = str(error)
+        reason = StopReason.TOKEN_LIMIT if response.cut_off else StopReason.BAD_FORMAT
+        raise Unfinished(reason, f"No reply of the {role} could be used. {format_error}")
 
     def settle(self, act: StepKind, text: str = "", **fields: Any) -> None:
         """Says what the latest reply was."""
@@ -84,14 +88,14 @@ class RunRecorder:
         """A further part of a reply, which is paid for already."""
         self.steps.append(TeacherStep(act=act, agent=like.agent, model=like.model, text=text))
 
-    def _fitting(self, sees: Callable[[TeacherStep], bool], room: float) -> tuple[int, ...]:
+    def _visible_steps(self, sees: Callable[[TeacherStep], bool], context_bytes: float) -> tuple[int, ...]:
         """The oldest results give way first, and the latest never."""
         sizes = {
             index: len(shown(step).encode())
             for index, step in enumerate(self.steps)
             if step.act is not StepKind.MISFIRE and (step.text or step.exchanges) and sees(step)
         }
-        excess = sum(sizes.values()) - room
+        excess = sum(sizes.values()) - context_bytes
         for index in [index for index in sizes if self.steps[index].exchanges][:-1]:
             if excess > 0:
                 excess -= sizes.pop(index)

@@ -13,15 +13,15 @@ from afm_trainers.distill.team.prompts import RolePrompt
 
 
 class Teacher(Protocol):
-    """A script that plays every role of the team. Made with its `Options` and the student's habits."""
+    """A script that plays every role of the team. Made with its `Options` and the student's agent settings."""
 
     def check_task(self, task: Task) -> None:
         """Raises InvalidInput if it cannot teach tasks like this one."""
 
-    def mode_for(self, task: Task, chance: random.Random) -> Mode: ...
+    def mode_for(self, task: Task, rng: random.Random) -> Mode: ...
 
-    def reply(self, brief: RolePrompt) -> str:
-        """In the format that the brief asks of a model."""
+    def reply(self, prompt: RolePrompt) -> str:
+        """In the format that the prompt asks of a model."""
 
 
 def load_teacher(spec: DistillSpec, habits: Habits) -> Teacher:

@@ -1,4 +1,4 @@
-"""The team's way through one task: plan, then think and call until an answer passes its check."""
+"""The teacher team's loop on one task: plan, then think and call tools until an answer passes its check."""
 
 import time
 from collections.abc import Callable
@@ -40,37 +40,37 @@ def context_for(habits: Habits, verifier: str) -> TeamContext:
     return TeamContext(agents, habits.own_tools, verifier, _PARALLEL_CALLS if habits.dialect == "a2fm" else 1)
 
 
-def reflection_interval(conduct: TeamBehaviour, habits: Habits) -> int:
-    return (1 if habits.dialect == "code" else 2) if conduct.reflect_every is None else conduct.reflect_every
+def reflection_interval(behaviour: TeamBehaviour, habits: Habits) -> int:
+    return (1 if habits.dialect == "code" else 2) if behaviour.reflect_every is None else behaviour.reflect_every
 
 
 @dataclass(frozen=True)
 class Team:
     name: str
-    conduct: TeamBehaviour
+    behaviour: TeamBehaviour
     habits: Habits
     """The student's."""
     tools: Toolbox
-    marker: EpisodeScorer
-    voice_of: Callable[[TeamRole, Mode], RoleBackend]
+    scorer: EpisodeScorer
+    backend_of: Callable[[TeamRole, Mode], RoleBackend]
     prices: Prices
 
     @cached_property
-    def setting(self) -> TeamContext:
-        return context_for(self.habits, self.marker.verifier)
+    def context(self) -> TeamContext:
+        return context_for(self.habits, self.scorer.verifier)
 
     async def solve(self, task: Task, mode: Mode, seed: int) -> TeacherRun:
         """Always gives a run with its verdict: neither a teacher's failures nor an outage raise."""
         recorder = RunRecorder(
-            task, mode, seed, self.setting, lambda role: self.voice_of(role, mode), self.conduct.retries
+            task, mode, seed, self.context, lambda role: self.backend_of(role, mode), self.behaviour.retries
         )
-        session, started = _Session(self, recorder), time.monotonic()
+        episode, started = _TeamEpisode(self, recorder), time.monotonic()
         outcome: dict[str, object] = {"verdict": Verdict.WRONG}
         try:
-            answer = await (session.work_together() if mode is Mode.AGENTIC else session.work_alone(mode))
-            scored = await self.marker.score(task, answer)
-            if scored.verdict is Verdict.CORRECT and self.conduct.review:
-                outcome["violation"] = await session.review()
+            answer = await (episode.work_together() if mode is Mode.AGENTIC else episode.work_alone(mode))
+            scored = await self.scorer.score(task, answer)
+            if scored.verdict is Verdict.CORRECT and self.behaviour.review:
+                outcome["violation"] = await episode.review()
             outcome |= {"verdict": scored.verdict, "score": scored.score}
             if scored.verdict is Verdict.UNSCORED:
                 raise Outage(scored.reason)
@@ -85,7 +85,7 @@ class Team:
         return TeacherRun.model_validate(place | work | outcome)
 
 
-class _Session:
+class _TeamEpisode:
     def __init__(self, team: Team, recorder: RunRecorder) -> None:
         self._team = team
         self._recorder = recorder
@@ -109,9 +109,9 @@ class _Session:
 
     async def work_together(self) -> str:
         team, recorder = self._team, self._recorder
-        rounds = min(team.conduct.max_rounds, team.habits.limits.steps)
-        reflect_every = reflection_interval(team.conduct, team.habits)
-        markers = [*(agent.upper() for agent in team.setting.agents), "ANSWER", "STOP"]
+        rounds = min(team.behaviour.max_rounds, team.habits.limits.steps)
+        reflect_every = reflection_interval(team.behaviour, team.habits)
+        markers = [*(agent.upper() for agent in team.context.agents), "ANSWER", "STOP"]
         needs_plan = True
         for left in reversed(range(rounds)):
             if needs_plan:
@@ -134,7 +134,9 @@ class _Session:
                 needs_plan = True
             elif left:
                 await self._call(TeamRole(marker.lower()), request)
-                needs_plan = bool(reflect_every) and len(self._rounds) % reflect_every == 0 and await self._is_astray()
+                needs_plan = (
+                    bool(reflect_every) and len(self._rounds) % reflect_every == 0 and await self._needs_new_plan()
+                )
         raise Unfinished(StopReason.STEP_LIMIT, f"No answer passed its check in {rounds} rounds.")
 
     async def review(self) -> str:
@@ -162,7 +164,7 @@ class _Session:
             recorder.add(StepKind.ANSWER, answer, like=thinking)
         return int(score) >= PASSING_CHECK
 
-    async def _is_astray(self) -> bool:
+    async def _needs_new_plan(self) -> bool:
         def read(reply: str) -> tuple[str, str]:
             reflection, rating = split_at_choice(reply, "RATING", ("good", "average", "poor"))
             if not reflection:
@@ -180,7 +182,7 @@ class _Session:
         team, dialect = self._team, dialect_named(self._team.habits.dialect)
 
         def read(reply: str) -> Round:
-            calls = tuple(map(team.tools.check, calls_in(reply, agent, request, team.setting.parallel_calls)))
+            calls = tuple(map(team.tools.check, calls_in(reply, agent, request, team.context.parallel_calls)))
             if errors := [call.error for call in calls if call.error] or ["It names nothing to call"] * (not calls):
                 raise OutOfFormat(errors[0])
             return calls

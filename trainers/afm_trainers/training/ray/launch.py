@@ -19,7 +19,7 @@ from afm.telemetry import metrics
 from afm_trainers.core import sigterm
 from afm_trainers.core.run import Run, StageOutput
 from afm_trainers.training.ray.cluster import ray_cluster
-from afm_trainers.training.ray.process_group import GroupConfig
+from afm_trainers.training.ray.process_group import ProcessGroupConfig
 from afm_trainers.training.ray.progress_relay import EXCHANGE_SECONDS, ProgressRelay
 from afm_trainers.training.ray.worker import WorkerConfig, work
 
@@ -33,10 +33,10 @@ async def run_on_ray(run: Run, stage: str, function: str) -> StageOutput:
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         relay: Any = ray.remote(ProgressRelay).options(num_cpus=0, scheduling_strategy=here).remote()
         data = {field.name: getattr(run, field.name) for field in fields(run) if field.name not in _BUILT_BY_EACH_RANK}
-        orders = WorkerConfig(
+        config = WorkerConfig(
             function, data, run.settings.home, not run.settings.ray_address, relay, bool(metrics.sink)
         )
-        fitting = _in_a_thread(_trainer(run, stage, spec, orders, folder))
+        fitting = _in_a_thread(_trainer(run, stage, spec, config, folder))
         ended = False
         while not ended:
             ended = bool((await asyncio.wait([fitting], timeout=EXCHANGE_SECONDS))[0])
@@ -63,20 +63,20 @@ def _require_reachable(services: str) -> None:
         )
 
 
-def _trainer(run: Run, stage: str, spec: OptimiserSpec, orders: WorkerConfig, folder: Path) -> TorchTrainer:
+def _trainer(run: Run, stage: str, spec: OptimiserSpec, config: WorkerConfig, folder: Path) -> TorchTrainer:
     offered, device = ray.cluster_resources(), run.settings.device
     on_gpus = device == "cuda" or (not device and "GPU" in offered)
     resource = "GPU" if on_gpus else "CPU"
     if (found := int(offered.get(resource, 0))) < spec.workers:
         shortage = f"spec.{stage}.workers: {spec.workers} need a {resource} each, and Ray has {found}"
-        if orders.own_cluster:
+        if config.own_cluster:
             raise InvalidInput(shortage)
         run.progress.say(f"{shortage}. Waiting for more.")
-    cores = max(1, found // spec.workers) if orders.own_cluster and not on_gpus else 1
-    each_rank: Any = partial(work, orders)
+    cores = max(1, found // spec.workers) if config.own_cluster and not on_gpus else 1
+    each_rank: Any = partial(work, config)
     return TorchTrainer(
         each_rank,
-        torch_config=GroupConfig(backend="nccl" if on_gpus else "gloo"),
+        torch_config=ProcessGroupConfig(backend="nccl" if on_gpus else "gloo"),
         scaling_config=ScalingConfig(num_workers=spec.workers, use_gpu=on_gpus, resources_per_worker={resource: cores}),
         # Ray wants a place for checkpoints, and is given none to put there: they go to the store.
         run_config=RunConfig(stage, str(folder), failure_config=FailureConfig(max_failures=spec.restarts)),

@@ -17,6 +17,16 @@ from typing import TypeVar
 
 import ray
 from ray.experimental.internal_kv import _internal_kv_exists
+from tenacity import (
+    AsyncRetrying,
+    RetryError,
+    Retrying,
+    retry_if_not_result,
+    retry_if_result,
+    stop_after_delay,
+    stop_when_event_set,
+    wait_fixed,
+)
 
 from afm.core.errors import InvalidInput, Outage, Stopped
 from afm.runtime.grpc.server import address_of
@@ -48,14 +58,14 @@ class PodCluster:
         return address_of(self.leader, self.port)
 
 
-async def lead(gang: PodCluster, settings: Settings, work: Callable[[], Awaitable[ResultT]]) -> ResultT:
+async def lead(cluster: PodCluster, settings: Settings, work: Callable[[], Awaitable[ResultT]]) -> ResultT:
     _require_token()
-    with ray_head(settings.host, gang.own_ranks, gang.port):
-        await _wait_for_all(gang)
+    with ray_head(settings.host, cluster.own_ranks, cluster.port):
+        await _wait_for_all(cluster)
         gpus = int(ray.cluster_resources().get("GPU", 0))
-        if gpus < gang.ranks and (settings.device == "cuda" or (gpus and not settings.device)):
-            raise Outage(f"The job has {gang.ranks} ranks, and Ray finds {gpus} GPUs for them")
-        gang.say(f"{gang.pods} pods have joined, for {gang.ranks} ranks.")
+        if gpus < cluster.ranks and (settings.device == "cuda" or (gpus and not settings.device)):
+            raise Outage(f"The job has {cluster.ranks} ranks, and Ray finds {gpus} GPUs for them")
+        cluster.say(f"{cluster.pods} pods have joined, for {cluster.ranks} ranks.")
         working, told = asyncio.ensure_future(work()), False
         try:
             while not (await asyncio.wait([working], timeout=_POLL_SECONDS))[0]:
@@ -68,20 +78,15 @@ async def lead(gang: PodCluster, settings: Settings, work: Callable[[], Awaitabl
             await asyncio.wait([working])
 
 
-def follow(gang: PodCluster, settings: Settings) -> None:
+def follow(cluster: PodCluster, settings: Settings) -> None:
     """Returns when the leader has ended, however it did. Its own exit tells how."""
     _require_token()
     asked = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: asked.set())
-    deadline = time.monotonic() + gang.join_seconds
-    while not (leader := _find(gang.leader, gang.port)):
-        if asked.wait(_POLL_SECONDS):
-            raise Stopped("Stopped on request, before the job had begun.")
-        if time.monotonic() > deadline:
-            raise Outage(f"The job's first pod did not answer at {gang.address} in {gang.join_seconds:g} seconds")
-    with ray_node(settings.host, gang.own_ranks, address_of(leader, gang.port)) as node:
-        gang.say(f"Joined {gang.leader}, whose log has the job's progress.")
-        while _find(leader, gang.port):
+    leader = _wait_for_leader(cluster, asked)
+    with ray_node(settings.host, cluster.own_ranks, address_of(leader, cluster.port)) as node:
+        cluster.say(f"Joined {cluster.leader}, whose log has the job's progress.")
+        while _find(leader, cluster.port):
             if dead := node.dead_processes():
                 raise Outage(f"Ray's {dead[0][0]} has ended on this pod")
             if asked.is_set():
@@ -99,15 +104,30 @@ def _require_token() -> None:
     os.environ["RAY_AUTH_MODE"] = "token"
 
 
-async def _wait_for_all(gang: PodCluster) -> None:
-    deadline = time.monotonic() + gang.join_seconds
-    while (joined := _count_nodes()) < gang.pods:
-        if time.monotonic() > deadline:
-            raise Outage(
-                f"Only {joined} of {gang.pods} pods joined in {gang.join_seconds:g} seconds. "
-                f"Each must find {gang.leader}, and reach the others on every port"
-            )
-        await asyncio.sleep(_POLL_SECONDS)
+def _wait_for_leader(cluster: PodCluster, stop_asked: threading.Event) -> str:
+    """Returns the leader's IP address."""
+    stop = stop_after_delay(cluster.join_seconds) | stop_when_event_set(stop_asked)
+    retrying = Retrying(retry=retry_if_not_result(bool), wait=wait_fixed(_POLL_SECONDS), stop=stop)
+    with suppress(RetryError):
+        return retrying(_find, cluster.leader, cluster.port)
+    if stop_asked.is_set():
+        raise Stopped("Stopped on request, before the job had begun.")
+    raise Outage(f"The job's first pod did not answer at {cluster.address} in {cluster.join_seconds:g} seconds")
+
+
+async def _wait_for_all(cluster: PodCluster) -> None:
+    async def count_nodes() -> int:
+        return _count_nodes()
+
+    too_few = retry_if_result(lambda joined: joined < cluster.pods)
+    retrying = AsyncRetrying(retry=too_few, wait=wait_fixed(_POLL_SECONDS), stop=stop_after_delay(cluster.join_seconds))
+    try:
+        await retrying(count_nodes)
+    except RetryError as error:
+        raise Outage(
+            f"Only {error.last_attempt.result()} of {cluster.pods} pods joined in {cluster.join_seconds:g} seconds. "
+            f"Each must find {cluster.leader}, and reach the others on every port"
+        ) from None
 
 
 def _count_nodes() -> int:

@@ -14,16 +14,16 @@ from torch._C._distributed_c10d import TCPStore
 from afm_trainers.core import sigterm
 
 _TIMEOUT = timedelta(minutes=30)
-_meeting_points: list[Any] = []
+_rendezvous_stores: list[Any] = []
 
 
-class GroupConfig(TorchConfig):
+class ProcessGroupConfig(TorchConfig):
     @property
     def backend_cls(self) -> type[Backend]:
-        return _Group
+        return _ProcessGroupBackend
 
 
-class _Group(Backend):
+class _ProcessGroupBackend(Backend):
     share_cuda_visible_devices = True  # NCCL needs to see a machine's other GPUs.
 
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
@@ -40,7 +40,7 @@ def _listen() -> tuple[str, int]:
     host = ray.util.get_node_ip_address()
     listener = socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     port = listener.getsockname()[1]
-    _meeting_points.append(
+    _rendezvous_stores.append(
         TCPStore(host, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach())
     )
     return host, port

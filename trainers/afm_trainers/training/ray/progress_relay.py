@@ -5,7 +5,7 @@ from typing import Any
 from afm.telemetry.metrics import Reading
 
 Call = tuple[str, tuple[Any, ...]]
-"""A method of Progress, and its arguments."""
+"""A method of ProgressReporter, and its arguments."""
 
 EXCHANGE_SECONDS = 0.2
 

@@ -34,19 +34,19 @@ class WorkerConfig:
     forwards_metrics: bool
 
 
-def work(orders: WorkerConfig) -> StageOutput | AfmError | None:
+def work(config: WorkerConfig) -> StageOutput | AfmError | None:
     """A failure that the stage names is returned: one that is raised would have Ray start the ranks again."""
-    return asyncio.run(_work(orders))
+    return asyncio.run(_work(config))
 
 
-async def _work(orders: WorkerConfig) -> StageOutput | AfmError | None:
-    has_a_home = "AFM_HOME" in os.environ and not orders.own_cluster
-    settings = load_settings(None if has_a_home else orders.home)
+async def _work(config: WorkerConfig) -> StageOutput | AfmError | None:
+    has_a_home = "AFM_HOME" in os.environ and not config.own_cluster
+    settings = load_settings(None if has_a_home else config.home)
     settings = settings.model_copy(update={"device": str(ray.train.torch.get_device())})
     with Scratch.under(settings.home) as scratch, telemetry(without_port(settings), "trainer"):
-        async with connect(orders.run["address"], settings=settings) as services:
+        async with connect(config.run["address"], settings=settings) as services:
             artifacts = ArtifactClient(
-                services.store, scratch, settings.home / "cache", orders.run["recipe"].spec.project
+                services.store, scratch, settings.home / "cache", config.run["recipe"].spec.project
             )
             if distributed.rank():
                 await RankWorker(artifacts, settings).follow()
@@ -57,21 +57,21 @@ async def _work(orders: WorkerConfig) -> StageOutput | AfmError | None:
                 artifacts=artifacts,
                 progress=cast(ProgressReporter, progress),
                 settings=settings,
-                **orders.run,
+                **config.run,
             )
-            outcome = await _lead(run, orders, progress)
-            await RankWorker.dismiss()
+            outcome = await _lead(run, config, progress)
+            await RankWorker.stop_followers()
             return outcome
 
 
-async def _lead(run: Run, orders: WorkerConfig, progress: RelayedProgress) -> StageOutput | AfmError:
-    await orders.relay.start.remote()
-    readings = Forwarder(orders.forwards_metrics)
-    stage: asyncio.Task[StageOutput] = asyncio.create_task(pkgutil.resolve_name(orders.function)(run))
+async def _lead(run: Run, config: WorkerConfig, progress: RelayedProgress) -> StageOutput | AfmError:
+    await config.relay.start.remote()
+    readings = Forwarder(config.forwards_metrics)
+    stage: asyncio.Task[StageOutput] = asyncio.create_task(pkgutil.resolve_name(config.function)(run))
     ended = False
     while not ended:
         ended = bool((await asyncio.wait([stage], timeout=EXCHANGE_SECONDS))[0])
-        if await orders.relay.post.remote(progress.take(), readings.take()):
+        if await config.relay.post.remote(progress.take(), readings.take()):
             sigterm.asked.set()
     try:
         return stage.result()
