@@ -28,7 +28,7 @@ class AgentSpec(Spec):
     instructions_file: Path | None = None
     """The path of a text file that holds the instructions. Set this or `instructions`, not both."""
     rationales: dict[Mode, Label] = Field(default_factory=dict)
-    """For each mode of the `a2fm` dialect, the sentence with which a reply starts before it names that mode. Default:
+    """The sentence with which a reply starts before it names its mode, for each mode of the `a2fm` dialect. Default:
     the dialect's own."""
     sampling: Sampling = Field(default_factory=Sampling, validate_default=True)
     """How the model's tokens are sampled when it is evaluated and served."""

@@ -62,11 +62,11 @@ class KeyLimits(_message.Message):
     CALLS_AT_ONCE_FIELD_NUMBER: _builtins.int
     MONTHLY_DOLLARS_FIELD_NUMBER: _builtins.int
     calls_per_minute: _builtins.int
-    """For each replica of each service. A minute's worth may come in one burst."""
+    """The most calls per minute to each replica of each service. A minute's worth may come in one burst."""
     calls_at_once: _builtins.int
-    """For each replica of each service."""
+    """The most calls in flight to each replica of each service."""
     monthly_dollars: _builtins.float
-    """In each calendar month, by UTC."""
+    """The most dollars that the key may spend in each calendar month, by UTC."""
     def __init__(
         self,
         *,
@@ -106,21 +106,27 @@ class ApiKey(_message.Message):
     CREATED_FIELD_NUMBER: _builtins.int
     REVOKED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
-    """Blank where no key is needed."""
+    """The key's public id. It is empty where no key is needed."""
     project: _builtins.str
-    """Blank for every project."""
+    """The project in which the key works. It is empty for a key that works in every project."""
     role: Global___Role.ValueType
+    """What the key is allowed to do."""
     name: _builtins.str
+    """The name of the person or program that holds the key."""
     spent_dollars: _builtins.float
-    """This month."""
+    """The dollars that the key has spent in this calendar month."""
     @_builtins.property
     def limits(self) -> Global___KeyLimits:
-        """One that is not set does not bind."""
+        """The key's rate and spending limits. A limit that is unset does not apply."""
 
     @_builtins.property
-    def created(self) -> _timestamp_pb2.Timestamp: ...
+    def created(self) -> _timestamp_pb2.Timestamp:
+        """The time at which the key was created."""
+
     @_builtins.property
-    def revoked(self) -> _timestamp_pb2.Timestamp: ...
+    def revoked(self) -> _timestamp_pb2.Timestamp:
+        """The time at which the key was revoked. It is unset while the key is valid."""
+
     def __init__(
         self,
         *,
@@ -162,7 +168,9 @@ class WhoAmIResponse(_message.Message):
 
     KEY_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def key(self) -> Global___ApiKey: ...
+    def key(self) -> Global___ApiKey:
+        """The key that the call was made with."""
+
     def __init__(
         self,
         *,
@@ -185,12 +193,16 @@ class CreateKeyRequest(_message.Message):
     ROLE_FIELD_NUMBER: _builtins.int
     LIMITS_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     name: _builtins.str
-    """Who or what holds it. At most 63 characters."""
+    """The name of the person or program that will hold the key, in at most 63 characters."""
     role: Global___Role.ValueType
+    """What the key will be allowed to do."""
     @_builtins.property
     def limits(self) -> Global___KeyLimits:
-        """Default: 6,000 calls a minute and 128 at once for a caller, 600,000 and 10,000 for the other roles, and no cap."""
+        """The key's limits. Default: 6,000 calls a minute and 128 at once for a caller, 600,000 and 10,000 for the other
+        roles, and no limit on spending.
+        """
 
     def __init__(
         self,
@@ -215,8 +227,11 @@ class CreateKeyResponse(_message.Message):
     KEY_FIELD_NUMBER: _builtins.int
     SECRET_FIELD_NUMBER: _builtins.int
     secret: _builtins.str
+    """The secret to send as the bearer token. It cannot be read again later."""
     @_builtins.property
-    def key(self) -> Global___ApiKey: ...
+    def key(self) -> Global___ApiKey:
+        """The description of the new key."""
+
     def __init__(
         self,
         *,
@@ -237,6 +252,7 @@ class ListKeysRequest(_message.Message):
 
     PROJECT_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     def __init__(
         self,
         *,
@@ -256,7 +272,9 @@ class ListKeysResponse(_message.Message):
 
     KEYS_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def keys(self) -> _containers.RepeatedCompositeFieldContainer[Global___ApiKey]: ...
+    def keys(self) -> _containers.RepeatedCompositeFieldContainer[Global___ApiKey]:
+        """The project's keys, oldest first."""
+
     def __init__(
         self,
         *,
@@ -278,9 +296,13 @@ class LimitKeyRequest(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     LIMITS_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     id: _builtins.str
+    """The public id of the key."""
     @_builtins.property
-    def limits(self) -> Global___KeyLimits: ...
+    def limits(self) -> Global___KeyLimits:
+        """The new limits. Those that are unset stay as they are."""
+
     def __init__(
         self,
         *,
@@ -302,7 +324,9 @@ class LimitKeyResponse(_message.Message):
 
     KEY_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def key(self) -> Global___ApiKey: ...
+    def key(self) -> Global___ApiKey:
+        """The key as it is after the change."""
+
     def __init__(
         self,
         *,
@@ -323,7 +347,9 @@ class RevokeKeyRequest(_message.Message):
     PROJECT_FIELD_NUMBER: _builtins.int
     ID_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     id: _builtins.str
+    """The public id of the key."""
     def __init__(
         self,
         *,
@@ -344,7 +370,9 @@ class RevokeKeyResponse(_message.Message):
 
     KEY_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def key(self) -> Global___ApiKey: ...
+    def key(self) -> Global___ApiKey:
+        """The key as it is after the change."""
+
     def __init__(
         self,
         *,
@@ -368,14 +396,19 @@ class AuditEvent(_message.Message):
     SUBJECT_FIELD_NUMBER: _builtins.int
     DETAIL_FIELD_NUMBER: _builtins.int
     actor: _builtins.str
-    """A key's id, `admin` for the installation's first key, `service`, or blank where no key was needed."""
+    """Who took the action: a key's id, `admin` for the installation's admin key, `service`, or empty where no key was
+    needed.
+    """
     action: _builtins.str
-    """Such as promote, override, rollback, create-key, limit-key or revoke-key."""
+    """What was done, such as promote, override, rollback, create-key, limit-key or revoke-key."""
     subject: _builtins.str
-    """Such as MODEL@ALIAS, or a key's id."""
+    """What it was done to, such as MODEL@ALIAS or a key's id."""
     detail: _builtins.str
+    """More about the action, in words for people."""
     @_builtins.property
-    def time(self) -> _timestamp_pb2.Timestamp: ...
+    def time(self) -> _timestamp_pb2.Timestamp:
+        """The time at which the action was taken."""
+
     def __init__(
         self,
         *,
@@ -401,9 +434,11 @@ class ListAuditEventsRequest(_message.Message):
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     page_size: _builtins.int
-    """At most 1,000. Default: 100."""
+    """The most events in one page: 100 by default, and at most 1,000."""
     page_token: _builtins.str
+    """The `next_page_token` of the previous reply. Leave it empty for the first page."""
     def __init__(
         self,
         *,
@@ -426,9 +461,11 @@ class ListAuditEventsResponse(_message.Message):
     EVENTS_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
-    """Blank on the last page."""
+    """The `page_token` with which to ask for the next page. It is empty on the last page."""
     @_builtins.property
-    def events(self) -> _containers.RepeatedCompositeFieldContainer[Global___AuditEvent]: ...
+    def events(self) -> _containers.RepeatedCompositeFieldContainer[Global___AuditEvent]:
+        """One page of events, newest first."""
+
     def __init__(
         self,
         *,
@@ -449,7 +486,7 @@ class FindKeyRequest(_message.Message):
 
     DIGEST_FIELD_NUMBER: _builtins.int
     digest: _builtins.str
-    """The secret's SHA-256, in hexadecimal."""
+    """The SHA-256 digest of the key's secret, in hex."""
     def __init__(
         self,
         *,
@@ -470,7 +507,7 @@ class FindKeyResponse(_message.Message):
     KEY_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def key(self) -> Global___ApiKey:
-        """Not set if there is none."""
+        """The key that was found. It is unset if no valid key has the digest."""
 
     def __init__(
         self,
@@ -492,7 +529,9 @@ class ChargeKeyRequest(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     DOLLARS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
+    """The public id of the key."""
     dollars: _builtins.float
+    """The dollars to add to the key's spending this month."""
     def __init__(
         self,
         *,
@@ -513,7 +552,9 @@ class ChargeKeyResponse(_message.Message):
 
     KEY_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def key(self) -> Global___ApiKey: ...
+    def key(self) -> Global___ApiKey:
+        """The key as it is after the change."""
+
     def __init__(
         self,
         *,

@@ -112,7 +112,7 @@ class AccessServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def RevokeKey(self, request, context):
-        """Ends a key for good. Services that can reach the store refuse it within 5 seconds.
+        """Revokes a key permanently. Services that can reach the store refuse it within 5 seconds.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -126,14 +126,14 @@ class AccessServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def FindKey(self, request, context):
-        """For services: the working key that has this digest.
+        """Finds the valid key whose secret has this digest. Only the platform's services call it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ChargeKey(self, request, context):
-        """For services: adds to what a key has spent this month.
+        """Adds to what a key has spent this month. Only the platform's services call it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

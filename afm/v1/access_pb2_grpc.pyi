@@ -44,13 +44,13 @@ class AccessServiceStub:
     LimitKey: _grpc.UnaryUnaryMultiCallable[_access_pb2.LimitKeyRequest, _access_pb2.LimitKeyResponse]
     """Changes those of a key's limits that are set."""
     RevokeKey: _grpc.UnaryUnaryMultiCallable[_access_pb2.RevokeKeyRequest, _access_pb2.RevokeKeyResponse]
-    """Ends a key for good. Services that can reach the store refuse it within 5 seconds."""
+    """Revokes a key permanently. Services that can reach the store refuse it within 5 seconds."""
     ListAuditEvents: _grpc.UnaryUnaryMultiCallable[_access_pb2.ListAuditEventsRequest, _access_pb2.ListAuditEventsResponse]
     """Lists what was done to a project's aliases and keys, newest first."""
     FindKey: _grpc.UnaryUnaryMultiCallable[_access_pb2.FindKeyRequest, _access_pb2.FindKeyResponse]
-    """For services: the working key that has this digest."""
+    """Finds the valid key whose secret has this digest. Only the platform's services call it."""
     ChargeKey: _grpc.UnaryUnaryMultiCallable[_access_pb2.ChargeKeyRequest, _access_pb2.ChargeKeyResponse]
-    """For services: adds to what a key has spent this month."""
+    """Adds to what a key has spent this month. Only the platform's services call it."""
 
 @_typing.type_check_only
 class AccessServiceAsyncStub(AccessServiceStub):
@@ -68,13 +68,13 @@ class AccessServiceAsyncStub(AccessServiceStub):
     LimitKey: _aio.UnaryUnaryMultiCallable[_access_pb2.LimitKeyRequest, _access_pb2.LimitKeyResponse]  # type: ignore[assignment]
     """Changes those of a key's limits that are set."""
     RevokeKey: _aio.UnaryUnaryMultiCallable[_access_pb2.RevokeKeyRequest, _access_pb2.RevokeKeyResponse]  # type: ignore[assignment]
-    """Ends a key for good. Services that can reach the store refuse it within 5 seconds."""
+    """Revokes a key permanently. Services that can reach the store refuse it within 5 seconds."""
     ListAuditEvents: _aio.UnaryUnaryMultiCallable[_access_pb2.ListAuditEventsRequest, _access_pb2.ListAuditEventsResponse]  # type: ignore[assignment]
     """Lists what was done to a project's aliases and keys, newest first."""
     FindKey: _aio.UnaryUnaryMultiCallable[_access_pb2.FindKeyRequest, _access_pb2.FindKeyResponse]  # type: ignore[assignment]
-    """For services: the working key that has this digest."""
+    """Finds the valid key whose secret has this digest. Only the platform's services call it."""
     ChargeKey: _aio.UnaryUnaryMultiCallable[_access_pb2.ChargeKeyRequest, _access_pb2.ChargeKeyResponse]  # type: ignore[assignment]
-    """For services: adds to what a key has spent this month."""
+    """Adds to what a key has spent this month. Only the platform's services call it."""
 
 class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
     """Keeps API keys and the audit log. It is served with the store.
@@ -119,7 +119,7 @@ class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _access_pb2.RevokeKeyRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_access_pb2.RevokeKeyResponse, _abc.Awaitable[_access_pb2.RevokeKeyResponse]]:
-        """Ends a key for good. Services that can reach the store refuse it within 5 seconds."""
+        """Revokes a key permanently. Services that can reach the store refuse it within 5 seconds."""
 
     @_abc_1.abstractmethod
     def ListAuditEvents(
@@ -135,7 +135,7 @@ class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _access_pb2.FindKeyRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_access_pb2.FindKeyResponse, _abc.Awaitable[_access_pb2.FindKeyResponse]]:
-        """For services: the working key that has this digest."""
+        """Finds the valid key whose secret has this digest. Only the platform's services call it."""
 
     @_abc_1.abstractmethod
     def ChargeKey(
@@ -143,6 +143,6 @@ class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _access_pb2.ChargeKeyRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_access_pb2.ChargeKeyResponse, _abc.Awaitable[_access_pb2.ChargeKeyResponse]]:
-        """For services: adds to what a key has spent this month."""
+        """Adds to what a key has spent this month. Only the platform's services call it."""
 
 def add_AccessServiceServicer_to_server(servicer: AccessServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

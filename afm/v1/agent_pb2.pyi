@@ -42,39 +42,42 @@ class AskRequest(_message.Message):
     USER_FIELD_NUMBER: _builtins.int
     STORE_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     question: _builtins.str
-    """At most 1,000,000 characters."""
+    """The question to answer, in at most 1,000,000 characters."""
     model: _builtins.str
-    """NAME@ALIAS, NAME:VERSION, NAME for NAME@production, or chat/NAME for a chat model that the server knows.
-    Default: the project's one model that has a production alias.
+    """The model to ask: NAME@ALIAS, NAME:VERSION, NAME for NAME@production, or chat/NAME for a chat model that the server
+    knows. Default: the project's one model that has a production alias.
     """
     mode: _trajectory_pb2.Mode.ValueType
-    """Forces a mode. Default: the model chooses."""
+    """Forces the model to answer in this mode. Default: the model chooses."""
     corpus: _builtins.str
-    """Default: the corpus that the checkpoint names."""
+    """The corpus that the model's searches use. Default: the one that the checkpoint names."""
     seed: _builtins.int
+    """The seed for sampling, which makes the answer repeatable."""
     max_cost: _builtins.float
-    """In dollars, with the tools' fees, for all samples together."""
+    """The most dollars that the request may cost, including tool fees, for all samples together."""
     max_output_tokens: _builtins.int
-    """Lowers the checkpoint's limit on sampled tokens, for each sample."""
+    """The most tokens that the model may generate in each sample. It can only lower the checkpoint's limit."""
     samples: _builtins.int
-    """Episodes to run, of which one answer is picked. Default 1, at most 32."""
+    """The number of episodes to run, of which one answer is picked: 1 by default, and at most 32."""
     selection: _reward_pb2.Selection.ValueType
+    """How the answer is picked when there are several samples. Default: a majority vote."""
     id: _builtins.str
-    """What the request is stored as, in place of any that had this id: at most 128 letters, digits and _.:-
-    Default: a random one.
+    """The id under which the request is stored, replacing any request that had it. It has at most 128 letters, digits and
+    _.:- characters. Default: a random id.
     """
     user: _builtins.str
-    """Whom the product asks for, so that their requests can be found and deleted. At most 512 characters."""
+    """The end user for whom the request is made, so that their requests can be found and deleted. At most 512 characters."""
     store: _builtins.bool
-    """False keeps this request out of the store. True stores nothing that the server's setting does not."""
+    """If false, this request is not stored. If true, it is still stored only where the server's setting allows it."""
     @_builtins.property
     def sampling(self) -> _trajectory_pb2.Sampling:
-        """A field that is left unset stays the checkpoint's."""
+        """How tokens are sampled. A field that is unset keeps the checkpoint's value."""
 
     @_builtins.property
     def tools(self) -> Global___ToolChoice:
-        """Default: the checkpoint's."""
+        """The tools that the model may call. Default: those that the checkpoint names."""
 
     def __init__(
         self,
@@ -120,13 +123,15 @@ Global___AskRequest: _TypeAlias = AskRequest  # noqa: Y015
 
 @_typing.final
 class ToolChoice(_message.Message):
-    """The tools that the model may call: built-in ones and the team's own. With no names, none."""
+    """The tools that the model may call, both built-in ones and your own."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     NAMES_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The names of the tools. An empty list allows none."""
+
     def __init__(
         self,
         *,
@@ -154,22 +159,27 @@ class AskResponse(_message.Message):
     CANDIDATES_FIELD_NUMBER: _builtins.int
     ID_FIELD_NUMBER: _builtins.int
     answer: _builtins.str
+    """The model's final answer. It is empty if the model gave none."""
     mode: _trajectory_pb2.Mode.ValueType
+    """The mode in which the model answered."""
     stop_reason: _trajectory_pb2.StopReason.ValueType
+    """The reason why the episode ended."""
     model: _builtins.str
     """The version that answered, as NAME:VERSION, or chat/NAME."""
     id: _builtins.str
-    """What feedback names. Blank unless the request was stored."""
+    """The id to give in SendFeedback. It is empty unless the request was stored."""
     @_builtins.property
     def usage(self) -> Global___Usage:
-        """Of all samples."""
+        """The tokens, tool calls and cost of all samples together."""
 
     @_builtins.property
     def trajectory(self) -> _trajectory_pb2.Trajectory:
-        """Of the sample that was picked, as are the sources."""
+        """The full record of the sample that was picked."""
 
     @_builtins.property
-    def sources(self) -> _containers.RepeatedCompositeFieldContainer[_trajectory_pb2.Source]: ...
+    def sources(self) -> _containers.RepeatedCompositeFieldContainer[_trajectory_pb2.Source]:
+        """The citations of the sample that was picked: the pages that its searches listed or that it read."""
+
     @_builtins.property
     def candidates(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Each sample's answer, blank where it gave none."""
@@ -207,13 +217,15 @@ class Usage(_message.Message):
     COST_FIELD_NUMBER: _builtins.int
     FULL_COST_FIELD_NUMBER: _builtins.int
     input_tokens: _builtins.int
-    """Prompt, forced and tool tokens."""
+    """The number of tokens in the prompt, in forced text and in tool results."""
     output_tokens: _builtins.int
+    """The number of tokens that the model generated."""
     tool_calls: _builtins.int
+    """The number of tool calls that ran."""
     cost: _builtins.float
-    """In dollars, for tokens only."""
+    """The cost of the tokens alone, in dollars."""
     full_cost: _builtins.float
-    """With the tools' fees and the judge's."""
+    """The cost in dollars, including the fees of tools and of the judge."""
     def __init__(
         self,
         *,
@@ -237,7 +249,9 @@ class AskStreamRequest(_message.Message):
 
     ASK_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def ask(self) -> Global___AskRequest: ...
+    def ask(self) -> Global___AskRequest:
+        """The question and its options, as for Ask."""
+
     def __init__(
         self,
         *,
@@ -263,7 +277,7 @@ class AskStreamResponse(_message.Message):
     RESULT_FIELD_NUMBER: _builtins.int
     TEXT_FIELD_NUMBER: _builtins.int
     mode: _trajectory_pb2.Mode.ValueType
-    """Sent once, as soon as the mode is known."""
+    """The mode in which the model answers. It is sent once, as soon as it is known."""
     text: _builtins.str
     """What the model has written since the last event."""
     @_builtins.property
@@ -275,7 +289,9 @@ class AskStreamResponse(_message.Message):
         """A call that is about to run."""
 
     @_builtins.property
-    def result(self) -> Global___AskResponse: ...
+    def result(self) -> Global___AskResponse:
+        """The whole response, which is always the last event."""
+
     def __init__(
         self,
         *,
@@ -301,6 +317,7 @@ class ListModelsRequest(_message.Message):
 
     PROJECT_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     def __init__(
         self,
         *,
@@ -321,9 +338,10 @@ class ServedModel(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     CREATED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
+    """A value that AskRequest's `model` accepts."""
     @_builtins.property
     def created(self) -> _timestamp_pb2.Timestamp:
-        """Unset for a chat model."""
+        """The time at which the version was registered. It is unset for a chat model."""
 
     def __init__(
         self,
@@ -345,7 +363,9 @@ class ListModelsResponse(_message.Message):
 
     MODELS_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def models(self) -> _containers.RepeatedCompositeFieldContainer[Global___ServedModel]: ...
+    def models(self) -> _containers.RepeatedCompositeFieldContainer[Global___ServedModel]:
+        """The models that the project can ask."""
+
     def __init__(
         self,
         *,
@@ -367,10 +387,13 @@ class SendFeedbackRequest(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     FEEDBACK_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     id: _builtins.str
-    """The response's."""
+    """The id of the stored request, from its AskResponse."""
     @_builtins.property
-    def feedback(self) -> _requests_pb2.Feedback: ...
+    def feedback(self) -> _requests_pb2.Feedback:
+        """The rating, correct answer or comment. It replaces any earlier feedback."""
+
     def __init__(
         self,
         *,

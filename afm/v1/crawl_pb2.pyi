@@ -58,8 +58,11 @@ class Summariser(_message.Message):
     MODEL_FIELD_NUMBER: _builtins.int
     KEY_FIELD_NUMBER: _builtins.int
     url: _builtins.str
+    """The base URL of the summariser's OpenAI-compatible server."""
     model: _builtins.str
+    """The name by which that server knows the model."""
     key: _builtins.str
+    """The caller's API key for that server."""
     def __init__(
         self,
         *,
@@ -90,26 +93,33 @@ class CrawlRequest(_message.Message):
     SUMMARISER_FIELD_NUMBER: _builtins.int
     UPSTREAM_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     run: _builtins.str
+    """The name of the run that the call is made for, whose budget pays for any external calls."""
     corpus: _builtins.str
-    """A name, an artifact's id, or "web": pages come from there alone.
-    Unset, a page comes from the corpus "default" if that has it, and else from the web.
+    """The only place that pages are read from: a corpus's name, an artifact's id, or "web". If unset, a page comes from
+    the corpus "default" if that has it, and otherwise from the web.
     """
     query: _builtins.str
-    """Guides the summary."""
+    """The question that the summaries should focus on."""
     max_characters: _builtins.int
-    """For each page. Default 4,000, at most 200,000."""
+    """The most characters returned for each page: 4,000 by default, and at most 200,000."""
     summary: Global___Summary.ValueType
+    """Whether each page is summarised, all are summarised together, or the text is returned as it is."""
     intent: _builtins.str
     """Why the page is wanted, for the summariser. At most 4,000 characters."""
     @_builtins.property
     def urls(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """At most 10."""
+        """The URLs of the pages to read, at most 10."""
 
     @_builtins.property
-    def summariser(self) -> Global___Summariser: ...
+    def summariser(self) -> Global___Summariser:
+        """The caller's own summariser. Default: the server's."""
+
     @_builtins.property
-    def upstream(self) -> _upstream_pb2.Upstream: ...
+    def upstream(self) -> _upstream_pb2.Upstream:
+        """The run's budget for external calls, and whether they are recorded or replayed."""
+
     def __init__(
         self,
         *,
@@ -141,10 +151,13 @@ class Page(_message.Message):
     TEXT_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
     url: _builtins.str
+    """The URL of the page."""
     title: _builtins.str
+    """The title of the page."""
     text: _builtins.str
-    """Empty for SUMMARY_JOINT."""
+    """The page's summary or main text. It is empty for SUMMARY_JOINT."""
     error: _builtins.str
+    """The reason why the page could not be read. It is empty on success."""
     def __init__(
         self,
         *,
@@ -168,9 +181,11 @@ class CrawlResponse(_message.Message):
     PAGES_FIELD_NUMBER: _builtins.int
     SUMMARY_FIELD_NUMBER: _builtins.int
     summary: _builtins.str
-    """For SUMMARY_JOINT."""
+    """The summary of all pages together. It is set only for SUMMARY_JOINT."""
     @_builtins.property
-    def pages(self) -> _containers.RepeatedCompositeFieldContainer[Global___Page]: ...
+    def pages(self) -> _containers.RepeatedCompositeFieldContainer[Global___Page]:
+        """One page for each requested URL, in the same order."""
+
     def __init__(
         self,
         *,

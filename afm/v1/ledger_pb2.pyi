@@ -30,17 +30,19 @@ class StartJobRequest(_message.Message):
     MAX_DOLLARS_FIELD_NUMBER: _builtins.int
     LEASE_SECONDS_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     job: _builtins.str
-    """A SHA-256 digest in hex, here and in every request."""
+    """The job's id, which is a SHA-256 digest in hex."""
     work: _builtins.str
-    """An entry point in the group afm.work."""
+    """The kind of work that workers do on each item, as the name of an entry point in the group afm.work."""
     plan: _builtins.bytes
-    """JSON, as are the bodies of items and results. Each is at most 32 MiB."""
+    """The settings that all of the job's items share, as JSON of at most 32 MiB."""
     concurrency: _builtins.int
-    """Items that all workers together may hold, at most 10,000."""
+    """The most items that all workers together may hold, up to 10,000."""
     max_dollars: _builtins.float
-    """No item is handed out once the job has spent this, over all its rounds."""
+    """The job's budget in dollars, over all of its rounds. Once it is spent, no more items are handed out."""
     lease_seconds: _builtins.float
+    """The seconds that a worker, or the command that watches the job, may be silent before it counts as dead."""
     def __init__(
         self,
         *,
@@ -69,8 +71,9 @@ class StartJobResponse(_message.Message):
     ROUND_FIELD_NUMBER: _builtins.int
     DOLLARS_FIELD_NUMBER: _builtins.int
     round: _builtins.int
+    """The number of the job's current round, which rises with each StartJob."""
     dollars: _builtins.float
-    """What the job has spent so far."""
+    """The dollars that the job has spent so far."""
     def __init__(
         self,
         *,
@@ -92,7 +95,9 @@ class GetJobRequest(_message.Message):
     PROJECT_FIELD_NUMBER: _builtins.int
     JOB_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     job: _builtins.str
+    """The job's id, which is a SHA-256 digest in hex."""
     def __init__(
         self,
         *,
@@ -118,12 +123,17 @@ class GetJobResponse(_message.Message):
     LEASE_SECONDS_FIELD_NUMBER: _builtins.int
     OPEN_FIELD_NUMBER: _builtins.int
     work: _builtins.str
+    """The kind of work that workers do on each item, as the name of an entry point in the group afm.work."""
     plan: _builtins.bytes
+    """The settings that all of the job's items share, as JSON of at most 32 MiB."""
     round: _builtins.int
+    """The number of the job's current round, which rises with each StartJob."""
     dollars: _builtins.float
+    """The dollars that the job has spent so far."""
     lease_seconds: _builtins.float
+    """The seconds that a worker, or the command that watches the job, may be silent before it counts as dead."""
     open: _builtins.bool
-    """A command is watching it, and it has neither failed nor spent its budget."""
+    """Whether workers may take items: a command is watching the job, and it has neither failed nor spent its budget."""
     def __init__(
         self,
         *,
@@ -149,8 +159,9 @@ class JobItem(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     BODY_FIELD_NUMBER: _builtins.int
     id: _builtins.str
-    """At most 64 letters, digits and ._:/-"""
+    """The item's id within the job, in at most 64 letters, digits and ._:/- characters."""
     body: _builtins.bytes
+    """The item's input, as JSON of at most 32 MiB."""
     def __init__(
         self,
         *,
@@ -173,10 +184,12 @@ class QueueItemsRequest(_message.Message):
     JOB_FIELD_NUMBER: _builtins.int
     ITEMS_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     job: _builtins.str
+    """The job's id, which is a SHA-256 digest in hex."""
     @_builtins.property
     def items(self) -> _containers.RepeatedCompositeFieldContainer[Global___JobItem]:
-        """At most 1,000."""
+        """The items to queue, at most 1,000."""
 
     def __init__(
         self,
@@ -216,8 +229,11 @@ class WatchJobRequest(_message.Message):
     JOB_FIELD_NUMBER: _builtins.int
     ROUND_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     job: _builtins.str
+    """The job's id, which is a SHA-256 digest in hex."""
     round: _builtins.int
+    """The round that the caller started, from StartJobResponse."""
     def __init__(
         self,
         *,
@@ -240,9 +256,9 @@ class JobFailure(_message.Message):
     MESSAGE_FIELD_NUMBER: _builtins.int
     OF_INPUT_FIELD_NUMBER: _builtins.int
     message: _builtins.str
-    """At most 4,000 characters."""
+    """What went wrong, in at most 4,000 characters."""
     of_input: _builtins.bool
-    """Whether the user's input was at fault."""
+    """Whether the user's input caused the failure."""
     def __init__(
         self,
         *,
@@ -269,18 +285,23 @@ class WatchJobResponse(_message.Message):
     FAILURE_FIELD_NUMBER: _builtins.int
     SPOILT_IN_A_ROW_FIELD_NUMBER: _builtins.int
     queued: _builtins.int
-    """Items in the queue, with those that are held or given up."""
+    """The number of items in the queue, including those that workers hold and those that were given up."""
     held: _builtins.int
+    """The number of items that workers hold now."""
     workers: _builtins.int
+    """The number of workers that are working on the job."""
     open: _builtins.bool
+    """Whether workers may take items: a command is watching the job, and it has neither failed nor spent its budget."""
     spoilt_in_a_row: _builtins.int
-    """Of this round's latest results."""
+    """The number of this round's latest results in a row that an outage left unscored."""
     @_builtins.property
     def given_up(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The ids of the items that were held by too many workers that died."""
 
     @_builtins.property
-    def failure(self) -> Global___JobFailure: ...
+    def failure(self) -> Global___JobFailure:
+        """The failure that stopped the job, if there was one."""
+
     def __init__(
         self,
         *,
@@ -309,12 +330,14 @@ class StopJobRequest(_message.Message):
     ROUND_FIELD_NUMBER: _builtins.int
     FAILURE_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     job: _builtins.str
+    """The job's id, which is a SHA-256 digest in hex."""
     round: _builtins.int
-    """Nothing happens if a later round has begun."""
+    """The round to stop. Nothing happens if a later round has begun."""
     @_builtins.property
     def failure(self) -> Global___JobFailure:
-        """The first one stands."""
+        """The failure that stops the job, if any. Only the first one reported is kept."""
 
     def __init__(
         self,
@@ -354,7 +377,9 @@ class DeleteJobRequest(_message.Message):
     PROJECT_FIELD_NUMBER: _builtins.int
     JOB_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     job: _builtins.str
+    """The job's id, which is a SHA-256 digest in hex."""
     def __init__(
         self,
         *,
@@ -395,16 +420,18 @@ class ClaimItemsRequest(_message.Message):
     CAPACITY_FIELD_NUMBER: _builtins.int
     ROUND_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     job: _builtins.str
+    """The job's id, which is a SHA-256 digest in hex."""
     shift: _builtins.str
-    """Names one worker's stay on this job."""
+    """The id of one worker's session on this job."""
     capacity: _builtins.int
-    """The most that it will hold. With 0 and nothing in hand, the shift ends."""
+    """The most items that the worker will hold. With 0, and no items held, its session ends."""
     round: _builtins.int
-    """The round whose plan it has. It is handed nothing of another."""
+    """The round whose plan the worker has. It is given no items of another round."""
     @_builtins.property
     def holding(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The items that it has in hand. Any other that it was given goes back to the queue."""
+        """The ids of the items that the worker still holds. Any other item that it was given goes back to the queue."""
 
     def __init__(
         self,
@@ -432,10 +459,13 @@ class ClaimItemsResponse(_message.Message):
     OPEN_FIELD_NUMBER: _builtins.int
     MORE_FIELD_NUMBER: _builtins.int
     open: _builtins.bool
+    """Whether workers may take items: a command is watching the job, and it has neither failed nor spent its budget."""
     more: _builtins.bool
-    """It has room for more than one reply can carry."""
+    """Whether the worker has room for more items than one reply can carry, and should call again."""
     @_builtins.property
-    def items(self) -> _containers.RepeatedCompositeFieldContainer[Global___JobItem]: ...
+    def items(self) -> _containers.RepeatedCompositeFieldContainer[Global___JobItem]:
+        """The items that are newly given to the worker."""
+
     def __init__(
         self,
         *,
@@ -460,11 +490,13 @@ class ItemResult(_message.Message):
     DOLLARS_FIELD_NUMBER: _builtins.int
     SPOILT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
+    """The id of the item that this result is for."""
     body: _builtins.bytes
+    """The item's result, as JSON of at most 32 MiB."""
     dollars: _builtins.float
-    """Not returned by GetResults."""
+    """The cost of the item in dollars. GetResults does not return it."""
     spoilt: _builtins.bool
-    """By an outage: the next round does the item again."""
+    """Whether an outage left the item unscored, in which case the next round does it again."""
     def __init__(
         self,
         *,
@@ -489,10 +521,12 @@ class PutResultsRequest(_message.Message):
     JOB_FIELD_NUMBER: _builtins.int
     RESULTS_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     job: _builtins.str
+    """The job's id, which is a SHA-256 digest in hex."""
     @_builtins.property
     def results(self) -> _containers.RepeatedCompositeFieldContainer[Global___ItemResult]:
-        """At most 1,000."""
+        """The results to store, at most 1,000."""
 
     def __init__(
         self,
@@ -533,11 +567,14 @@ class GetResultsRequest(_message.Message):
     IDS_FIELD_NUMBER: _builtins.int
     WITH_BODIES_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     job: _builtins.str
+    """The job's id, which is a SHA-256 digest in hex."""
     with_bodies: _builtins.bool
+    """Whether the reply includes each result's body."""
     @_builtins.property
     def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """At most 1,000."""
+        """The ids of the items whose results are wanted, at most 1,000."""
 
     def __init__(
         self,
@@ -562,9 +599,11 @@ class GetResultsResponse(_message.Message):
     RESULTS_FIELD_NUMBER: _builtins.int
     MORE_FIELD_NUMBER: _builtins.int
     more: _builtins.bool
-    """The reply is full: ask again for the ids after its last result."""
+    """Whether the reply was full. If so, ask again for the ids after its last result."""
     @_builtins.property
-    def results(self) -> _containers.RepeatedCompositeFieldContainer[Global___ItemResult]: ...
+    def results(self) -> _containers.RepeatedCompositeFieldContainer[Global___ItemResult]:
+        """The results that exist, in the order of the request's ids."""
+
     def __init__(
         self,
         *,

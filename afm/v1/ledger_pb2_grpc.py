@@ -26,8 +26,9 @@ if _version_not_supported:
 
 
 class LedgerServiceStub:
-    """Keeps what each batch job has done, and who is doing what is left. It is served beside the store.
-    Every call may be sent again, and all but StartJob, DeleteJob and GetResults give NOT_FOUND for an unknown job.
+    """The job ledger: the record of each batch job's items and results, and of which worker holds each unfinished item. It
+    is served with the store. Every call is safe to repeat, and all but StartJob, DeleteJob and GetResults give NOT_FOUND
+    for an unknown job.
     """
 
     def __init__(self, channel):
@@ -84,19 +85,21 @@ class LedgerServiceStub:
 
 
 class LedgerServiceServicer:
-    """Keeps what each batch job has done, and who is doing what is left. It is served beside the store.
-    Every call may be sent again, and all but StartJob, DeleteJob and GetResults give NOT_FOUND for an unknown job.
+    """The job ledger: the record of each batch job's items and results, and of which worker holds each unfinished item. It
+    is served with the store. Every call is safe to repeat, and all but StartJob, DeleteJob and GetResults give NOT_FOUND
+    for an unknown job.
     """
 
     def StartJob(self, request, context):
-        """Begins a round: it makes the job or replaces its plan and terms, and drops the queued items that no worker holds.
+        """Begins a round, which is one start or restart of a job. It creates the job or replaces its plan and limits, and
+        drops the queued items that no worker holds.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def GetJob(self, request, context):
-        """Returns a job.
+        """Returns a job's plan and its current state.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -139,7 +142,7 @@ class LedgerServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def PutResults(self, request, context):
-        """Keeps each item's first result, and adds its dollars. Only a spoilt result of an earlier round is replaced.
+        """Stores each item's first result, and adds its cost. Only an unscored result of an earlier round is replaced.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -209,8 +212,9 @@ def add_LedgerServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class LedgerService:
-    """Keeps what each batch job has done, and who is doing what is left. It is served beside the store.
-    Every call may be sent again, and all but StartJob, DeleteJob and GetResults give NOT_FOUND for an unknown job.
+    """The job ledger: the record of each batch job's items and results, and of which worker holds each unfinished item. It
+    is served with the store. Every call is safe to repeat, and all but StartJob, DeleteJob and GetResults give NOT_FOUND
+    for an unknown job.
     """
 
     @staticmethod

@@ -27,8 +27,9 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class LedgerServiceStub:
-    """Keeps what each batch job has done, and who is doing what is left. It is served beside the store.
-    Every call may be sent again, and all but StartJob, DeleteJob and GetResults give NOT_FOUND for an unknown job.
+    """The job ledger: the record of each batch job's items and results, and of which worker holds each unfinished item. It
+    is served with the store. Every call is safe to repeat, and all but StartJob, DeleteJob and GetResults give NOT_FOUND
+    for an unknown job.
     """
 
     @_typing.overload
@@ -36,9 +37,11 @@ class LedgerServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> LedgerServiceAsyncStub: ...
     StartJob: _grpc.UnaryUnaryMultiCallable[_ledger_pb2.StartJobRequest, _ledger_pb2.StartJobResponse]
-    """Begins a round: it makes the job or replaces its plan and terms, and drops the queued items that no worker holds."""
+    """Begins a round, which is one start or restart of a job. It creates the job or replaces its plan and limits, and
+    drops the queued items that no worker holds.
+    """
     GetJob: _grpc.UnaryUnaryMultiCallable[_ledger_pb2.GetJobRequest, _ledger_pb2.GetJobResponse]
-    """Returns a job."""
+    """Returns a job's plan and its current state."""
     QueueItems: _grpc.UnaryUnaryMultiCallable[_ledger_pb2.QueueItemsRequest, _ledger_pb2.QueueItemsResponse]
     """Queues items for workers, except those that are queued or done."""
     WatchJob: _grpc.UnaryUnaryMultiCallable[_ledger_pb2.WatchJobRequest, _ledger_pb2.WatchJobResponse]
@@ -52,21 +55,24 @@ class LedgerServiceStub:
     ClaimItems: _grpc.UnaryUnaryMultiCallable[_ledger_pb2.ClaimItemsRequest, _ledger_pb2.ClaimItemsResponse]
     """Renews a worker's lease, and hands it items up to its share of the job's concurrency."""
     PutResults: _grpc.UnaryUnaryMultiCallable[_ledger_pb2.PutResultsRequest, _ledger_pb2.PutResultsResponse]
-    """Keeps each item's first result, and adds its dollars. Only a spoilt result of an earlier round is replaced."""
+    """Stores each item's first result, and adds its cost. Only an unscored result of an earlier round is replaced."""
     GetResults: _grpc.UnaryUnaryMultiCallable[_ledger_pb2.GetResultsRequest, _ledger_pb2.GetResultsResponse]
     """Returns the results of those of the items that have one, in the request's order."""
 
 @_typing.type_check_only
 class LedgerServiceAsyncStub(LedgerServiceStub):
-    """Keeps what each batch job has done, and who is doing what is left. It is served beside the store.
-    Every call may be sent again, and all but StartJob, DeleteJob and GetResults give NOT_FOUND for an unknown job.
+    """The job ledger: the record of each batch job's items and results, and of which worker holds each unfinished item. It
+    is served with the store. Every call is safe to repeat, and all but StartJob, DeleteJob and GetResults give NOT_FOUND
+    for an unknown job.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     StartJob: _aio.UnaryUnaryMultiCallable[_ledger_pb2.StartJobRequest, _ledger_pb2.StartJobResponse]  # type: ignore[assignment]
-    """Begins a round: it makes the job or replaces its plan and terms, and drops the queued items that no worker holds."""
+    """Begins a round, which is one start or restart of a job. It creates the job or replaces its plan and limits, and
+    drops the queued items that no worker holds.
+    """
     GetJob: _aio.UnaryUnaryMultiCallable[_ledger_pb2.GetJobRequest, _ledger_pb2.GetJobResponse]  # type: ignore[assignment]
-    """Returns a job."""
+    """Returns a job's plan and its current state."""
     QueueItems: _aio.UnaryUnaryMultiCallable[_ledger_pb2.QueueItemsRequest, _ledger_pb2.QueueItemsResponse]  # type: ignore[assignment]
     """Queues items for workers, except those that are queued or done."""
     WatchJob: _aio.UnaryUnaryMultiCallable[_ledger_pb2.WatchJobRequest, _ledger_pb2.WatchJobResponse]  # type: ignore[assignment]
@@ -80,13 +86,14 @@ class LedgerServiceAsyncStub(LedgerServiceStub):
     ClaimItems: _aio.UnaryUnaryMultiCallable[_ledger_pb2.ClaimItemsRequest, _ledger_pb2.ClaimItemsResponse]  # type: ignore[assignment]
     """Renews a worker's lease, and hands it items up to its share of the job's concurrency."""
     PutResults: _aio.UnaryUnaryMultiCallable[_ledger_pb2.PutResultsRequest, _ledger_pb2.PutResultsResponse]  # type: ignore[assignment]
-    """Keeps each item's first result, and adds its dollars. Only a spoilt result of an earlier round is replaced."""
+    """Stores each item's first result, and adds its cost. Only an unscored result of an earlier round is replaced."""
     GetResults: _aio.UnaryUnaryMultiCallable[_ledger_pb2.GetResultsRequest, _ledger_pb2.GetResultsResponse]  # type: ignore[assignment]
     """Returns the results of those of the items that have one, in the request's order."""
 
 class LedgerServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Keeps what each batch job has done, and who is doing what is left. It is served beside the store.
-    Every call may be sent again, and all but StartJob, DeleteJob and GetResults give NOT_FOUND for an unknown job.
+    """The job ledger: the record of each batch job's items and results, and of which worker holds each unfinished item. It
+    is served with the store. Every call is safe to repeat, and all but StartJob, DeleteJob and GetResults give NOT_FOUND
+    for an unknown job.
     """
 
     @_abc_1.abstractmethod
@@ -95,7 +102,9 @@ class LedgerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _ledger_pb2.StartJobRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_ledger_pb2.StartJobResponse, _abc.Awaitable[_ledger_pb2.StartJobResponse]]:
-        """Begins a round: it makes the job or replaces its plan and terms, and drops the queued items that no worker holds."""
+        """Begins a round, which is one start or restart of a job. It creates the job or replaces its plan and limits, and
+        drops the queued items that no worker holds.
+        """
 
     @_abc_1.abstractmethod
     def GetJob(
@@ -103,7 +112,7 @@ class LedgerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _ledger_pb2.GetJobRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_ledger_pb2.GetJobResponse, _abc.Awaitable[_ledger_pb2.GetJobResponse]]:
-        """Returns a job."""
+        """Returns a job's plan and its current state."""
 
     @_abc_1.abstractmethod
     def QueueItems(
@@ -153,7 +162,7 @@ class LedgerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _ledger_pb2.PutResultsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_ledger_pb2.PutResultsResponse, _abc.Awaitable[_ledger_pb2.PutResultsResponse]]:
-        """Keeps each item's first result, and adds its dollars. Only a spoilt result of an earlier round is replaced."""
+        """Stores each item's first result, and adds its cost. Only an unscored result of an earlier round is replaced."""
 
     @_abc_1.abstractmethod
     def GetResults(

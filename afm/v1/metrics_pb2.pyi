@@ -49,18 +49,18 @@ class StepMetrics(_message.Message):
     VALUES_FIELD_NUMBER: _builtins.int
     TOTAL_STEPS_FIELD_NUMBER: _builtins.int
     stage: _builtins.str
-    """Such as sft or rl."""
+    """The stage that the step belongs to, such as sft or rl."""
     step: _builtins.int
-    """From 1."""
+    """The number of the step, counted from 1."""
     total_steps: _builtins.int
     """How many steps the stage has in all, or 0 if that is not known."""
     @_builtins.property
     def time(self) -> _timestamp_pb2.Timestamp:
-        """When the step ended."""
+        """The time at which the step ended."""
 
     @_builtins.property
     def values(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
-        """At most 200 finite figures, by names of at most 100 characters."""
+        """The step's metrics by name: at most 200 finite numbers, with names of at most 100 characters."""
 
     def __init__(
         self,
@@ -87,10 +87,12 @@ class PutMetricsRequest(_message.Message):
     RUN_FIELD_NUMBER: _builtins.int
     STEPS_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     run: _builtins.str
+    """The name of the run that the metrics belong to."""
     @_builtins.property
     def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___StepMetrics]:
-        """At most 1,000, of one stage and in rising order."""
+        """The steps to add: at most 1,000, all of one stage and in rising order."""
 
     def __init__(
         self,
@@ -132,13 +134,15 @@ class ListMetricsRequest(_message.Message):
     CURSOR_FIELD_NUMBER: _builtins.int
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     run: _builtins.str
+    """The name of the run that the metrics belong to."""
     stage: _builtins.str
-    """Default: every stage."""
+    """Lists only the steps of this stage. Default: every stage."""
     cursor: _builtins.int
-    """Only what was put after the reply that gave this."""
+    """The `cursor` of an earlier reply. Only steps that were added since then are listed."""
     page_size: _builtins.int
-    """At most 1,000, which is the default."""
+    """The most steps in one reply. The default and the maximum are 1,000."""
     def __init__(
         self,
         *,
@@ -163,9 +167,12 @@ class ListMetricsResponse(_message.Message):
     STEPS_FIELD_NUMBER: _builtins.int
     CURSOR_FIELD_NUMBER: _builtins.int
     cursor: _builtins.int
+    """The position after these steps, to send with the next request."""
     @_builtins.property
     def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___StepMetrics]:
-        """Empty when there is nothing more for now. A step replaces any of its stage, at or above it, that was listed before."""
+        """The next steps, or none if there are no more for now. A step replaces any listed earlier that has the same stage
+        and the same or a higher number.
+        """
 
     def __init__(
         self,

@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class MetricsServiceStub:
-    """Keeps the figures of each training step. It is served with the store.
+    """Keeps the metrics of each training step. It is served with the store.
     """
 
     def __init__(self, channel):
@@ -48,7 +48,7 @@ class MetricsServiceStub:
 
 
 class MetricsServiceServicer:
-    """Keeps the figures of each training step. It is served with the store.
+    """Keeps the metrics of each training step. It is served with the store.
     """
 
     def PutMetrics(self, request, context):
@@ -87,7 +87,7 @@ def add_MetricsServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class MetricsService:
-    """Keeps the figures of each training step. It is served with the store.
+    """Keeps the metrics of each training step. It is served with the store.
     """
 
     @staticmethod

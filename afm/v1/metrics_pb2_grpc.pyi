@@ -27,7 +27,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class MetricsServiceStub:
-    """Keeps the figures of each training step. It is served with the store."""
+    """Keeps the metrics of each training step. It is served with the store."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -40,7 +40,7 @@ class MetricsServiceStub:
 
 @_typing.type_check_only
 class MetricsServiceAsyncStub(MetricsServiceStub):
-    """Keeps the figures of each training step. It is served with the store."""
+    """Keeps the metrics of each training step. It is served with the store."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     PutMetrics: _aio.UnaryUnaryMultiCallable[_metrics_pb2.PutMetricsRequest, _metrics_pb2.PutMetricsResponse]  # type: ignore[assignment]
@@ -49,7 +49,7 @@ class MetricsServiceAsyncStub(MetricsServiceStub):
     """Lists a run's steps in the order that they were put. Ask again with the last cursor to follow a live run."""
 
 class MetricsServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Keeps the figures of each training step. It is served with the store."""
+    """Keeps the metrics of each training step. It is served with the store."""
 
     @_abc_1.abstractmethod
     def PutMetrics(

@@ -28,16 +28,22 @@ class _FinishReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_FinishRe
     DESCRIPTOR: _descriptor.EnumDescriptor
     FINISH_REASON_UNSPECIFIED: _FinishReason.ValueType  # 0
     FINISH_REASON_STOP_STRING: _FinishReason.ValueType  # 1
+    """The model wrote one of the request's stop strings."""
     FINISH_REASON_END_OF_TEXT: _FinishReason.ValueType  # 2
+    """The model wrote an end-of-text token."""
     FINISH_REASON_LENGTH: _FinishReason.ValueType  # 3
+    """The limit on tokens was reached."""
 
 class FinishReason(_FinishReason, metaclass=_FinishReasonEnumTypeWrapper):
     """Why sampling ended."""
 
 FINISH_REASON_UNSPECIFIED: FinishReason.ValueType  # 0
 FINISH_REASON_STOP_STRING: FinishReason.ValueType  # 1
+"""The model wrote one of the request's stop strings."""
 FINISH_REASON_END_OF_TEXT: FinishReason.ValueType  # 2
+"""The model wrote an end-of-text token."""
 FINISH_REASON_LENGTH: FinishReason.ValueType  # 3
+"""The limit on tokens was reached."""
 Global___FinishReason: _TypeAlias = FinishReason  # noqa: Y015
 
 @_typing.final
@@ -47,8 +53,9 @@ class DescribeModelRequest(_message.Message):
     PROJECT_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     model: _builtins.str
-    """A checkpoint's id or a policy's id."""
+    """The model to use, as a checkpoint's id or a policy's id."""
     def __init__(
         self,
         *,
@@ -71,9 +78,9 @@ class DescribeModelResponse(_message.Message):
     TOKENIZER_JSON_FIELD_NUMBER: _builtins.int
     TAKES_ADAPTERS_FIELD_NUMBER: _builtins.int
     habits_json: _builtins.str
-    """The checkpoint's afm_habits.json."""
+    """The checkpoint's agent settings, as the contents of its afm_habits.json."""
     tokenizer_json: _builtins.str
-    """The checkpoint's tokenizer.json."""
+    """The checkpoint's tokenizer, as the contents of its tokenizer.json."""
     takes_adapters: _builtins.bool
     """Whether this policy's updates are LoRA adapters, and not whole weights."""
     def __init__(
@@ -104,21 +111,26 @@ class GenerateRequest(_message.Message):
     SEED_FIELD_NUMBER: _builtins.int
     AFFINITY_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     model: _builtins.str
-    """A checkpoint's id or a policy's id."""
+    """The model to use, as a checkpoint's id or a policy's id."""
     max_tokens: _builtins.int
-    """With the prompt, this must fit the model's context."""
+    """The most tokens to generate. Together with the prompt, they must fit the model's context."""
     seed: _builtins.int
     """Fixes the random draws, whatever else is in the batch."""
     affinity: _builtins.str
     """Requests with the same value go to the same replica, whose cache has their prefix."""
     @_builtins.property
-    def token_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    def token_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The prompt to continue, as token ids."""
+
     @_builtins.property
-    def sampling(self) -> _trajectory_pb2.Sampling: ...
+    def sampling(self) -> _trajectory_pb2.Sampling:
+        """How the tokens are sampled."""
+
     @_builtins.property
     def stop(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """At most 16 strings of at most 256 characters."""
+        """Strings at which generation stops: at most 16, of at most 256 characters each."""
 
     def __init__(
         self,
@@ -154,13 +166,17 @@ class GenerateResponse(_message.Message):
     text: _builtins.str
     """The ids decoded, less an end-of-text token. It may run a little past a stop string."""
     finish_reason: Global___FinishReason.ValueType
+    """The reason why generation ended."""
     weight_version: _builtins.int
+    """The version of the policy's weights that sampled these tokens."""
     @_builtins.property
     def token_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Everything sampled, through the token that completed a stop string or ended the text."""
 
     @_builtins.property
-    def logprobs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    def logprobs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """The log-probability of each sampled token."""
+
     def __init__(
         self,
         *,
@@ -184,7 +200,9 @@ class GenerateStreamRequest(_message.Message):
 
     GENERATE_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def generate(self) -> Global___GenerateRequest: ...
+    def generate(self) -> Global___GenerateRequest:
+        """The prompt and its options, as for Generate."""
+
     def __init__(
         self,
         *,
@@ -206,10 +224,12 @@ class GenerateStreamResponse(_message.Message):
     RESULT_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def token_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """Sampled since the last message. The turn's last tokens come only in the result."""
+        """The tokens sampled since the last message. The turn's last tokens come only in the result."""
 
     @_builtins.property
-    def result(self) -> Global___GenerateResponse: ...
+    def result(self) -> Global___GenerateResponse:
+        """The whole result, which is set only in the last message."""
+
     def __init__(
         self,
         *,
@@ -233,8 +253,9 @@ class Adapter(_message.Message):
     RANK_FIELD_NUMBER: _builtins.int
     ALPHA_FIELD_NUMBER: _builtins.int
     rank: _builtins.int
-    """At most 512."""
+    """The rank of the adapter, at most 512."""
     alpha: _builtins.float
+    """The scaling factor: the adapter's output is multiplied by alpha / rank."""
     def __init__(
         self,
         *,
@@ -258,9 +279,13 @@ class OpenPolicyRequest(_message.Message):
     ADAPTER_FIELD_NUMBER: _builtins.int
     OWNER_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     checkpoint: _builtins.str
+    """The id of the checkpoint whose weights the policy starts with."""
     owner: _builtins.str
-    """Such as a run's name. Its earlier policy is closed first, so that a trainer that was lost leaves none behind."""
+    """Who the policy is for, such as a run's name. The owner's earlier policy is closed first, so that a trainer that
+    crashed leaves none behind.
+    """
     @_builtins.property
     def adapter(self) -> Global___Adapter:
         """Offers to send adapters in place of whole weights. DescribeModel says whether the back end takes them."""
@@ -287,6 +312,7 @@ class OpenPolicyResponse(_message.Message):
 
     POLICY_FIELD_NUMBER: _builtins.int
     policy: _builtins.str
+    """The new policy's id, which other calls take."""
     def __init__(
         self,
         *,
@@ -314,13 +340,16 @@ class UpdateWeightsRequest(_message.Message):
     DATA_FIELD_NUMBER: _builtins.int
     SCRATCH_FILE_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     policy: _builtins.str
+    """The policy's id, from OpenPolicy."""
     weight_version: _builtins.int
-    """Must be above the policy's present version."""
+    """The version number of the new weights. It must be above the policy's current one."""
     data: _builtins.bytes
+    """The next bytes of the safetensors file."""
     scratch_file: _builtins.str
-    """In place of data, from a trainer on the service's own home: the whole file, by its path under HOME/scratch.
-    The service may move it. NOT_FOUND if it does not see it.
+    """The path of the whole file under HOME/scratch, which a trainer that shares the service's home directory can send in
+    place of `data`. The service may move the file. NOT_FOUND if it cannot see it.
     """
     def __init__(
         self,
@@ -361,7 +390,9 @@ class ClosePolicyRequest(_message.Message):
     PROJECT_FIELD_NUMBER: _builtins.int
     POLICY_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     policy: _builtins.str
+    """The policy's id, from OpenPolicy."""
     def __init__(
         self,
         *,

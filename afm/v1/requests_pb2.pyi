@@ -29,19 +29,23 @@ class _RatingEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Rating.ValueTy
     DESCRIPTOR: _descriptor.EnumDescriptor
     RATING_UNSPECIFIED: _Rating.ValueType  # 0
     RATING_GOOD: _Rating.ValueType  # 1
+    """The caller found the answer good."""
     RATING_BAD: _Rating.ValueType  # 2
+    """The caller found the answer bad."""
 
 class Rating(_Rating, metaclass=_RatingEnumTypeWrapper):
     """What a caller thought of an answer."""
 
 RATING_UNSPECIFIED: Rating.ValueType  # 0
 RATING_GOOD: Rating.ValueType  # 1
+"""The caller found the answer good."""
 RATING_BAD: Rating.ValueType  # 2
+"""The caller found the answer bad."""
 Global___Rating: _TypeAlias = Rating  # noqa: Y015
 
 @_typing.final
 class Feedback(_message.Message):
-    """At least one field is set."""
+    """What a caller says about an answer. At least one field is set."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -49,10 +53,11 @@ class Feedback(_message.Message):
     RIGHT_ANSWER_FIELD_NUMBER: _builtins.int
     COMMENT_FIELD_NUMBER: _builtins.int
     rating: Global___Rating.ValueType
+    """Whether the answer was good or bad."""
     right_answer: _builtins.str
-    """At most 100,000 characters."""
+    """The correct answer to the question, in at most 100,000 characters."""
     comment: _builtins.str
-    """For people to read. At most 10,000 characters."""
+    """A comment for people to read, in at most 10,000 characters."""
     def __init__(
         self,
         *,
@@ -80,16 +85,22 @@ class StoredRequest(_message.Message):
     ANSWER_FIELD_NUMBER: _builtins.int
     FEEDBACK_FIELD_NUMBER: _builtins.int
     id: _builtins.str
+    """The id under which the request is stored."""
     user: _builtins.str
+    """The end user for whom the request was made, as given in AskRequest."""
     model: _builtins.str
     """The version that answered, as NAME:VERSION, or chat/NAME."""
     question: _builtins.str
+    """The question that was asked."""
     answer: _builtins.str
+    """The answer that the model gave."""
     @_builtins.property
-    def created(self) -> _timestamp_pb2.Timestamp: ...
+    def created(self) -> _timestamp_pb2.Timestamp:
+        """The time at which the request was stored."""
+
     @_builtins.property
     def feedback(self) -> Global___Feedback:
-        """Unset until a caller sends some."""
+        """The latest feedback on the answer. It is unset until a caller sends some."""
 
     def __init__(
         self,
@@ -120,13 +131,16 @@ class KeepRequestRequest(_message.Message):
     MODEL_FIELD_NUMBER: _builtins.int
     TRAJECTORY_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     id: _builtins.str
-    """As AskRequest's. An id that is kept again replaces the request, and drops its feedback."""
+    """The request's id, as in AskRequest. Storing an id again replaces that request and drops its feedback."""
     user: _builtins.str
+    """The end user for whom the request was made, as given in AskRequest."""
     model: _builtins.str
+    """The version that answered, as NAME:VERSION, or chat/NAME."""
     @_builtins.property
     def trajectory(self) -> _trajectory_pb2.Trajectory:
-        """It is stored under the id "serve/ID" and the stage "serve"."""
+        """The record of the episode. It is stored under the id "serve/ID" and the stage "serve"."""
 
     def __init__(
         self,
@@ -168,9 +182,13 @@ class PutFeedbackRequest(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     FEEDBACK_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     id: _builtins.str
+    """The id of the stored request, from its AskResponse."""
     @_builtins.property
-    def feedback(self) -> Global___Feedback: ...
+    def feedback(self) -> Global___Feedback:
+        """The rating, correct answer or comment. It replaces any earlier feedback."""
+
     def __init__(
         self,
         *,
@@ -213,11 +231,15 @@ class ListRequestsRequest(_message.Message):
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     user: _builtins.str
+    """Lists only the requests of this end user."""
     with_feedback: _builtins.bool
+    """If true, lists only the requests that have feedback."""
     page_size: _builtins.int
-    """Default 100, at most 1,000. A page of long requests holds fewer."""
+    """The most entries in one page: 100 by default, and at most 1,000. A page of large entries holds fewer."""
     page_token: _builtins.str
+    """The `next_page_token` of the previous reply. Leave it empty for the first page."""
     def __init__(
         self,
         *,
@@ -242,9 +264,11 @@ class ListRequestsResponse(_message.Message):
     REQUESTS_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
-    """Empty on the last page."""
+    """The `page_token` with which to ask for the next page. It is empty on the last page."""
     @_builtins.property
-    def requests(self) -> _containers.RepeatedCompositeFieldContainer[Global___StoredRequest]: ...
+    def requests(self) -> _containers.RepeatedCompositeFieldContainer[Global___StoredRequest]:
+        """One page of stored requests, newest first."""
+
     def __init__(
         self,
         *,
@@ -270,13 +294,17 @@ class DeleteRequestsRequest(_message.Message):
     USER_FIELD_NUMBER: _builtins.int
     BEFORE_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     user: _builtins.str
+    """Deletes only the requests of this end user."""
     @_builtins.property
     def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """At most 1,000."""
+        """Deletes only the requests with these ids, at most 1,000."""
 
     @_builtins.property
-    def before(self) -> _timestamp_pb2.Timestamp: ...
+    def before(self) -> _timestamp_pb2.Timestamp:
+        """Deletes only the requests that were stored before this time."""
+
     def __init__(
         self,
         *,
@@ -299,6 +327,7 @@ class DeleteRequestsResponse(_message.Message):
 
     DELETED_FIELD_NUMBER: _builtins.int
     deleted: _builtins.int
+    """The number of requests that this call deleted."""
     def __init__(
         self,
         *,

@@ -64,11 +64,11 @@ class Shaping(_message.Message):
     bad_format_reward: _builtins.float
     """Replaces the whole reward of an episode that is not well formed."""
     repetition_penalty: _builtins.float
-    """Is taken from an episode that repeats itself."""
+    """The amount subtracted from the reward of an episode that repeats a tool call."""
     max_tokens: _builtins.int
     """Turns on the overlong term, which falls from 0 to -1 over the last `overlong_share` of this length."""
     overlong_share: _builtins.float
-    """Default 0.125."""
+    """The last share of `max_tokens` over which the length penalty grows. Default: 0.125."""
     def __init__(
         self,
         *,
@@ -91,7 +91,7 @@ Global___Shaping: _TypeAlias = Shaping  # noqa: Y015
 
 @_typing.final
 class Conduct(_message.Message):
-    """What shaping needs to know of the episode."""
+    """The facts about an episode that reward shaping uses."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -99,8 +99,11 @@ class Conduct(_message.Message):
     REPEATED_FIELD_NUMBER: _builtins.int
     TOKENS_FIELD_NUMBER: _builtins.int
     bad_format: _builtins.bool
+    """Whether the episode broke its dialect's format."""
     repeated: _builtins.bool
+    """Whether the episode made the same tool call twice."""
     tokens: _builtins.int
+    """The number of tokens that the model generated in the episode."""
     def __init__(
         self,
         *,
@@ -130,22 +133,33 @@ class ScoreRequest(_message.Message):
     CONDUCT_FIELD_NUMBER: _builtins.int
     UPSTREAM_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     run: _builtins.str
+    """The name of the run that the call is made for, whose budget pays for any external calls."""
     verifier: _builtins.str
-    """"exact" (the default), "exact-all", "exact-first", "f1", "choice", "math", "code", "judge", or an installed one."""
+    """The verifier to use: "exact" (the default), "exact-all", "exact-first", "f1", "choice", "math", "code", "judge", or
+    the name of an installed one.
+    """
     question: _builtins.str
+    """The question that was asked, which a judge model is shown."""
     prediction: _builtins.str
-    """At most 1,000,000 characters."""
+    """The model's answer, in at most 1,000,000 characters."""
     @_builtins.property
     def answers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """From 1 to 1,000, of at most 32,000,000 characters in all. For "code", each is a set of tests."""
+        """The accepted answers: from 1 to 1,000, of at most 32,000,000 characters in all. For "code", each is a set of tests."""
 
     @_builtins.property
-    def shaping(self) -> Global___Shaping: ...
+    def shaping(self) -> Global___Shaping:
+        """How the score is turned into a reward. If unset, the two are equal."""
+
     @_builtins.property
-    def conduct(self) -> Global___Conduct: ...
+    def conduct(self) -> Global___Conduct:
+        """The facts about the episode that `shaping` uses."""
+
     @_builtins.property
-    def upstream(self) -> _upstream_pb2.Upstream: ...
+    def upstream(self) -> _upstream_pb2.Upstream:
+        """The run's budget for external calls, and whether they are recorded or replayed."""
+
     def __init__(
         self,
         *,
@@ -176,11 +190,11 @@ class ScoreResponse(_message.Message):
     REWARD_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
     verdict: _trajectory_pb2.Verdict.ValueType
-    """Correct from a score of 0.5."""
+    """The verdict, which is correct if the score is at least 0.5."""
     score: _builtins.float
-    """From 0 to 1."""
+    """The verifier's score, from 0 to 1."""
     reward: _builtins.float
-    """The score after shaping."""
+    """The reward, which is the score after shaping."""
     reason: _builtins.str
     """The judge's rationale, the test that failed, or the limit that was reached."""
     def __init__(
@@ -206,9 +220,10 @@ class CheckVerifierRequest(_message.Message):
     VERIFIER_FIELD_NUMBER: _builtins.int
     UPSTREAM_FIELD_NUMBER: _builtins.int
     verifier: _builtins.str
+    """The name of the verifier to check."""
     @_builtins.property
     def upstream(self) -> _upstream_pb2.Upstream:
-        """A judge that is replayed needs no model."""
+        """The run's settings for external calls. A judge whose replies are replayed needs no model."""
 
     def __init__(
         self,
@@ -252,19 +267,27 @@ class ChooseRequest(_message.Message):
     MAX_COST_FIELD_NUMBER: _builtins.int
     UPSTREAM_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     run: _builtins.str
+    """The name of the run that the call is made for, whose budget pays for any external calls."""
     question: _builtins.str
+    """The question that was asked, which a judge model is shown."""
     selection: Global___Selection.ValueType
+    """How the answer is picked. Default: a majority vote."""
     verifier: _builtins.str
-    """What makes two answers the same: equal value for "math", equal text for "code", and else equal words."""
+    """The verifier that says when two answers are the same: equal value for "math", equal text for "code", and otherwise
+    equal words.
+    """
     max_cost: _builtins.float
-    """In dollars. If the judge could cost more, the vote decides."""
+    """The most dollars that the judge may cost. If it could cost more, the vote decides."""
     @_builtins.property
     def candidates(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """From 1 to 256. A blank one is picked only if all are."""
+        """The answers to pick from, from 1 to 256. A blank one is picked only if all are blank."""
 
     @_builtins.property
-    def upstream(self) -> _upstream_pb2.Upstream: ...
+    def upstream(self) -> _upstream_pb2.Upstream:
+        """The run's budget for external calls, and whether they are recorded or replayed."""
+
     def __init__(
         self,
         *,
@@ -294,6 +317,7 @@ class ChooseResponse(_message.Message):
     INDEX_FIELD_NUMBER: _builtins.int
     COST_FIELD_NUMBER: _builtins.int
     index: _builtins.int
+    """The position of the picked answer in `candidates`, counted from 0."""
     cost: _builtins.float
     """What the judge cost, in dollars."""
     def __init__(

@@ -26,6 +26,7 @@ class Target(_message.Message):
     CHECKPOINT_FIELD_NUMBER: _builtins.int
     ADDRESS_FIELD_NUMBER: _builtins.int
     version: _builtins.int
+    """The number of the version in the registry."""
     checkpoint: _builtins.str
     """The version's checkpoint, so that a request needs no look at the registry."""
     address: _builtins.str
@@ -57,18 +58,22 @@ class Route(_message.Message):
     WEIGHT_FIELD_NUMBER: _builtins.int
     WINDOW_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     model: _builtins.str
+    """The name of the model in the registry."""
     alias: _builtins.str
-    """Default: production."""
+    """The registry alias whose requests this route directs. Default: "production"."""
     weight: _builtins.int
     """The percentage of requests that go to the canary."""
     window: _builtins.str
     """The label that requests are counted under. With none, they are not counted."""
     @_builtins.property
-    def main(self) -> Global___Target: ...
+    def main(self) -> Global___Target:
+        """The version that answers all requests except the canary's share."""
+
     @_builtins.property
     def canary(self) -> Global___Target:
-        """Another version than main."""
+        """A second version, different from `main`, that receives `weight` percent of the requests."""
 
     def __init__(
         self,
@@ -95,7 +100,9 @@ class PutRouteRequest(_message.Message):
 
     ROUTE_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def route(self) -> Global___Route: ...
+    def route(self) -> Global___Route:
+        """The new route, which names its own project, model and alias."""
+
     def __init__(
         self,
         *,
@@ -145,7 +152,9 @@ class ListRoutesResponse(_message.Message):
 
     ROUTES_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def routes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Route]: ...
+    def routes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Route]:
+        """The routes of all projects."""
+
     def __init__(
         self,
         *,
@@ -167,8 +176,11 @@ class DeleteRouteRequest(_message.Message):
     MODEL_FIELD_NUMBER: _builtins.int
     ALIAS_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     model: _builtins.str
+    """The name of the model in the registry."""
     alias: _builtins.str
+    """The registry alias, such as "production"."""
     def __init__(
         self,
         *,
@@ -213,8 +225,9 @@ class Traffic(_message.Message):
     LATENCIES_FIELD_NUMBER: _builtins.int
     COST_SQUARES_FIELD_NUMBER: _builtins.int
     version: _builtins.int
+    """The number of the version that received the requests."""
     requests: _builtins.int
-    """With the errors."""
+    """The number of requests, including those that ended in an error."""
     errors: _builtins.int
     """Requests that this version failed, even if main then answered them."""
     well_formed: _builtins.int
@@ -257,14 +270,18 @@ class ReportTrafficRequest(_message.Message):
     TALLY_FIELD_NUMBER: _builtins.int
     TRAFFIC_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     model: _builtins.str
+    """The name of the model in the registry."""
     alias: _builtins.str
+    """The registry alias, such as "production"."""
     window: _builtins.str
+    """The label that the requests were counted under, from the route."""
     tally: _builtins.str
-    """A name that only this reporter uses."""
+    """The id of this set of totals, which no other reporter uses."""
     @_builtins.property
     def traffic(self) -> Global___Traffic:
-        """All that the tally has counted so far."""
+        """The totals that have been counted under this id so far."""
 
     def __init__(
         self,
@@ -308,9 +325,13 @@ class GetTrafficRequest(_message.Message):
     ALIAS_FIELD_NUMBER: _builtins.int
     WINDOW_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     model: _builtins.str
+    """The name of the model in the registry."""
     alias: _builtins.str
+    """The registry alias, such as "production"."""
     window: _builtins.str
+    """The label that the requests were counted under, from the route."""
     def __init__(
         self,
         *,
@@ -334,7 +355,7 @@ class GetTrafficResponse(_message.Message):
     TRAFFIC_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def traffic(self) -> _containers.RepeatedCompositeFieldContainer[Global___Traffic]:
-        """One for each version that had a request, in rising order."""
+        """The totals of each version that had a request, in rising order of version."""
 
     def __init__(
         self,

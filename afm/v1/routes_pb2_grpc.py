@@ -90,14 +90,14 @@ class RouteServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ReportTraffic(self, request, context):
-        """Sets one tally's totals. A report that is repeated or late changes nothing.
+        """Sets the totals that one reporter has counted. A report that is repeated or late changes nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def GetTraffic(self, request, context):
-        """Sums a window's tallies.
+        """Sums the totals of all reporters for one window.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

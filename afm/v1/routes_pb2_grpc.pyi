@@ -42,9 +42,9 @@ class RouteServiceStub:
     DeleteRoute: _grpc.UnaryUnaryMultiCallable[_routes_pb2.DeleteRouteRequest, _routes_pb2.DeleteRouteResponse]
     """Leaves the alias to the registry again. It is no error if it has no route."""
     ReportTraffic: _grpc.UnaryUnaryMultiCallable[_routes_pb2.ReportTrafficRequest, _routes_pb2.ReportTrafficResponse]
-    """Sets one tally's totals. A report that is repeated or late changes nothing."""
+    """Sets the totals that one reporter has counted. A report that is repeated or late changes nothing."""
     GetTraffic: _grpc.UnaryUnaryMultiCallable[_routes_pb2.GetTrafficRequest, _routes_pb2.GetTrafficResponse]
-    """Sums a window's tallies."""
+    """Sums the totals of all reporters for one window."""
 
 @_typing.type_check_only
 class RouteServiceAsyncStub(RouteServiceStub):
@@ -60,9 +60,9 @@ class RouteServiceAsyncStub(RouteServiceStub):
     DeleteRoute: _aio.UnaryUnaryMultiCallable[_routes_pb2.DeleteRouteRequest, _routes_pb2.DeleteRouteResponse]  # type: ignore[assignment]
     """Leaves the alias to the registry again. It is no error if it has no route."""
     ReportTraffic: _aio.UnaryUnaryMultiCallable[_routes_pb2.ReportTrafficRequest, _routes_pb2.ReportTrafficResponse]  # type: ignore[assignment]
-    """Sets one tally's totals. A report that is repeated or late changes nothing."""
+    """Sets the totals that one reporter has counted. A report that is repeated or late changes nothing."""
     GetTraffic: _aio.UnaryUnaryMultiCallable[_routes_pb2.GetTrafficRequest, _routes_pb2.GetTrafficResponse]  # type: ignore[assignment]
-    """Sums a window's tallies."""
+    """Sums the totals of all reporters for one window."""
 
 class RouteServiceServicer(metaclass=_abc_1.ABCMeta):
     """Keeps where each alias's requests go, and what became of them during a canary. It is served with the store.
@@ -99,7 +99,7 @@ class RouteServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _routes_pb2.ReportTrafficRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_routes_pb2.ReportTrafficResponse, _abc.Awaitable[_routes_pb2.ReportTrafficResponse]]:
-        """Sets one tally's totals. A report that is repeated or late changes nothing."""
+        """Sets the totals that one reporter has counted. A report that is repeated or late changes nothing."""
 
     @_abc_1.abstractmethod
     def GetTraffic(
@@ -107,6 +107,6 @@ class RouteServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _routes_pb2.GetTrafficRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_routes_pb2.GetTrafficResponse, _abc.Awaitable[_routes_pb2.GetTrafficResponse]]:
-        """Sums a window's tallies."""
+        """Sums the totals of all reporters for one window."""
 
 def add_RouteServiceServicer_to_server(servicer: RouteServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

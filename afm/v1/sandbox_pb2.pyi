@@ -25,28 +25,38 @@ class _ExecutionStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Execu
     DESCRIPTOR: _descriptor.EnumDescriptor
     EXECUTION_STATUS_UNSPECIFIED: _ExecutionStatus.ValueType  # 0
     EXECUTION_STATUS_OK: _ExecutionStatus.ValueType  # 1
+    """It exited with status 0."""
     EXECUTION_STATUS_FAILED: _ExecutionStatus.ValueType  # 2
     """It exited with another status than 0, or was killed by a signal."""
     EXECUTION_STATUS_TIME_LIMIT: _ExecutionStatus.ValueType  # 3
-    """CPU time or wall time."""
+    """It reached the limit on CPU time or on wall time."""
     EXECUTION_STATUS_MEMORY_LIMIT: _ExecutionStatus.ValueType  # 4
+    """It reached the limit on memory."""
     EXECUTION_STATUS_OUTPUT_LIMIT: _ExecutionStatus.ValueType  # 5
+    """It printed more than the limit on output."""
     EXECUTION_STATUS_PROCESS_LIMIT: _ExecutionStatus.ValueType  # 6
+    """It reached the limit on processes."""
     EXECUTION_STATUS_DISK_LIMIT: _ExecutionStatus.ValueType  # 7
+    """It reached the limit on disk space."""
 
 class ExecutionStatus(_ExecutionStatus, metaclass=_ExecutionStatusEnumTypeWrapper):
     """How a snippet ended."""
 
 EXECUTION_STATUS_UNSPECIFIED: ExecutionStatus.ValueType  # 0
 EXECUTION_STATUS_OK: ExecutionStatus.ValueType  # 1
+"""It exited with status 0."""
 EXECUTION_STATUS_FAILED: ExecutionStatus.ValueType  # 2
 """It exited with another status than 0, or was killed by a signal."""
 EXECUTION_STATUS_TIME_LIMIT: ExecutionStatus.ValueType  # 3
-"""CPU time or wall time."""
+"""It reached the limit on CPU time or on wall time."""
 EXECUTION_STATUS_MEMORY_LIMIT: ExecutionStatus.ValueType  # 4
+"""It reached the limit on memory."""
 EXECUTION_STATUS_OUTPUT_LIMIT: ExecutionStatus.ValueType  # 5
+"""It printed more than the limit on output."""
 EXECUTION_STATUS_PROCESS_LIMIT: ExecutionStatus.ValueType  # 6
+"""It reached the limit on processes."""
 EXECUTION_STATUS_DISK_LIMIT: ExecutionStatus.ValueType  # 7
+"""It reached the limit on disk space."""
 Global___ExecutionStatus: _TypeAlias = ExecutionStatus  # noqa: Y015
 
 @_typing.final
@@ -61,17 +71,19 @@ class ExecuteRequest(_message.Message):
     OUTPUT_BYTES_FIELD_NUMBER: _builtins.int
     SECONDS_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     run: _builtins.str
+    """The name of the run that the snippet is executed for."""
     code: _builtins.str
-    """At most 200,000 characters."""
+    """The Python code to run, in at most 200,000 characters."""
     stdin: _builtins.str
-    """At most 48,000,000 characters."""
+    """The text that the code reads from standard input, in at most 48,000,000 characters."""
     cpu_seconds: _builtins.float
-    """Lowers the server's limit on CPU time."""
+    """The most seconds of CPU time that the code may use. It can only lower the server's limit."""
     output_bytes: _builtins.int
-    """For stdout, and for stderr. Default: the server's. At most 8 MiB."""
+    """The most bytes of stdout, and separately of stderr, up to 8 MiB. Default: the server's limit."""
     seconds: _builtins.float
-    """Lowers the server's limit on wall time."""
+    """The most seconds of wall time that the code may take. It can only lower the server's limit."""
     def __init__(
         self,
         *,
@@ -101,13 +113,15 @@ class ExecuteResponse(_message.Message):
     STDERR_FIELD_NUMBER: _builtins.int
     SECONDS_FIELD_NUMBER: _builtins.int
     status: Global___ExecutionStatus.ValueType
+    """How the snippet ended: normally, with an error, or at a limit."""
     exit_code: _builtins.int
-    """128 plus the number of a signal that ended it."""
+    """The snippet's exit code, or 128 plus the number of the signal that ended it."""
     stdout: _builtins.str
-    """What was printed before a failure or a limit is kept."""
+    """What the snippet wrote to stdout, including anything before a failure or a limit."""
     stderr: _builtins.str
+    """What the snippet wrote to stderr, such as a traceback."""
     seconds: _builtins.float
-    """How long it ran, without its wait in the queue."""
+    """The seconds for which the snippet ran, not counting its wait in the queue."""
     def __init__(
         self,
         *,

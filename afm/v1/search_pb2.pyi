@@ -29,8 +29,11 @@ class _RetrievalEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Retrieval.V
     RETRIEVAL_UNSPECIFIED: _Retrieval.ValueType  # 0
     """Hybrid if the corpus has vectors, else BM25."""
     RETRIEVAL_BM25: _Retrieval.ValueType  # 1
+    """Ranks by keywords, with BM25."""
     RETRIEVAL_DENSE: _Retrieval.ValueType  # 2
+    """Ranks by the similarity of embeddings."""
     RETRIEVAL_HYBRID: _Retrieval.ValueType  # 3
+    """Combines the keyword and embedding rankings."""
 
 class Retrieval(_Retrieval, metaclass=_RetrievalEnumTypeWrapper):
     """How a local corpus is ranked."""
@@ -38,8 +41,11 @@ class Retrieval(_Retrieval, metaclass=_RetrievalEnumTypeWrapper):
 RETRIEVAL_UNSPECIFIED: Retrieval.ValueType  # 0
 """Hybrid if the corpus has vectors, else BM25."""
 RETRIEVAL_BM25: Retrieval.ValueType  # 1
+"""Ranks by keywords, with BM25."""
 RETRIEVAL_DENSE: Retrieval.ValueType  # 2
+"""Ranks by the similarity of embeddings."""
 RETRIEVAL_HYBRID: Retrieval.ValueType  # 3
+"""Combines the keyword and embedding rankings."""
 Global___Retrieval: _TypeAlias = Retrieval  # noqa: Y015
 
 @_typing.final
@@ -51,12 +57,13 @@ class Document(_message.Message):
     TEXT_FIELD_NUMBER: _builtins.int
     ID_FIELD_NUMBER: _builtins.int
     url: _builtins.str
-    """Documents that share a URL are passages of one page."""
+    """The document's URL. Documents that share a URL are passages of one page."""
     title: _builtins.str
+    """The title of the document."""
     text: _builtins.str
-    """At most 4,000,000 characters."""
+    """The text of the document, in at most 4,000,000 characters."""
     id: _builtins.str
-    """The caller's own, given back with each hit."""
+    """The caller's own id for the document, which is returned with each hit."""
     def __init__(
         self,
         *,
@@ -85,16 +92,19 @@ class Hit(_message.Message):
     DATE_FIELD_NUMBER: _builtins.int
     SOURCE_FIELD_NUMBER: _builtins.int
     url: _builtins.str
+    """The URL of the page or document."""
     title: _builtins.str
+    """The title of the page or document."""
     snippet: _builtins.str
     """The sentences most relevant to the query."""
     score: _builtins.float
-    """For a local corpus. Higher is better."""
+    """The relevance of the hit, for a local corpus only. Higher is better."""
     id: _builtins.str
-    """The document's."""
+    """The id that the document was indexed with."""
     date: _builtins.str
-    """As a web provider gives them, if it does."""
+    """The page's date, if the web search provider gives one."""
     source: _builtins.str
+    """The page's publisher or site, if the web search provider gives one."""
     def __init__(
         self,
         *,
@@ -127,17 +137,23 @@ class SearchRequest(_message.Message):
     RETRIEVAL_FIELD_NUMBER: _builtins.int
     UPSTREAM_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     run: _builtins.str
+    """The name of the run that the call is made for, whose budget pays for any external calls."""
     corpus: _builtins.str
+    """What to search: a corpus's name, an artifact's id, or "web". Default: "default"."""
     query: _builtins.str
-    """At most 2,000 characters."""
+    """The search query, in at most 2,000 characters."""
     limit: _builtins.int
-    """Default 5, at most 100."""
+    """The most hits to return: 5 by default, and at most 100."""
     snippet_characters: _builtins.int
-    """Default 400, at most 20,000."""
+    """The most characters in each hit's snippet: 400 by default, and at most 20,000."""
     retrieval: Global___Retrieval.ValueType
+    """How a local corpus is ranked. Default: hybrid if it has embeddings, and otherwise BM25."""
     @_builtins.property
-    def upstream(self) -> _upstream_pb2.Upstream: ...
+    def upstream(self) -> _upstream_pb2.Upstream:
+        """The run's budget for external calls, and whether they are recorded or replayed."""
+
     def __init__(
         self,
         *,
@@ -164,7 +180,9 @@ class SearchResponse(_message.Message):
 
     HITS_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def hits(self) -> _containers.RepeatedCompositeFieldContainer[Global___Hit]: ...
+    def hits(self) -> _containers.RepeatedCompositeFieldContainer[Global___Hit]:
+        """The search results, best first."""
+
     def __init__(
         self,
         *,
@@ -186,8 +204,11 @@ class GetDocumentRequest(_message.Message):
     CORPUS_FIELD_NUMBER: _builtins.int
     URL_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     corpus: _builtins.str
+    """The corpus to read from, by its name or artifact id. Default: "default"."""
     url: _builtins.str
+    """The URL of the document to return."""
     def __init__(
         self,
         *,
@@ -210,7 +231,7 @@ class GetDocumentResponse(_message.Message):
     DOCUMENT_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def document(self) -> Global___Document:
-        """Unset when the corpus has no such URL."""
+        """The whole document. It is unset if the corpus has no such URL."""
 
     def __init__(
         self,
@@ -237,13 +258,19 @@ class IndexCorpusRequest(_message.Message):
     STEMMER_FIELD_NUMBER: _builtins.int
     DENSE_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     corpus: _builtins.str
+    """The name that the new index gets. Default: "default"."""
     stemmer: _builtins.str
-    """Whose word endings are ignored, such as "german", or "none". Default "english". Every script is searched with any."""
+    """The language whose word endings are ignored, such as "german", or "none". Default: "english". Text in any script
+    can be searched with any stemmer.
+    """
     dense: _builtins.bool
     """Also embeds each document, for dense and hybrid retrieval."""
     @_builtins.property
-    def documents(self) -> _containers.RepeatedCompositeFieldContainer[Global___Document]: ...
+    def documents(self) -> _containers.RepeatedCompositeFieldContainer[Global___Document]:
+        """The next batch of documents to index."""
+
     def __init__(
         self,
         *,
@@ -268,9 +295,9 @@ class IndexCorpusResponse(_message.Message):
     ARTIFACT_FIELD_NUMBER: _builtins.int
     DOCUMENTS_FIELD_NUMBER: _builtins.int
     artifact: _builtins.str
-    """Set in the last message. Names this very index, also after the corpus is filled again."""
+    """The index's artifact id, in the last message only. It keeps naming this index after the corpus is indexed again."""
     documents: _builtins.int
-    """Indexed so far."""
+    """The number of documents that have been indexed so far."""
     def __init__(
         self,
         *,
@@ -309,14 +336,14 @@ class DescribeWebSearchResponse(_message.Message):
     CACHE_HITS_FIELD_NUMBER: _builtins.int
     REPLAYS_FIELD_NUMBER: _builtins.int
     searches: _builtins.int
-    """Since the replica started."""
+    """The number of web searches since this replica started."""
     cache_hits: _builtins.int
-    """Those that were answered by the cache, or by an identical search in flight."""
+    """The number of those searches that were answered by the cache, or by an identical search in flight."""
     replays: _builtins.bool
     """Whether it answers every search from a recording."""
     @_builtins.property
     def providers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """In the order they are tried. Empty when the web cannot be searched."""
+        """The search providers, in the order in which they are tried. It is empty if the web cannot be searched."""
 
     def __init__(
         self,

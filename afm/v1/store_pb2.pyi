@@ -30,16 +30,22 @@ class _MoveKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_MoveKind.Val
     DESCRIPTOR: _descriptor.EnumDescriptor
     MOVE_KIND_UNSPECIFIED: _MoveKind.ValueType  # 0
     MOVE_KIND_GATE: _MoveKind.ValueType  # 1
+    """The version passed the gate."""
     MOVE_KIND_OVERRIDE: _MoveKind.ValueType  # 2
+    """Someone moved the alias without a passed gate, and gave a reason."""
     MOVE_KIND_ROLLBACK: _MoveKind.ValueType  # 3
+    """An earlier move was undone."""
 
 class MoveKind(_MoveKind, metaclass=_MoveKindEnumTypeWrapper):
     """What moved an alias."""
 
 MOVE_KIND_UNSPECIFIED: MoveKind.ValueType  # 0
 MOVE_KIND_GATE: MoveKind.ValueType  # 1
+"""The version passed the gate."""
 MOVE_KIND_OVERRIDE: MoveKind.ValueType  # 2
+"""Someone moved the alias without a passed gate, and gave a reason."""
 MOVE_KIND_ROLLBACK: MoveKind.ValueType  # 3
+"""An earlier move was undone."""
 Global___MoveKind: _TypeAlias = MoveKind  # noqa: Y015
 
 @_typing.final
@@ -49,9 +55,10 @@ class PutTrajectoriesRequest(_message.Message):
     PROJECT_FIELD_NUMBER: _builtins.int
     TRAJECTORIES_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     @_builtins.property
     def trajectories(self) -> _containers.RepeatedCompositeFieldContainer[_trajectory_pb2.Trajectory]:
-        """At most 1,000, each with an id."""
+        """The trajectories to store: at most 1,000, each with an id."""
 
     def __init__(
         self,
@@ -99,17 +106,25 @@ class ListTrajectoriesRequest(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     TASK_ID_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     run: _builtins.str
+    """Lists only the trajectories of this run."""
     stage: _builtins.str
+    """Lists only the trajectories of this stage."""
     model: _builtins.str
+    """Lists only the trajectories whose `model` is this."""
     mode: _trajectory_pb2.Mode.ValueType
+    """Lists only the trajectories in this mode."""
     verdict: _trajectory_pb2.Verdict.ValueType
+    """Lists only the trajectories with this verdict."""
     page_size: _builtins.int
-    """Default 100, at most 1,000. A page of long trajectories holds fewer."""
+    """The most entries in one page: 100 by default, and at most 1,000. A page of large entries holds fewer."""
     page_token: _builtins.str
+    """The `next_page_token` of the previous reply. Leave it empty for the first page."""
     id: _builtins.str
+    """Lists only the trajectory with this id."""
     task_id: _builtins.str
-    """Task sets can use the same ids, so compare the questions too."""
+    """Lists only the trajectories of this task. Different task sets can use the same ids, so compare the questions too."""
     def __init__(
         self,
         *,
@@ -139,9 +154,11 @@ class ListTrajectoriesResponse(_message.Message):
     TRAJECTORIES_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
-    """Empty on the last page."""
+    """The `page_token` with which to ask for the next page. It is empty on the last page."""
     @_builtins.property
-    def trajectories(self) -> _containers.RepeatedCompositeFieldContainer[_trajectory_pb2.Trajectory]: ...
+    def trajectories(self) -> _containers.RepeatedCompositeFieldContainer[_trajectory_pb2.Trajectory]:
+        """One page of trajectories, in the order in which they were first written."""
+
     def __init__(
         self,
         *,
@@ -166,7 +183,9 @@ class ArtifactFile(_message.Message):
     name: _builtins.str
     """A plain file name: artifacts have no subfolders."""
     size: _builtins.int
+    """The size of the file in bytes."""
     sha256: _builtins.str
+    """The SHA-256 digest of the file's contents, in hex."""
     def __init__(
         self,
         *,
@@ -213,15 +232,19 @@ class Manifest(_message.Message):
     PARENTS_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
     kind: _builtins.str
-    """Such as "checkpoint", "dataset", "corpus", "tasks", "evaluation" or "gate"."""
+    """The kind of artifact, such as "checkpoint", "dataset", "corpus", "tasks", "evaluation" or "gate"."""
     @_builtins.property
-    def files(self) -> _containers.RepeatedCompositeFieldContainer[Global___ArtifactFile]: ...
+    def files(self) -> _containers.RepeatedCompositeFieldContainer[Global___ArtifactFile]:
+        """The name, size and checksum of each of the artifact's files."""
+
     @_builtins.property
     def parents(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The ids of the artifacts that this one was made from."""
 
     @_builtins.property
-    def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Text labels that describe the artifact."""
+
     def __init__(
         self,
         *,
@@ -249,13 +272,18 @@ class Artifact(_message.Message):
     CREATED_FIELD_NUMBER: _builtins.int
     NAMES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
+    """The artifact's id, which is a digest of its manifest."""
     @_builtins.property
-    def manifest(self) -> Global___Manifest: ...
+    def manifest(self) -> Global___Manifest:
+        """The artifact's kind, files, parents and labels."""
+
     @_builtins.property
-    def created(self) -> _timestamp_pb2.Timestamp: ...
+    def created(self) -> _timestamp_pb2.Timestamp:
+        """The time at which the artifact was first stored."""
+
     @_builtins.property
     def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The names that it has now."""
+        """The names that point to this artifact now."""
 
     def __init__(
         self,
@@ -283,9 +311,11 @@ class FileChunk(_message.Message):
     DATA_FIELD_NUMBER: _builtins.int
     OFFSET_FIELD_NUMBER: _builtins.int
     name: _builtins.str
+    """The name of the file that this chunk is part of."""
     data: _builtins.bytes
+    """The bytes of this part of the file."""
     offset: _builtins.int
-    """Where in the file the data starts."""
+    """The position in the file, in bytes, at which the data starts."""
     def __init__(
         self,
         *,
@@ -308,8 +338,11 @@ class GetUploadProgressRequest(_message.Message):
     PROJECT_FIELD_NUMBER: _builtins.int
     MANIFEST_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     @_builtins.property
-    def manifest(self) -> Global___Manifest: ...
+    def manifest(self) -> Global___Manifest:
+        """The manifest of the artifact that is being uploaded."""
+
     def __init__(
         self,
         *,
@@ -351,7 +384,7 @@ class GetUploadProgressResponse(_message.Message):
     OFFSETS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def offsets(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
-        """By file name, the bytes that need not be sent."""
+        """The number of bytes that the store already has, by file name. They need not be sent again."""
 
     def __init__(
         self,
@@ -377,12 +410,17 @@ class UploadArtifactRequest(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     CHUNK_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     name: _builtins.str
     """If set, this name, among those of the artifact's kind, moves to it in the same transaction."""
     @_builtins.property
-    def manifest(self) -> Global___Manifest: ...
+    def manifest(self) -> Global___Manifest:
+        """The manifest of the artifact that is being uploaded."""
+
     @_builtins.property
-    def chunk(self) -> Global___FileChunk: ...
+    def chunk(self) -> Global___FileChunk:
+        """The next part of one of the artifact's files."""
+
     def __init__(
         self,
         *,
@@ -405,7 +443,9 @@ class UploadArtifactResponse(_message.Message):
 
     ARTIFACT_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def artifact(self) -> Global___Artifact: ...
+    def artifact(self) -> Global___Artifact:
+        """The artifact as it is stored."""
+
     def __init__(
         self,
         *,
@@ -447,10 +487,12 @@ class DownloadArtifactRequest(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     OFFSETS_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     id: _builtins.str
+    """The id of the artifact."""
     @_builtins.property
     def offsets(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
-        """By file name, the bytes that the caller has."""
+        """The number of bytes that the caller already has, by file name. They are not sent again."""
 
     def __init__(
         self,
@@ -473,7 +515,9 @@ class DownloadArtifactResponse(_message.Message):
 
     CHUNK_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def chunk(self) -> Global___FileChunk: ...
+    def chunk(self) -> Global___FileChunk:
+        """The next part of one of the artifact's files."""
+
     def __init__(
         self,
         *,
@@ -495,10 +539,11 @@ class GetArtifactRequest(_message.Message):
     KIND_FIELD_NUMBER: _builtins.int
     REFERENCE_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     kind: _builtins.str
-    """Needed with a name. With an id, an artifact of another kind is NOT_FOUND."""
+    """The kind of artifact, which is required with a name. With an id, an artifact of another kind is NOT_FOUND."""
     reference: _builtins.str
-    """An id or a name."""
+    """The id or the name of the artifact."""
     def __init__(
         self,
         *,
@@ -520,7 +565,9 @@ class GetArtifactResponse(_message.Message):
 
     ARTIFACT_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def artifact(self) -> Global___Artifact: ...
+    def artifact(self) -> Global___Artifact:
+        """The artifact as it is stored."""
+
     def __init__(
         self,
         *,
@@ -543,10 +590,13 @@ class ListArtifactsRequest(_message.Message):
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     kind: _builtins.str
+    """The kind of artifact to list, such as "checkpoint"."""
     page_size: _builtins.int
-    """Default 100, at most 1,000. A page of long manifests holds fewer."""
+    """The most entries in one page: 100 by default, and at most 1,000. A page of large entries holds fewer."""
     page_token: _builtins.str
+    """The `next_page_token` of the previous reply. Leave it empty for the first page."""
     def __init__(
         self,
         *,
@@ -570,9 +620,11 @@ class ListArtifactsResponse(_message.Message):
     ARTIFACTS_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
-    """Empty on the last page."""
+    """The `page_token` with which to ask for the next page. It is empty on the last page."""
     @_builtins.property
-    def artifacts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Artifact]: ...
+    def artifacts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Artifact]:
+        """One page of artifacts, oldest first."""
+
     def __init__(
         self,
         *,
@@ -594,7 +646,9 @@ class DeleteArtifactRequest(_message.Message):
     PROJECT_FIELD_NUMBER: _builtins.int
     ID_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     id: _builtins.str
+    """The id of the artifact."""
     def __init__(
         self,
         *,
@@ -631,7 +685,9 @@ class GetLineageRequest(_message.Message):
     PROJECT_FIELD_NUMBER: _builtins.int
     ID_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     id: _builtins.str
+    """The id of the artifact."""
     def __init__(
         self,
         *,
@@ -652,7 +708,9 @@ class GetLineageResponse(_message.Message):
 
     ARTIFACTS_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def artifacts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Artifact]: ...
+    def artifacts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Artifact]:
+        """The artifact and all that it was made from, nearest first."""
+
     def __init__(
         self,
         *,
@@ -678,16 +736,23 @@ class ModelVersion(_message.Message):
     ALIASES_FIELD_NUMBER: _builtins.int
     CREATED_FIELD_NUMBER: _builtins.int
     model: _builtins.str
+    """The name of the model in the registry."""
     version: _builtins.int
+    """The number of the version, counted from 1 for each model."""
     checkpoint: _builtins.str
-    """The checkpoint artifact's id."""
+    """The artifact id of the version's checkpoint."""
     run: _builtins.str
-    """The run and stage that made it."""
+    """The name of the run that made the checkpoint."""
     stage: _builtins.str
+    """The stage that made the checkpoint, such as sft or rl."""
     @_builtins.property
-    def aliases(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def aliases(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The aliases that point to this version now."""
+
     @_builtins.property
-    def created(self) -> _timestamp_pb2.Timestamp: ...
+    def created(self) -> _timestamp_pb2.Timestamp:
+        """The time at which the version was registered."""
+
     def __init__(
         self,
         *,
@@ -717,10 +782,15 @@ class RegisterVersionRequest(_message.Message):
     RUN_FIELD_NUMBER: _builtins.int
     STAGE_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     model: _builtins.str
+    """The name of the model in the registry."""
     checkpoint: _builtins.str
+    """The artifact id of the version's checkpoint."""
     run: _builtins.str
+    """The name of the run that made the checkpoint."""
     stage: _builtins.str
+    """The stage that made the checkpoint, such as sft or rl."""
     def __init__(
         self,
         *,
@@ -744,7 +814,9 @@ class RegisterVersionResponse(_message.Message):
 
     VERSION_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def version(self) -> Global___ModelVersion: ...
+    def version(self) -> Global___ModelVersion:
+        """The new version, or the one that the checkpoint already had."""
+
     def __init__(
         self,
         *,
@@ -765,8 +837,9 @@ class ListVersionsRequest(_message.Message):
     PROJECT_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     model: _builtins.str
-    """Default: every model."""
+    """Lists only the versions of this model. Default: every model."""
     def __init__(
         self,
         *,
@@ -787,7 +860,9 @@ class ListVersionsResponse(_message.Message):
 
     VERSIONS_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def versions(self) -> _containers.RepeatedCompositeFieldContainer[Global___ModelVersion]: ...
+    def versions(self) -> _containers.RepeatedCompositeFieldContainer[Global___ModelVersion]:
+        """The versions, ordered by model and number."""
+
     def __init__(
         self,
         *,
@@ -808,8 +883,11 @@ class ResolveModelRequest(_message.Message):
     PROJECT_FIELD_NUMBER: _builtins.int
     REFERENCE_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     reference: _builtins.str
-    """As AskRequest's `model`."""
+    """The version to find: NAME@ALIAS, NAME:VERSION, or NAME for NAME@production. Default: the project's one model that
+    has a production alias.
+    """
     def __init__(
         self,
         *,
@@ -830,7 +908,9 @@ class ResolveModelResponse(_message.Message):
 
     VERSION_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def version(self) -> Global___ModelVersion: ...
+    def version(self) -> Global___ModelVersion:
+        """The version that the reference names."""
+
     def __init__(
         self,
         *,
@@ -857,16 +937,23 @@ class AliasMove(_message.Message):
     REASON_FIELD_NUMBER: _builtins.int
     CREATED_FIELD_NUMBER: _builtins.int
     model: _builtins.str
+    """The name of the model in the registry."""
     alias: _builtins.str
+    """The registry alias, such as "production"."""
     from_version: _builtins.int
-    """0 when the alias was new."""
+    """The version that had the alias before the move, or 0 if the alias was new."""
     to_version: _builtins.int
+    """The version that had the alias after the move."""
     kind: Global___MoveKind.ValueType
+    """Whether a gate, an override or a rollback moved the alias."""
     evidence: _builtins.str
-    """The gate artifact's id."""
+    """The id of the gate artifact that justified the move."""
     reason: _builtins.str
+    """The reason that was given for an override or a rollback."""
     @_builtins.property
-    def created(self) -> _timestamp_pb2.Timestamp: ...
+    def created(self) -> _timestamp_pb2.Timestamp:
+        """The time at which the alias moved."""
+
     def __init__(
         self,
         *,
@@ -900,12 +987,17 @@ class MoveAliasRequest(_message.Message):
     EVIDENCE_FIELD_NUMBER: _builtins.int
     OVERRIDE_REASON_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     model: _builtins.str
+    """The name of the model in the registry."""
     alias: _builtins.str
-    """Default "production"."""
+    """The registry alias to move. Default: "production"."""
     version: _builtins.int
+    """The number of the version that gets the alias."""
     evidence: _builtins.str
+    """The id of the gate artifact which shows that the version passed."""
     override_reason: _builtins.str
+    """The reason for moving the alias without a passed gate. It is recorded with the move."""
     def __init__(
         self,
         *,
@@ -930,7 +1022,9 @@ class MoveAliasResponse(_message.Message):
 
     MOVE_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def move(self) -> Global___AliasMove: ...
+    def move(self) -> Global___AliasMove:
+        """The move as it was recorded."""
+
     def __init__(
         self,
         *,
@@ -954,12 +1048,15 @@ class RollBackAliasRequest(_message.Message):
     FROM_VERSION_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     model: _builtins.str
+    """The name of the model in the registry."""
     alias: _builtins.str
-    """Default "production"."""
+    """The registry alias to move. Default: "production"."""
     from_version: _builtins.int
     """The version that must hold the alias now, so that a repeated call goes no further back."""
     reason: _builtins.str
+    """The reason for the rollback, which is recorded with the move."""
     def __init__(
         self,
         *,
@@ -983,7 +1080,9 @@ class RollBackAliasResponse(_message.Message):
 
     MOVE_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def move(self) -> Global___AliasMove: ...
+    def move(self) -> Global___AliasMove:
+        """The move as it was recorded."""
+
     def __init__(
         self,
         *,
@@ -1004,7 +1103,9 @@ class ListAliasMovesRequest(_message.Message):
     PROJECT_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     model: _builtins.str
+    """The name of the model in the registry."""
     def __init__(
         self,
         *,
@@ -1025,7 +1126,9 @@ class ListAliasMovesResponse(_message.Message):
 
     MOVES_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def moves(self) -> _containers.RepeatedCompositeFieldContainer[Global___AliasMove]: ...
+    def moves(self) -> _containers.RepeatedCompositeFieldContainer[Global___AliasMove]:
+        """Every move of the model's aliases, oldest first."""
+
     def __init__(
         self,
         *,
@@ -1049,12 +1152,16 @@ class ChargeRunRequest(_message.Message):
     MAX_CALLS_FIELD_NUMBER: _builtins.int
     MAX_DOLLARS_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     run: _builtins.str
+    """The name of the run whose spending this is about."""
     max_calls: _builtins.int
+    """The run's budget of calls. A charge that would exceed it is refused."""
     max_dollars: _builtins.float
+    """The run's budget in dollars. A charge that would exceed it is refused."""
     @_builtins.property
     def amount(self) -> _upstream_pb2.Spending:
-        """Negative for a refund, which no budget refuses."""
+        """The calls and dollars to add. A negative amount is a refund, which no budget refuses."""
 
     def __init__(
         self,
@@ -1102,7 +1209,9 @@ class GetSpendingRequest(_message.Message):
     PROJECT_FIELD_NUMBER: _builtins.int
     RUN_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     run: _builtins.str
+    """The name of the run whose spending this is about."""
     def __init__(
         self,
         *,
@@ -1123,7 +1232,9 @@ class GetSpendingResponse(_message.Message):
 
     SPENDING_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def spending(self) -> _upstream_pb2.Spending: ...
+    def spending(self) -> _upstream_pb2.Spending:
+        """The external calls that the run has made so far, and their cost."""
+
     def __init__(
         self,
         *,
@@ -1146,11 +1257,13 @@ class RecordReplyRequest(_message.Message):
     CALL_FIELD_NUMBER: _builtins.int
     REPLY_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     recording: _builtins.str
+    """The name of the recording."""
     call: _builtins.str
-    """A SHA-256 digest of the call."""
+    """The SHA-256 digest that identifies the external call."""
     reply: _builtins.str
-    """At most 16,000,000 characters."""
+    """The reply to record, in at most 16,000,000 characters."""
     def __init__(
         self,
         *,
@@ -1173,6 +1286,7 @@ class RecordReplyResponse(_message.Message):
 
     REPLY_FIELD_NUMBER: _builtins.int
     reply: _builtins.str
+    """The reply that the recording now holds, which is the earlier one if there was one."""
     def __init__(
         self,
         *,
@@ -1194,8 +1308,11 @@ class ReplayReplyRequest(_message.Message):
     RECORDING_FIELD_NUMBER: _builtins.int
     CALL_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     recording: _builtins.str
+    """The name of the recording."""
     call: _builtins.str
+    """The SHA-256 digest that identifies the external call."""
     def __init__(
         self,
         *,
@@ -1217,7 +1334,7 @@ class ReplayReplyResponse(_message.Message):
 
     REPLY_FIELD_NUMBER: _builtins.int
     reply: _builtins.str
-    """Unset when the recording lacks the call."""
+    """The recorded reply. It is unset if the recording does not have the call."""
     def __init__(
         self,
         *,

@@ -246,7 +246,7 @@ class StoreServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ChargeRun(self, request, context):
-        """Adds to what a run has spent outside the platform. RESOURCE_EXHAUSTED, with nothing added, past a limit.
+        """Adds to what a run has spent on external calls. Past a limit, it gives RESOURCE_EXHAUSTED and adds nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -72,7 +72,7 @@ class StoreServiceStub:
     ListAliasMoves: _grpc.UnaryUnaryMultiCallable[_store_pb2.ListAliasMovesRequest, _store_pb2.ListAliasMovesResponse]
     """Lists every move of a model's aliases, oldest first."""
     ChargeRun: _grpc.UnaryUnaryMultiCallable[_store_pb2.ChargeRunRequest, _store_pb2.ChargeRunResponse]
-    """Adds to what a run has spent outside the platform. RESOURCE_EXHAUSTED, with nothing added, past a limit."""
+    """Adds to what a run has spent on external calls. Past a limit, it gives RESOURCE_EXHAUSTED and adds nothing."""
     GetSpending: _grpc.UnaryUnaryMultiCallable[_store_pb2.GetSpendingRequest, _store_pb2.GetSpendingResponse]
     """Returns what a run has spent."""
     RecordReply: _grpc.UnaryUnaryMultiCallable[_store_pb2.RecordReplyRequest, _store_pb2.RecordReplyResponse]
@@ -124,7 +124,7 @@ class StoreServiceAsyncStub(StoreServiceStub):
     ListAliasMoves: _aio.UnaryUnaryMultiCallable[_store_pb2.ListAliasMovesRequest, _store_pb2.ListAliasMovesResponse]  # type: ignore[assignment]
     """Lists every move of a model's aliases, oldest first."""
     ChargeRun: _aio.UnaryUnaryMultiCallable[_store_pb2.ChargeRunRequest, _store_pb2.ChargeRunResponse]  # type: ignore[assignment]
-    """Adds to what a run has spent outside the platform. RESOURCE_EXHAUSTED, with nothing added, past a limit."""
+    """Adds to what a run has spent on external calls. Past a limit, it gives RESOURCE_EXHAUSTED and adds nothing."""
     GetSpending: _aio.UnaryUnaryMultiCallable[_store_pb2.GetSpendingRequest, _store_pb2.GetSpendingResponse]  # type: ignore[assignment]
     """Returns what a run has spent."""
     RecordReply: _aio.UnaryUnaryMultiCallable[_store_pb2.RecordReplyRequest, _store_pb2.RecordReplyResponse]  # type: ignore[assignment]
@@ -269,7 +269,7 @@ class StoreServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _store_pb2.ChargeRunRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_store_pb2.ChargeRunResponse, _abc.Awaitable[_store_pb2.ChargeRunResponse]]:
-        """Adds to what a run has spent outside the platform. RESOURCE_EXHAUSTED, with nothing added, past a limit."""
+        """Adds to what a run has spent on external calls. Past a limit, it gives RESOURCE_EXHAUSTED and adds nothing."""
 
     @_abc_1.abstractmethod
     def GetSpending(

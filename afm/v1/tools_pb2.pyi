@@ -27,7 +27,9 @@ class ToolDescription(_message.Message):
     DESCRIPTION_FIELD_NUMBER: _builtins.int
     PARAMETERS_JSON_FIELD_NUMBER: _builtins.int
     name: _builtins.str
+    """The name by which the model calls the tool."""
     description: _builtins.str
+    """What the tool does, as the model is told."""
     parameters_json: _builtins.str
     """A JSON Schema of the arguments."""
     def __init__(
@@ -51,7 +53,9 @@ class DescribeToolsRequest(_message.Message):
 
     NAMES_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The names of the tools to describe. Default: all of them."""
+
     def __init__(
         self,
         *,
@@ -71,7 +75,9 @@ class DescribeToolsResponse(_message.Message):
 
     TOOLS_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def tools(self) -> _containers.RepeatedCompositeFieldContainer[Global___ToolDescription]: ...
+    def tools(self) -> _containers.RepeatedCompositeFieldContainer[Global___ToolDescription]:
+        """The descriptions, in the order of the requested names."""
+
     def __init__(
         self,
         *,
@@ -95,13 +101,16 @@ class CallToolRequest(_message.Message):
     ARGUMENTS_JSON_FIELD_NUMBER: _builtins.int
     UPSTREAM_FIELD_NUMBER: _builtins.int
     project: _builtins.str
+    """The project that this belongs to. Default: "default"."""
     run: _builtins.str
+    """The name of the run that the tool is called for."""
     name: _builtins.str
+    """The name of the tool to call."""
     arguments_json: _builtins.str
-    """A JSON object of at most 1,000,000 characters."""
+    """The tool's arguments, as a JSON object of at most 1,000,000 characters."""
     @_builtins.property
     def upstream(self) -> _upstream_pb2.Upstream:
-        """Calls are recorded and replayed. They count against no budget."""
+        """Whether the call is recorded or replayed. It counts against no budget."""
 
     def __init__(
         self,
@@ -127,8 +136,9 @@ class CallToolResponse(_message.Message):
     TEXT_FIELD_NUMBER: _builtins.int
     IS_ERROR_FIELD_NUMBER: _builtins.int
     text: _builtins.str
-    """Cut at 200,000 characters."""
+    """The tool's result or error message, cut at 200,000 characters."""
     is_error: _builtins.bool
+    """Whether the tool rejected the call, in which case `text` says why."""
     def __init__(
         self,
         *,

@@ -31,16 +31,22 @@ class _ModeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Mode.ValueType],
     DESCRIPTOR: _descriptor.EnumDescriptor
     MODE_UNSPECIFIED: _Mode.ValueType  # 0
     MODE_INSTANT: _Mode.ValueType  # 1
+    """The model answers directly."""
     MODE_REASONING: _Mode.ValueType  # 2
+    """The model thinks step by step before it answers, without tools."""
     MODE_AGENTIC: _Mode.ValueType  # 3
+    """The model plans and calls tools before it answers."""
 
 class Mode(_Mode, metaclass=_ModeEnumTypeWrapper):
     """How much effort an answer gets."""
 
 MODE_UNSPECIFIED: Mode.ValueType  # 0
 MODE_INSTANT: Mode.ValueType  # 1
+"""The model answers directly."""
 MODE_REASONING: Mode.ValueType  # 2
+"""The model thinks step by step before it answers, without tools."""
 MODE_AGENTIC: Mode.ValueType  # 3
+"""The model plans and calls tools before it answers."""
 Global___Mode: _TypeAlias = Mode  # noqa: Y015
 
 class _Author:
@@ -51,20 +57,26 @@ class _AuthorEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Author.ValueTy
     DESCRIPTOR: _descriptor.EnumDescriptor
     AUTHOR_UNSPECIFIED: _Author.ValueType  # 0
     AUTHOR_PROMPT: _Author.ValueType  # 1
+    """The instructions and the question."""
     AUTHOR_FORCED: _Author.ValueType  # 2
-    """Text put in the model's mouth to force a mode."""
+    """Text that is inserted as the start of the model's reply, to force a mode."""
     AUTHOR_MODEL: _Author.ValueType  # 3
+    """Text that the model generated."""
     AUTHOR_TOOL: _Author.ValueType  # 4
+    """The results of tool calls."""
 
 class Author(_Author, metaclass=_AuthorEnumTypeWrapper):
     """Who wrote a segment. Only the model's tokens are trained."""
 
 AUTHOR_UNSPECIFIED: Author.ValueType  # 0
 AUTHOR_PROMPT: Author.ValueType  # 1
+"""The instructions and the question."""
 AUTHOR_FORCED: Author.ValueType  # 2
-"""Text put in the model's mouth to force a mode."""
+"""Text that is inserted as the start of the model's reply, to force a mode."""
 AUTHOR_MODEL: Author.ValueType  # 3
+"""Text that the model generated."""
 AUTHOR_TOOL: Author.ValueType  # 4
+"""The results of tool calls."""
 Global___Author: _TypeAlias = Author  # noqa: Y015
 
 class _StopReason:
@@ -75,12 +87,19 @@ class _StopReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_StopReason
     DESCRIPTOR: _descriptor.EnumDescriptor
     STOP_REASON_UNSPECIFIED: _StopReason.ValueType  # 0
     STOP_REASON_ANSWERED: _StopReason.ValueType  # 1
+    """The model gave a final answer."""
     STOP_REASON_NO_ANSWER: _StopReason.ValueType  # 2
+    """The model stopped without giving an answer."""
     STOP_REASON_BAD_FORMAT: _StopReason.ValueType  # 3
+    """The model's text could not be read in its dialect's format."""
     STOP_REASON_STEP_LIMIT: _StopReason.ValueType  # 4
+    """The episode reached its limit on turns."""
     STOP_REASON_TOKEN_LIMIT: _StopReason.ValueType  # 5
+    """The episode reached its limit on tokens, or filled its context."""
     STOP_REASON_TIME_LIMIT: _StopReason.ValueType  # 6
+    """The episode reached its limit on time."""
     STOP_REASON_OUTAGE: _StopReason.ValueType  # 7
+    """A service or provider that the episode needed was unavailable."""
     STOP_REASON_COST_LIMIT: _StopReason.ValueType  # 8
     """The next step would have passed the caller's cap."""
     STOP_REASON_REFUSED: _StopReason.ValueType  # 9
@@ -91,12 +110,19 @@ class StopReason(_StopReason, metaclass=_StopReasonEnumTypeWrapper):
 
 STOP_REASON_UNSPECIFIED: StopReason.ValueType  # 0
 STOP_REASON_ANSWERED: StopReason.ValueType  # 1
+"""The model gave a final answer."""
 STOP_REASON_NO_ANSWER: StopReason.ValueType  # 2
+"""The model stopped without giving an answer."""
 STOP_REASON_BAD_FORMAT: StopReason.ValueType  # 3
+"""The model's text could not be read in its dialect's format."""
 STOP_REASON_STEP_LIMIT: StopReason.ValueType  # 4
+"""The episode reached its limit on turns."""
 STOP_REASON_TOKEN_LIMIT: StopReason.ValueType  # 5
+"""The episode reached its limit on tokens, or filled its context."""
 STOP_REASON_TIME_LIMIT: StopReason.ValueType  # 6
+"""The episode reached its limit on time."""
 STOP_REASON_OUTAGE: StopReason.ValueType  # 7
+"""A service or provider that the episode needed was unavailable."""
 STOP_REASON_COST_LIMIT: StopReason.ValueType  # 8
 """The next step would have passed the caller's cap."""
 STOP_REASON_REFUSED: StopReason.ValueType  # 9
@@ -111,16 +137,22 @@ class _VerdictEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Verdict.Value
     DESCRIPTOR: _descriptor.EnumDescriptor
     VERDICT_UNSPECIFIED: _Verdict.ValueType  # 0
     VERDICT_CORRECT: _Verdict.ValueType  # 1
+    """The verifier accepted the answer."""
     VERDICT_WRONG: _Verdict.ValueType  # 2
+    """The verifier rejected the answer, or the model gave none."""
     VERDICT_UNSCORED: _Verdict.ValueType  # 3
+    """The answer was not checked, for example because of an outage."""
 
 class Verdict(_Verdict, metaclass=_VerdictEnumTypeWrapper):
     """What became of an answer. An outage is unscored, never wrong."""
 
 VERDICT_UNSPECIFIED: Verdict.ValueType  # 0
 VERDICT_CORRECT: Verdict.ValueType  # 1
+"""The verifier accepted the answer."""
 VERDICT_WRONG: Verdict.ValueType  # 2
+"""The verifier rejected the answer, or the model gave none."""
 VERDICT_UNSCORED: Verdict.ValueType  # 3
+"""The answer was not checked, for example because of an outage."""
 Global___Verdict: _TypeAlias = Verdict  # noqa: Y015
 
 @_typing.final
@@ -134,12 +166,15 @@ class Sampling(_message.Message):
     PRESENCE_PENALTY_FIELD_NUMBER: _builtins.int
     FREQUENCY_PENALTY_FIELD_NUMBER: _builtins.int
     temperature: _builtins.float
-    """From 0, which is greedy, to 2. Default 1."""
+    """The sampling temperature, from 0 (always the likeliest token) to 2. Default: 1."""
     top_p: _builtins.float
-    """Default 1: no truncation."""
+    """Each token is drawn only from the likeliest tokens whose probabilities add up to this. Default: 1, which allows
+    all.
+    """
     presence_penalty: _builtins.float
-    """From -2 to 2, on the tokens of the present turn. Default 0."""
+    """The amount, from -2 to 2, subtracted from the logit of any token already generated in this turn. Default: 0."""
     frequency_penalty: _builtins.float
+    """The amount, from -2 to 2, subtracted from a token's logit for each time it was generated in this turn. Default: 0."""
     def __init__(
         self,
         *,
@@ -184,18 +219,20 @@ class Segment(_message.Message):
     WEIGHT_VERSION_FIELD_NUMBER: _builtins.int
     TOKEN_COUNT_FIELD_NUMBER: _builtins.int
     author: Global___Author.ValueType
+    """Who wrote this part of the episode."""
     text: _builtins.str
+    """The text of this part of the episode."""
     weight_version: _builtins.int
-    """The weights that sampled this segment."""
+    """The version of the policy's weights that sampled this segment."""
     token_count: _builtins.int
-    """In place of ids, for a chat model: its server's count, or an estimate where it gives none."""
+    """The number of tokens, for a chat model, which gives no ids. It is the server's count, or else an estimate."""
     @_builtins.property
     def token_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """Empty when the author has no tokenizer, as with a scripted teacher or a chat model."""
+        """The token ids of the text. It is empty if the author has no tokenizer, as with a scripted teacher or a chat model."""
 
     @_builtins.property
     def logprobs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
-        """One for each token of a sampled segment, after temperature and top-p."""
+        """The log-probability of each token of a sampled segment, after temperature and top-p."""
 
     def __init__(
         self,
@@ -219,14 +256,16 @@ Global___Segment: _TypeAlias = Segment  # noqa: Y015
 
 @_typing.final
 class Source(_message.Message):
-    """A page that a search listed or that was read."""
+    """A citation: a page that a search listed or that the model read."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     URL_FIELD_NUMBER: _builtins.int
     TITLE_FIELD_NUMBER: _builtins.int
     url: _builtins.str
+    """The URL of the page or document."""
     title: _builtins.str
+    """The title of the page or document."""
     def __init__(
         self,
         *,
@@ -251,8 +290,9 @@ class ToolCall(_message.Message):
     ARGUMENTS_JSON_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
     name: _builtins.str
+    """The name of the tool that the model called."""
     arguments_json: _builtins.str
-    """A JSON object."""
+    """The arguments of the call, as a JSON object."""
     error: _builtins.str
     """Why the call was not run. The model is shown this in place of a result."""
     def __init__(
@@ -299,39 +339,56 @@ class Trajectory(_message.Message):
     SOURCES_FIELD_NUMBER: _builtins.int
     SHORTENED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
-    """Writing an id again replaces the record."""
+    """The id of the trajectory. Writing an id again replaces the record."""
     run: _builtins.str
+    """The name of the run that the episode was part of."""
     stage: _builtins.str
+    """The stage that the episode was part of, such as rl or serve."""
     task_id: _builtins.str
+    """The id of the task that the episode worked on."""
     question: _builtins.str
+    """The question that the model was asked."""
     model: _builtins.str
-    """A checkpoint's id, a policy's id or a teacher's name."""
+    """The model that answered: a checkpoint's id, a policy's id or a teacher's name."""
     dialect: _builtins.str
+    """The text format in which the model planned, called tools and answered."""
     tokenizer_fingerprint: _builtins.str
+    """A digest of the tokenizer that the token ids belong to. It is empty for a chat model."""
     forced_mode: Global___Mode.ValueType
-    """Unspecified when the model chose."""
+    """The mode that the model was forced into. It is unspecified if the model chose."""
     mode: Global___Mode.ValueType
-    """Unspecified when the model named no valid mode."""
+    """The mode of the episode. It is unspecified if the model named no valid mode."""
     answer: _builtins.str
+    """The model's final answer. It is empty if the model gave none."""
     stop_reason: Global___StopReason.ValueType
+    """The reason why the episode ended."""
     stop_detail: _builtins.str
+    """More about why the episode ended, in words for people."""
     well_formed: _builtins.bool
-    """Whether the text obeys its mode's schema."""
+    """Whether the text follows the dialect's format for its mode."""
     verdict: Global___Verdict.ValueType
+    """Whether the answer was correct, wrong or left unscored."""
     score: _builtins.float
     """The verifier's score, from 0 to 1."""
     seconds: _builtins.float
+    """The seconds that the episode took."""
     shortened: _builtins.bool
     """Whether some turn was shown less than all the segments before it, to fit the context."""
     @_builtins.property
-    def sampling(self) -> Global___Sampling: ...
+    def sampling(self) -> Global___Sampling:
+        """The settings with which the tokens were sampled."""
+
     @_builtins.property
-    def segments(self) -> _containers.RepeatedCompositeFieldContainer[Global___Segment]: ...
+    def segments(self) -> _containers.RepeatedCompositeFieldContainer[Global___Segment]:
+        """The episode's whole text in order, split by who wrote each part."""
+
     @_builtins.property
-    def tool_calls(self) -> _containers.RepeatedCompositeFieldContainer[Global___ToolCall]: ...
+    def tool_calls(self) -> _containers.RepeatedCompositeFieldContainer[Global___ToolCall]:
+        """The tool calls that the model wrote, in order."""
+
     @_builtins.property
     def sources(self) -> _containers.RepeatedCompositeFieldContainer[Global___Source]:
-        """Each URL once, in the order they were met."""
+        """The episode's citations, with each URL once, in the order in which they appeared."""
 
     def __init__(
         self,

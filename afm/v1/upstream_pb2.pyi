@@ -18,7 +18,7 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class Upstream(_message.Message):
-    """How a run may use what lies outside the platform: search providers, web pages, summarisers and judges."""
+    """A run's budget and recording for external calls, which go to search providers, web pages, summarisers and judges."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -27,10 +27,11 @@ class Upstream(_message.Message):
     RECORD_FIELD_NUMBER: _builtins.int
     REPLAY_FIELD_NUMBER: _builtins.int
     max_calls: _builtins.int
-    """The run's budget, over every service and replica. Past it, calls that the cache cannot answer are
-    RESOURCE_EXHAUSTED. Where the server has a budget too, the lower one holds.
+    """The most external calls that the run may make, over every service and replica. Past it, calls that the cache cannot
+    answer are RESOURCE_EXHAUSTED. If the server has a budget too, the lower one applies.
     """
     max_dollars: _builtins.float
+    """The most dollars that the run may spend on external calls. It is enforced in the same way as `max_calls`."""
     record: _builtins.str
     """Keeps each reply in the store under this name. A call that the recording already has is answered from it."""
     replay: _builtins.str
@@ -65,7 +66,9 @@ class Spending(_message.Message):
     CALLS_FIELD_NUMBER: _builtins.int
     DOLLARS_FIELD_NUMBER: _builtins.int
     calls: _builtins.int
+    """The number of external calls."""
     dollars: _builtins.float
+    """The cost of those calls, in dollars."""
     def __init__(
         self,
         *,

@@ -1,4 +1,4 @@
-# For one small node: a replica of each part, and tiny requests.
+# Values for a cluster of one small node: one replica of each component, and tiny resource requests.
 defaults:
   replicas: 1
   autoscaling: {enabled: false}

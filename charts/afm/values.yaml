@@ -1,156 +1,227 @@
+# The values of the afm chart. docs/operating/ explains how to install and run it.
+
+# The container image that all of the platform's own pods run.
 image:
-  # Built from infra/Containerfile.
+  # The repository of the image, which you build from infra/Containerfile.
   repository: afm
-  # Default: the chart's appVersion.
+  # The tag of the image. Default: the chart's appVersion.
   tag: ""
-  # For pods with a GPU. Default: the tag and -cuda.
+  # The tag of the image for pods that have a GPU. Default: `tag` followed by `-cuda`.
   gpuTag: ""
+  # When Kubernetes pulls the image: Always, IfNotPresent or Never.
   pullPolicy: IfNotPresent
+  # The names of the Secrets that hold credentials for the image's registry.
   pullSecrets: []
 
-# Variables for every pod, the operator's included. A change replaces the serving pods, a few at a time.
+# Environment variables for every pod, including those that the operator makes. docs/reference/settings.md lists them. A
+# change replaces the serving pods, a few at a time.
 settings: {}
 
-# Secrets of your own. Each of the first four names a server, and replaces a bundled one.
+# The names of Secrets that you provide. Each of the first four points to a server of your own, and replaces a bundled
+# one.
 existingSecrets:
-  # AFM_DATABASE_URL
+  # A Secret with AFM_DATABASE_URL, for your own PostgreSQL.
   database: ""
-  # AFM_S3_URL, AFM_S3_BUCKET, AFM_S3_ACCESS_KEY and AFM_S3_SECRET_KEY
+  # A Secret with AFM_S3_URL, AFM_S3_BUCKET, AFM_S3_ACCESS_KEY and AFM_S3_SECRET_KEY, for your own S3 storage.
   s3: ""
-  # AFM_CACHE_URL
+  # A Secret with AFM_CACHE_URL, for your own Valkey or Redis as the tools' cache.
   cache: ""
-  # AFM_BROKER_URL, and nothing else: the operator's pods get all of this Secret.
+  # A Secret with AFM_BROKER_URL, for your own Celery broker. Put nothing else in it, since the pods that the operator
+  # makes get all of its keys.
   broker: ""
-  # AFM_SERVICE_KEY, AFM_SANDBOX_KEY and AFM_ADMIN_KEY, in place of keys that the chart makes.
+  # A Secret with AFM_SERVICE_KEY, AFM_SANDBOX_KEY and AFM_ADMIN_KEY, to use in place of keys that the chart generates.
   access: ""
 
+# How callers of the platform are authenticated.
 access:
-  # Whether calls need a key.
+  # Whether every call needs an API key.
   enabled: true
 
+# Encryption of the platform's gRPC and HTTP traffic.
 tls:
-  # A Secret with tls.crt, tls.key and ca.crt, as cert-manager makes it. With one, gRPC and HTTP are served by TLS only.
+  # The name of a Secret with tls.crt, tls.key and ca.crt, as cert-manager makes it. If it is set, gRPC and HTTP are
+  # served over TLS only.
   secret: ""
-  # A name in that certificate, which the platform's parts expect of one another.
+  # A host name in that certificate, which the platform's components expect when they call one another.
   name: ""
 
+# Metrics, alerts, the dashboard and the log format.
 monitoring:
-  # Each pod's metrics, for Prometheus. null: none.
+  # The port on which each pod serves Prometheus metrics. Set it to null to turn them off.
   metricsPort: 9090
-  # Peers that may read them, under the NetworkPolicies. They take no key, and name every project and model.
+  # The NetworkPolicy peers that may read the metrics. Metrics need no key, and name every project and model.
   scrapers: []
-  # A PodMonitor and a PrometheusRule. They need the Prometheus operator's CRDs.
+  # Whether to create a PodMonitor and a PrometheusRule, which need the Prometheus operator's CRDs.
   prometheusOperator: false
-  # A ConfigMap that Grafana's sidecar loads.
+  # Whether to create a ConfigMap with the dashboard, for Grafana's sidecar to load.
   dashboard: false
-  # For those three, so that your Prometheus selects them.
+  # Labels for the PodMonitor, the PrometheusRule and the dashboard, so that your Prometheus selects them.
   labels: {}
+  # The format of the pods' logs: json or text.
   logFormat: json
 
-# The CRDs belong to one release in a cluster. Any other sets this to false.
+# Whether this release installs the CRDs. Only one release in a cluster can, so set it to false in any other.
 crds: true
+# The DNS domain of the cluster, which is used in the services' addresses.
 clusterDomain: cluster.local
+# The name of the Kubernetes resource by which pods request GPUs.
 gpuResource: nvidia.com/gpu
 
-# Each part from `operator` to `worker` takes these keys too, and its own values win.
+# Defaults for the components below, from `operator` to `worker`. Each of them takes these keys too, and its own values
+# take precedence.
 defaults:
+  # The number of pods of each component. With autoscaling, it is the minimum.
   replicas: 2
+  # A HorizontalPodAutoscaler that follows each component's CPU use.
   autoscaling:
+    # Whether the number of pods follows the load.
     enabled: true
+    # The most pods that the autoscaler may run.
     maxReplicas: 8
+    # The mean CPU use that the autoscaler aims for, as a percentage of a pod's request.
     cpuPercent: 75
+  # The CPU and memory requests and limits of each pod.
   resources:
     requests: {cpu: 250m, memory: 512Mi}
     limits: {memory: 2Gi}
+  # Environment variables for the component's pods, in addition to the top-level `settings`.
   settings: {}
-  # Secrets whose keys become variables, such as a provider's API keys.
+  # The names of Secrets whose keys become environment variables, such as a provider's API keys.
   secrets: []
   # Whether an upgrade starts a new pod before it stops an old one.
   surge: true
+  # The seconds that a pod is given to start before Kubernetes restarts it.
   startSeconds: 600
-  # A pod that is leaving, an AgentModel's too, takes calls for this long: 10 more than the cluster's DNS keeps an answer.
+  # The seconds for which a stopping pod still accepts new calls, which applies to an AgentModel's pods too. Make it 10
+  # more than the time for which the cluster's DNS caches an answer.
   lingerSeconds: 40
-  # Then its running calls get this long.
+  # The seconds that a stopping pod's running calls are given to finish, after `lingerSeconds`.
   stopSeconds: 60
+  # The labels that a node must have for the pods to run on it.
   nodeSelector: {}
+  # The node taints that the pods tolerate.
   tolerations: []
+  # The Kubernetes affinity rules of the pods.
   affinity: {}
+  # The name of the PriorityClass of the pods.
   priorityClassName: ""
+  # Annotations that are added to each pod.
   podAnnotations: {}
+  # Additional Kubernetes volumes for each pod.
   volumes: []
+  # Where those volumes are mounted in each pod's container.
   volumeMounts: []
 
+# The operator, which reconciles AgentPipelines, TrainingJobs, AgentModels and Promotions.
 operator:
-  # The most GPUs that TrainingJobs hold together. null: no limit.
+  # The most GPUs that all TrainingJobs together may hold. With null, there is no limit.
   gpuQuota: null
+  # This component has a fixed number of pods unless you enable autoscaling here.
   autoscaling: {enabled: false}
+# The store service, which keeps trajectories, artifacts and the model registry.
 store:
-  # How long an upgrade's migration may take.
+  # The most seconds that the database migration may take during an upgrade.
   migrationSeconds: 3600
-# It loads any checkpoint on demand, for evaluations, gates and requests that no AgentModel serves.
+# The shared model service. It loads any checkpoint on demand, for evaluations, gates and requests that no AgentModel
+# serves.
 model:
-  # With any, vLLM runs each checkpoint across them, in the CUDA image.
+  # The number of GPUs for each pod. With 1 or more, vLLM runs each checkpoint across them, in the CUDA image.
   gpus: 0
+  # The number of pods of the model service.
   replicas: 1
+  # This component has a fixed number of pods unless you enable autoscaling here.
   autoscaling: {enabled: false}
+  # The CPU and memory requests and limits of each pod.
   resources:
     requests: {cpu: 2, memory: 4Gi}
     limits: {memory: 32Gi}
+# The agent service, which answers questions by running episodes.
 agent: {}
+# The search service, which searches local corpora and the web.
 search:
+  # The CPU and memory requests and limits of each pod.
   resources:
     limits: {memory: 8Gi}
+# The crawl service, which reads web pages.
 crawl:
+  # This service's environment variables. AFM_WORKERS is the number of processes that parse pages.
   settings: {AFM_WORKERS: 2}
+  # The CPU and memory requests and limits of each pod.
   resources:
     limits: {memory: 4Gi}
+# The sandbox service, which runs the model's code in nsjail.
 sandbox:
-  # infra/seccomp/sandbox.json, under the kubelet's seccomp folder on each node.
+  # The path of a copy of infra/seccomp/sandbox.json, relative to the kubelet's seccomp folder on each node.
   seccompProfile: afm/sandbox.json
-  # For nodes with AppArmor, whose default profile forbids mounts: {type: Localhost, localhostProfile: NAME}.
+  # The AppArmor profile, as {type: Localhost, localhostProfile: NAME}. Nodes with AppArmor need one, since its default
+  # profile forbids mounts.
   appArmorProfile: {}
+  # This service's environment variables. AFM_SANDBOX_WORKERS is the number of snippets that each pod runs at once.
   settings: {AFM_SANDBOX_WORKERS: 4}
+  # The CPU and memory requests and limits of each pod.
   resources:
     requests: {cpu: 1}
     limits: {memory: 6Gi}
+# The reward service, which checks answers with verifiers.
 reward:
+  # This service's environment variables. AFM_WORKERS is the number of processes that verify answers.
   settings: {AFM_WORKERS: 2}
+  # The CPU and memory requests and limits of each pod.
   resources:
     limits: {memory: 4Gi}
+# The tool service, which calls your own tools.
 tools: {}
+# The HTTP gateway, which serves the OpenAI-compatible routes.
 gateway:
+  # The type of the gateway's Service, such as ClusterIP or LoadBalancer.
   serviceType: ClusterIP
-# With no replicas, each stage does its own batches.
+# The Celery workers that run batch jobs. With `replicas: 0`, each stage runs its own batches.
 worker: {}
 
+# NetworkPolicies that limit who may call each component, and where it may connect.
 networkPolicy:
+  # Whether the chart creates the NetworkPolicies.
   enabled: true
-  # Peers that may call the gateway, the agent service and AgentModels. Default: this namespace's pods.
+  # The NetworkPolicy peers that may call the gateway, the agent service and AgentModels. Default: this namespace's
+  # pods.
   clients:
     - podSelector: {}
-  # Peers that may call every service, the store included.
+  # The NetworkPolicy peers that may call every service, including the store.
   trustedClients: []
-  # Egress rules for the crawler, besides public addresses: your own cache, a summariser, an intranet site.
+  # Egress rules that let the crawler reach more than public addresses, such as your own cache, a summariser or an
+  # intranet site.
   crawlEgress: []
 
-# The bundled servers are for trials: one replica each, with no backup.
+# The StorageClass of the bundled servers' volumes. Default: the cluster's default class. The bundled servers below are
+# for trials only: each has one replica and no backup.
 storageClass: ""
+# The bundled PostgreSQL database, which runs unless `existingSecrets.database` is set.
 postgresql:
+  # The container image of this server.
   image: docker.io/library/postgres:18
+  # The size of this server's persistent volume.
   size: 8Gi
+  # The CPU and memory requests and limits of each pod.
   resources:
     requests: {cpu: 250m, memory: 512Mi}
     limits: {memory: 4Gi}
+# The bundled S3 server for artifacts, which runs unless `existingSecrets.s3` is set.
 seaweedfs:
+  # The container image of this server.
   image: docker.io/chrislusf/seaweedfs:4.18
+  # The size of this server's persistent volume.
   size: 50Gi
+  # The CPU and memory requests and limits of each pod.
   resources:
     requests: {cpu: 250m, memory: 512Mi}
     limits: {memory: 4Gi}
-# Two servers, so that the cache's evictions never touch the broker.
+# The bundled Valkey servers. The cache and the broker have one each, so that cache evictions never drop queued work.
 valkey:
+  # The container image of this server.
   image: docker.io/valkey/valkey:9.1
+  # The memory in MiB that the cache may use before it evicts the least recently used entries.
   cacheMib: 1024
+  # The CPU and memory requests and limits of each pod.
   resources:
     requests: {cpu: 50m, memory: 128Mi}
     limits: {memory: 2Gi}

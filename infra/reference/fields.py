@@ -60,14 +60,19 @@ _BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusi
 _LARGEST_SHOWN_BOUND = 10**7
 
 
+def setting_descriptions() -> dict[str, str]:
+    docstrings = {name: text for base in reversed(Settings.__mro__) for name, text in _docstrings(base)}
+    return dict.fromkeys(Settings.model_fields, "") | docstrings
+
+
 def settings_page() -> Iterator[str]:
     schema = Settings.model_json_schema(by_alias=False)
-    descriptions = {name: text for base in reversed(Settings.__mro__) for name, text in _docstrings(base)}
+    descriptions = setting_descriptions()
     rows = []
     for name, field in schema["properties"].items():
         aliases = Settings.model_fields[name].validation_alias
         variable, *others = aliases.choices if isinstance(aliases, AliasChoices) else [f"AFM_{name.upper()}"]
-        field = _resolved(field, schema) | {"description": descriptions.get(name, "")}
+        field = _resolved(field, schema) | {"description": descriptions[name]}
         *cells, description = _row(str(variable), field)
         rows.append(
             [*cells, description + (f" It can also be set as {' or '.join(map(code, others))}." if others else "")]

@@ -56,7 +56,7 @@ spec:
                       turnTokens: {description: "The most tokens that the model may generate in one turn. If unset, only the episode's limits apply.", maximum: 1048576, minimum: 1, nullable: true, type: integer}
                     type: object
                   rationales:
-                    description: "For each mode of the `a2fm` dialect, the sentence with which a reply starts before it names that mode. Default:\nthe dialect's own."
+                    description: "The sentence with which a reply starts before it names its mode, for each mode of the `a2fm` dialect. Default:\nthe dialect's own."
                     properties:
                       agentic: {maxLength: 512, type: string}
                       instant: {maxLength: 512, type: string}
@@ -1083,7 +1083,7 @@ spec:
                           turnTokens: {description: "The most tokens that the model may generate in one turn. If unset, only the episode's limits apply.", maximum: 1048576, minimum: 1, nullable: true, type: integer}
                         type: object
                       rationales:
-                        description: "For each mode of the `a2fm` dialect, the sentence with which a reply starts before it names that mode. Default:\nthe dialect's own."
+                        description: "The sentence with which a reply starts before it names its mode, for each mode of the `a2fm` dialect. Default:\nthe dialect's own."
                         properties:
                           agentic: {maxLength: 512, type: string}
                           instant: {maxLength: 512, type: string}

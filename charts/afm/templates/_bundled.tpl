@@ -37,7 +37,7 @@ spec:
       {{- include "afm.selector" $it | nindent 6 }}
   {{- if .values.size }}
   serviceName: {{ .root.Release.Name }}-{{ .component }}
-  {{- /* Else a pod that never became ready would not be replaced by a mended one. */}}
+  {{- /* Otherwise a pod that never became ready would not be replaced after its settings are fixed. */}}
   podManagementPolicy: Parallel
   volumeClaimTemplates:
     - metadata: {name: data}

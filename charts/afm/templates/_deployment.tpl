@@ -14,7 +14,7 @@ spec:
   {{- if not $scales }}
   replicas: {{ $replicas }}
   {{- end }}
-  {{- /* For a new pod to be in DNS before an old one leaves. */}}
+  {{- /* Gives a new pod time to appear in DNS before an old one stops. */}}
   minReadySeconds: 5
   progressDeadlineSeconds: {{ add $values.startSeconds 600 }}
   revisionHistoryLimit: 2

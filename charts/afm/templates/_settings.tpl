@@ -15,7 +15,7 @@
 {{ toJson $texts }}
 {{- end }}
 
-{{/* What every pod is told. The last dot spares each look-up the search list. */}}
+{{/* The variables of every pod. An address ends in a dot so that DNS look-ups skip the search list. */}}
 {{- define "afm.sharedSettings" -}}
 {{- $settings := include "afm.asText" .Values.settings | fromJson -}}
 {{- range include "afm.services" . | splitList " " -}}
@@ -50,7 +50,7 @@ cache: [search, crawl, reward, tools, test]
 broker: [worker, stage, training, gate]
 {{- end }}
 
-{{/* The gateway passes its callers' keys on, and has none. Nor has the sandbox any that opens something else. */}}
+{{/* The gateway forwards its callers' keys, and has none of its own. The sandbox has only its own key. */}}
 {{- define "afm.keyVariables" -}}
 {{- $ := first . -}}
 {{- $own := dict "gateway" list "migrate" list "sandbox" (list "SANDBOX") "store" (list "SERVICE" "SANDBOX" "ADMIN") -}}

@@ -60,7 +60,7 @@ spec:
         - podSelector: {{ $crawl }}
       ports: [{port: 50052}]
 
-{{- /* A second fence, behind the crawler's own check of each address. */}}
+{{- /* A second defence, in addition to the crawler's own check of each address. */}}
 {{- include "afm.policy" (list $ "crawl") }}
 spec:
   podSelector: {{ $crawl }}

@@ -1,6 +1,6 @@
 {{- define "afm.postgresqlScript" }}
 if ! test -d /data/postgresql; then
-  # Made aside, so that a start that is cut short leaves no half of a database.
+  # Initialised in another folder, so that an interrupted start leaves no partial database.
   rm -rf /data/new
   printf '%s\n' "$POSTGRES_PASSWORD" > /tmp/password
   initdb -D /data/new -U afm --pwfile=/tmp/password -A scram-sha-256 -E UTF8 --no-locale
