@@ -1,3 +1,5 @@
+"""Lets `python -m afm_cli` run the afm command."""
+
 from afm_cli.main import main
 
 main()

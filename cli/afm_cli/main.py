@@ -32,8 +32,8 @@ from afm_cli.commands import (
     store,
     worker,
 )
-from afm_cli.host.telemetry import WATCHED, watch
-from afm_cli.output.terminal import complain
+from afm_cli.host.telemetry import COMMANDS_WITH_TELEMETRY, start_telemetry
+from afm_cli.output.terminal import print_stderr
 from afm_cli.pod.termination_message import write_termination_message
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -68,8 +68,8 @@ def _before_any_command(context: typer.Context, home: Annotated[Path | None, typ
     """Distil, train, evaluate, promote and serve agent foundation models."""
     if home:
         os.environ["AFM_HOME"] = str(home)
-    if context.invoked_subcommand in WATCHED:
-        watch(context, context.invoked_subcommand)
+    if context.invoked_subcommand in COMMANDS_WITH_TELEMETRY:
+        start_telemetry(context, context.invoked_subcommand)
 
 
 def main() -> None:
@@ -80,7 +80,7 @@ def main() -> None:
     try:
         app()
     except Stopped as stop:
-        complain(str(stop))
+        print_stderr(str(stop))
         sys.exit(ExitCode.STOPPED)
     except Exception as error:
         if is_full_disk(error) and not isinstance(error, AfmError):
@@ -89,7 +89,7 @@ def main() -> None:
             message = str(error)
         else:
             raise
-        complain(f"Error: {message}", logging.ERROR)
+        print_stderr(f"Error: {message}", logging.ERROR)
         code = ExitCode.BAD_INPUT if isinstance(error, InvalidInput | NotFound) else ExitCode.FAILED
         write_termination_message({"exit": code, "error": message})
         sys.exit(code)

@@ -1,4 +1,4 @@
-"""afm ask."""
+"""The command `afm ask`."""
 
 import asyncio
 from enum import StrEnum
@@ -28,21 +28,60 @@ class ModeChoice(StrEnum):
 
 @app.command()
 def ask(
-    question: str,
-    mode: Annotated[ModeChoice, typer.Option(help="Force a mode: instant, reasoning or agentic.")] = ModeChoice.AUTO,
-    model: Annotated[str, typer.Option(help="NAME, NAME@ALIAS, NAME:VERSION or chat/NAME. Default: production.")] = "",
-    corpus: Annotated[str, typer.Option(help="Default: the one that the checkpoint names.")] = "",
+    question: Annotated[str, typer.Argument(help="The question to ask.")],
+    mode: Annotated[
+        ModeChoice,
+        typer.Option(help="Force the model into the mode instant, reasoning or agentic. With auto, the model chooses."),
+    ] = ModeChoice.AUTO,
+    model: Annotated[
+        str,
+        typer.Option(
+            help="The model to ask: NAME, NAME@ALIAS, NAME:VERSION or chat/NAME. Default: the model in production."
+        ),
+    ] = "",
+    corpus: Annotated[
+        str,
+        typer.Option(
+            help="What the search tool searches: the name of an indexed corpus, or web. Default: the one in the "
+            "model's agent settings."
+        ),
+    ] = "",
     tools: ToolNames = None,
-    max_cost: Annotated[float | None, typer.Option(help="In dollars.")] = None,
-    samples: Annotated[int, typer.Option(help="Episodes to pick the answer from.")] = 1,
-    selection: Annotated[str, typer.Option(help="vote or judge.")] = "vote",
-    temperature: Annotated[float | None, typer.Option(help="Default: the checkpoint's.")] = None,
-    seed: Annotated[int | None, typer.Option(help="Makes the answer repeatable.")] = None,
+    max_cost: Annotated[
+        float | None,
+        typer.Option(
+            help="The most dollars to spend on the question, at AFM_PRICES. The episode ends before it would spend "
+            "more. Default: no limit."
+        ),
+    ] = None,
+    samples: Annotated[
+        int,
+        typer.Option(help="How many episodes to run, at most 32. With more than one, --selection picks the answer."),
+    ] = 1,
+    selection: Annotated[
+        str,
+        typer.Option(
+            help="How the answer is picked from several samples: `vote` takes the most common one, and `judge` asks "
+            "the judge model."
+        ),
+    ] = "vote",
+    temperature: Annotated[
+        float | None,
+        typer.Option(
+            help="The sampling temperature. At 0 the model always takes its likeliest token. Default: the model's own."
+        ),
+    ] = None,
+    seed: Annotated[
+        int | None,
+        typer.Option(
+            help="The random seed for sampling, which makes the answer repeatable. Default: a new seed each time."
+        ),
+    ] = None,
     as_json: AsJson = False,
     project: Project = "default",
     home: Home = None,
 ) -> None:
-    """Ask a model one question, and watch it work."""
+    """Ask a model one question, and print its work as it goes."""
     from afm.core.records import validated
     from afm.ports.agent import AskRequest
     from afm.runtime.settings import load_settings

@@ -1,4 +1,4 @@
-"""afm operator, and the private commands that its pods run."""
+"""The command `afm operator`, and the private commands that its pods run."""
 
 import asyncio
 from functools import partial
@@ -14,9 +14,14 @@ app = typer.Typer()
 
 @app.command()
 def operator(
-    kubeconfig: Annotated[Path | None, typer.Option(help="Default: the pod's own service account.")] = None,
+    kubeconfig: Annotated[
+        Path | None,
+        typer.Option(
+            help="The kubeconfig file with which to reach the cluster. Default: the pod's own service account."
+        ),
+    ] = None,
 ) -> None:
-    """Run the Kubernetes operator, as the chart does."""
+    """Run the Kubernetes operator, which the Helm chart otherwise starts for you."""
     from afm.core.extras import require_extra
 
     require_extra("operator")

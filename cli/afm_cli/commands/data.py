@@ -1,13 +1,13 @@
-"""Commands for corpora, task files, recorded runs and trajectories."""
+"""The commands `afm index`, `afm tasks`, `afm runs` and `afm trajectories`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from afm_cli.commands.options import AnswerKey, AsJson, Encoding, Home, Preset, Project, QuestionKey, reading_of
+from afm_cli.commands.options import AnswerKey, AsJson, Encoding, Home, Preset, Project, QuestionKey, read_options
 from afm_cli.host.run_command import on_platform
-from afm_cli.output.terminal import complain, show, show_json, show_table
+from afm_cli.output.terminal import print_stderr, show, show_json, show_table
 
 if TYPE_CHECKING:
     from afm_cli.host.platform import Platform
@@ -17,10 +17,26 @@ app = typer.Typer()
 
 @app.command()
 def index(
-    source: Annotated[Path, typer.Argument(metavar="CORPUS", help="JSONL, SQuAD layout, or a folder of documents.")],
-    corpus: Annotated[str, typer.Option(help="The name to search it by. It replaces what had that name.")] = "default",
-    stemmer: Annotated[str, typer.Option(help="The language whose word endings are ignored, or none.")] = "english",
-    dense: Annotated[bool, typer.Option("--dense", help="Also embed it with E5, for hybrid retrieval.")] = False,
+    source: Annotated[
+        Path,
+        typer.Argument(
+            metavar="CORPUS",
+            help="The documents to index: a JSONL file, a file in the SQuAD layout, or a folder of documents.",
+        ),
+    ],
+    corpus: Annotated[
+        str, typer.Option(help="The name to give the corpus. It replaces any corpus that had this name.")
+    ] = "default",
+    stemmer: Annotated[
+        str,
+        typer.Option(help="The language whose word endings searches ignore. With `none`, words must match exactly."),
+    ] = "english",
+    dense: Annotated[
+        bool,
+        typer.Option(
+            "--dense", help="Also embed the documents with the E5 model, so that searches combine keywords and meaning."
+        ),
+    ] = False,
     project: Project = "default",
     home: Home = None,
 ) -> None:
@@ -45,30 +61,33 @@ def index(
 
 @app.command()
 def tasks(
-    file: Path,
+    file: Annotated[Path, typer.Argument(help="The task file to read.")],
     preset: Preset = None,
     question_key: QuestionKey = None,
     answer_key: AnswerKey = None,
     encoding: Encoding = None,
     home: Home = None,
 ) -> None:
-    """Print a file's tasks as they are read, one JSON line each."""
+    """Print the tasks of a task file as the platform reads them, one JSON line each."""
     from afm.readers.tasks import read_tasks
 
-    for task in read_tasks(file, reading_of(preset, question_key, answer_key, encoding)).tasks:
+    for task in read_tasks(file, read_options(preset, question_key, answer_key, encoding)).tasks:
         show_json(task.model_dump(exclude_defaults=True))
 
 
 @app.command()
 def runs(
-    file: Path,
+    file: Annotated[Path, typer.Argument(help="The file of recorded agent runs to read.")],
     layout: Annotated[
-        Literal["messages", "smolagents", "alpaca"] | None, typer.Option(help="Default: what each row looks like.")
+        Literal["messages", "smolagents", "alpaca"] | None,
+        typer.Option(
+            help="The format of the file's rows: messages, smolagents or alpaca. Default: it is detected for each row."
+        ),
     ] = None,
     encoding: Encoding = None,
     home: Home = None,
 ) -> None:
-    """Print a file's recorded runs as they are read, one JSON line each. Bad rows go to stderr."""
+    """Print a file's teacher runs as the platform reads them, one JSON line each. Bad rows are named on stderr."""
     from afm.core.errors import InvalidInput
     from afm.readers.runs import BadRow, read_runs
 
@@ -76,46 +95,67 @@ def runs(
     for run in read_runs(file, layout, encoding):
         if isinstance(run, BadRow):
             bad += 1
-            complain(f"{run.place}: {run.problem}")
+            print_stderr(f"{run.place}: {run.problem}")
         else:
             good += 1
             show_json(run.model_dump(exclude_defaults=True))
     if not good:
         raise InvalidInput(f"{file} has no run that can be read")
     if bad:
-        complain(f"Runs read: {good:,}. Rows left out: {bad:,}.")
+        print_stderr(f"Runs read: {good:,}. Rows left out: {bad:,}.")
 
 
 @app.command()
 def trajectories(
-    run: Annotated[str, typer.Option(help="A recipe's name.")] = "",
-    stage: Annotated[str, typer.Option(help="distill, rl, evaluate, promote or serve.")] = "",
-    model: Annotated[str, typer.Option(help="NAME:VERSION or NAME@ALIAS.")] = "",
-    mode: Annotated[str | None, typer.Option(help="instant, reasoning or agentic.")] = None,
-    verdict: Annotated[str | None, typer.Option(help="correct, wrong or unscored.")] = None,
-    limit: Annotated[int, typer.Option(min=1, help="How many to print, oldest first.")] = 20,
+    run: Annotated[
+        str,
+        typer.Option(help="List only the trajectories of the run or evaluation with this name. Default: those of all."),
+    ] = "",
+    stage: Annotated[
+        str,
+        typer.Option(
+            help="List only the trajectories of this stage: distill, rl, evaluate, promote, serve or eval. Default: "
+            "those of all."
+        ),
+    ] = "",
+    model: Annotated[
+        str,
+        typer.Option(
+            help="List only the trajectories of this version, given as NAME:VERSION or NAME@ALIAS. Default: those of "
+            "all."
+        ),
+    ] = "",
+    mode: Annotated[
+        str | None,
+        typer.Option(
+            help="List only the trajectories in this mode: instant, reasoning or agentic. Default: those in all."
+        ),
+    ] = None,
+    verdict: Annotated[
+        str | None,
+        typer.Option(
+            help="List only the trajectories with this verdict: correct, wrong or unscored. Default: any verdict."
+        ),
+    ] = None,
+    limit: Annotated[int, typer.Option(min=1, help="The most trajectories to print, oldest first.")] = 20,
     as_json: AsJson = False,
     project: Project = "default",
     home: Home = None,
 ) -> None:
-    """List stored trajectories. With --json, print each whole, on one line."""
+    """List stored trajectories. With --json, print each in full on one line."""
+    from afm.client.paging import pages_of
     from afm.core.records import validated
-    from afm.ports.store import MAX_BATCH, ListTrajectoriesRequest, ResolveModelRequest
+    from afm.ports.store import MAX_BATCH, ListTrajectoriesRequest
 
     rows: list[tuple[object, ...]] = []
 
     async def read(platform: "Platform") -> None:
         filters = {"project": project, "run": run, "stage": stage, "mode": mode, "verdict": verdict}
-        store, left = platform.services.store, limit
         if model:
-            wanted = validated(ResolveModelRequest, {"project": project, "reference": model})
-            filters["model"] = (await store.resolve_model(wanted)).checkpoint
-        while left and filters.get("page_token") != "":
-            page = await store.list_trajectories(
-                validated(ListTrajectoriesRequest, {**filters, "page_size": min(left, MAX_BATCH)})
-            )
-            filters["page_token"], left = page.next_page_token, left - len(page.trajectories)
-            for found in page.trajectories:
+            filters["model"] = (await platform.resolve(model)).checkpoint
+        request, left = validated(ListTrajectoriesRequest, {**filters, "page_size": min(limit, MAX_BATCH)}), limit
+        async for page in pages_of(platform.services.store.list_trajectories, request):
+            for found in page.trajectories[:left]:
                 if as_json:
                     show_json(found)
                 else:
@@ -123,6 +163,8 @@ def trajectories(
                     rows.append(
                         (found.run, found.stage, found.mode or "-", found.verdict, found.question[:80], outcome)
                     )
+            if (left := left - len(page.trajectories)) <= 0:
+                return
 
     on_platform(home, project, read)
     if not as_json:

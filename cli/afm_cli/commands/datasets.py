@@ -1,4 +1,4 @@
-"""afm datasets, and its show and export."""
+"""The `afm datasets` commands."""
 
 import re
 from collections.abc import Awaitable, Callable
@@ -11,7 +11,8 @@ import typer
 from afm.core.errors import InvalidInput
 from afm_cli.commands.options import AsJson, Home, Project
 from afm_cli.host.run_command import on_platform
-from afm_cli.output.terminal import show, show_json, show_lineage, show_table
+from afm_cli.output.registry import show_lineage
+from afm_cli.output.terminal import show, show_json, show_table
 
 if TYPE_CHECKING:
     from afm.client.artifacts import ArtifactClient
@@ -19,7 +20,13 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-Reference = Annotated[str, typer.Argument(metavar="NAME", help="NAME:VERSION, an id, or a run's name for its latest.")]
+Reference = Annotated[
+    str,
+    typer.Argument(
+        metavar="NAME",
+        help="The data set: NAME:VERSION, an artifact's id, or a run's name for that run's latest data set.",
+    ),
+]
 
 _ResultT = TypeVar("_ResultT")
 
@@ -55,7 +62,7 @@ def datasets(context: typer.Context, as_json: AsJson = False, project: Project =
 
 @app.command("show")
 def show_dataset(name: Reference, as_json: AsJson = False, project: Project = "default", home: Home = None) -> None:
-    """Print a data set's card, and what it was made from."""
+    """Print a data set's card, and the artifacts that it was made from."""
 
     async def read(artifacts: "ArtifactClient") -> None:
         from afm.ports.store import GetLineageRequest
@@ -77,18 +84,36 @@ def export(
     name: Reference,
     layout: Annotated[
         Literal["messages", "llama-factory", "alpaca", "verl-sft", "verl-rl"],
-        typer.Option("--format", help="verl-rl writes the tasks of the run NAME. The others write trajectories."),
+        typer.Option(
+            "--format",
+            help="The format to write. messages, llama-factory, alpaca and verl-sft write the data set's "
+            "trajectories, and verl-rl writes the tasks of the run NAME.",
+        ),
     ],
-    output: Annotated[Path, typer.Option(metavar="DIR", file_okay=False, help="It is made if need be.")],
+    output: Annotated[
+        Path,
+        typer.Option(
+            metavar="DIR", file_okay=False, help="The folder to write to. It is created if it does not exist."
+        ),
+    ],
     split: Annotated[
         Literal["rl", "train", "validation", "test"] | None,
-        typer.Option(help="For verl-rl. Default: the tasks that were selected for RL, or else train."),
+        typer.Option(
+            help="Which of the run's tasks --format verl-rl writes. Default: those that were selected for RL, or else"
+            " the train split."
+        ),
     ] = None,
-    data_source: Annotated[str | None, typer.Option(help="For verl-rl: what verl picks its scorer by.")] = None,
+    data_source: Annotated[
+        str | None,
+        typer.Option(
+            help="With --format verl-rl, the value of the data_source column, by which verl picks its reward "
+            "function. Default: afm/VERIFIER, after the run's verifier."
+        ),
+    ] = None,
     project: Project = "default",
     home: Home = None,
 ) -> None:
-    """Write a data set, or a run's tasks, as another trainer reads them."""
+    """Write a data set, or a run's tasks, in the format of another trainer."""
     if layout != "verl-rl" and (split or data_source):
         raise InvalidInput("--split and --data-source are for --format verl-rl")
     stem = re.sub(r"[^\w.-]", "-", name.replace(":", "-v"))

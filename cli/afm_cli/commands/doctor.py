@@ -1,4 +1,4 @@
-"""afm doctor."""
+"""The command `afm doctor`."""
 
 import asyncio
 
@@ -13,16 +13,16 @@ app = typer.Typer()
 
 @app.command()
 def doctor(as_json: AsJson = False, home: Home = None) -> None:
-    """Say what works on this machine, and how to mend what does not."""
+    """Check what works on this machine, and say how to fix what does not."""
     from afm.runtime.settings import load_settings
     from afm_cli.host.doctor import diagnose
 
-    findings = asyncio.run(diagnose(load_settings(home)))
+    results = asyncio.run(diagnose(load_settings(home)))
     if as_json:
-        show_json(findings)
+        show_json(results)
     else:
-        for finding in findings:
-            show(f"{'ok    ' if finding.ok else 'FAILED'} {finding.part}: {finding.detail}")
-            if finding.remedy:
-                show(f"       To mend it: {finding.remedy}")
-    raise typer.Exit(ExitCode.DONE if all(finding.ok for finding in findings) else ExitCode.FAILED)
+        for result in results:
+            show(f"{'ok    ' if result.ok else 'FAILED'} {result.part}: {result.detail}")
+            if result.remedy:
+                show(f"       To mend it: {result.remedy}")
+    raise typer.Exit(ExitCode.DONE if all(result.ok for result in results) else ExitCode.FAILED)

@@ -1,12 +1,13 @@
-"""afm eval."""
+"""The command `afm eval`."""
 
 import asyncio
-import re
+from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import typer
 
+from afm.core.exit_codes import ExitCode
 from afm_cli.commands.options import (
     AnswerKey,
     AsJson,
@@ -24,42 +25,109 @@ from afm_cli.commands.options import (
     Streaming,
     ToolNames,
     offered_tools,
-    reading_of,
+    read_options,
 )
 from afm_cli.commands.pipeline import Overrides, run_stages
-from afm_cli.output.terminal import complain
+from afm_cli.output.terminal import print_stderr, show, show_json
 
 app = typer.Typer()
 
 _RECIPE_PARAMETERS = {"file", "overrides", "dry_run", "home"}
 _CHAT_CONTEXT_LENGTH = 32_768
 
+_ResultT = TypeVar("_ResultT")
+
 
 @app.command("eval")
 def evaluate(
     context: typer.Context,
-    file: Annotated[Path, typer.Argument(help="A task file. Or a recipe, in .yaml, whose evaluation stage is run.")],
+    file: Annotated[
+        Path,
+        typer.Argument(
+            help="The task file to evaluate on. If the name ends in .yaml it is a recipe, whose evaluate stage is run."
+        ),
+    ],
     model: ModelName = None,
-    against: Annotated[str | None, typer.Option(help="A second model, to compare with task by task.")] = None,
-    samples: Annotated[int, typer.Option("--samples", "-k", help="Tries at each task, at most 256.")] = 1,
-    limit: Annotated[int | None, typer.Option(min=1, help="A sample of this size, the same in every run.")] = None,
-    forced_modes: Annotated[bool, typer.Option(help="Also run each mode forced: three quarters of the work.")] = True,
-    verifier: Annotated[str | None, typer.Option(help="Default: the one that the file's layout calls for.")] = None,
-    report: Annotated[Path | None, typer.Option(help="Where the HTML report goes. Default: under the home.")] = None,
-    name: Annotated[
-        str | None, typer.Option(help="Of the report and the stored episodes. Default: the file's.")
+    against: Annotated[
+        str | None,
+        typer.Option(
+            help="A second model, which gets the same tasks and seeds and is compared with the first. Default: no "
+            "comparison."
+        ),
     ] = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Reuse this name's scored episodes.")] = False,
-    temperature: Annotated[float | None, typer.Option(help="Default: the model's.")] = None,
-    seed: Annotated[int, typer.Option(help="Of the sampling.")] = 0,
-    concurrency: Annotated[int, typer.Option(help="Episodes at once.")] = 32,
+    samples: Annotated[
+        int,
+        typer.Option(
+            "--samples",
+            "-k",
+            help="How many episodes to run for each task, at most 256. With more than one, the report adds pass@k and"
+            " the vote.",
+        ),
+    ] = 1,
+    limit: Annotated[
+        int | None,
+        typer.Option(
+            min=1, help="Evaluate only this many tasks, which are the same ones every time. Default: all tasks."
+        ),
+    ] = None,
+    forced_modes: Annotated[
+        bool,
+        typer.Option(
+            help="Also run every task with each mode forced. With three modes, that makes four times as many episodes."
+        ),
+    ] = True,
+    verifier: Annotated[
+        str | None,
+        typer.Option(
+            help="The verifier that scores the answers, such as exact, math or judge. Default: the one that the "
+            "file's layout calls for."
+        ),
+    ] = None,
+    report: Annotated[
+        Path | None,
+        typer.Option(
+            help="The file to write the HTML report to. Default: evaluations/NAME/report.html in the home directory."
+        ),
+    ] = None,
+    name: Annotated[
+        str | None,
+        typer.Option(
+            help="The name under which the report and the episodes are stored. Default: the task file's name."
+        ),
+    ] = None,
+    resume: Annotated[
+        bool,
+        typer.Option(
+            "--resume",
+            help="Reuse the episodes that were already scored under the same name and settings, and run only the rest.",
+        ),
+    ] = False,
+    temperature: Annotated[
+        float | None,
+        typer.Option(
+            help="The sampling temperature. At 0 the model always takes its likeliest token. Default: the model's own."
+        ),
+    ] = None,
+    seed: Annotated[int, typer.Option(help="The random seed from which each episode's sampling seed is derived.")] = 0,
+    concurrency: Annotated[int, typer.Option(help="The most episodes to run at once.")] = 32,
     max_dollars: Annotated[
-        float | None, typer.Option(help="Begin no episode once this is spent, at AFM_PRICES.")
+        float | None,
+        typer.Option(
+            help="The budget in dollars, at AFM_PRICES. Once it is spent no episode starts, and the command exits "
+            "with 1. Default: no limit."
+        ),
     ] = None,
     model_url: ModelUrl = None,
     dialect: Dialect = None,
     instructions: Instructions = None,
-    context_length: Annotated[int | None, typer.Option(min=16, help="Default: a checkpoint's own, or 32,768.")] = None,
+    context_length: Annotated[
+        int | None,
+        typer.Option(
+            min=16,
+            help="The most tokens in an episode's context. For a checkpoint it can only lower the limit. Default: a "
+            "checkpoint's own, or 32,768 for a model at a URL.",
+        ),
+    ] = None,
     history: History = "turns",
     stream: Streaming = False,
     tools: ToolNames = None,
@@ -70,13 +138,17 @@ def evaluate(
     encoding: Encoding = None,
     overrides: Overrides = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Estimate the cost of a task file, or check a recipe, and play nothing.")
+        bool,
+        typer.Option(
+            "--dry-run",
+            help="Run no episodes. For a task file, estimate the cost. For a recipe, check it and say what would run.",
+        ),
     ] = False,
     as_json: AsJson = False,
     project: Project = "default",
     home: Home = None,
 ) -> None:
-    """Measure a model on a task file, or run a recipe's evaluation."""
+    """Measure a model on a task file, or run a recipe's evaluate stage."""
     from afm.core.errors import InvalidInput
 
     if file.suffix.lower() in (".yaml", ".yml"):
@@ -92,42 +164,65 @@ def evaluate(
     from afm.core.records import validated
     from afm.readers.tasks import read_tasks
     from afm.runtime.settings import load_settings
-    from afm_cli.commands.script_variables import ScriptVariables
 
     require_extra("services")
-    from afm_cli.commands.assessing import run_assessment, sample_of, verifier_for
-    from afm_trainers.evaluation.evaluator import EvaluationPlan
+    from afm_cli.host.platform import open_platform, project_folder
+    from afm_cli.output.evaluation import show_evaluation
+    from afm_cli.output.progress import terminal_progress
+    from afm_trainers.evaluation import task_file
+    from afm_trainers.evaluation.evaluator import EvaluationPlan, Evaluator
     from afm_trainers.evaluation.model import ModelOverrides
+    from afm_trainers.evaluation.script_variables import ScriptVariables
 
     length = context_length or _CHAT_CONTEXT_LENGTH
     limits: dict[str, object] = {"context_length": length, "output_tokens": length}
     variables, chat = ScriptVariables.load(model_url, model), {"history": history, "stream": stream}
     settings, reference = variables.with_model(load_settings(home), dialect, instructions, limits, **chat)
-    if against and (other := variables.naming(against)).model_url:
+    if against and (other := variables.for_model(against)).model_url:
         settings, against = other.with_model(settings, dialect, instructions, limits, **chat)
     if settings.broker_url and variables.model_url:
-        complain("Workers do not know a model at a URL, so this process plays it. They know AFM_CHAT_MODELS.")
+        print_stderr("Workers do not know a model at a URL, so this process runs it. They know AFM_CHAT_MODELS.")
         settings = settings.model_copy(update={"broker_url": None})
-    conditions = {"project": project, "corpus": corpus, "tools": offered_tools(tools), "context_length": context_length}
-    plan = {
-        "name": name or re.sub("[^a-z0-9]+", "-", file.name.lower().partition(".")[0])[:63].strip("-") or "tasks",
-        "samples": samples,
-        "forced_modes": forced_modes,
-        "seed": seed,
-        "concurrency": concurrency,
-        "prices": settings.prices,
-        "resume": resume,
-        "max_dollars": max_dollars,
-    }
-    read = read_tasks(file, reading_of(preset, question_key, answer_key, encoding))
-    assessment = run_assessment(
-        validated(EvaluationPlan, {**plan, "verifier": verifier or verifier_for(read)}),
-        sample_of(read.tasks, limit),
-        [reference, *([against] if against else [])],
-        validated(ModelOverrides, {**conditions, "sampling": {"temperature": temperature}}),
-        settings,
-        report,
-        as_json,
-        dry_run,
+    read = read_tasks(file, read_options(preset, question_key, answer_key, encoding))
+    plan = validated(
+        EvaluationPlan,
+        {
+            "name": name or task_file.default_name(file),
+            "verifier": verifier or task_file.default_verifier(read),
+            "samples": samples,
+            "forced_modes": forced_modes,
+            "seed": seed,
+            "concurrency": concurrency,
+            "prices": settings.prices,
+            "resume": resume,
+            "max_dollars": max_dollars,
+        },
     )
-    raise typer.Exit(asyncio.run(assessment))
+    tasks, models = (
+        task_file.select_tasks(read.tasks, limit, print_stderr),
+        [reference, *([against] if against else [])],
+    )
+    changes = {"project": project, "corpus": corpus, "tools": offered_tools(tools), "context_length": context_length}
+    model_overrides = validated(ModelOverrides, {**changes, "sampling": {"temperature": temperature}})
+    folder = project_folder(settings.home, project) / "evaluations" / plan.name
+    html_file = report or folder / "report.html"
+    if html_file.is_dir():
+        raise InvalidInput(f"--report: {html_file} is a folder; name a file")
+
+    async def with_evaluator(work: Callable[[Evaluator], Awaitable[_ResultT]]) -> _ResultT:
+        async with open_platform(settings, project) as platform:
+            with terminal_progress() as progress:
+                return await work(Evaluator(platform.services, settings, model_overrides, plan, progress))
+
+    if dry_run:
+        estimates = asyncio.run(with_evaluator(lambda evaluator: task_file.estimate_costs(evaluator, models, tasks)))
+        return show_json(estimates) if as_json else show("\n".join(map(str, estimates)))
+    files = folder / "report.json", html_file
+    result, outage = asyncio.run(
+        with_evaluator(lambda evaluator: task_file.evaluate_and_report(evaluator, models, tasks, *files))
+    )
+    (show_json if as_json else show_evaluation)(result)
+    (print_stderr if as_json else show)(f"Report: {html_file}")
+    if outage:
+        print_stderr(f"Some episodes are unscored, and --resume retries them. The first: {outage}")
+    raise typer.Exit(ExitCode.FAILED if result.spoilt_by_outages else ExitCode.DONE)

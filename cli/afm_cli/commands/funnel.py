@@ -1,4 +1,4 @@
-"""afm funnel."""
+"""The command `afm funnel`, which shows a distillation's filter report."""
 
 from itertools import islice
 from typing import Annotated
@@ -17,53 +17,74 @@ _DETAIL_CHARACTERS = 200
 
 @app.command()
 def funnel(
-    run: Annotated[str, typer.Argument(help="The recipe's name.")],
-    stage: Annotated[str, typer.Option(help="List the runs that this stage dropped, or `kept`.")] = "",
-    reason: Annotated[str, typer.Option(help="List the runs that were dropped for this.")] = "",
-    task: Annotated[str, typer.Option(help="List the runs of the task with this id.")] = "",
-    recorded: Annotated[str, typer.Option("--id", help="Show one run, step by step.")] = "",
-    limit: Annotated[int, typer.Option(min=1, help="The most runs to list.")] = 50,
+    run: Annotated[
+        str, typer.Argument(help="The name of the run whose distillation to show, which is its recipe's name.")
+    ],
+    stage: Annotated[
+        str,
+        typer.Option(
+            help="List the teacher runs that the filter with this name dropped. With `kept`, list those that passed "
+            "every filter."
+        ),
+    ] = "",
+    reason: Annotated[
+        str,
+        typer.Option(help="List the teacher runs that were dropped for this reason, as the filter report spells it."),
+    ] = "",
+    task: Annotated[str, typer.Option(help="List the teacher runs of the task with this id.")] = "",
+    run_id: Annotated[str, typer.Option("--id", help="Show the teacher run with this id, step by step.")] = "",
+    limit: Annotated[int, typer.Option(min=1, help="The most teacher runs to list.")] = 50,
     as_json: AsJson = False,
     project: Project = "default",
     home: Home = None,
 ) -> None:
-    """Show what became of a distillation's runs, and why."""
+    """Show a distillation's filter report: how many teacher runs each filter dropped, and why."""
     from afm.core.errors import InvalidInput, NotFound
     from afm.core.extras import require_extra
 
     require_extra("services")
     from afm.core.teacher_run import TeacherRun
     from afm.ports.store import Kind
-    from afm_cli.output.results import show_funnel, show_recorded_run
+    from afm_cli.output.results import show_funnel, show_teacher_run
     from afm_trainers.distill.filters import FUNNEL_STAGES
     from afm_trainers.distill.funnel import Funnel, outcomes_in
 
     if stage not in ("", _KEPT, *FUNNEL_STAGES):
         raise InvalidInput(f"--stage: use one of {', '.join(FUNNEL_STAGES)}, or {_KEPT}")
     folder = on_platform(home, project, lambda platform: platform.artifacts.fetch(Kind.RUNS, run))
-    given = {"dropped_at": stage, "reason": reason, "task_id": task, "id": recorded}
-    wanted = {name: "" if value == _KEPT == stage else value for name, value in given.items() if value}
+    filters = {"dropped_at": stage, "reason": reason, "task_id": task, "id": run_id}
+    wanted = {name: "" if value == _KEPT == stage else value for name, value in filters.items() if value}
     if not wanted:
         (show_json if as_json else show_funnel)(Funnel.load(folder))
         return
-    matching = (fate for fate in outcomes_in(folder) if all(getattr(fate, name) == wanted[name] for name in wanted))
-    fates = list(islice(matching, 1 if recorded else limit))
-    if recorded and not fates:
-        raise NotFound(f"The distillation {run!r} has no run {recorded!r}")
+    matching = (
+        outcome for outcome in outcomes_in(folder) if all(getattr(outcome, name) == wanted[name] for name in wanted)
+    )
+    outcomes = list(islice(matching, 1 if run_id else limit))
+    if run_id and not outcomes:
+        raise NotFound(f"The distillation {run!r} has no run {run_id!r}")
     if as_json:
-        for fate in fates:
-            outcome = {"dropped_at": fate.dropped_at, "reason": fate.reason, "detail": fate.detail}
-            show_json({**outcome, "run": TeacherRun.model_validate_json(fate.run_json)})
-    elif recorded:
-        show_recorded_run(TeacherRun.model_validate_json(fates[0].run_json))
+        for outcome in outcomes:
+            drop = {"dropped_at": outcome.dropped_at, "reason": outcome.reason, "detail": outcome.detail}
+            show_json({**drop, "run": TeacherRun.model_validate_json(outcome.run_json)})
+    elif run_id:
+        show_teacher_run(TeacherRun.model_validate_json(outcomes[0].run_json))
         show(
-            f"Dropped at {fates[0].dropped_at}: {fates[0].reason}. {fates[0].detail}"
-            if fates[0].dropped_at
+            f"Dropped at {outcomes[0].dropped_at}: {outcomes[0].reason}. {outcomes[0].detail}"
+            if outcomes[0].dropped_at
             else "Kept."
         )
     else:
         rows = [
-            (it.id, it.origin, it.task_id, it.mode, it.dropped_at or _KEPT, it.reason, it.detail[:_DETAIL_CHARACTERS])
-            for it in fates
+            (
+                row.id,
+                row.origin,
+                row.task_id,
+                row.mode,
+                row.dropped_at or _KEPT,
+                row.reason,
+                row.detail[:_DETAIL_CHARACTERS],
+            )
+            for row in outcomes
         ]
         show_table(["id", "from", "task", "mode", "dropped at", "reason", "detail"], rows)

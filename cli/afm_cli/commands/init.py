@@ -1,4 +1,4 @@
-"""afm init and afm schema."""
+"""The commands `afm init` and `afm schema`."""
 
 import json
 from pathlib import Path
@@ -17,11 +17,13 @@ _SCHEMA_FILE = Path("recipe.schema.json")
 
 @app.command()
 def init(
-    name: Annotated[str, typer.Argument(help="The shipped recipe to start from.")] = "quickstart",
-    list_only: Annotated[bool, typer.Option("--list", help="Name the shipped recipes, and write nothing.")] = False,
+    name: Annotated[str, typer.Argument(help="The name of the shipped recipe to start from.")] = "quickstart",
+    list_only: Annotated[
+        bool, typer.Option("--list", help="List the names of the shipped recipes, and write nothing.")
+    ] = False,
     home: Home = None,
 ) -> None:
-    """Write a commented recipe.yaml in this folder, and beside it the schema for your editor."""
+    """Write a commented recipe.yaml in this folder, and beside it a JSON Schema for your editor."""
     folder = _shipped_recipes()
     sources = {file.stem: file for file in sorted(folder.rglob("*.yaml"))}
     if list_only:

@@ -1,4 +1,4 @@
-"""afm keys and afm audit."""
+"""The `afm keys` commands, and `afm audit`."""
 
 from collections.abc import Awaitable, Callable, Iterable
 from enum import StrEnum
@@ -7,22 +7,40 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
-from afm_cli.commands.options import AsJson, Home, Project, given
+from afm_cli.commands.options import AsJson, Home, Project, without_none
 from afm_cli.host.run_command import on_platform
-from afm_cli.output.terminal import complain, show, show_json, show_table
+from afm_cli.output.terminal import print_stderr, show, show_json, show_table
 
 if TYPE_CHECKING:
     from afm.ports.access import Access, ApiKey, AuditEvent, CreateKeyResponse
     from afm_cli.host.platform import Platform
 
-app = typer.Typer(no_args_is_help=True, help="Make, list, limit and revoke a project's API keys.")
+app = typer.Typer(no_args_is_help=True, help="Create, list, limit and revoke a project's API keys.")
 audit_app = typer.Typer()
 
 ResultT = TypeVar("ResultT")
-KeyId = Annotated[str, typer.Argument(metavar="ID", help="As `afm keys list` shows it.")]
-PerMinute = Annotated[int | None, typer.Option(help="For each replica of each service.")]
-AtOnce = Annotated[int | None, typer.Option(help="Running calls, for each replica of each service.")]
-Monthly = Annotated[float | None, typer.Option(help="For tokens and outside calls, in each calendar month.")]
+KeyId = Annotated[str, typer.Argument(metavar="ID", help="The key's id, as `afm keys list` shows it.")]
+PerMinute = Annotated[
+    int | None,
+    typer.Option(
+        help="The most calls a minute that each replica of each service takes from the key. Default for a new "
+        "key: 6,000 for a caller, and 600,000 for other roles."
+    ),
+]
+AtOnce = Annotated[
+    int | None,
+    typer.Option(
+        help="The most calls that each replica of each service runs for the key at once. Default for a new key: "
+        "128 for a caller, and 10,000 for other roles."
+    ),
+]
+Monthly = Annotated[
+    float | None,
+    typer.Option(
+        help="The most dollars that the key may spend on tokens and external calls in a calendar month. Default "
+        "for a new key: no limit."
+    ),
+]
 
 
 class RoleChoice(StrEnum):
@@ -34,8 +52,14 @@ class RoleChoice(StrEnum):
 
 @app.command()
 def create(
-    name: Annotated[str, typer.Argument(help="Who or what will hold it.")],
-    role: Annotated[RoleChoice, typer.Option(help="Each may do all that those before it may.")] = RoleChoice.CALLER,
+    name: Annotated[str, typer.Argument(help="A name for the key, such as the person or program that will use it.")],
+    role: Annotated[
+        RoleChoice,
+        typer.Option(
+            help="What the key may do: caller, trainer, promoter or admin. Each role may also do all that those "
+            "before it may."
+        ),
+    ] = RoleChoice.CALLER,
     calls_per_minute: PerMinute = None,
     calls_at_once: AtOnce = None,
     monthly_dollars: Monthly = None,
@@ -43,32 +67,36 @@ def create(
     project: Project = "default",
     home: Home = None,
 ) -> None:
-    """Make a key, and print its secret this once."""
+    """Create an API key and print its secret, which cannot be shown again."""
     from afm.core.records import validated
     from afm.ports.access import NO_KEY, CreateKeyRequest, WhoAmIRequest
 
-    limits = given(calls_per_minute=calls_per_minute, calls_at_once=calls_at_once, monthly_dollars=monthly_dollars)
+    limits = without_none(
+        calls_per_minute=calls_per_minute, calls_at_once=calls_at_once, monthly_dollars=monthly_dollars
+    )
     request = validated(CreateKeyRequest, {"project": project, "name": name, "role": role.value, "limits": limits})
 
     async def make(platform: "Platform") -> "CreateKeyResponse":
         if platform.is_joined and await platform.services.access.who_am_i(WhoAmIRequest()) == NO_KEY:
-            complain(f"Keys are not checked at {platform.address}. To check them, restart it with AFM_SERVICE_KEY set.")
+            print_stderr(
+                f"Keys are not checked at {platform.address}. To check them, restart it with AFM_SERVICE_KEY set."
+            )
         return await platform.services.access.create_key(request)
 
     made = on_platform(home, project, make)
     if as_json:
         show_json(made)
     else:
-        complain(f"Key {made.key.id} is a {role} of {project}. Its secret is not stored, so keep it now.")
+        print_stderr(f"Key {made.key.id} is a {role} of {project}. Its secret is not stored, so keep it now.")
         show(made.secret)
 
 
 @app.command("list")
 def list_keys(as_json: AsJson = False, project: Project = "default", home: Home = None) -> None:
-    """List the keys, with their limits and this month's spending."""
+    """List the API keys, with their limits and this month's spending."""
     from afm.ports.access import ListKeysRequest
 
-    keys = _ask(home, project, lambda access: access.list_keys(ListKeysRequest(project=project)))
+    keys = _call_access(home, project, lambda access: access.list_keys(ListKeysRequest(project=project)))
     show_json(keys) if as_json else _show_keys(keys)
 
 
@@ -82,30 +110,32 @@ def limit(
     project: Project = "default",
     home: Home = None,
 ) -> None:
-    """Change a key's limits."""
+    """Change an API key's limits. Those that you do not give stay as they are."""
     from afm.core.records import validated
     from afm.ports.access import LimitKeyRequest
 
-    limits = given(calls_per_minute=calls_per_minute, calls_at_once=calls_at_once, monthly_dollars=monthly_dollars)
+    limits = without_none(
+        calls_per_minute=calls_per_minute, calls_at_once=calls_at_once, monthly_dollars=monthly_dollars
+    )
     request = validated(LimitKeyRequest, {"project": project, "id": key_id, "limits": limits})
-    key = _ask(home, project, lambda access: access.limit_key(request))
+    key = _call_access(home, project, lambda access: access.limit_key(request))
     show_json(key) if as_json else _show_keys([key])
 
 
 @app.command()
 def revoke(key_id: KeyId, as_json: AsJson = False, project: Project = "default", home: Home = None) -> None:
-    """End a key for good."""
+    """Revoke an API key. This cannot be undone."""
     from afm.core.records import validated
     from afm.ports.access import RevokeKeyRequest
 
     request = validated(RevokeKeyRequest, {"project": project, "id": key_id})
-    key = _ask(home, project, lambda access: access.revoke_key(request))
+    key = _call_access(home, project, lambda access: access.revoke_key(request))
     show_json(key) if as_json else _show_keys([key])
 
 
 @audit_app.command()
 def audit(
-    limit: Annotated[int, typer.Option(min=1, help="The most events to show.")] = 100,
+    limit: Annotated[int, typer.Option(min=1, help="The most events to show, newest first.")] = 100,
     as_json: AsJson = False,
     project: Project = "default",
     home: Home = None,
@@ -123,7 +153,7 @@ def audit(
                 break
         return events[:limit]
 
-    events = _ask(home, project, read)
+    events = _call_access(home, project, read)
     if as_json:
         show_json(events)
     else:
@@ -131,7 +161,7 @@ def audit(
         show_table(["time (UTC)", "key", "action", "subject", "detail"], rows)
 
 
-def _ask(home: Path | None, project: str, call: Callable[["Access"], Awaitable[ResultT]]) -> ResultT:
+def _call_access(home: Path | None, project: str, call: Callable[["Access"], Awaitable[ResultT]]) -> ResultT:
     return on_platform(home, project, lambda platform: call(platform.services.access))
 
 

@@ -1,4 +1,4 @@
-"""afm metrics."""
+"""The command `afm metrics`."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -18,13 +18,13 @@ app = typer.Typer()
 
 @app.command()
 def metrics(
-    run: Annotated[str, typer.Argument(metavar="RUN", help="A recipe's name.")],
-    stage: Annotated[str, typer.Option(help="sft or rl. Default: both.")] = "",
+    run: Annotated[str, typer.Argument(metavar="RUN", help="The name of the run, which is its recipe's name.")],
+    stage: Annotated[str, typer.Option(help="Show only the metrics of this stage: sft or rl. Default: both.")] = "",
     as_json: AsJson = False,
     project: Project = "default",
     home: Home = None,
 ) -> None:
-    """Summarise a run's training figures, also while it runs. With --json, print each step's on one line."""
+    """Summarise a run's training metrics, even while it trains. With --json, print one line for each step."""
     from afm.core.records import validated
     from afm.ports.metrics import ListMetricsRequest
 
@@ -53,6 +53,6 @@ def _summarise(steps: list["StepMetrics"]) -> None:
     rows = []
     for (stage, name), curve in curves.items():
         values = list(curve.values())
-        figures = (values[0], values[-1], min(values), max(values))
-        rows.append((stage, name, f"{min(curve)}-{max(curve)}", *(f"{figure:.4g}" for figure in figures)))
-    show_table(["stage", "figure", "steps", "first", "latest", "lowest", "highest"], rows)
+        numbers = (values[0], values[-1], min(values), max(values))
+        rows.append((stage, name, f"{min(curve)}-{max(curve)}", *(f"{number:.4g}" for number in numbers)))
+    show_table(["stage", "metric", "steps", "first", "latest", "lowest", "highest"], rows)

@@ -1,4 +1,4 @@
-"""afm run, the commands for one stage, and afm report."""
+"""The commands `afm run`, `afm distill`, `afm train` and `afm report`."""
 
 import asyncio
 from collections.abc import Collection
@@ -8,16 +8,29 @@ from typing import Annotated
 
 import typer
 
+from afm.core.exit_codes import ExitCode
 from afm_cli.commands.options import RECIPE_FILE, AsJson, Home, Project
+from afm_cli.output.exit_codes import GATE_EXIT_CODES
+from afm_cli.output.terminal import print_stderr, show, show_json
 
 app = typer.Typer()
 
-RecipeFile = Annotated[Path, typer.Argument(metavar="RECIPE", help="A manifest of kind AgentPipeline.")]
+RecipeFile = Annotated[
+    Path, typer.Argument(metavar="RECIPE", help="The recipe to run, a YAML file of kind AgentPipeline.")
+]
 Overrides = Annotated[
-    list[str] | None, typer.Option("--set", metavar="A.B=C", help="Change a field, as in rl.steps=20.")
+    list[str] | None,
+    typer.Option(
+        "--set",
+        metavar="A.B=C",
+        help="Change one field of the recipe for this command, as in rl.steps=20. Repeat the flag for several.",
+    ),
 ]
 DryRun = Annotated[
-    bool, typer.Option("--dry-run", help="Check the recipe, and say what would run and what is missing.")
+    bool,
+    typer.Option(
+        "--dry-run", help="Run nothing. Check the recipe, and say which stages would run and what is missing."
+    ),
 ]
 
 
@@ -30,7 +43,7 @@ class TrainingStage(StrEnum):
 def run(
     recipe: RecipeFile = RECIPE_FILE, overrides: Overrides = None, dry_run: DryRun = False, home: Home = None
 ) -> None:
-    """Run a recipe's stages. Run again, it resumes."""
+    """Run all of a recipe's stages. If you run it again, it resumes where it stopped."""
     run_stages(recipe, overrides, dry_run, home, ())
 
 
@@ -38,37 +51,38 @@ def run(
 def distill(
     recipe: RecipeFile = RECIPE_FILE, overrides: Overrides = None, dry_run: DryRun = False, home: Home = None
 ) -> None:
-    """Run a recipe's distillation."""
+    """Run a recipe's distill stage, which makes its training data."""
     run_stages(recipe, overrides, dry_run, home, ["distill"])
 
 
 @app.command()
 def train(
     recipe: RecipeFile = RECIPE_FILE,
-    stage: Annotated[TrainingStage | None, typer.Option(help="sft or rl. Default: both.")] = None,
+    stage: Annotated[
+        TrainingStage | None, typer.Option(help="Run only this training stage: sft or rl. Default: both.")
+    ] = None,
     overrides: Overrides = None,
     dry_run: DryRun = False,
     home: Home = None,
 ) -> None:
-    """Run a recipe's SFT and RL."""
+    """Run a recipe's training stages, SFT and RL."""
     run_stages(recipe, overrides, dry_run, home, [stage] if stage else list(TrainingStage))
 
 
 @app.command()
 def report(
-    run: Annotated[str, typer.Argument(metavar="RUN", help="A recipe's name.")],
+    run: Annotated[str, typer.Argument(metavar="RUN", help="The name of the run, which is its recipe's name.")],
     as_json: AsJson = False,
     project: Project = "default",
     home: Home = None,
 ) -> None:
-    """Show what a run has found so far."""
+    """Show the results of a run's finished stages."""
     from afm.core.extras import require_extra
     from afm.runtime.settings import load_settings
 
     require_extra("services")
-    from afm_cli.commands.recipe_run import stored_report
+    from afm_cli.host.recipes import stored_report
     from afm_cli.output.results import show_report
-    from afm_cli.output.terminal import show_json
 
     (show_json if as_json else show_report)(asyncio.run(stored_report(run, load_settings(home), project)))
 
@@ -85,10 +99,19 @@ def run_stages(
         raise InvalidInput(f"There is no {path} here. Name a recipe, or write one with `afm init`")
     settings, recipe = load_settings(home), load_recipe(path, overrides or ())
     require_extra("services", *(["torch"] if recipe.spec.model else []))
-    from afm_cli.commands.dry_run import show_dry_run
-    from afm_cli.commands.recipe_run import run_recipe
+    from afm_cli.host.recipes import run_recipe, show_dry_run
+    from afm_cli.output.results import show_promotion, show_report
 
     if dry_run:
         asyncio.run(show_dry_run(recipe, settings, only))
-    else:
-        raise typer.Exit(asyncio.run(run_recipe(recipe, settings, only)))
+        return
+    outcome = asyncio.run(run_recipe(recipe, settings, only))
+    show_report(outcome.report)
+    if promotion := outcome.report.promotion:
+        show_promotion(promotion, outcome.holder)
+    show(f"Report: {outcome.report_file}")
+    if promotion and not only:
+        raise typer.Exit(GATE_EXIT_CODES[promotion.decision])
+    if not outcome.finished:
+        print_stderr("Outages left too many episodes unscored. Run this again when the services are back.")
+        raise typer.Exit(ExitCode.FAILED)

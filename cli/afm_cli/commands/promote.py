@@ -1,4 +1,4 @@
-"""afm promote, afm decisions, and the afm gate that a Promotion's Job runs."""
+"""The commands `afm promote` and `afm decisions`, and the `afm gate` that a Promotion's Job runs."""
 
 import asyncio
 from pathlib import Path
@@ -8,11 +8,12 @@ import typer
 
 from afm.core.errors import InvalidInput
 from afm.core.exit_codes import ExitCode
-from afm_cli.commands.options import GATE_EXIT_CODES, Alias, AsJson, Home, Project, given
-from afm_cli.commands.registry import resolve, show_move
+from afm_cli.commands.options import Alias, AsJson, Home, Project, without_none
 from afm_cli.host.run_command import on_platform
 from afm_cli.host.sigterm import exit_on_sigterm, until_sigterm
-from afm_cli.output.terminal import show_json, show_table
+from afm_cli.output.exit_codes import GATE_EXIT_CODES
+from afm_cli.output.registry import show_move
+from afm_cli.output.terminal import print_stderr, show_json, show_table
 
 if TYPE_CHECKING:
     from afm.client.promotion_decisions import DecisionRecord
@@ -20,8 +21,13 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-Candidate = Annotated[str, typer.Argument(help="The candidate, as NAME:VERSION, or off a cluster also NAME@ALIAS.")]
-RunName = Annotated[str, typer.Option(help="Whose test tasks and gate to use. Default: the candidate's run.")]
+Candidate = Annotated[
+    str, typer.Argument(help="The version to promote, as NAME:VERSION. Without --agent-model, NAME@ALIAS works too.")
+]
+RunName = Annotated[
+    str,
+    typer.Option(help="The run whose test tasks and gate settings to use. Default: the run that made the candidate."),
+]
 
 
 def _on_a_cluster(text: str, **more: Any) -> Any:
@@ -33,23 +39,70 @@ def promote(
     reference: Candidate,
     alias: Alias = "production",
     run: RunName = "",
-    override: Annotated[str | None, typer.Option(metavar="REASON", help="Skip the gate, and record why.")] = None,
-    wait: Annotated[bool, typer.Option("--wait", help="Wait for the decision, as always off a cluster.")] = False,
-    agent_model: Annotated[str | None, _on_a_cluster("Make a Promotion for this AgentModel.")] = None,
-    rollout: Annotated[Path | None, _on_a_cluster("YAML with its steps, limits and approval.", metavar="FILE")] = None,
-    name: Annotated[str | None, _on_a_cluster("The Promotion's. Default: the same for the same request.")] = None,
-    timeout: Annotated[int | None, _on_a_cluster("Seconds to wait. The Promotion goes on.", min=0)] = None,
-    namespace: Annotated[str | None, _on_a_cluster("Default: the context's.")] = None,
-    context: Annotated[str | None, _on_a_cluster("Default: the kubeconfig's current one.")] = None,
-    kubeconfig: Annotated[Path | None, _on_a_cluster("Default: as for kubectl.", metavar="FILE")] = None,
+    override: Annotated[
+        str | None,
+        typer.Option(
+            metavar="REASON", help="Move the alias without running the gate, and record this text as the reason."
+        ),
+    ] = None,
+    wait: Annotated[
+        bool,
+        typer.Option(
+            "--wait",
+            help="With --agent-model, wait for the Promotion's decision and exit with its code. Without "
+            "--agent-model, the command always waits.",
+        ),
+    ] = False,
+    agent_model: Annotated[
+        str | None,
+        _on_a_cluster(
+            "Create a Promotion on the cluster for the AgentModel with this name. Default: the gate runs in this"
+            " process."
+        ),
+    ] = None,
+    rollout: Annotated[
+        Path | None,
+        _on_a_cluster(
+            "A YAML file with the Promotion's canary steps, limits and approval. Default: a Promotion's own defaults.",
+            metavar="FILE",
+        ),
+    ] = None,
+    name: Annotated[
+        str | None,
+        _on_a_cluster(
+            "The name of the Promotion. Default: one derived from the request, so that repeating the command "
+            "rejoins it."
+        ),
+    ] = None,
+    timeout: Annotated[
+        int | None,
+        _on_a_cluster(
+            "The most seconds that --wait waits. Then the command exits with 1, and the Promotion goes on. "
+            "Default: no limit.",
+            min=0,
+        ),
+    ] = None,
+    namespace: Annotated[
+        str | None,
+        _on_a_cluster("The Kubernetes namespace of the AgentModel. Default: that of the kubeconfig's context."),
+    ] = None,
+    context: Annotated[str | None, _on_a_cluster("The kubeconfig context to use. Default: the current one.")] = None,
+    kubeconfig: Annotated[
+        Path | None,
+        _on_a_cluster(
+            "The kubeconfig file with which to reach the cluster. Default: KUBECONFIG or ~/.kube/config, or else"
+            " the pod's service account.",
+            metavar="FILE",
+        ),
+    ] = None,
     as_json: AsJson = False,
     project: Project = "default",
     home: Home = None,
 ) -> None:
-    """Put a version through the gate, and give it the alias if it passes."""
+    """Put a model version through the promotion gate, and give it the alias if it passes."""
     if agent_model is None:
-        place = given(namespace=namespace, context=context, kubeconfig=kubeconfig)
-        if misplaced := given(rollout=rollout, name=name, timeout=timeout) | place:
+        place = without_none(namespace=namespace, context=context, kubeconfig=kubeconfig)
+        if misplaced := without_none(rollout=rollout, name=name, timeout=timeout) | place:
             raise InvalidInput(f"--{min(misplaced)} is for a Promotion on a cluster, which needs --agent-model")
         raise typer.Exit(asyncio.run(_promote_here(reference, alias, run, override, as_json, project, home)))
     if override is not None:
@@ -63,23 +116,30 @@ def promote(
     target = {"agentModel": agent_model, "candidate": reference, "run": run or None}
     spec = strictly(PromotionSpec, steps.model_dump(mode="json", by_alias=True) | target)
     require_extra("kubernetes")
-    from afm_cli.commands import promoting
+    from afm.client.promotions import PromotionClient
+    from afm_cli.output.promotions import show_outcome
 
-    cluster = promoting.Namespace.open(kubeconfig, context, namespace)
-    promotion = promoting.join(cluster, spec, name or "", project, alias)
+    client = PromotionClient.open(kubeconfig, context, namespace)
+    promotion = client.create_or_rejoin(spec, name or "", project, alias, print_stderr)
     if wait:
-        promotion = promoting.follow(cluster, promotion, timeout)
-    raise typer.Exit(promoting.report(promotion, waited=wait, as_json=as_json))
+        promotion = client.wait(promotion, timeout, print_stderr)
+    raise typer.Exit(show_outcome(promotion, waited=wait, as_json=as_json))
 
 
 @app.command()
 def decisions(
-    reference: Annotated[str, typer.Argument(help="NAME or NAME:VERSION. Default: every model.")] = "",
+    reference: Annotated[
+        str,
+        typer.Argument(
+            help="List only the decisions about this model or version, given as NAME or NAME:VERSION. Default: those "
+            "about all."
+        ),
+    ] = "",
     as_json: AsJson = False,
     project: Project = "default",
     home: Home = None,
 ) -> None:
-    """List what Promotions decided, oldest first. With --json, each has its evidence."""
+    """List what the cluster's Promotions decided, oldest first. With --json, each decision has its evidence."""
     from afm.client.promotion_decisions import list_decisions
 
     async def read(platform: "Platform") -> list["DecisionRecord"]:
@@ -107,8 +167,8 @@ def decisions(
 @app.command(hidden=True)
 def gate(
     reference: Candidate,
-    name: Annotated[str, typer.Option(help="What the evidence is stored as.")],
-    changes: Annotated[str, typer.Option(help="To the run's gate, in JSON.")] = "{}",
+    name: Annotated[str, typer.Option(help="The name under which the gate's evidence is stored.")],
+    changes: Annotated[str, typer.Option(help="Changes to the run's gate settings, as a JSON object.")] = "{}",
     alias: Alias = "production",
     run: RunName = "",
     project: Project = "default",
@@ -128,17 +188,17 @@ def gate(
     except ValueError as error:
         raise InvalidInput(f"--changes is not JSON: {error}") from None
     require_extra("services")
-    from afm_cli.commands.gating import gate_of
+    from afm_cli.host.gate import open_gate
     from afm_cli.host.platform import open_platform
     from afm_trainers.evaluation.promotion import run_gate
 
-    async def judge() -> None:
+    async def run_and_show() -> None:
         async with open_platform(load_settings(home), project) as platform:
-            candidate = await resolve(platform.services.store, project, reference)
-            async with gate_of(platform, run or candidate.run, alias=alias, **changed) as (reopened, spec):
+            candidate = await platform.resolve(reference)
+            async with open_gate(platform, run or candidate.run, alias=alias, **changed) as (reopened, spec):
                 show_json((await run_gate(reopened, candidate, spec, name))[1])
 
-    asyncio.run(until_sigterm(judge))
+    asyncio.run(until_sigterm(run_and_show))
 
 
 async def _promote_here(
@@ -151,20 +211,23 @@ async def _promote_here(
     from afm.runtime.settings import load_settings
     from afm_cli.host.platform import open_platform
 
-    async with open_platform(load_settings(home), project) as platform, platform.needing(Role.PROMOTER, "A promotion"):
-        candidate = await resolve(platform.services.store, project, reference)
+    async with (
+        open_platform(load_settings(home), project) as platform,
+        platform.requiring_role(Role.PROMOTER, "A promotion"),
+    ):
+        candidate = await platform.resolve(reference)
         target = {"project": project, "model": candidate.model, "alias": alias, "version": candidate.version}
         if override is not None:
             request = validated(MoveAliasRequest, {**target, "override_reason": override})
             show_move(await platform.services.store.move_alias(request), as_json)
             return ExitCode.DONE
-        validated(MoveAliasRequest, {**target, "evidence": "to come"})
+        validated(MoveAliasRequest, {**target, "evidence": "to come"})  # Refuses a bad alias before the gate runs.
         require_extra("services")
-        from afm_cli.commands.gating import gate_of
+        from afm_cli.host.gate import open_gate
         from afm_cli.output.results import show_promotion
         from afm_trainers.evaluation.promotion import gate_and_promote, holder_of
 
-        async with gate_of(platform, run or candidate.run, alias=alias) as (reopened, spec):
+        async with open_gate(platform, run or candidate.run, alias=alias) as (reopened, spec):
             evidence = await gate_and_promote(reopened, candidate, spec)
             holder = await holder_of(reopened, candidate.model, alias)
     if as_json:

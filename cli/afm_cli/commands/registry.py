@@ -1,4 +1,4 @@
-"""afm models and afm rollback."""
+"""The commands `afm models` and `afm rollback`."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -6,10 +6,11 @@ import typer
 
 from afm_cli.commands.options import Alias, AsJson, Home, Project
 from afm_cli.host.run_command import on_platform
-from afm_cli.output.terminal import show, show_json, show_lineage, show_table
+from afm_cli.output.registry import show_lineage, show_move
+from afm_cli.output.terminal import show, show_json, show_table
 
 if TYPE_CHECKING:
-    from afm.ports.store import AliasMove, ModelVersion, Store
+    from afm.ports.store import AliasMove, Store
     from afm_cli.host.platform import Platform
 
 app = typer.Typer()
@@ -17,16 +18,22 @@ app = typer.Typer()
 
 @app.command()
 def models(
-    reference: Annotated[str, typer.Argument(help="Show this version's lineage and its model's alias moves.")] = "",
+    reference: Annotated[
+        str,
+        typer.Argument(
+            help="A version, as NAME:VERSION or NAME@ALIAS, whose lineage and whose model's alias moves to show. "
+            "Default: list all versions."
+        ),
+    ] = "",
     as_json: AsJson = False,
     project: Project = "default",
     home: Home = None,
 ) -> None:
-    """List the registry's versions, or show one."""
+    """List the model versions in the registry, or show one of them."""
 
     async def read(platform: "Platform") -> None:
         if reference:
-            await _show_version(platform.services.store, project, reference, as_json)
+            await _show_version(platform, project, reference, as_json)
         else:
             await _list_versions(platform.services.store, project, as_json)
 
@@ -35,9 +42,9 @@ def models(
 
 @app.command()
 def rollback(
-    model: Annotated[str, typer.Argument(help="The model's name.")],
+    model: Annotated[str, typer.Argument(help="The name of the model whose alias to roll back.")],
     alias: Alias = "production",
-    reason: Annotated[str, typer.Option(help="Recorded with the move.")] = "",
+    reason: Annotated[str, typer.Option(help="Why you are rolling back. The text is recorded with the move.")] = "",
     as_json: AsJson = False,
     project: Project = "default",
     home: Home = None,
@@ -48,20 +55,13 @@ def rollback(
     from afm.ports.store import RollBackAliasRequest
 
     async def undo(platform: "Platform") -> "AliasMove":
-        async with platform.needing(Role.PROMOTER, "A rollback"):
-            holder = await resolve(platform.services.store, project, f"{model}@{alias}")
+        async with platform.requiring_role(Role.PROMOTER, "A rollback"):
+            holder = await platform.resolve(f"{model}@{alias}")
             fields = {"project": project, "model": model, "alias": alias, "reason": reason}
             request = validated(RollBackAliasRequest, {**fields, "from_version": holder.version})
             return await platform.services.store.roll_back_alias(request)
 
     show_move(on_platform(home, project, undo), as_json)
-
-
-async def resolve(store: "Store", project: str, reference: str) -> "ModelVersion":
-    from afm.core.records import validated
-    from afm.ports.store import ResolveModelRequest
-
-    return await store.resolve_model(validated(ResolveModelRequest, {"project": project, "reference": reference}))
 
 
 async def _list_versions(store: "Store", project: str, as_json: bool) -> None:
@@ -78,10 +78,10 @@ async def _list_versions(store: "Store", project: str, as_json: bool) -> None:
     show_table(["version", "aliases", "run", "stage", "created (UTC)"], rows)
 
 
-async def _show_version(store: "Store", project: str, reference: str, as_json: bool) -> None:
+async def _show_version(platform: "Platform", project: str, reference: str, as_json: bool) -> None:
     from afm.ports.store import GetLineageRequest, ListAliasMovesRequest
 
-    version = await resolve(store, project, reference)
+    store, version = platform.services.store, await platform.resolve(reference)
     lineage = await store.get_lineage(GetLineageRequest(project=project, id=version.checkpoint))
     moves = await store.list_alias_moves(ListAliasMovesRequest(project=project, model=version.model))
     if as_json:
@@ -102,10 +102,3 @@ async def _show_version(store: "Store", project: str, reference: str, as_json: b
         for move in moves
     ]
     show_table(["moved (UTC)", "alias", "from", "to", "by", "evidence or reason"], history)
-
-
-def show_move(move: "AliasMove", as_json: bool) -> None:
-    if as_json:
-        show_json(move)
-    else:
-        show(f"{move.model}@{move.alias} is now {move.model}:{move.to_version} ({move.kind}).")

@@ -1,4 +1,4 @@
-"""afm requests: what products asked, where that is stored."""
+"""The `afm requests` commands, for stored production requests."""
 
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from afm.core.errors import InvalidInput
-from afm_cli.commands.options import AsJson, Home, Project, age_of
+from afm_cli.commands.options import AsJson, Home, Project, parse_age
 from afm_cli.host.run_command import on_platform
 from afm_cli.output.terminal import show, show_json, show_table
 
@@ -15,19 +15,24 @@ if TYPE_CHECKING:
 
 app = typer.Typer(no_args_is_help=True, help="List or delete stored production requests.")
 
-User = Annotated[str | None, typer.Option(help="Only those that named this user.")]
+User = Annotated[
+    str | None,
+    typer.Option(help="Take only the requests whose `user` field has this value. Default: those of all users."),
+]
 
 
 @app.command("list")
 def list_requests(
     user: User = None,
-    with_feedback: Annotated[bool, typer.Option("--with-feedback", help="Only those that have feedback.")] = False,
-    limit: Annotated[int, typer.Option(min=1, help="How many to print, newest first.")] = 20,
+    with_feedback: Annotated[
+        bool, typer.Option("--with-feedback", help="List only the requests that have feedback.")
+    ] = False,
+    limit: Annotated[int, typer.Option(min=1, help="The most requests to print, newest first.")] = 20,
     as_json: AsJson = False,
     project: Project = "default",
     home: Home = None,
 ) -> None:
-    """List stored requests and their feedback. With --json, print each whole, on one line."""
+    """List stored requests and their feedback. With --json, print each in full on one line."""
     from afm.client.paging import stored_requests
     from afm.core.records import validated
     from afm.ports.requests import ListRequestsRequest
@@ -56,17 +61,26 @@ def list_requests(
 
 @app.command()
 def delete(
-    ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="As the responses gave them.")] = None,
+    ids: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[ID]...", help="The ids of the requests to delete, as their responses gave them."),
+    ] = None,
     user: User = None,
-    older_than: Annotated[str | None, typer.Option(metavar="AGE", help="Such as 30d. With 0s, all of them.")] = None,
+    older_than: Annotated[
+        str | None,
+        typer.Option(
+            metavar="AGE",
+            help="Delete only the requests older than this age, such as 30d, 12h or 45m. With 0s, any age matches.",
+        ),
+    ] = None,
     project: Project = "default",
     home: Home = None,
 ) -> None:
-    """Delete the requests that match all that is given, with their trajectories and feedback."""
+    """Delete the stored requests that match every filter given, with their trajectories and feedback."""
     from afm.core.records import validated
     from afm.ports.requests import DeleteRequestsRequest
 
-    before = None if older_than is None else datetime.now(UTC) - age_of(older_than)
+    before = None if older_than is None else datetime.now(UTC) - parse_age(older_than)
     filters = {"project": project, "ids": ids or (), "user": _named(user), "before": before}
     wanted = validated(DeleteRequestsRequest, filters)
 

@@ -1,4 +1,4 @@
-"""afm up and afm serve."""
+"""The commands `afm up` and `afm serve`."""
 
 import asyncio
 from enum import StrEnum
@@ -7,11 +7,9 @@ from typing import Annotated
 import typer
 
 from afm_cli.commands.options import Home, Host, Project
-from afm_cli.host.telemetry import watch
+from afm_cli.host.telemetry import start_telemetry
 
 app = typer.Typer()
-
-Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")]
 
 
 class ServiceChoice(StrEnum):
@@ -32,34 +30,69 @@ class BackendChoice(StrEnum):
 
 
 @app.command()
-def up(grpc_port: Port = 50051, http_port: Port = 8080, host: Host = None, home: Home = None) -> None:
-    """Start every service in this process."""
+def up(
+    grpc_port: Annotated[
+        int, typer.Option(min=0, max=65535, help="The port for gRPC calls. With 0, any free port is taken.")
+    ] = 50051,
+    http_port: Annotated[
+        int,
+        typer.Option(
+            min=0, max=65535, help="The port for the HTTP API and the console. With 0, any free port is taken."
+        ),
+    ] = 8080,
+    host: Host = None,
+    home: Home = None,
+) -> None:
+    """Start every service in this process, and serve until it is stopped."""
     from afm.core.extras import require_extra
     from afm.runtime.settings import load_settings
 
     require_extra("services")
-    from afm_cli.host.serving import host_all
+    from afm_cli.host.serving import serve_all
 
-    asyncio.run(host_all(load_settings(home, host), grpc_port, http_port))
+    asyncio.run(serve_all(load_settings(home, host), grpc_port, http_port))
 
 
 @app.command()
 def serve(
     context: typer.Context,
-    service: Annotated[ServiceChoice, typer.Argument(help=f"One of {', '.join(ServiceChoice)}.")],
-    port: Port = 50052,
+    service: Annotated[
+        ServiceChoice,
+        typer.Argument(
+            help="The service to start: model, agent, search, crawl, sandbox, reward, store, tools or gateway."
+        ),
+    ],
+    port: Annotated[
+        int,
+        typer.Option(
+            min=0,
+            max=65535,
+            help="The port to listen on, for HTTP in the gateway and for gRPC in the others. With 0, any free port is"
+            " taken.",
+        ),
+    ] = 50052,
     host: Host = None,
     backend: Annotated[
-        BackendChoice | None, typer.Option(help="What runs the weights. Default: AFM_MODEL_BACKEND.")
+        BackendChoice | None,
+        typer.Option(help="The inference engine of the model service: embedded or vllm. Default: AFM_MODEL_BACKEND."),
     ] = None,
-    model: Annotated[list[str] | None, typer.Option(help="Load this version before taking calls.")] = None,
+    model: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="A version that the model service loads before it takes calls. Repeat the flag for several. Default:"
+            " each is loaded at its first call."
+        ),
+    ] = None,
     project: Project = "default",
     health_port: Annotated[
-        int | None, typer.Option(min=1, max=65535, help="Also answer gRPC health checks here, with no TLS.")
+        int | None,
+        typer.Option(
+            min=1, max=65535, help="A second port that answers only gRPC health checks, without TLS. Default: none."
+        ),
     ] = None,
     home: Home = None,
 ) -> None:
-    """Start one service."""
+    """Start one service, and serve until it is stopped."""
     from afm.core.errors import InvalidInput
     from afm.core.extras import require_extra
     from afm.runtime.settings import load_settings
@@ -67,8 +100,8 @@ def serve(
     if (backend or model) and service is not ServiceChoice.MODEL:
         raise InvalidInput("--backend and --model are for `afm serve model`")
     require_extra("services")
-    from afm_cli.host.serving import host_one
+    from afm_cli.host.serving import serve_one
 
-    watch(context, service.value)
+    start_telemetry(context, service.value)
     settings = load_settings(home, host).model_copy(update={"model_backend": backend.value} if backend else {})
-    asyncio.run(host_one(settings, service.value, port, project, model or [], health_port))
+    asyncio.run(serve_one(settings, service.value, port, project, model or [], health_port))

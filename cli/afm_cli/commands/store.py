@@ -1,38 +1,48 @@
-"""afm store and its commands. They work on the database and the files themselves, not through a service."""
+"""The `afm store` commands. They work on the database and the files themselves, not through a service."""
 
 import asyncio
-import shutil
-from contextlib import closing
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from afm.core.errors import InvalidInput, NotFound
+from afm.core.errors import InvalidInput
 from afm.core.exit_codes import ExitCode
-from afm_cli.commands.options import AsJson, Home, Project, age_of
-from afm_cli.output.terminal import complain, show, show_json, show_table
+from afm_cli.commands.options import AsJson, Home, Project, parse_age
+from afm_cli.output.terminal import print_stderr, show, show_json, show_table
 
 if TYPE_CHECKING:
-    from afm.runtime.settings import Settings
     from afm_services.store.upkeep.copying import Copied
     from afm_services.store.upkeep.retention import Pruned
 
-app = typer.Typer(
-    no_args_is_help=True, help="Prune, migrate, back up and restore the store, or copy a home into a cluster's."
-)
+app = typer.Typer(no_args_is_help=True, help="Prune, migrate, back up and restore the store, or copy it to a cluster.")
 
 
 @app.command()
 def prune(
-    older_than: Annotated[str, typer.Option(metavar="AGE", help="Such as 30d, 12h or 45m. Newer things stay.")],
-    kinds: Annotated[list[str] | None, typer.Option("--kind", help="Remove only artifacts of these kinds.")] = None,
-    runs: Annotated[bool, typer.Option("--runs", help="Also forget old runs, which then cannot resume.")] = False,
-    records: Annotated[
-        bool, typer.Option("--records", help="Also remove old requests, trajectories, jobs and traffic counts.")
+    older_than: Annotated[
+        str, typer.Option(metavar="AGE", help="Remove only what is older than this age, such as 30d, 12h or 45m.")
+    ],
+    kinds: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--kind",
+            help="Remove only artifacts of this kind, such as training-state. Repeat the flag for several. Default: "
+            "all kinds.",
+        ),
+    ] = None,
+    runs: Annotated[
+        bool,
+        typer.Option(
+            "--runs",
+            help="Also forget old runs. They cannot resume afterwards, and start afresh if they are run again.",
+        ),
     ] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would go, and remove nothing.")] = False,
+    records: Annotated[
+        bool,
+        typer.Option("--records", help="Also remove old requests, trajectories, batch jobs and canary traffic counts."),
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be removed, and remove nothing.")] = False,
     as_json: AsJson = False,
     project: Project = "default",
     home: Home = None,
@@ -44,31 +54,13 @@ def prune(
     from afm.runtime.settings import load_settings
 
     validated(Request, {"project": project})
-    age, settings = age_of(older_than), load_settings(home)
+    age, settings = parse_age(older_than), load_settings(home)
     if unknown := set(kinds or ()).difference(Kind):
         raise InvalidInput(f"--kind: there is no kind {min(unknown)!r}. The kinds are {', '.join(Kind)}")
     require_extra("services")
-    from afm_services.store.artifacts.storage import open_storage
-    from afm_services.store.database.connection import now
-    from afm_services.store.startup import open_database
-    from afm_services.store.upkeep.expiry import Expiry
-    from afm_services.store.upkeep.retention import Retention, RetentionPolicy
+    from afm_cli.host.store import prune_store
 
-    _require_own_store(settings)
-    policy = RetentionPolicy(project, now() - age, frozenset(kinds or ()), runs)
-    with closing(open_database(settings)) as database:
-        retention = Retention(database, open_storage(settings), policy)
-        pruned = retention.preview() if dry_run else retention.prune()
-        expiry = Expiry(database, project, policy.before, dry_run)
-        removers = {
-            "trajectories": expiry.remove_trajectories,
-            "requests": expiry.remove_requests,
-            "jobs": expiry.remove_jobs,
-            "windows": expiry.remove_windows,
-        }
-        counts = {what: remove() for what, remove in removers.items() if records}
-    for artifact in () if dry_run else pruned.artifacts:
-        shutil.rmtree(settings.home / "cache" / project / artifact.id, ignore_errors=True)
+    pruned, counts = prune_store(settings, project, age, kinds or (), runs=runs, records=records, dry_run=dry_run)
     if as_json:
         show_json({"dry_run": dry_run, **dict(pruned), **counts})
     else:
@@ -77,7 +69,7 @@ def prune(
 
 @app.command()
 def copy(as_json: AsJson = False, home: Home = None) -> None:
-    """Copy this home's store to AFM_DATABASE_URL and the AFM_S3_ bucket, and check the copy."""
+    """Copy the home directory's store to AFM_DATABASE_URL and the bucket at AFM_S3_URL, and check the copy."""
     from afm.core.extras import require_extra
     from afm.runtime.settings import load_settings
 
@@ -85,103 +77,79 @@ def copy(as_json: AsJson = False, home: Home = None) -> None:
     if not (settings.database_url and settings.s3_url):
         raise InvalidInput("Say where to copy to, with AFM_DATABASE_URL and the AFM_S3_ variables")
     require_extra("services")
-    from afm_services.store.artifacts.storage import open_storage, storage_in
-    from afm_services.store.startup import open_database
-    from afm_services.store.upkeep.copying import copy_store
+    from afm_cli.host.store import copy_home_store
 
-    _require_store_in(settings.home)
-    embedded = settings.model_copy(update={"database_url": None, "s3_url": None})
-    with closing(open_database(embedded)) as source, closing(open_database(settings, restoring=True)) as target:
-        copied = copy_store(source, storage_in(settings.home), target, open_storage(settings), complain)
-    _conclude(copied, as_json)
+    _show_copied(copy_home_store(settings), as_json)
 
 
 @app.command()
 def backup(
-    folder: Annotated[Path, typer.Argument(help="An empty folder, or an earlier backup to renew.")],
+    folder: Annotated[
+        Path,
+        typer.Argument(
+            help="The folder to write the backup to. It must be empty, or hold an earlier backup to bring up to date."
+        ),
+    ],
     as_json: AsJson = False,
     home: Home = None,
 ) -> None:
-    """Copy every project's records and files to a folder, while the store is in use."""
+    """Back up every project's records and files to a folder. The store can stay in use meanwhile."""
     from afm.core.extras import require_extra
     from afm.runtime.settings import load_settings
 
     settings = load_settings(home)
     require_extra("services")
-    from afm_services.store.artifacts.storage import open_storage
-    from afm_services.store.startup import open_database
-    from afm_services.store.upkeep.backups import back_up
+    from afm_cli.host.store import back_up_store
 
-    _require_own_store(settings)
-    with closing(open_database(settings)) as source:
-        _conclude(back_up(source, open_storage(settings), folder, complain), as_json)
+    _show_copied(back_up_store(settings, folder), as_json)
 
 
 @app.command()
 def restore(
-    folder: Annotated[Path, typer.Argument(help="What `afm store backup` made.")],
+    folder: Annotated[Path, typer.Argument(help="The folder that `afm store backup` wrote.")],
     as_json: AsJson = False,
     home: Home = None,
 ) -> None:
-    """Fill an empty store from a backup, and check it."""
+    """Fill an empty store from a backup, and check the result."""
     from afm.core.extras import require_extra
-    from afm.runtime.files.scratch import Scratch
     from afm.runtime.settings import load_settings
 
     settings = load_settings(home)
     require_extra("services")
-    from afm_services.store.artifacts.storage import open_storage
-    from afm_services.store.startup import open_database
-    from afm_services.store.upkeep import backups
+    from afm_cli.host.store import restore_store
 
-    _require_own_store(settings, may_be_new=True)
-    with Scratch.under(settings.home) as scratch:
-        open_target = partial(open_database, settings, restoring=True)
-        _conclude(backups.restore(folder, open_target, open_storage(settings), scratch, complain), as_json)
+    _show_copied(restore_store(settings, folder), as_json)
 
 
 @app.command()
 def migrate(
-    wait: Annotated[int, typer.Option(min=0, max=86_400, help="Seconds to wait for a server that is down.")] = 0,
+    wait: Annotated[
+        int,
+        typer.Option(min=0, max=86_400, help="How many seconds to wait for a database or an S3 server that is down."),
+    ] = 0,
     home: Home = None,
 ) -> None:
-    """Bring the database up to this release, and make the bucket. A store also does so when it starts."""
+    """Upgrade the database's tables to this release, and create the bucket. The store also does this at start."""
     from afm.core.extras import require_extra
     from afm.runtime.settings import load_settings
 
     settings = load_settings(home)
     require_extra("services")
-    from afm_services.store.startup import wait_for_store
+    from afm_cli.host.store import migrate_store
 
-    _require_own_store(settings)
-    asyncio.run(wait_for_store(settings, complain, wait))
+    asyncio.run(migrate_store(settings, wait))
     show("The store is up to date.")
 
 
-def _conclude(copied: "Copied", as_json: bool) -> None:
-    for fault in copied.damaged:
-        complain(f"Not copied: {fault}")
+def _show_copied(copied: "Copied", as_json: bool) -> None:
+    for problem in copied.damaged:
+        print_stderr(f"Not copied: {problem}")
     if as_json:
         show_json(copied)
     else:
         files = f"{copied.artifacts:,} artifacts ({copied.size / 2**20:,.1f} MiB)"
         show(f"Copied and checked {sum(copied.rows.values()):,} rows and {files}.")
     raise typer.Exit(ExitCode.FAILED if copied.damaged else ExitCode.DONE)
-
-
-def _require_own_store(settings: "Settings", *, may_be_new: bool = False) -> None:
-    if not settings.database_url:
-        if settings.address or "store" in settings.addresses:
-            raise InvalidInput("The store runs elsewhere: run this with its home, or with its AFM_DATABASE_URL")
-        if not may_be_new:
-            _require_store_in(settings.home)
-
-
-def _require_store_in(home: Path) -> None:
-    from afm_services.store.database.connection import SQLITE_FILE
-
-    if not ((home / SQLITE_FILE).is_file() or any(home.glob("artifacts/*/[!.]*/*"))):
-        raise NotFound(f"{home} has no store: name the home with --home or AFM_HOME")
 
 
 def _show_pruned(pruned: "Pruned", counts: dict[str, int], dry_run: bool) -> None:

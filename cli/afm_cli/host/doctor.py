@@ -1,4 +1,4 @@
-"""Tries each part that depends on the machine, for real."""
+"""The checks of `afm doctor`. Each really uses a part that depends on the machine."""
 
 import shutil
 import sys
@@ -22,7 +22,7 @@ from afm_services.sandbox.jail import find_nsjail
 
 _MIN_FREE_BYTES = 2**30
 _HEALTH_SECONDS = 30
-_SUM = ExecuteRequest(code="print(6 * 7)")
+_TEST_SNIPPET = ExecuteRequest(code="print(6 * 7)")
 # Kernel settings that forbid the user namespaces which nsjail needs: the forbidding value, and one that allows them.
 _NAMESPACE_SWITCHES = {
     "user.max_user_namespaces": ("0", "15000"),
@@ -42,21 +42,21 @@ class CheckResult:
 async def diagnose(settings: Settings) -> list[CheckResult]:
     try:
         with Scratch.under(settings.home) as scratch:
-            findings = [_home(settings.home), await _services(settings)]
+            results = [_check_home(settings.home), await _services(settings)]
             if has_extra("services"):
-                findings += [_database(settings)] if settings.database_url else []
-                findings += [_bucket(settings)] if settings.s3_url else []
-                findings += [await _elsewhere(name, address, settings) for name, address in settings.addresses.items()]
-                findings += [] if "sandbox" in settings.addresses else [await _sandbox(settings, scratch)]
-                findings += [await _cache(settings), _providers(settings)]
+                results += [_check_database(settings)] if settings.database_url else []
+                results += [_check_bucket(settings)] if settings.s3_url else []
+                results += [await _elsewhere(name, address, settings) for name, address in settings.addresses.items()]
+                results += [] if "sandbox" in settings.addresses else [await _check_sandbox(settings, scratch)]
+                results += [await _check_cache(settings), _check_providers(settings)]
     except OSError as error:
-        findings = [
+        results = [
             CheckResult("home", False, str(error), "Name a folder that you can write to, with --home or AFM_HOME.")
         ]
-    return [*findings, _torch()]
+    return [*results, _check_torch()]
 
 
-def _home(home: Path) -> CheckResult:
+def _check_home(home: Path) -> CheckResult:
     free = shutil.disk_usage(home).free
     enough = free >= _MIN_FREE_BYTES
     remedy = "" if enough else "Free some space, or name another disk with --home. The home's cache/ can be deleted."
@@ -88,11 +88,11 @@ async def _elsewhere(service: str, address: str, settings: Settings) -> CheckRes
     async with open_channel(address, settings) as channel:
         if not await is_serving(channel, CONTRACTS[service].full_name, _HEALTH_SECONDS):
             return CheckResult(service, False, f"not ready at {address}", remedy)
-        # An API key is never sent to a sandbox, which is ready only while its own trial snippet runs.
+        # An API key is never sent to a sandbox, which is ready only while its own test snippet runs.
         if service != "sandbox" or (settings.api_key and not settings.service_key):
             return CheckResult(service, True, f"ready at {address}")
         try:
-            result = await services_on(channel, Credentials.of(settings)).sandbox.execute(_SUM)
+            result = await services_on(channel, Credentials.of(settings)).sandbox.execute(_TEST_SNIPPET)
         except AfmError as error:
             return CheckResult(service, False, str(error), remedy)
     if result.stdout != "42\n":
@@ -100,7 +100,7 @@ async def _elsewhere(service: str, address: str, settings: Settings) -> CheckRes
     return CheckResult(service, True, f"Python runs in a jail at {address}")
 
 
-def _database(settings: Settings) -> CheckResult:
+def _check_database(settings: Settings) -> CheckResult:
     from afm_services.store.startup import open_database
 
     try:
@@ -112,7 +112,7 @@ def _database(settings: Settings) -> CheckResult:
     return CheckResult("database", True, f"{database.name} has this release's tables, and takes writes")
 
 
-def _bucket(settings: Settings) -> CheckResult:
+def _check_bucket(settings: Settings) -> CheckResult:
     try:
         require_extra("cluster")
         from afm_services.store.artifacts.s3 import Bucket
@@ -125,7 +125,7 @@ def _bucket(settings: Settings) -> CheckResult:
     return CheckResult("bucket", True, f"{bucket.description} takes, lists and deletes objects and multipart uploads")
 
 
-def _torch() -> CheckResult:
+def _check_torch() -> CheckResult:
     try:
         require_extra("torch")
     except AfmError as error:
@@ -136,7 +136,7 @@ def _torch() -> CheckResult:
     return CheckResult("torch", True, f"{torch.__version__}, with {torch.get_num_threads()} threads and {gpus} GPUs")
 
 
-async def _sandbox(settings: Settings, scratch: Scratch) -> CheckResult:
+async def _check_sandbox(settings: Settings, scratch: Scratch) -> CheckResult:
     from afm_services.sandbox.service import SandboxService
 
     try:
@@ -144,7 +144,7 @@ async def _sandbox(settings: Settings, scratch: Scratch) -> CheckResult:
             await sandbox.check()
     except Outage as outage:
         if settings.sandbox_mode == "warm":
-            fresh = await _sandbox(settings.model_copy(update={"sandbox_mode": "fresh"}), scratch)
+            fresh = await _check_sandbox(settings.model_copy(update={"sandbox_mode": "fresh"}), scratch)
             if fresh.ok:
                 remedy = "A warm jail needs Linux 5.8, numpy and sympy. A fresh one works: set AFM_SANDBOX_MODE=fresh."
                 return CheckResult("sandbox", False, str(outage), remedy)
@@ -152,7 +152,7 @@ async def _sandbox(settings: Settings, scratch: Scratch) -> CheckResult:
     return CheckResult("sandbox", True, f"Python runs in a {settings.sandbox_mode} jail of {find_nsjail(settings)}")
 
 
-async def _cache(settings: Settings) -> CheckResult:
+async def _check_cache(settings: Settings) -> CheckResult:
     from afm_services.upstream.cache import open_cache
 
     cache = open_cache(settings)
@@ -166,7 +166,7 @@ async def _cache(settings: Settings) -> CheckResult:
     return CheckResult("cache", True, "Valkey answers" if settings.cache_url else "a SQLite file in the home")
 
 
-def _providers(settings: Settings) -> CheckResult:
+def _check_providers(settings: Settings) -> CheckResult:
     roles = {
         "web search": ", ".join(settings.search_order),
         "pages": ", ".join(settings.crawl_order),

@@ -40,9 +40,9 @@ async def embedded_services(
 ) -> AsyncIterator[str]:
     """Yields the address, at AFM_HOST, of the offered services. Calls to one that runs elsewhere are passed on.
 
-    With `probe`, the sandbox is healthy only while snippets run. `prepare` has the services before any caller.
+    With `probe`, the sandbox is healthy only while snippets run. `prepare` runs before any call is taken.
     """
-    guard, tls = _guard_of(settings, offered), server_credentials(settings)
+    guard, tls = _authorizer_for(settings, offered), server_credentials(settings)
     # Callers come in by the outer server. It stops first, while its running calls still reach the inner one.
     inner = Server(guard=guard, tls=tls)
     outer = Server(port, settings.host, connection_seconds, guard=guard, tls=tls, health_port=health_port)
@@ -51,13 +51,13 @@ async def embedded_services(
         services = await stack.enter_async_context(connect(inner.address, settings.addresses, settings))
         if guard:
             guard.consult(services.access)
-        own = await _build(services, settings, scratch, stack)
+        own = await _build_services(services, settings, scratch, stack)
         for name, implementation in own.items():
             inner.add(name, implementation)
         for name in offered:
             outer.add(name, own[name] if name in own else getattr(services, name), at_once.get(name))
         if probe and "sandbox" in offered and "sandbox" in own:
-            await stack.enter_async_context(_watching(own["sandbox"].check, outer))
+            await stack.enter_async_context(_probing_sandbox(own["sandbox"].check, outer))
         await inner.start()
         try:
             if prepare:
@@ -73,7 +73,7 @@ async def embedded_services(
             await inner.stop(0)
 
 
-def _guard_of(settings: Settings, offered: Collection[str]) -> Authorizer | None:
+def _authorizer_for(settings: Settings, offered: Collection[str]) -> Authorizer | None:
     if not settings.needs_keys:
         return None
     if not (settings.service_key or (settings.sandbox_key and set(offered) == {"sandbox"})):
@@ -84,19 +84,21 @@ def _guard_of(settings: Settings, offered: Collection[str]) -> Authorizer | None
     return Authorizer(settings)
 
 
-async def _build(services: Services, settings: Settings, scratch: Scratch, stack: AsyncExitStack) -> dict[str, Any]:
-    """By contract, the services that have no address."""
+async def _build_services(
+    services: Services, settings: Settings, scratch: Scratch, stack: AsyncExitStack
+) -> dict[str, Any]:
+    """The services that have no address elsewhere, by the name of their contract."""
     wanted = set(get_args(ServiceName)).difference(settings.addresses)
     artifacts = ArtifactClient(services.store, scratch, settings.home / "cache")
     built: dict[str, Any] = {}
 
-    async def keep(name: str, service: Any) -> None:
+    async def add_closing(name: str, service: Any) -> None:
         built[name] = await stack.enter_async_context(aclosing(service))
 
     if wanted & {"search", "crawl", "reward", "tools"}:
         from afm_services.upstream.caller import open_upstream_clients
 
-        outside = await stack.enter_async_context(open_upstream_clients(settings, services.store))
+        upstream = await stack.enter_async_context(open_upstream_clients(settings, services.store))
     if "store" in wanted:
         from afm_services.store.access.service import AccessService
         from afm_services.store.ledger.service import LedgerService
@@ -113,55 +115,55 @@ async def _build(services: Services, settings: Settings, scratch: Scratch, stack
     if "search" in wanted:
         from afm_services.search.service import SearchService
 
-        built["search"] = SearchService(artifacts, outside)
+        built["search"] = SearchService(artifacts, upstream)
     if "model" in wanted:
         from afm_services.model.service import ModelService
 
-        await keep("model", ModelService(artifacts, settings))
+        await add_closing("model", ModelService(artifacts, settings))
     if "agent" in wanted:
         from afm_services.agent.service import AgentService
 
-        await keep("agent", AgentService(services, settings))
+        await add_closing("agent", AgentService(services, settings))
     if "crawl" in wanted:
         from afm_services.crawl.service import CrawlService
 
-        await keep("crawl", CrawlService(services.search, outside))
+        await add_closing("crawl", CrawlService(services.search, upstream))
     if "sandbox" in wanted:
         from afm_services.sandbox.service import SandboxService
 
-        await keep("sandbox", SandboxService(settings, scratch))
+        await add_closing("sandbox", SandboxService(settings, scratch))
     if "reward" in wanted:
         from afm_services.reward.service import RewardService
 
-        await keep("reward", RewardService(services.sandbox, outside))
+        await add_closing("reward", RewardService(services.sandbox, upstream))
     if "tools" in wanted:
         from afm_services.tools.service import ToolService
 
-        await keep("tools", ToolService(outside))
+        await add_closing("tools", ToolService(upstream))
     return built
 
 
 @asynccontextmanager
-async def _watching(run_snippet: Callable[[], Awaitable[None]], server: Server) -> AsyncIterator[None]:
-    """Keeps the sandbox's health true, and logs each new cause of its failing."""
+async def _probing_sandbox(run_snippet: Callable[[], Awaitable[None]], server: Server) -> AsyncIterator[None]:
+    """Keeps the sandbox's health status up to date, and logs each new cause of failure."""
 
-    async def check(known_fault: str) -> str:
-        fault = ""
+    async def check(known_problem: str) -> str:
+        problem = ""
         try:
             await run_snippet()
         except Exhausted:
-            fault = known_fault  # A full queue says nothing about the jail.
+            problem = known_problem  # A full queue says nothing about the jail.
         except Outage as outage:
-            if (fault := str(outage)) != known_fault:
-                logger.warning("The sandbox is not ready: %s", fault)
-        SANDBOX_READY.record(not fault)
-        await server.report("sandbox", serving=not fault)
-        return fault
+            if (problem := str(outage)) != known_problem:
+                logger.warning("The sandbox is not ready: %s", problem)
+        SANDBOX_READY.record(not problem)
+        await server.report("sandbox", serving=not problem)
+        return problem
 
-    async def watch(fault: str) -> None:
+    async def watch(problem: str) -> None:
         while True:
             await asyncio.sleep(_SANDBOX_CHECK_SECONDS)
-            fault = await check(fault)
+            problem = await check(problem)
 
     watcher = asyncio.create_task(watch(await check("")))
     try:

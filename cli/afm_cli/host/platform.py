@@ -10,12 +10,14 @@ from pydantic import SecretStr
 
 from afm.client.artifacts import ArtifactClient
 from afm.client.connection import connect
-from afm.core.errors import Conflict, Forbidden
+from afm.core.errors import Forbidden
 from afm.core.extras import require_extra
 from afm.core.records import DEFAULT_PROJECT, Request, validated
 from afm.ports.access import Role, WhoAmIRequest
 from afm.ports.services import Services
+from afm.ports.store import ModelVersion, ResolveModelRequest
 from afm.runtime.access.roles import too_low
+from afm.runtime.files.locks import file_lock
 from afm.runtime.files.scratch import Scratch, publish_text, publishing
 from afm.runtime.settings import Settings
 
@@ -26,20 +28,24 @@ class Platform:
     artifacts: ArtifactClient
     settings: Settings
     address: str
-    """Reaches every service, for other processes. `services` go straight to those that run elsewhere."""
+    """Where other processes reach every service. `services` calls those that run elsewhere directly."""
     is_joined: bool = False
     """Whether the services were running already, and were not started for this command."""
 
+    async def resolve(self, reference: str) -> ModelVersion:
+        wanted = validated(ResolveModelRequest, {"project": self.artifacts.project, "reference": reference})
+        return await self.services.store.resolve_model(wanted)
+
     @asynccontextmanager
-    async def needing(self, role: Role, act: str) -> AsyncIterator[None]:
-        """A refusal names the role for the whole act, and not the lower one that its first call takes."""
+    async def requiring_role(self, role: Role, action: str) -> AsyncIterator[None]:
+        """Makes a refusal name the role that the whole action needs, and not the lower one of its first call."""
         try:
             yield
         except Forbidden:
             held = (await self.services.access.who_am_i(WhoAmIRequest())).role
             if held.includes(role):
                 raise
-            raise too_low(act, role, held) from None
+            raise too_low(action, role, held) from None
 
 
 @asynccontextmanager
@@ -48,7 +54,7 @@ async def open_platform(settings: Settings, project: str, *, join_running: bool 
     validated(Request, {"project": project})
     async with AsyncExitStack() as stack:
         scratch = stack.enter_context(Scratch.under(settings.home))
-        address = settings.address or (join_running and _announced_address(settings.home))
+        address = settings.address or (join_running and _published_address(settings.home))
         if address and not (settings.address or settings.api_key or settings.service_key):
             with suppress(FileNotFoundError, PermissionError):
                 own_key = SecretStr((settings.home / "up.key").read_text(encoding="utf-8"))
@@ -69,21 +75,9 @@ def project_folder(home: Path, project: str) -> Path:
 
 
 @contextmanager
-def exclusively(lock_file: Path, busy_message: str, wait_seconds: float = 0) -> Iterator[None]:
-    """The lock ends with the process, however that ends."""
-    lock_file.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        held = FileLock(lock_file).acquire(timeout=wait_seconds)
-    except Timeout:
-        raise Conflict(busy_message) from None
-    with held:
-        yield
-
-
-@contextmanager
-def announcing(home: Path, address: str, key: SecretStr | None) -> Iterator[None]:
-    """Tells this home's other commands where `afm up` listens, and its owner's the key that it has made up."""
-    with exclusively(home / "up.lock", f"`afm up` is already running for {home}", wait_seconds=1):
+def publishing_address(home: Path, address: str, key: SecretStr | None) -> Iterator[None]:
+    """Writes where `afm up` listens, for this home's other commands, and any key that it generated, for its owner."""
+    with file_lock(home / "up.lock", f"`afm up` is already running for {home}", wait_seconds=1):
         (home / "up.key").unlink(missing_ok=True)
         if key:
             with publishing(home / "up.key") as draft:
@@ -97,8 +91,8 @@ def announcing(home: Path, address: str, key: SecretStr | None) -> Iterator[None
             (home / "up.key").unlink(missing_ok=True)
 
 
-def _announced_address(home: Path) -> str:
-    """An address counts only while its lock is held: after a kill, the port may be a stranger's."""
+def _published_address(home: Path) -> str:
+    """An address counts only while its lock is held: after a kill, another program may have the port."""
     try:
         with FileLock(home / "up.lock", blocking=False):
             (home / "up.address").unlink(missing_ok=True)

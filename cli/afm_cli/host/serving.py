@@ -1,4 +1,4 @@
-"""Keeps services up until a signal stops them."""
+"""Runs the services of `afm up`, `afm serve` and `afm worker` until a signal stops them."""
 
 import asyncio
 import gc
@@ -21,31 +21,31 @@ from afm.runtime.grpc.contracts import contracts_of
 from afm.runtime.grpc.server import CONNECTION_SECONDS, Server
 from afm.runtime.settings import LOOPBACK, ServiceName, Settings
 from afm_cli.host.embedded import embedded_services
-from afm_cli.host.platform import announcing, open_platform
+from afm_cli.host.platform import open_platform, publishing_address
 from afm_cli.host.sigterm import exit_on_sigterm
-from afm_cli.output.terminal import complain, show
+from afm_cli.output.terminal import print_stderr, show
 from afm_services.model.probe import probe_answer
 
 
-async def host_all(settings: Settings, grpc_port: int, http_port: int) -> None:
+async def serve_all(settings: Settings, grpc_port: int, http_port: int) -> None:
     from afm_services.gateway.server import serve_gateway
 
     if settings.open_access and not settings.is_on_loopback:
         raise InvalidInput("AFM_OPEN_ACCESS: `afm up` needs keys on any address but loopback")
-    given, settings = settings.service_key, _with_service_key(settings)
+    configured_key, settings = settings.service_key, _with_service_key(settings)
     if settings.needs_keys:
-        complain("Calls need a key: `afm keys create NAME --role ROLE`, on this home, makes one.")
+        print_stderr("Calls need a key: `afm keys create NAME --role ROLE`, on this home, makes one.")
     with Scratch.under(settings.home) as scratch:
         async with embedded_services(settings, scratch, grpc_port, probe=True) as address:
             await _warn_of_unchecked_keys(settings)
-            with announcing(settings.home, address, None if given else settings.service_key):
+            with publishing_address(settings.home, address, None if configured_key else settings.service_key):
                 async with serve_gateway(address, http_port, settings) as url:
                     await _until_stopped(
                         f"Serving {settings.home}: gRPC on {address}, HTTP on {url}\nThe console is at {url}/console/"
                     )
 
 
-async def host_one(
+async def serve_one(
     settings: Settings, service: str, port: int, project: str, models: Sequence[str], health_port: int | None
 ) -> None:
     """What it needs of the others comes from AFM_ADDRESSES, else from AFM_ADDRESS, else from this process."""
@@ -54,19 +54,19 @@ async def host_one(
     settings = settings.model_copy(update={"addresses": addresses})
     exit_on_sigterm()
     if service == "gateway":
-        await _host_gateway(settings, port)
+        await _serve_gateway(settings, port)
         return
     if service == "store":
         from afm_services.store.startup import wait_for_store
 
-        await wait_for_store(settings, complain)
+        await wait_for_store(settings, print_stderr)
 
     # The sandbox takes no API key, so those who hold one reach it through the agent service.
     offered = [*contracts_of(service), *(["sandbox"] if service == "agent" and "sandbox" in addresses else [])]
 
     async def load_models(services: Services) -> None:
         for reference in models:
-            complain(f"Loading {reference}.")
+            print_stderr(f"Loading {reference}.")
             wanted = validated(ResolveModelRequest, {"project": project, "reference": reference})
             await probe_answer(services.model, project, await services.store.resolve_model(wanted))
 
@@ -92,7 +92,7 @@ async def host_one(
         await _until_stopped(f"Serving {service} on {address}")
 
 
-async def host_worker(settings: Settings, concurrency: int, health_port: int | None) -> None:
+async def run_worker(settings: Settings, concurrency: int, health_port: int | None) -> None:
     from afm_trainers.jobs.celery_worker import CeleryWorker
 
     logging.getLogger("afm_trainers.jobs").setLevel(logging.INFO)
@@ -115,7 +115,7 @@ async def host_worker(settings: Settings, concurrency: int, health_port: int | N
         await worker.work_until(_until_stopped("Waiting for jobs"))
 
 
-async def _host_gateway(settings: Settings, port: int) -> None:
+async def _serve_gateway(settings: Settings, port: int) -> None:
     from afm_services.gateway.server import serve_gateway
 
     with Scratch.under(settings.home) as scratch:
@@ -138,7 +138,7 @@ async def _warn_of_unchecked_keys(settings: Settings) -> None:
         has_keys = await database.read(keys.any_works)
         if has_keys or settings.admin_key:
             remedy = "unset AFM_OPEN_ACCESS and set AFM_SERVICE_KEY" if settings.open_access else "set AFM_SERVICE_KEY"
-            complain(
+            print_stderr(
                 f"Keys are not checked on {settings.host}: a call with any key or none may do everything, "
                 f"with no key's limits. To check them, {remedy} to a secret of 24 characters or more.",
                 logging.WARNING,
@@ -146,7 +146,7 @@ async def _warn_of_unchecked_keys(settings: Settings) -> None:
 
 
 def _with_service_key(settings: Settings) -> Settings:
-    """Services that are all in this process can make up their own. It opens nothing elsewhere."""
+    """Services that are all in this process can generate their own key, which is valid nowhere else."""
     if settings.service_key or not settings.needs_keys:
         return settings
     return settings.model_copy(update={"service_key": SecretStr(secrets.token_hex(24))})
@@ -162,4 +162,4 @@ async def _until_stopped(ready_line: str) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     show(ready_line)
     await stopping.wait()
-    complain("Stopping: running calls may finish.")
+    print_stderr("Stopping: running calls may finish.")

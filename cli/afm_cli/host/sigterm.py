@@ -1,4 +1,7 @@
-"""A container's first process ignores a signal that has no handler, so every command that a pod runs sets one."""
+"""Handlers for SIGTERM.
+
+A container's first process ignores a signal that has no handler, so every command that a pod runs sets one.
+"""
 
 import asyncio
 import signal
@@ -10,7 +13,7 @@ from afm.core.exit_codes import ExitCode
 
 
 def exit_on_sigterm() -> None:
-    """For while a command starts."""
+    """Exits at once on the signal, which suits a command that is still starting."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(ExitCode.STOPPED))
 
 

@@ -2,12 +2,24 @@
 
 import typer
 
-WATCHED = {"up", "worker", "operator", "job", "job-node", "run", "distill", "train", "eval", "infer", "promote"}
-"""And `serve`, under its service's name."""
+COMMANDS_WITH_TELEMETRY = {
+    "up",
+    "worker",
+    "operator",
+    "job",
+    "job-node",
+    "run",
+    "distill",
+    "train",
+    "eval",
+    "infer",
+    "promote",
+}
+"""`afm serve` has it too, under the name of its service."""
 
 
-def watch(context: typer.Context, component: str) -> None:
-    """Until the command ends."""
+def start_telemetry(context: typer.Context, component: str) -> None:
+    """It stays on until the command ends."""
     from afm.core.variables import read_variables
     from afm.telemetry.settings import TelemetrySettings
     from afm.telemetry.setup import telemetry

@@ -1,5 +1,6 @@
 """A run's progress on stderr: a bar at a terminal, and now and then a line in a log."""
 
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +9,7 @@ import rich.progress
 from rich.console import Console
 
 from afm.text.control_codes import plain
-from afm_cli.output.terminal import complain
+from afm_cli.output.terminal import print_stderr
 from afm_trainers.core.run import StageResult
 
 _LOG_EVERY_SECONDS = 10
@@ -40,7 +41,7 @@ class TerminalProgress:
         if self._bars.console.is_terminal:  # Above the bar.
             self._bars.console.print(plain(message), markup=False, highlight=False, emoji=False, soft_wrap=True)
         else:
-            complain(message)
+            print_stderr(message)
 
     def finish(self, stage: str, result: StageResult, reused: bool) -> None:
         self._bars.update(self._bar, visible=False)
@@ -58,6 +59,11 @@ def terminal_progress() -> Iterator[TerminalProgress]:
         rich.progress.TextColumn("{task.fields[note]}", markup=False),
     )
     with rich.progress.Progress(
-        *columns, console=console, transient=True, refresh_per_second=2, disable=not console.is_terminal
+        *columns,
+        console=console,
+        transient=True,
+        redirect_stdout=sys.stdout.isatty(),
+        refresh_per_second=2,
+        disable=not console.is_terminal,
     ) as bars:
         yield TerminalProgress(bars)

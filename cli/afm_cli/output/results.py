@@ -1,4 +1,4 @@
-"""A run's results for a person to read."""
+"""Prints a run's results: its filter report, its evaluations and its gate's decision."""
 
 from collections.abc import Callable
 
@@ -14,7 +14,7 @@ from afm_trainers.pipeline.report import RunReport
 _MAX_SLICES = 12
 
 
-def _figure(value: float | None, pattern: str) -> str:
+def _formatted(value: float | None, pattern: str) -> str:
     return "-" if value is None else pattern.format(value)
 
 
@@ -26,10 +26,10 @@ def _accuracy(metrics: Metrics) -> str:
 
 
 _ROWS: dict[str, Callable[[Metrics], str]] = {
-    "cost of 1,000 passes": lambda metrics: _figure(metrics.cost_of_pass and 1000 * metrics.cost_of_pass, "${:.4f}"),
-    "output tokens a task": lambda metrics: _figure(metrics.mean_output_tokens, "{:.1f}"),
-    "tool calls a task": lambda metrics: _figure(metrics.mean_tool_calls, "{:.2f}"),
-    "well formed": lambda metrics: _figure(metrics.format_rate, "{:.1%}"),
+    "cost of 1,000 passes": lambda metrics: _formatted(metrics.cost_of_pass and 1000 * metrics.cost_of_pass, "${:.4f}"),
+    "output tokens a task": lambda metrics: _formatted(metrics.mean_output_tokens, "{:.1f}"),
+    "tool calls a task": lambda metrics: _formatted(metrics.mean_tool_calls, "{:.2f}"),
+    "well formed": lambda metrics: _formatted(metrics.format_rate, "{:.1%}"),
     "timed out": lambda metrics: f"{metrics.timed_out_share:.1%}",
     "unscored": lambda metrics: f"{metrics.unscored:,} of {metrics.tasks:,}",
 }
@@ -40,10 +40,10 @@ def show_funnel(funnel: Funnel) -> None:
     modes = ", ".join(f"{count:,} {mode}" for mode, count in funnel.modes.items()) or "none"
     show(f"Kept: {modes}. {funnel.self_corrected:,} corrected themselves, which makes {funnel.rows:,} rows.")
     if dollars := sum(usage.full_cost for usage in funnel.usage.values()):
-        show(f"The team's runs cost ${dollars:,.4f}.")
+        show(f"The teacher runs cost ${dollars:,.4f}.")
 
 
-def show_recorded_run(run: TeacherRun) -> None:
+def show_teacher_run(run: TeacherRun) -> None:
     show(f"{run.origin}, {run.mode} mode: {run.question}")
     for number, step in enumerate(run.steps):
         tokens = f"{step.usage.input_tokens:,} tokens in, {step.usage.output_tokens:,} out"
@@ -59,7 +59,7 @@ def show_report(report: RunReport) -> None:
     if summaries := list(report.evaluations.values()):
         rows = [["accuracy (95%)", *map(_accuracy, summaries)]]
         for tag in list(summaries[0].slices)[:_MAX_SLICES]:
-            rows.append([f"  {tag}", *(_figure(summary.slices[tag].accuracy, "{:.1%}") for summary in summaries)])
+            rows.append([f"  {tag}", *(_formatted(summary.slices[tag].accuracy, "{:.1%}") for summary in summaries)])
         rows += [[f"{mode} mode", *(f"{summary.mode_share[mode]:.1%}" for summary in summaries)] for mode in Mode]
         rows += [[name, *map(cell, summaries)] for name, cell in _ROWS.items()]
         show("")
@@ -72,11 +72,11 @@ def show_report(report: RunReport) -> None:
     if "team" in report.tokens_per_task:
         show(f"Tokens a task: {', '.join(f'{name} {count:,.0f}' for name, count in report.tokens_per_task.items())}.")
     if report.spending.calls:
-        show(f"Outside calls: {report.spending.calls:,}, for ${report.spending.dollars:,.4f}.")
+        show(f"External calls: {report.spending.calls:,}, for ${report.spending.dollars:,.4f}.")
 
 
 def show_promotion(promotion: GateEvidence, holder: str) -> None:
-    """`holder` has the alias now, which may be long after the gate."""
+    """`holder` is the version that has the alias now, which may be long after the gate."""
     against = f" against {promotion.against}" if promotion.against else ""
     show(f"Gate: {promotion.decision} for {promotion.candidate}{against}.")
     for reason in promotion.reasons:

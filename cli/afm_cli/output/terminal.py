@@ -1,15 +1,11 @@
-"""Printing. Results go to stdout and the rest to stderr. Text is shown as text: no markup, no control codes."""
+"""Prints results to stdout and everything else to stderr. Markup and control codes in the text have no effect."""
 
 import logging
 import sys
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
 from afm.telemetry import logs
 from afm.text.control_codes import plain
-
-if TYPE_CHECKING:
-    from afm.ports.store import Artifact
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +20,7 @@ def show_json(value: object) -> None:
     print(to_json(value, ensure_ascii=True, by_alias=False).decode())
 
 
-def complain(text: str, level: int = logging.INFO) -> None:
+def print_stderr(text: str, level: int = logging.INFO) -> None:
     if logs.is_json():
         logger.log(level, "%s", text)
     else:
@@ -43,16 +39,3 @@ def show_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     for row in rows:
         table.add_row(*(Text(plain(str(cell))) for cell in row))
     Console(width=None if sys.stdout.isatty() else 200).print(table)
-
-
-def show_lineage(lineage: Iterable["Artifact"]) -> None:
-    made = [
-        (
-            artifact.id[:12],
-            artifact.manifest.kind,
-            " ".join(parent[:12] for parent in artifact.manifest.parents),
-            " ".join(f"{name}={value}" for name, value in sorted(artifact.manifest.labels.items())),
-        )
-        for artifact in lineage
-    ]
-    show_table(["artifact", "kind", "made from", "labels"], made)

@@ -14,49 +14,54 @@ from afm.recipe.manifest import Recipe
 from afm.recipe.scheduling import SchedulingSpec
 from afm.runtime.settings import load_settings
 from afm_cli.host.sigterm import exit_on_sigterm, until_sigterm
-from afm_cli.output.terminal import complain
+from afm_cli.output.terminal import print_stderr
 
 _JOIN_MARGIN_SECONDS = 60  # Pods that do not start are the operator's to report, so its limit comes first.
 
 
-def run_node(recipe: Recipe, stage: str, shape: SchedulingSpec, index: int, leader: str, port: int) -> None:
-    if index >= shape.nodes or (shape.nodes > 1 and not leader):
+def run_node(recipe: Recipe, stage: str, scheduling: SchedulingSpec, index: int, leader: str, port: int) -> None:
+    if index >= scheduling.nodes or (scheduling.nodes > 1 and not leader):
         raise InvalidInput("Each of several pods needs --leader, and an index below their number")
     exit_on_sigterm()
-    os.environ.update(variables_for(shape, index, os.environ, _cores()))  # Before torch or Ray reads them.
+    os.environ.update(variables_for(scheduling, index, os.environ, _cores()))  # Before torch or Ray reads them.
     settings = load_settings().model_copy(update={"ray_address": ""})
-    if shape.nodes > 1:
+    if scheduling.nodes > 1:
         require_extra("ray")
         from afm_trainers.training.ray.pod_cluster import PodCluster, follow, lead
 
-        seconds = shape.start_seconds + _JOIN_MARGIN_SECONDS
-        gang = PodCluster(leader, port, shape.nodes, shape.ranks, shape.ranks_on(index), seconds, complain)
+        seconds = scheduling.start_seconds + _JOIN_MARGIN_SECONDS
+        cluster = PodCluster(
+            leader, port, scheduling.nodes, scheduling.ranks, scheduling.ranks_on(index), seconds, print_stderr
+        )
         if index:
-            follow(gang, settings)
+            follow(cluster, settings)
             return
-        settings = settings.model_copy(update={"ray_address": gang.address})
+        settings = settings.model_copy(update={"ray_address": cluster.address})
     from afm_cli.pod.job import run_job
 
     work: Callable[[], Awaitable[None]]
-    work = partial(run_job, _with_workers(recipe, stage, shape.ranks), settings, ["distill", stage])
-    asyncio.run(until_sigterm(partial(lead, gang, settings, work) if shape.nodes > 1 else work))
+    work = partial(run_job, _with_workers(recipe, stage, scheduling.ranks), settings, ["distill", stage])
+    asyncio.run(until_sigterm(partial(lead, cluster, settings, work) if scheduling.nodes > 1 else work))
 
 
-def variables_for(shape: SchedulingSpec, index: int, given: Mapping[str, str], cores: int) -> dict[str, str]:
+def variables_for(scheduling: SchedulingSpec, index: int, environment: Mapping[str, str], cores: int) -> dict[str, str]:
     """Shares the pod's cores among its ranks, and its GPUs between them and the samplers."""
     # Cores that a pod does not reserve may be busy. Threads that spin while they wait would then slow everyone.
-    defaults = {"OMP_NUM_THREADS": str(max(1, cores // max(1, shape.ranks_on(index)))), "OMP_WAIT_POLICY": "PASSIVE"}
-    variables = {name: value for name, value in defaults.items() if name not in given}
-    if index or not shape.samplers:
+    defaults = {
+        "OMP_NUM_THREADS": str(max(1, cores // max(1, scheduling.ranks_on(index)))),
+        "OMP_WAIT_POLICY": "PASSIVE",
+    }
+    variables = {name: value for name, value in defaults.items() if name not in environment}
+    if index or not scheduling.samplers:
         return variables
-    gpus = [gpu for gpu in given.get("CUDA_VISIBLE_DEVICES", "").split(",") if gpu]
-    gpus = gpus or [str(gpu) for gpu in range(shape.gpus_per_node)]
-    splitting = f"--tensor-parallel-size {shape.samplers.gpus_each}"
+    gpus = [gpu for gpu in environment.get("CUDA_VISIBLE_DEVICES", "").split(",") if gpu]
+    gpus = gpus or [str(gpu) for gpu in range(scheduling.gpus_per_node)]
+    splitting = f"--tensor-parallel-size {scheduling.samplers.gpus_each}"
     return variables | {
-        "CUDA_VISIBLE_DEVICES": ",".join(gpus[: -shape.sampler_gpus]),
-        "AFM_VLLM_GPUS": ",".join(gpus[-shape.sampler_gpus :]),
-        "AFM_VLLM_REPLICAS": str(shape.samplers.replicas),
-        "AFM_VLLM_ARGUMENTS": f"{splitting} {given.get('AFM_VLLM_ARGUMENTS', '')}".strip(),
+        "CUDA_VISIBLE_DEVICES": ",".join(gpus[: -scheduling.sampler_gpus]),
+        "AFM_VLLM_GPUS": ",".join(gpus[-scheduling.sampler_gpus :]),
+        "AFM_VLLM_REPLICAS": str(scheduling.samplers.replicas),
+        "AFM_VLLM_ARGUMENTS": f"{splitting} {environment.get('AFM_VLLM_ARGUMENTS', '')}".strip(),
         "AFM_ENGINE_LOADED_MODELS": "1",  # The policy, which so gets all of its GPUs' memory.
     }
 

@@ -24,7 +24,7 @@ TRAP = "<script>alert(1)</script>\x1b[2J\u202e"
 SHORTER = ["--name", "shorter", "--context-length", 200]
 
 
-def tries(task, marks):
+def samples(task, marks):
     verdicts = {"1": Verdict.CORRECT, "0": Verdict.WRONG, "?": Verdict.UNSCORED}
     fields = {
         "task_id": task,
@@ -37,27 +37,27 @@ def tries(task, marks):
 
 
 def test_pass_at_k_is_the_unbiased_estimate_and_leaves_out_tasks_with_an_outage():
-    tasks = [tries("a", "1000"), tries("b", "1100"), tries("c", "0000"), tries("d", "111?")]
+    tasks = [samples("a", "1000"), samples("b", "1100"), samples("c", "0000"), samples("d", "111?")]
     assert [pass_at(k, tasks).value for k in (1, 2, 4)] == pytest.approx([1 / 4, (1 / 2 + 5 / 6) / 3, 2 / 3])
     picked = accuracy_of_picks(tasks, [0, 2, None, 0])
     assert (picked.tasks, picked.value) == (2, 0.5)
 
 
-def test_more_tries_at_the_same_tasks_do_not_pass_for_more_tasks():
-    once, often = ([result for task in "abcdefghij" for result in tries(task, "1" * k)] for k in (1, 16))
+def test_more_samples_of_the_same_tasks_do_not_pass_for_more_tasks():
+    once, often = ([result for task in "abcdefghij" for result in samples(task, "1" * k)] for k in (1, 16))
     assert measure(often).accuracy_interval[0] <= measure(once).accuracy_interval[0]
     assert compare(often, often).accuracy == compare(once, once).accuracy
 
 
-def test_the_share_that_timed_out_is_known_of_figures_that_were_stored_without_it():
-    results = tries("a", "1100")
+def test_the_share_that_timed_out_is_known_of_metrics_that_were_stored_without_it():
+    results = samples("a", "1100")
     results[3] = results[3].model_copy(update={"stop_reason": StopReason.TIME_LIMIT})
     stored = measure(results).model_dump_json(exclude={"timed_out_share"})
     assert measure(results).timed_out_share == Metrics.model_validate_json(stored).timed_out_share == 0.25
 
 
 def test_a_report_in_json_keeps_its_values_and_holds_no_control_code():
-    (result,) = tries("a\0\x1b\x9b\u202e\u2066é", "1")
+    (result,) = samples("a\0\x1b\x9b\u202e\u2066é", "1")
     text = report_json(result)
     assert (TaskResult.model_validate_json(text), text.replace("\n", "").isprintable()) == (result, True)
 
@@ -66,7 +66,7 @@ async def test_two_models_are_measured_compared_and_reported(stand_ins, tmp_path
     seen = Counter()
 
     def uneven(body):
-        """Task n is right in n of its 4 tries, and a forced run is wordy and always right."""
+        """Task n is right in n of its 4 samples, and a forced run is wordy and always right."""
         if len(body["messages"]) > 1:
             return block("reasoning", "Hm. " * 200) + block("answer", "yes")
         seen[question := question_of(body)] += 1
@@ -96,8 +96,8 @@ async def test_two_models_are_measured_compared_and_reported(stand_ins, tmp_path
     ]
     shown = await asyncio.to_thread(afm, *command, home=tmp_path, env=variables)
 
-    findings = json.loads((tmp_path / "evaluations/my-tasks/report.json").read_text())
-    first = findings["models"][0]
+    report = json.loads((tmp_path / "evaluations/my-tasks/report.json").read_text())
+    first = report["models"][0]
     rates = [
         first["adaptive"]["accuracy"],
         *(rate["value"] for rate in (first["pass_at"]["4"], first["vote"], first["best_of_n"])),
@@ -110,7 +110,7 @@ async def test_two_models_are_measured_compared_and_reported(stand_ins, tmp_path
     assert (list(first["by_chosen_mode"]), list(first["forced"])) == (["instant"], ["instant", "reasoning", "agentic"])
     assert first["forced"]["reasoning"]["accuracy"] == 1
     assert first["forced"]["reasoning"]["mean_output_tokens"] > 200 > first["adaptive"]["mean_output_tokens"]
-    assert [(d["task_id"], d["correct"]) for d in findings["differences"]] == [
+    assert [(d["task_id"], d["correct"]) for d in report["differences"]] == [
         ("t0", [0, 4]),
         ("t1", [1, 4]),
         ("t3", [3, 4]),
@@ -125,7 +125,7 @@ async def test_two_models_are_measured_compared_and_reported(stand_ins, tmp_path
     assert targets[1].text_content().count("<script>alert(1)</script>\ufffd[2J\ufffd") == 5
 
 
-async def test_an_outage_is_unscored_and_resume_plays_only_that(stand_ins, tmp_path):
+async def test_an_outage_is_unscored_and_resume_reruns_only_that(stand_ins, tmp_path):
     down = {"B?"}
     server = await stand_ins(chat_server(lambda body: reply(404) if question_of(body) in down else instant("a")))
     (tmp_path / "t.csv").write_text(f"id,question,answer\n1,A?,a\n2,B?,a\nlong,{'Long? ' * 2000},a")
@@ -144,8 +144,8 @@ async def test_two_models_at_one_url_are_compared(stand_ins, tmp_path):
     server = await stand_ins(chat_server(lambda body: instant(body["model"])))
     (tmp_path / "t.csv").write_text("question,answer\nWho?,new")
     models = ["--model-url", f"{server.url}/v1", "--model", "new", "--against", "old", "--no-forced-modes"]
-    findings = await asyncio.to_thread(afm_json, "eval", tmp_path / "t.csv", *models, home=tmp_path)
-    assert [model["adaptive"]["accuracy"] for model in findings["models"]] == [1, 0]
+    report = await asyncio.to_thread(afm_json, "eval", tmp_path / "t.csv", *models, home=tmp_path)
+    assert [model["adaptive"]["accuracy"] for model in report["models"]] == [1, 0]
 
 
 def test_a_registered_checkpoint_is_evaluated_on_a_model_service_of_its_own(tmp_path):
@@ -166,8 +166,8 @@ def test_a_registered_checkpoint_is_evaluated_on_a_model_service_of_its_own(tmp_
     (tmp_path / "t.csv").write_text("question,answer\nThe fox?,a\nThe dog?,b\nA?,c")
     command = ["eval", tmp_path / "t.csv", "--model", "theirs:1", "--limit", 2, "--json"]
     with afm_serve("model", home=tmp_path) as address:
-        findings = json.loads(afm(*command, home=tmp_path, env={"AFM_ADDRESSES__MODEL": address}).stdout)
-    assert (findings["tasks"], findings["models"][0]["adaptive"]["accuracy"], findings["models"][0]["forced"]) == (
+        report = json.loads(afm(*command, home=tmp_path, env={"AFM_ADDRESSES__MODEL": address}).stdout)
+    assert (report["tasks"], report["models"][0]["adaptive"]["accuracy"], report["models"][0]["forced"]) == (
         2,
         0,
         {},
@@ -193,13 +193,13 @@ async def test_a_dry_run_estimates_and_a_budget_stops_an_evaluation_that_goes_on
         return await asyncio.to_thread(afm, *command, *flags, home=tmp_path, env=variables, code=code)
 
     blind = (await run("--dry-run", "--context-length", 4000)).stdout
-    assert "chat/a: 5 episodes to play, for $0.0000 to $200.0000. It has no stored episodes" in blind
+    assert "chat/a: 5 episodes to run, for $0.0000 to $200.0000. It has no stored episodes" in blind
     assert "($0.7000), with 3 episodes left" in (await run("--max-dollars", 0.65, code=1)).stderr
     estimates = json.loads((await run("--dry-run", "--resume", "--json")).stdout)
     assert [(one["episodes"], one["dollars"][1]) for one in estimates] == [(0, 0), (3, pytest.approx(0.3))]
     assert (len(server.requests), (tmp_path / "evaluations").exists()) == (7, False)
 
-    findings = json.loads((await run("--resume", "--max-dollars", 2, "--json")).stdout)
-    assert ([model["adaptive"]["tasks"] for model in findings["models"]], len(server.requests)) == ([5, 5], 10)
+    report = json.loads((await run("--resume", "--max-dollars", 2, "--json")).stdout)
+    assert ([model["adaptive"]["tasks"] for model in report["models"]], len(server.requests)) == ([5, 5], 10)
     await run()
     assert len(server.requests) == 20

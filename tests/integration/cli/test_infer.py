@@ -2,13 +2,16 @@
 
 import asyncio
 import json
+import os
+import shutil
+from collections import Counter
 
 import pytest
 
 from afm.core.errors import InvalidInput
 from afm_trainers.evaluation.infer.output import RoundFile
 from tests.support.chat import bodies_at, calling, chat_server, instant, question_of
-from tests.support.command import afm
+from tests.support.command import AFM, afm
 from tests.support.stand_ins import KEY, chat_model, reply
 
 FIELDS = "question_id question Level golden_answer prediction llm_judge tag steps status error raw all_content"
@@ -57,6 +60,7 @@ async def test_every_question_gets_one_row_and_a_second_run_retries_only_the_una
         (6, "error", 0, "token_limit"),
         (7, "completed", None, "answered"),
     ]
+    assert [row["attempts"] for row in first] == [1, 1, 3, 1, 1, 1, 1, 1]
     assert set(first[0]) >= set(FIELDS.split())
     assert columns(first[::7], "Level", "golden_answer", "tag", "raw") == [
         ("-1", "42", "toolcalling_agent", rows[0]),
@@ -151,7 +155,43 @@ async def test_the_authors_tool_servers_and_judge_are_used_and_no_key_is_kept(in
     assert KEY not in str(written) + result.stderr
 
 
-def test_a_file_that_a_kill_cut_short_is_taken_up_and_a_strangers_is_left_alone(tmp_path):
+async def test_a_killed_run_leaves_its_rows_in_a_file_that_needs_no_home_to_go_on(infer, stand_ins, tmp_path):
+    answering, killed = chat_server(lambda _: instant("42")), asyncio.Event()
+
+    async def stalling_at_b(request):
+        if question_of(await request.json()) == "B?":
+            await killed.wait()
+        return await answering(request)
+
+    server, written = await stand_ins(stalling_at_b), tmp_path / "old.round_0.jsonl"
+    (tmp_path / "in.json").write_text(json.dumps(asked("A?", "B?")))
+    flags = ["--input_file", tmp_path / "in.json", "--output_file", tmp_path / "old.jsonl", "--home", tmp_path / "old"]
+    variables = {"MODEL_URL": f"{server.url}/v1", "MODEL_NAME": "Org/A2FM-32B"}
+
+    async def run_until_a_is_written():
+        killed.clear()
+        process = await asyncio.create_subprocess_exec(*AFM, "infer", *flags, env=os.environ | variables)
+        while not (written.exists() and written.read_text()):
+            assert process.returncode is None
+            await asyncio.sleep(0.1)
+        process.kill()
+        await process.wait()
+        killed.set()
+        return Counter(map(question_of, bodies_at(server)))["A?"]
+
+    assert await run_until_a_is_written() == 1
+    written.unlink()
+    assert await run_until_a_is_written() == 2  # Without its file, a run starts afresh.
+
+    (tmp_path / "out").mkdir()
+    shutil.move(written, tmp_path / "out/x.round_0.jsonl")
+    server.requests.clear()
+    _, rows = await infer(server, asked("A?", "B?"), AFM_BROKER_URL=f"redis://{server.url.partition('//')[2]}")
+    assert columns(rows, "question", "llm_judge") == [("A?", 1), ("B?", 1)]
+    assert list(map(question_of, bodies_at(server))) == ["B?"]
+
+
+def test_a_file_that_a_kill_cut_short_is_taken_up_and_any_other_file_is_left_alone(tmp_path):
     path, whole = tmp_path / "x.jsonl", '{"question": "A?", "question_id": 0, "prediction": "a"}\n'
     path.write_text(whole + '{"question": "B?", "que')
     output = RoundFile(path, ["B?", "A?"])
@@ -161,7 +201,7 @@ def test_a_file_that_a_kill_cut_short_is_taken_up_and_a_strangers_is_left_alone(
         RoundFile(path, ["A?"])
 
 
-async def test_a_second_run_follows_mended_answers_and_mixes_no_modes(infer, stand_ins):
+async def test_a_second_run_follows_corrected_answers_and_mixes_no_modes(infer, stand_ins):
     server = await stand_ins(chat_server(lambda _: instant("41")))
     row = {"Question": "A?", "Final answer": "42", "file_name": "a.png"}
     result, first = await infer(server, [row])

@@ -96,7 +96,7 @@ async def test_a_wrong_server_failed_tls_and_one_that_stops_are_told_apart():
             await running
 
 
-async def test_a_refusal_names_the_role_for_the_whole_act(tmp_path, monkeypatch):
+async def test_a_refusal_names_the_role_for_the_whole_action(tmp_path, monkeypatch):
     commands = {
         ("rollback", "m"): "promoter",
         ("promote", "m:1"): "promoter",

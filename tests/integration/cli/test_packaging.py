@@ -52,11 +52,11 @@ def test_init_keeps_a_recipe_that_is_there(tmp_path, monkeypatch):
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("recipe.yaml", "mine")]
 
 
-def test_the_schema_takes_every_shipped_recipe_and_finds_a_slip():
+def test_the_schema_takes_every_shipped_recipe_and_finds_a_mistake():
     validator = jsonschema.Draft202012Validator(json.loads(afm_here("schema")))
     validator.check_schema(validator.schema)
     for path in RECIPES:
         validator.validate(YAML(typ="safe").load(path))
     recipe = YAML(typ="safe").load(ROOT / "recipes/quickstart.yaml")
-    for slip in ({"epoch": 1}, {"epochs": "many"}, {"learningRate": -1}):
-        assert not validator.is_valid(recipe | {"spec": recipe["spec"] | {"sft": slip}})
+    for mistake in ({"epoch": 1}, {"epochs": "many"}, {"learningRate": -1}):
+        assert not validator.is_valid(recipe | {"spec": recipe["spec"] | {"sft": mistake}})

@@ -1,1 +1,1 @@
-"""Measures models: the `evaluate` and `promote` stages, `afm eval` and `afm infer`."""
+"""Measures models: the `evaluate` and `promote` stages, `afm eval`, `afm infer` and `afm score`."""

@@ -1,4 +1,4 @@
-"""Evaluation as batch work: an item is one episode, played as it would be served, and scored."""
+"""The batch job of an evaluation. Each item is one episode, which is run as it would be served, and then scored."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager
@@ -27,10 +27,12 @@ from afm_trainers.jobs.job_type import ItemOutcome, JobType
 from afm_trainers.jobs.ledger_client import patiently
 from afm_trainers.jobs.refusals import RefusalStreak
 
-_HELD_CHARACTERS = 2**23
+_BUFFERED_CHARACTERS = 2**23
 
 
 class NamedModel(Record):
+    """A model that a worker finds by name. The digest shows whether it found the same agent settings."""
+
     name: str
     conditions: ModelOverrides
     habits_digest: str
@@ -43,7 +45,7 @@ class EpisodeJobConfig(Request):
     run: str
     stage: str
     model: NamedModel | str
-    """Or a checkpoint's id."""
+    """A model by its name, or a checkpoint by its id."""
     verifier: str
     prices: Prices
     corpus: str | None = None
@@ -56,78 +58,76 @@ class EpisodeItem(Record):
     forced_mode: Mode | None = None
 
 
-TrialJob = Job[EpisodeJobConfig, EpisodeItem, Trajectory]
+EpisodeJob = Job[EpisodeJobConfig, EpisodeItem, Trajectory]
 
 
 @asynccontextmanager
 async def _open(
-    sitting: EpisodeJobConfig, services: Services, settings: Settings
+    config: EpisodeJobConfig, services: Services, settings: Settings
 ) -> AsyncIterator[Callable[[EpisodeItem], Awaitable[ItemOutcome[Trajectory]]]]:
     async with aclosing(PolicyResolver(services, settings.chat_models)) as policies:
-        contender = await _contender_of(sitting, policies, services)
-        tools = Toolbox(
-            services, contender.habits.tools, sitting.project, sitting.run, sitting.corpus, sitting.upstream
-        )
-        marker = EpisodeScorer(services.reward, sitting.project, sitting.run, sitting.verifier, sitting.upstream)
-        watcher = EpisodeTelemetry(
+        model = await _model_of(config, policies, services)
+        tools = Toolbox(services, model.habits.tools, config.project, config.run, config.corpus, config.upstream)
+        scorer = EpisodeScorer(services.reward, config.project, config.run, config.verifier, config.upstream)
+        telemetry = EpisodeTelemetry(
             "evaluate",
-            sitting.project,
-            sitting.run if isinstance(sitting.model, str) else contender.name,
-            sitting.prices,
+            config.project,
+            config.run if isinstance(config.model, str) else model.name,
+            config.prices,
         )
 
-        async def play(trial: EpisodeItem) -> ItemOutcome[Trajectory]:
-            options = EpisodeOptions(trial.forced_mode, seed=trial.seed, habits=contender.habits, shorten=True)
-            with watcher.episode(question := trial.task.question) as ended:
-                played = ended(
-                    await marker.mark(trial.task, await run_episode(question, contender.policy, tools, options))
+        async def run_item(item: EpisodeItem) -> ItemOutcome[Trajectory]:
+            options = EpisodeOptions(item.forced_mode, seed=item.seed, habits=model.habits, shorten=True)
+            with telemetry.episode(question := item.task.question) as ended:
+                trajectory = ended(
+                    await scorer.mark(item.task, await run_episode(question, model.policy, tools, options))
                 )
             return ItemOutcome(
-                played, usage_of(played, sitting.prices).full_cost, spoilt=played.verdict is Verdict.UNSCORED
+                trajectory, usage_of(trajectory, config.prices).full_cost, spoilt=trajectory.verdict is Verdict.UNSCORED
             )
 
         streak = RefusalStreak()
-        yield lambda trial: streak.watch(trial.task.id, partial(play, trial), _outage_of)
+        yield lambda item: streak.watch(item.task.id, partial(run_item, item), _outage_message)
 
 
-def _outage_of(done: ItemOutcome[Trajectory]) -> str | None:
+def _outage_message(done: ItemOutcome[Trajectory]) -> str | None:
     return first_outage([done.result]) or ("" if done.result.answer else None)
 
 
-async def _contender_of(sitting: EpisodeJobConfig, policies: PolicyResolver, services: Services) -> EvaluatedModel:
-    model = sitting.model
-    if isinstance(model, str):
-        policy = await ServedPolicy.load(services.model, sitting.project, model)
-        return EvaluatedModel(model, policy, policy.habits)
-    if model.conditions.project != sitting.project:  # A worker's key opens every project.
-        raise InvalidInput(f"The job is in the project {sitting.project!r}, and its model in another")
-    contender = await EvaluatedModel.find(model.name, model.conditions, policies, services)
-    if contender.habits_digest != model.habits_digest:
-        raise Conflict(f"{model.name} has other settings or tools here than in the command that evaluates it")
-    return contender
+async def _model_of(config: EpisodeJobConfig, policies: PolicyResolver, services: Services) -> EvaluatedModel:
+    named = config.model
+    if isinstance(named, str):
+        policy = await ServedPolicy.load(services.model, config.project, named)
+        return EvaluatedModel(named, policy, policy.habits)
+    if named.conditions.project != config.project:  # A worker's key opens every project.
+        raise InvalidInput(f"The job is in the project {config.project!r}, and its model in another")
+    model = await EvaluatedModel.find(named.name, named.conditions, policies, services)
+    if model.habits_digest != named.habits_digest:
+        raise Conflict(f"{named.name} has other settings or tools here than in the command that evaluates it")
+    return model
 
 
 # An evaluation reports its unscored episodes, however many they are, unless its provider refuses them all.
 EPISODE_JOB = JobType("evaluate", EpisodeJobConfig, EpisodeItem, Trajectory, _open, most_spoilt_in_a_row=None)
 
 
-async def store_played(job: TrialJob) -> AsyncIterator[Trajectory]:
+async def store_episodes(job: EpisodeJob) -> AsyncIterator[Trajectory]:
     """Puts the job's episodes among its run's trajectories, under their items' ids, and yields each on the way."""
     put = partial(put_trajectories, job.services.store, job.project)
-    held: list[Trajectory] = []
+    buffered: list[Trajectory] = []
     characters = 0
 
     async def store() -> None:
-        await patiently(partial(put, held), job.settings.job_patience_seconds)
-        held.clear()
+        await patiently(partial(put, buffered), job.settings.job_patience_seconds)
+        buffered.clear()
 
-    async for name, played in job.results():
+    async for name, trajectory in job.results():
         place = {"id": name, "run": job.plan.run, "stage": job.plan.stage, "task_id": job.items[name].task.id}
-        held.append(played.model_copy(update=place))
-        yield held[-1]
-        characters += sum(len(segment.text) for segment in played.segments)
-        if len(held) == MAX_BATCH or characters >= _HELD_CHARACTERS:
+        buffered.append(trajectory.model_copy(update=place))
+        yield buffered[-1]
+        characters += sum(len(segment.text) for segment in trajectory.segments)
+        if len(buffered) == MAX_BATCH or characters >= _BUFFERED_CHARACTERS:
             await store()
             characters = 0
-    if held:
+    if buffered:
         await store()

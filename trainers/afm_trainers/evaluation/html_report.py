@@ -22,16 +22,16 @@ class _Bar:
     share: float
     """Of the plot's width, as the interval's ends are."""
     interval: Interval | None
-    figure: str
+    text: str
 
 
-def page_of(findings: EvaluationReport, tasks: Sequence[Task], all_series: Sequence[ModeSamples]) -> str:
+def render_html(report: EvaluationReport, tasks: Sequence[Task], all_series: Sequence[ModeSamples]) -> str:
     adaptive = [series for series in all_series if series.forced_mode is None]
-    differing = {difference.task_id: difference for difference in findings.differences}
+    differing = {difference.task_id: difference for difference in report.differences}
     failed = [
-        (task, [series.tries[index] for series in adaptive])
+        (task, [series.samples[index] for series in adaptive])
         for index, task in enumerate(tasks)
-        if any(not played.result.correct for series in adaptive for played in series.tries[index])
+        if any(not sample.result.correct for series in adaptive for sample in series.samples[index])
     ]
     order = {task_id: rank for rank, task_id in enumerate(differing)}
     failed.sort(key=lambda failure: order.get(failure[0].id, len(order)))
@@ -40,27 +40,29 @@ def page_of(findings: EvaluationReport, tasks: Sequence[Task], all_series: Seque
     )
     environment.filters["excerpt"] = excerpt
     page = environment.get_template("page.html").render(
-        findings=findings,
-        comparison=comparison_line(findings),
-        tables=tables_of(findings),
-        plots={title: bars for title, bars in _plots(findings).items() if bars},
+        report=report,
+        comparison=comparison_line(report),
+        tables=tables_of(report),
+        plots={title: bars for title, bars in _plots(report).items() if bars},
         failed=failed[:MAX_FAILED_TASKS],
         failed_count=len(failed),
     )
     return plain(page)
 
 
-def _plots(findings: EvaluationReport) -> dict[str, list[_Bar]]:
+def _plots(report: EvaluationReport) -> dict[str, list[_Bar]]:
     accuracy, scaling, costs = [], [], []
-    dearest = max(metrics.cost_of_pass or 0 for model in findings.models for metrics in labelled_modes(model).values())
-    for number, model in enumerate(findings.models):
+    highest_cost = max(
+        metrics.cost_of_pass or 0 for model in report.models for metrics in labelled_modes(model).values()
+    )
+    for number, model in enumerate(report.models):
         for label, metrics in labelled_modes(model).items():
             if metrics.accuracy is not None:
                 accuracy.append(
                     _Bar(label, number, metrics.accuracy, metrics.accuracy_interval, f"{metrics.accuracy:.1%}")
                 )
             if cost := metrics.cost_of_pass:
-                costs.append(_Bar(label, number, cost / dearest, None, f"${1000 * cost:.4f}"))
+                costs.append(_Bar(label, number, cost / highest_cost, None, f"${1000 * cost:.4f}"))
         rates = {
             **{f"pass@{k}": rate for k, rate in model.pass_at.items()},
             "vote": model.vote,
@@ -72,5 +74,5 @@ def _plots(findings: EvaluationReport) -> dict[str, list[_Bar]]:
     return {
         "Accuracy": accuracy,
         "Cost of 1,000 passes": costs,
-        "Several tries": scaling if findings.samples > 1 else [],
+        "Several samples": scaling if report.samples > 1 else [],
     }

@@ -1,4 +1,4 @@
-"""A model with the settings that a job runs it under."""
+"""The model under evaluation, with the changes that a command's flags make to its agent settings."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ from afm.ports.store import GetArtifactRequest, Kind
 
 
 class ModelOverrides(Request):
-    """What is unset stays as the model has it."""
+    """Changes to a model's agent settings. What is unset stays as the model has it."""
 
     sampling: SamplingChanges = SamplingChanges()
     corpus: Label | None = None
@@ -36,18 +36,18 @@ class EvaluatedModel:
 
     @classmethod
     async def find(
-        cls, reference: str, conditions: ModelOverrides, policies: PolicyResolver, services: Services
+        cls, reference: str, overrides: ModelOverrides, policies: PolicyResolver, services: Services
     ) -> "EvaluatedModel":
-        if conditions.corpus not in (None, WEB):
-            wanted = GetArtifactRequest(project=conditions.project, kind=Kind.CORPUS, reference=conditions.corpus or "")
+        if overrides.corpus not in (None, WEB):
+            wanted = GetArtifactRequest(project=overrides.project, kind=Kind.CORPUS, reference=overrides.corpus or "")
             await services.store.get_artifact(wanted)
-        name, policy = await policies.find(conditions.project, reference)
-        habits = await with_offered_tools(policy.habits, conditions.tools, services.tools)
-        context_length = min(habits.limits.context_length, conditions.context_length or habits.limits.context_length)
-        limits = {"context_length": context_length, "steps": conditions.steps or habits.limits.steps}
-        tools = conditions.model_dump(include={"corpus", "search_results"}, exclude_none=True)
+        name, policy = await policies.find(overrides.project, reference)
+        habits = await with_offered_tools(policy.habits, overrides.tools, services.tools)
+        context_length = min(habits.limits.context_length, overrides.context_length or habits.limits.context_length)
+        limits = {"context_length": context_length, "steps": overrides.steps or habits.limits.steps}
+        tools = overrides.model_dump(include={"corpus", "search_results"}, exclude_none=True)
         changes = {
-            "sampling": conditions.sampling.applied_to(habits.sampling),
+            "sampling": overrides.sampling.applied_to(habits.sampling),
             "tools": habits.tools.model_copy(update=tools),
             "limits": habits.limits.model_copy(update=limits),
         }

@@ -1,4 +1,4 @@
-"""Puts a candidate through the gate, and moves the alias if it passes."""
+"""The `promote` stage: it puts a candidate through the gate, and moves the alias if it passes."""
 
 from collections.abc import Iterable
 
@@ -39,8 +39,8 @@ async def gate_and_promote(run: Run, candidate: ModelVersion, spec: PromoteSpec)
     stored, evidence = await run_gate(run, candidate, spec)
     if evidence.decision is not Decision.PASS:
         return evidence
-    if spec.alias not in candidate.aliases and (objection := await _objection_to(run, evidence)):
-        return objection
+    if spec.alias not in candidate.aliases and (held_back := await _held_back_by_promotion(run, evidence)):
+        return held_back
     await run.services.store.move_alias(
         MoveAliasRequest(
             project=run.project, model=candidate.model, alias=spec.alias, version=candidate.version, evidence=stored
@@ -64,7 +64,7 @@ async def run_gate(run: Run, candidate: ModelVersion, spec: PromoteSpec, name: s
     seen = await _trained_on(run, filter(None, (candidate.checkpoint, other)))
     result = decide(_without(seen, ours), _without(seen, theirs) if theirs else None, spec)
     if left_out := len(ours.results) - len(_without(seen, ours)):
-        note = f"{left_out:,} tasks are left out, because a contender was trained on them"
+        note = f"{left_out:,} tasks are left out, because one of the compared models was trained on them"
         result = result.model_copy(update={"reasons": (*result.reasons, note)})
 
     evidence = GateEvidence(**dict(result), candidate=candidate.reference, alias=spec.alias, against=against, gate=spec)
@@ -100,7 +100,7 @@ async def _promoted_on_a_cluster(run: Run, candidate: ModelVersion, spec: Promot
     return None
 
 
-async def _objection_to(run: Run, passed: GateEvidence) -> GateEvidence | None:
+async def _held_back_by_promotion(run: Run, passed: GateEvidence) -> GateEvidence | None:
     """A gate alone must not overrule a Promotion's approval or canary."""
     last = next(reversed(await _last_rollout(run, passed.candidate, passed.alias)), None)
     if last is None or last.ending is EndReason.PROMOTED:
@@ -114,7 +114,7 @@ async def _objection_to(run: Run, passed: GateEvidence) -> GateEvidence | None:
 
 
 async def _incumbent_for(run: Run, candidate: ModelVersion, alias: str) -> ModelVersion | None:
-    """A candidate that has the alias, as after a kill or a change to the gate, meets the version it replaced."""
+    """A candidate that has the alias, as after a kill or a change to the gate, is compared with the one before it."""
     if alias not in candidate.aliases:
         return await holder_of(run, candidate.model, alias)
     moves = await run.services.store.list_alias_moves(ListAliasMovesRequest(project=run.project, model=candidate.model))
@@ -127,7 +127,7 @@ async def _incumbent_for(run: Run, candidate: ModelVersion, alias: str) -> Model
 
 
 async def _evaluation_of(run: Run, label: str, checkpoint: str) -> tuple[str, Evaluation]:
-    """The evaluate stage's own, if it made a sound one: it had the same tasks, seeds and verifier."""
+    """Reuses the evaluate stage's result if that stage finished: it had the same tasks, seeds and verifier."""
     if "evaluate" in run.results and run.results["evaluate"].finished:
         for name, artifact in run.results["evaluate"].artifacts.items():
             if run.artifact(name, "checkpoint") == checkpoint:

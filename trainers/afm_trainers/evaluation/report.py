@@ -1,4 +1,4 @@
-"""An evaluation's figures. This is the format of its report.json."""
+"""An evaluation's metrics. This is the format of its report.json."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -29,7 +29,7 @@ class ModelReport(Record):
 class TaskDifference(Record):
     task_id: str
     correct: tuple[int, int]
-    """Each model's right tries."""
+    """How many correct samples each model had."""
 
 
 class EvaluationReport(Record):
@@ -53,8 +53,8 @@ class EvaluationReport(Record):
             name=name,
             verifier=verifier,
             tasks=len(tasks),
-            samples=len(adaptive[0].tries[0]),
-            models=[_model_findings(series, all_series) for series in adaptive],
+            samples=len(adaptive[0].samples[0]),
+            models=[_model_report(series, all_series) for series in adaptive],
             comparison=compare(*map(_results, adaptive)) if is_pair else None,
             differences=_differences(tasks, *adaptive) if is_pair else [],
         )
@@ -67,19 +67,19 @@ class EvaluationReport(Record):
 
 
 def _results(series: ModeSamples) -> list[TaskResult]:
-    return [played.result for tries in series.tries for played in tries]
+    return [sample.result for samples in series.samples for sample in samples]
 
 
-def _model_findings(adaptive: ModeSamples, all_series: Sequence[ModeSamples]) -> ModelReport:
-    results, by_task = _results(adaptive), [[played.result for played in tries] for tries in adaptive.tries]
-    samples = len(by_task[0])
+def _model_report(adaptive: ModeSamples, all_series: Sequence[ModeSamples]) -> ModelReport:
+    results, by_task = _results(adaptive), [[sample.result for sample in samples] for samples in adaptive.samples]
+    count = len(by_task[0])
     chosen = {mode: [result for result in results if result.mode is mode] for mode in Mode}
-    passes = {k: pass_at(k, by_task) for k in sorted({samples, *(2**power for power in range(samples.bit_length()))})}
+    passes = {k: pass_at(k, by_task) for k in sorted({count, *(2**power for power in range(count.bit_length()))})}
     picked = {selection: accuracy_of_picks(by_task, picks) for selection, picks in adaptive.picks.items()}
-    own = [series for series in all_series if series.contender is adaptive.contender]
+    own = [series for series in all_series if series.model is adaptive.model]
     forced = {series.forced_mode: _results(series) for series in own if series.forced_mode}
     return ModelReport(
-        model=adaptive.contender.name,
+        model=adaptive.model.name,
         adaptive=summarise(results),
         by_chosen_mode={mode: measure(part) for mode, part in chosen.items() if part},
         forced={mode: summarise(part) for mode, part in forced.items() if part},
@@ -93,8 +93,8 @@ def _model_findings(adaptive: ModeSamples, all_series: Sequence[ModeSamples]) ->
 def _differences(tasks: Sequence[Task], first: ModeSamples, second: ModeSamples) -> list[TaskDifference]:
     """The first model's largest losses come first."""
     differences = []
-    for task, ours, theirs in zip(tasks, first.tries, second.tries, strict=True):
-        mine, other = (sum(played.result.correct for played in tries) for tries in (ours, theirs))
-        if mine != other and all(played.result.scored for played in (*ours, *theirs)):
+    for task, ours, theirs in zip(tasks, first.samples, second.samples, strict=True):
+        mine, other = (sum(sample.result.correct for sample in samples) for samples in (ours, theirs))
+        if mine != other and all(sample.result.scored for sample in (*ours, *theirs)):
             differences.append(TaskDifference(task_id=task.id, correct=(mine, other)))
     return sorted(differences, key=lambda difference: difference.correct[0] - difference.correct[1])

@@ -1,4 +1,4 @@
-"""An evaluation's figures as the tables that both the terminal and the page show."""
+"""An evaluation's metrics as the tables that both the terminal and the page show."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -26,8 +26,8 @@ def with_interval(value: float | None, interval: Interval | None) -> str:
     )
 
 
-def tables_of(findings: EvaluationReport) -> list[Table]:
-    models, k = findings.models, findings.samples
+def tables_of(report: EvaluationReport) -> list[Table]:
+    models, k = report.models, report.samples
 
     def row(label: str, cell: Callable[[ModelReport], str]) -> list[str]:
         return [label, *map(cell, models)]
@@ -54,16 +54,16 @@ def tables_of(findings: EvaluationReport) -> list[Table]:
     return [table for table in tables if table.rows]
 
 
-def comparison_line(findings: EvaluationReport) -> str:
-    if not (comparison := findings.comparison):
+def comparison_line(report: EvaluationReport) -> str:
+    if not (comparison := report.comparison):
         return ""
-    first, second = (model.model for model in findings.models)
-    better = sum(ours > theirs for ours, theirs in (difference.correct for difference in findings.differences))
+    first, second = (model.model for model in report.models)
+    better = sum(ours > theirs for ours, theirs in (difference.correct for difference in report.differences))
     cost = "" if comparison.cost_change is None else f", cost of pass {comparison.cost_change:+.1%}"
     gain = in_points(comparison.accuracy.value, comparison.accuracy.interval)
     return (
         f"{first} against {second}: accuracy {gain}{cost}. "
-        f"It does better on {better:,} tasks and worse on {len(findings.differences) - better:,}."
+        f"It does better on {better:,} tasks and worse on {len(report.differences) - better:,}."
     )
 
 

@@ -1,6 +1,6 @@
-"""Measures each of the run's checkpoints on the test split, sampling as it will be served.
+"""The `evaluate` stage: it measures each of the run's checkpoints on the test split, sampling as in serving.
 
-The ledger holds an evaluation until it is sound, so a kill or an outage costs only the episodes that it hit.
+The job ledger keeps the episodes until enough are scored, so a kill or an outage costs only those that it hit.
 """
 
 from afm.core.records import digest_of
@@ -10,7 +10,7 @@ from afm.ports.store import Kind
 from afm_trainers.core.run import Run, StageOutput
 from afm_trainers.core.scoring import first_outage
 from afm_trainers.data.stage import load_split
-from afm_trainers.evaluation.episode_job import EPISODE_JOB, EpisodeItem, EpisodeJobConfig, TrialJob, store_played
+from afm_trainers.evaluation.episode_job import EPISODE_JOB, EpisodeItem, EpisodeJob, EpisodeJobConfig, store_episodes
 from afm_trainers.jobs.job import Job
 
 
@@ -46,11 +46,11 @@ async def evaluate_checkpoint(run: Run, stage: str, label: str, checkpoint: str)
     return artifact, evaluation
 
 
-async def _job_of(run: Run, stage: str, checkpoint: str) -> TrialJob:
-    """Every checkpoint meets a task with the same seed, which keeps chance out of their differences."""
+async def _job_of(run: Run, stage: str, checkpoint: str) -> EpisodeJob:
+    """Every checkpoint gets the same seed for a task, which keeps chance out of their differences."""
     spec = run.spec.evaluate
     assert spec is not None
-    sitting = EpisodeJobConfig(
+    config = EpisodeJobConfig(
         project=run.project,
         run=run.recipe.name,
         stage=stage,
@@ -60,20 +60,20 @@ async def _job_of(run: Run, stage: str, checkpoint: str) -> TrialJob:
         corpus=run.corpus,
         upstream=run.spec.upstream,
     )
-    identity = digest_of(sitting.model_dump(exclude={"upstream"}), run.artifact("tasks", "tasks"), run.fingerprint)
+    identity = digest_of(config.model_dump(exclude={"upstream"}), run.artifact("tasks", "tasks"), run.fingerprint)
     tasks = await load_split(run, "test", spec.max_tasks)
-    trials = (EpisodeItem(task=task, seed=run.seed_for("evaluate", task.id)) for task in tasks)
-    items = {digest_of(identity, trial.seed)[:32]: trial for trial in trials}
-    return Job(EPISODE_JOB, sitting, items, run.project, run.services, run.settings, identity, run.progress.say)
+    episodes = (EpisodeItem(task=task, seed=run.seed_for("evaluate", task.id)) for task in tasks)
+    items = {digest_of(identity, item.seed)[:32]: item for item in episodes}
+    return Job(EPISODE_JOB, config, items, run.project, run.services, run.settings, identity, run.progress.say)
 
 
-async def _measure(run: Run, job: TrialJob, label: str, checkpoint: str) -> tuple[str, Evaluation]:
+async def _measure(run: Run, job: EpisodeJob, label: str, checkpoint: str) -> tuple[str, Evaluation]:
     assert run.spec.evaluate is not None
     await job.run(run.spec.evaluate.concurrency, on_done=lambda done: run.progress.update(done, len(job.items), label))
     results, outage = [], ""
-    async for played in store_played(job):
-        results.append(TaskResult.of(job.items[played.id].task, played, job.plan.prices))
-        outage = outage or first_outage([played])
+    async for trajectory in store_episodes(job):
+        results.append(TaskResult.of(job.items[trajectory.id].task, trajectory, job.plan.prices))
+        outage = outage or first_outage([trajectory])
     if outage:
         run.progress.say(f"Some of {label}'s episodes are unscored. The first: {outage}")
 

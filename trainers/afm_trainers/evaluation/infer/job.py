@@ -1,123 +1,199 @@
-"""One round: every question gets one row, and a second run takes up only what has no answer or no verdict."""
+"""One round of `afm infer` as a batch job, whose items are the questions that still lack an answer or a verdict.
 
-from collections.abc import Sequence
+The output file says what is done, because users move, edit and delete it. The job ledger holds a round's results
+only until they are in that file.
+"""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
+
+from tenacity import AsyncRetrying, retry_if_result, stop_after_attempt
 
 from afm.agent.loop import EpisodeOptions, run_episode
 from afm.agent.telemetry import EpisodeTelemetry
 from afm.agent.toolbox import Toolbox
-from afm.core.concurrency import map_bounded
 from afm.core.errors import InvalidInput, Outage
-from afm.core.records import Question, Record, validated
+from afm.core.records import Record, digest_of
 from afm.core.trajectory import StopReason, Trajectory, Verdict
+from afm.ports.services import Services
 from afm.readers.questions import QuestionRow
 from afm.runtime.http.errors import PROVIDER_REFUSED
+from afm.runtime.settings import Settings
 from afm_trainers.core.run import ProgressReporter
 from afm_trainers.core.scoring import EpisodeScorer, was_refused
-from afm_trainers.evaluation.infer.output import OutputRow, RoundFile, golden_answer_of, row_of, with_verdict
+from afm_trainers.evaluation.infer.output import RoundFile, golden_answer_of, row_of, with_verdict
 from afm_trainers.evaluation.model import EvaluatedModel
+from afm_trainers.jobs.execution import until_first_ends
+from afm_trainers.jobs.job import Job
+from afm_trainers.jobs.job_type import ItemOutcome, JobType
 from afm_trainers.jobs.refusals import RefusalStreak
 
+_MIN_SAVE_SECONDS = 1
+_MAX_SHARE_OF_TIME_SAVING = 0.05
 
-class _Asked(Record):
-    question: Question
+
+class RoundPlan(Record):
+    digest: str
+    """Of the output file's path and the settings."""
 
 
-def check_entry(entry: QuestionRow) -> QuestionRow:
-    """A blank answer is no answer: the question is asked, and not scored."""
-    entry.fields["answers"] = [answer for answer in entry.fields["answers"] if answer != ""]
-    if entry.fields["answers"]:
-        entry.task()
-    validated(_Asked, {"question": entry.fields["question"]}, entry.row.place)
-    return entry
+class QuestionItem(Record):
+    index: int
+    """The question's position in the input."""
+    prediction: str = ""
+    """An earlier answer, which only needs a verdict."""
+
+
+class QuestionResult(Record):
+    trajectory: Trajectory | None = None
+    """There is none if an earlier answer was scored again."""
+    attempts: int = 0
+    verdict: Verdict = Verdict.UNSCORED
+    outage: str | None = None
+    """What kept the question from getting an answer or a verdict."""
+
+
+RoundJob = Job[RoundPlan, QuestionItem, QuestionResult]
 
 
 @dataclass
-class Inference:
-    contender: EvaluatedModel
+class RoundRunner:
+    questions: Sequence[QuestionRow]
+    model: EvaluatedModel
     tools: Toolbox
     options: EpisodeOptions
-    marker: EpisodeScorer
+    scorer: EpisodeScorer
     attempts: int
     concurrency: int
+    services: Services
+    settings: Settings
     progress: ProgressReporter
-    outages: list[str]
 
-    async def run_round(self, entries: Sequence[QuestionRow], output: RoundFile) -> None:
-        pending = [index for index, row in enumerate(output.rows) if self._is_open(row, entries[index])]
-        # Questions that are always refused must not stop each run before it reaches the rest.
-        pending.sort(key=lambda index: PROVIDER_REFUSED in _error_in(output.rows[index]))
-        done = len(entries) - len(pending)
-        if done:
-            self.progress.say(f"{done:,} of {len(entries):,} questions are already done in {output.path}.")
+    async def run(self, plan: RoundPlan, output: RoundFile) -> list[str]:
+        """Returns the cause of each question that an outage left unscored."""
+        items, total = self._open_items(output), len(self.questions)
+        if done := total - len(items):
+            self.progress.say(f"{done:,} of {total:,} questions are already done in {output.path}.")
+        work = JobType("infer", RoundPlan, QuestionItem, QuestionResult, self._open, None)
+        # No worker could do it: the model's URL, the tool servers and their keys are this command's alone.
+        here = self.settings.model_copy(update={"broker_url": None})
+        job = Job(work, plan, items, self.scorer.project, self.services, here, say=self.progress.say)
+        if not output.path.exists():  # Deleting the file starts afresh, even after a kill.
+            await job.forget()
+        output.save()
+        has_news = asyncio.Event()
 
-        async def settle(index: int) -> OutputRow | None:
-            nonlocal done
-            entry, earlier = entries[index], output.rows[index]
-            if earlier and earlier.get("prediction"):
-                renewed = {**earlier, "error": None, "golden_answer": golden_answer_of(entry)}
-                output.rows[index] = await self._judged(renewed, entry)
-            else:
-                output.put(index, await self._answered(entry, output.ids[index]))
-            done += 1
-            self.progress.update(done, len(entries))
-            return output.rows[index]
+        def on_done(count: int) -> None:
+            self.progress.update(done + count, total)
+            has_news.set()
 
-        streak = RefusalStreak()
-        output.set_aside(pending)
         try:
-            await map_bounded(
-                lambda index: streak.watch(str(index), partial(settle, index), _outage_in), pending, self.concurrency
-            )
+            await until_first_ends(job.run(self.concurrency, on_done=on_done), self._keep_saving(job, output, has_news))
         finally:
-            output.save()
+            outages = await self._save(job, output)
+            await job.forget()
+        return outages
 
-    def _is_open(self, row: OutputRow | None, entry: QuestionRow) -> bool:
-        """A verdict lapses when the gold answer or the verifier changes."""
-        if not (row and row.get("prediction")):
-            return True
-        is_current = row.get("golden_answer") == golden_answer_of(entry) and row.get("verifier") == self.marker.verifier
-        return bool(entry.fields["answers"]) and (row.get("llm_judge") is None or not is_current)
+    def _open_items(self, output: RoundFile) -> dict[str, QuestionItem]:
+        """An item's id covers its row, so a result that has reached the file is never taken for a new one."""
+        rows, items = [row or {} for row in output.rows], {}
+        # Questions that are always refused go last, so that they cannot stop every round before it reaches the rest.
+        for index in sorted(range(len(rows)), key=lambda index: _was_refused_before(rows[index])):
+            row, question = rows[index], self.questions[index]
+            golden_answer = golden_answer_of(question)
+            is_current = (row.get("golden_answer"), row.get("verifier")) == (golden_answer, self.scorer.verifier)
+            needs_verdict = question.fields["answers"] and (row.get("llm_judge") is None or not is_current)
+            if needs_verdict or not row.get("prediction"):
+                name = digest_of(index, question.fields["question"], golden_answer, row)
+                items[name] = QuestionItem(index=index, prediction=str(row.get("prediction") or ""))
+        return items
 
-    async def _answered(self, entry: QuestionRow, question_id: int) -> OutputRow:
-        attempts = 1
-        while _is_worth_another_try(trajectory := await self._play(entry)) and attempts < self.attempts:
-            attempts += 1
-        row = row_of(entry, question_id, trajectory, attempts)
+    async def _keep_saving(self, job: RoundJob, output: RoundFile, has_news: asyncio.Event) -> None:
+        """Each save rewrites the file, so a larger file is saved less often."""
+        seconds = 0.0
+        while await has_news.wait():
+            has_news.clear()
+            await asyncio.sleep(max(_MIN_SAVE_SECONDS, seconds / _MAX_SHARE_OF_TIME_SAVING))
+            started = time.monotonic()
+            await self._save(job, output)
+            seconds = time.monotonic() - started
+
+    async def _save(self, job: RoundJob, output: RoundFile) -> list[str]:
+        """Writes the job's results into the file, and returns their outages."""
+        outages = []
+        async for name, result in job.results():
+            index = job.items[name].index
+            question = self.questions[index]
+            if result.trajectory:
+                row = row_of(question, output.ids[index], result.trajectory, result.attempts)
+            else:
+                row = {**(output.rows[index] or {}), "error": None, "golden_answer": golden_answer_of(question)}
+            if row["prediction"] and question.fields["answers"]:
+                row["verifier"] = self.scorer.verifier
+            if result.outage is not None:
+                row["error"] = result.outage
+                outages.append(result.outage)
+            output.rows[index] = with_verdict(row, result.verdict)
+        output.save()
+        return outages
+
+    @asynccontextmanager
+    async def _open(
+        self, *_: object
+    ) -> AsyncIterator[Callable[[QuestionItem], Awaitable[ItemOutcome[QuestionResult]]]]:
+        streak = RefusalStreak()
+
+        async def run_item(item: QuestionItem) -> ItemOutcome[QuestionResult]:
+            question = self.questions[item.index]
+            work = partial(self._score, question, item.prediction) if item.prediction else partial(self._ask, question)
+            result = await streak.watch(str(item.index), work, _outage_message)
+            return ItemOutcome(result, spoilt=result.outage is not None)
+
+        yield run_item
+
+    async def _ask(self, question: QuestionRow) -> QuestionResult:
+        retrying = AsyncRetrying(
+            retry=retry_if_result(_is_worth_retrying),
+            stop=stop_after_attempt(self.attempts),
+            retry_error_callback=lambda state: state.outcome and state.outcome.result(),
+        )
+        trajectory: Trajectory = await retrying(self._run_episode, question.fields["question"])
         if trajectory.answer:
-            return await self._judged(row, entry)
+            result = await self._score(question, trajectory.answer)
+        elif trajectory.stop_reason is StopReason.OUTAGE:
+            result = QuestionResult(outage=trajectory.stop_detail)
+        else:
+            result = QuestionResult(verdict=Verdict.WRONG if question.fields["answers"] else Verdict.UNSCORED)
         if was_refused(trajectory):
-            self.progress.say(f"{entry.row.place} ({entry.fields['question'][:60]!r}): {trajectory.stop_detail}")
-        if trajectory.stop_reason is StopReason.OUTAGE:
-            self.outages.append(trajectory.stop_detail)
-            return with_verdict(row, Verdict.UNSCORED)
-        return with_verdict(row, Verdict.WRONG if entry.fields["answers"] else Verdict.UNSCORED)
+            self.progress.say(f"{question.row.place} ({question.fields['question'][:60]!r}): {trajectory.stop_detail}")
+        return result.model_copy(update={"trajectory": trajectory, "attempts": retrying.statistics["attempt_number"]})
 
-    async def _play(self, entry: QuestionRow) -> Trajectory:
-        watcher = EpisodeTelemetry("infer", self.tools.project, self.contender.name, self.options.prices)
-        with watcher.episode(question := entry.fields["question"]) as ended:
-            return ended(await run_episode(question, self.contender.policy, self.tools, self.options))
+    async def _run_episode(self, question: str) -> Trajectory:
+        telemetry = EpisodeTelemetry("infer", self.tools.project, self.model.name, self.options.prices)
+        with telemetry.episode(question) as ended:
+            return ended(await run_episode(question, self.model.policy, self.tools, self.options))
 
-    async def _judged(self, row: OutputRow, entry: QuestionRow) -> OutputRow:
-        if not entry.fields["answers"]:
-            return with_verdict(row, Verdict.UNSCORED)
-        row = {**row, "verifier": self.marker.verifier}
+    async def _score(self, question: QuestionRow, prediction: str) -> QuestionResult:
+        if not question.fields["answers"]:
+            return QuestionResult()
         try:
-            return with_verdict(row, (await self.marker.score(entry.task(), str(row["prediction"]))).verdict)
+            return QuestionResult(verdict=(await self.scorer.score(question.task(), prediction)).verdict)
         except (Outage, InvalidInput) as error:
-            self.outages.append(str(error))
-            return with_verdict({**row, "error": str(error)}, Verdict.UNSCORED)
+            return QuestionResult(outage=str(error))
 
 
-def _error_in(row: OutputRow | None) -> str:
-    return str(row.get("error") or "") if row else ""
+def _was_refused_before(row: dict[str, object]) -> bool:
+    return PROVIDER_REFUSED in str(row.get("error"))
 
 
-def _outage_in(row: OutputRow | None) -> str | None:
-    is_unanswered = row and not row.get("prediction") and row.get("stop_reason") != StopReason.OUTAGE
-    return None if is_unanswered else _error_in(row)
+def _outage_message(result: QuestionResult) -> str | None:
+    """In the form that `RefusalStreak.watch` takes."""
+    return result.outage or (None if result.trajectory and not result.trajectory.answer else "")
 
 
-def _is_worth_another_try(trajectory: Trajectory) -> bool:
+def _is_worth_retrying(trajectory: Trajectory) -> bool:
     return not (trajectory.answer or was_refused(trajectory) or trajectory.stop_reason is StopReason.OUTAGE)

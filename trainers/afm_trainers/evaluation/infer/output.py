@@ -1,4 +1,4 @@
-"""The rows of one round, in a file that never has two for one question and survives a kill."""
+"""The output file of one round of `afm infer`, which has one row for each question."""
 
 import json
 from collections import Counter, defaultdict, deque
@@ -25,28 +25,28 @@ def round_file(output: Path, number: int, suffix: str) -> Path:
     return output.with_name(f"{output.name.removesuffix('.jsonl').removesuffix('.json')}.round_{number}.{suffix}")
 
 
-def golden_answer_of(entry: QuestionRow) -> object:
-    answers = entry.fields["answers"]
-    return answers if len(answers) > 1 or entry.lists_answers else next(iter(answers), None)
+def golden_answer_of(question: QuestionRow) -> object:
+    answers = question.fields["answers"]
+    return answers if len(answers) > 1 or question.lists_answers else next(iter(answers), None)
 
 
-def row_of(entry: QuestionRow, question_id: int, trajectory: Trajectory, attempts: int) -> OutputRow:
-    """Without its verdict."""
+def row_of(question: QuestionRow, question_id: int, trajectory: Trajectory, attempts: int) -> OutputRow:
+    """The row for an episode, without its verdict."""
     if trajectory.stop_reason in _FORMAT_FAILURES:
         status = "invalid_format" if trajectory.mode else "parse_error"
     else:
         status = "completed" if trajectory.answer else "error"
     return {
         "question_id": question_id,
-        "question": entry.fields["question"],
-        "Level": "-1" if entry.level is None else json.loads(as_json(entry.level)),
-        "golden_answer": golden_answer_of(entry),
+        "question": question.fields["question"],
+        "Level": "-1" if question.level is None else json.loads(as_json(question.level)),
+        "golden_answer": golden_answer_of(question),
         "prediction": trajectory.answer or None,
         "tag": WIRE_LABELS[trajectory.mode] if trajectory.mode else None,
         "steps": _steps_of(trajectory),
         "status": status,
         "error": trajectory.stop_detail or None,
-        "raw": json.loads(as_json(entry.row.values)),
+        "raw": json.loads(as_json(question.row.values)),
         "all_content": trajectory.text,
         "stop_reason": trajectory.stop_reason,
         "attempts": attempts,
@@ -81,27 +81,17 @@ class RoundFile:
         for row in sorted(_read(path), key=lambda row: not row.get("prediction")):
             earlier[row["question"].strip()].append(row)
         self.rows = [earlier[question].popleft() if earlier[question] else None for question in questions]
-        self._strays = [row for rows in earlier.values() for row in rows]
-        taken = {row.get("question_id") for row in (*filter(None, self.rows), *self._strays)}
+        # Rows whose questions are no longer in the input stay in the file.
+        self._other_rows = [row for rows in earlier.values() for row in rows]
+        taken = {row.get("question_id") for row in (*filter(None, self.rows), *self._other_rows)}
         free = (number for number in count(len(questions)) if number not in taken)
         self.ids = [
             row.get("question_id", index) if row else next(free) if index in taken else index
             for index, row in enumerate(self.rows)
         ]
 
-    def put(self, index: int, row: OutputRow) -> None:
-        """For a question whose row, if it had one, was set aside."""
-        self.rows[index] = row
-        with self.path.open("a", encoding="utf-8") as file:
-            file.write(_line(row))
-
-    def set_aside(self, indices: Sequence[int]) -> None:
-        """Takes the unanswered rows out of the file. `save` puts back those that were not replaced."""
-        leaving = {index for index in indices if not (self.rows[index] or {}).get("prediction")}
-        self._write([row for index, row in enumerate(self.rows) if index not in leaving])
-
     def save(self) -> None:
-        self._write(self.rows)
+        publish_text("".join(map(_line, [*filter(None, self.rows), *self._other_rows])), self.path)
 
     def counts(self) -> dict[str, int]:
         rows = list(filter(None, self.rows))
@@ -109,9 +99,6 @@ class RoundFile:
         answered = sum(bool(row.get("prediction")) for row in rows)
         verdicts = {"correct": judged[1], "wrong": judged[0], "unscored": judged[None]}
         return {"total": len(self.rows), "success": answered, "failed": len(rows) - answered, **verdicts}
-
-    def _write(self, rows: Sequence[OutputRow | None]) -> None:
-        publish_text("".join(map(_line, [*filter(None, rows), *self._strays])), self.path)
 
 
 def _line(row: OutputRow) -> str:
@@ -121,7 +108,7 @@ def _line(row: OutputRow) -> str:
 
 
 def _read(path: Path) -> list[OutputRow]:
-    """A last line that a kill cut short is dropped. Any other stranger stops the run, which would overwrite it."""
+    """A last line that a kill cut short is dropped. Any other bad line is refused: a save would overwrite it."""
     rows = []
     lines = path.read_bytes().splitlines(keepends=True) if path.exists() else []
     for number, line in enumerate(lines, 1):

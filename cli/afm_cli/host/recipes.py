@@ -1,34 +1,45 @@
-"""Runs recipes in this process."""
+"""Opens the services for a recipe, and hands it to the pipeline: to run it, describe it or reopen its report."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
 
-from afm.core.exit_codes import ExitCode
 from afm.ports.access import Role
 from afm.recipe.manifest import Recipe
+from afm.runtime.files.locks import file_lock
 from afm.runtime.files.scratch import publish_text
 from afm.runtime.settings import Settings
 from afm.text.control_codes import report_json
-from afm_cli.commands.options import GATE_EXIT_CODES
-from afm_cli.host.platform import exclusively, open_platform, project_folder
+from afm_cli.host.platform import open_platform, project_folder
 from afm_cli.output.progress import terminal_progress
-from afm_cli.output.results import show_promotion, show_report
-from afm_cli.output.terminal import complain, show
+from afm_cli.output.terminal import show
 from afm_trainers.core.run import Run
 from afm_trainers.evaluation.promotion import holder_of
 from afm_trainers.pipeline import runner
+from afm_trainers.pipeline.dry_run import describe_run
 from afm_trainers.pipeline.preflight import check_recipe
 from afm_trainers.pipeline.report import RunReport
 
 
-async def run_recipe(recipe: Recipe, settings: Settings, only: Collection[str]) -> ExitCode:
+@dataclass(frozen=True)
+class RunOutcome:
+    report: RunReport
+    report_file: Path
+    holder: str
+    """The version that has the gate's alias, if there is a gate and any version has."""
+    finished: bool
+    """False if outages left too many episodes unscored."""
+
+
+async def run_recipe(recipe: Recipe, settings: Settings, only: Collection[str]) -> RunOutcome:
     """Training gets services of its own, so that it neither slows nor depends on a running `afm up`."""
     brings_corpus = check_recipe(recipe.spec)
     role = Role.PROMOTER if recipe.spec.promote and not only else Role.TRAINER
     report_file = project_folder(settings.home, recipe.spec.project) / "runs" / recipe.name / "report.json"
-    with exclusively(report_file.with_name("run.lock"), f"The run {recipe.name!r} is going on in another process"):
+    with file_lock(report_file.with_name("run.lock"), f"The run {recipe.name!r} is going on in another process"):
         async with (
             open_platform(settings, recipe.spec.project, join_running=False) as platform,
-            platform.needing(role, "This run"),
+            platform.requiring_role(role, "This run"),
         ):
             with terminal_progress() as progress:
                 run = Run(recipe, platform.services, platform.artifacts, progress, settings, platform.address)
@@ -40,16 +51,16 @@ async def run_recipe(recipe: Recipe, settings: Settings, only: Collection[str]) 
             report = await RunReport.of(run)
             holder = report.promotion and await holder_of(run, recipe.model_name, report.promotion.alias)
         publish_text(report_json(report), report_file)
-    show_report(report)
-    if report.promotion:
-        show_promotion(report.promotion, holder.reference if holder else "")
-    show(f"Report: {report_file}")
-    if report.promotion and not only:
-        return GATE_EXIT_CODES[report.promotion.decision]
-    if not all(result.finished for result in run.results.values()):
-        complain("Outages left too many episodes unscored. Run this again when the services are back.")
-        return ExitCode.FAILED
-    return ExitCode.DONE
+    finished = all(result.finished for result in run.results.values())
+    return RunOutcome(report, report_file, holder.reference if holder else "", finished)
+
+
+async def show_dry_run(recipe: Recipe, settings: Settings, only: Collection[str]) -> None:
+    async with open_platform(settings, recipe.spec.project, join_running=False) as platform:
+        with terminal_progress() as progress:
+            run = Run(recipe, platform.services, platform.artifacts, progress, settings, platform.address)
+            lines = await describe_run(run, only)
+    show("\n".join(filter(None, lines)))
 
 
 async def stored_report(run_name: str, settings: Settings, project: str) -> RunReport:

@@ -1,0 +1,31 @@
+"""Describes what a recipe would do, what that would cost, and what this machine lacks for it."""
+
+from collections.abc import Collection
+
+from afm.core.errors import InvalidInput
+from afm_trainers.core.run import Run
+from afm_trainers.distill.cost_estimate import describe_cost
+from afm_trainers.pipeline import runner
+from afm_trainers.pipeline.memory_estimate import describe_memory
+from afm_trainers.pipeline.preflight import check_recipe
+from afm_trainers.pipeline.requirements import find_missing
+from afm_trainers.pipeline.stages import stages_of
+
+
+async def describe_run(run: Run, only: Collection[str]) -> list[str]:
+    try:
+        stages = await runner.plan(run, check_recipe(run.spec), only)
+    except InvalidInput:
+        if not (missing := await find_missing(run)):
+            raise
+        stages = [stage for stage in stages_of(run.spec) if stage.name in only or not only]
+        lines = ["The recipe's settings are valid, but it cannot run here yet. Missing:"]
+        lines += [f"  {need}" for need in missing]
+    else:
+        stages = runner.narrow(run, stages, only) if only else stages
+        lines = [
+            f"The recipe is valid. Already done: {', '.join(run.results) or 'nothing'}.",
+            f"Would run: {', '.join(stage.name for stage in stages) or 'nothing'}.",
+            await describe_cost(run) if any(stage.name == "distill" for stage in stages) else "",
+        ]
+    return lines + [await describe_memory(run, stage.name) for stage in stages if stage.trains]
