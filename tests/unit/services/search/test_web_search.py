@@ -146,7 +146,7 @@ async def test_keys_take_turns_and_bad_ones_are_set_aside(start, stand_ins):
 
 
 @pytest.mark.parametrize("how", ["failing", "hanging", "stopped"])
-async def test_with_the_first_provider_down_no_call_fails_and_it_is_rested(start, stand_ins, how, caplog):
+async def test_with_the_first_provider_down_no_call_fails_and_it_cools_down(start, stand_ins, how, caplog):
     first = await stand_ins(always_failing if how == "failing" else lambda request: asyncio.Event().wait())
     second = await stand_ins(brave)
     if how == "stopped":
@@ -154,7 +154,7 @@ async def test_with_the_first_provider_down_no_call_fails_and_it_is_rested(start
     services = await start(**serper_settings(first), **brave_settings(second), search_seconds=3)
     found = await asyncio.gather(*(hits_for(services, f"query {number}") for number in range(100)))
     assert {hits[0].title for hits in found} == {"Brave's"}
-    assert "serper rests" in caplog.text
+    assert "serper is skipped" in caplog.text
     assert len(first.requests) < 100
     assert len(second.requests) == 100
 
