@@ -15,6 +15,11 @@ _THINKING_ENDS = re.compile(r"</think>(?!['\"])")
 _CODE = re.compile(
     r"\s*\n[ \t]|[ \t]{2}|\s*+(?:(?:def|class|import|from|for|while|if|try|with)\b|[@#]|[\w.]++[(\[]|[\w, ]++=)"
 )
+_PROGRAM = re.compile(
+    r"^[ \t]*+(?:def \w++\(|class \w++[:(]|import \w|from [\w.]++ import |return\b|\w++ = lambda\b)"
+    r"|\b(?:print|input|write)\(",
+    re.MULTILINE,
+)
 _SPARE_INDENT = 3
 
 
@@ -66,7 +71,7 @@ def final_program(reply: str) -> str:
             blocks = [("", code), *(block for block in fenced_blocks(rest) if block[0])]
     elif fence and not rest.strip():
         blocks = [("", code)]
-    programs = _python_among(blocks) or ([] if _CODE.match(answer) else _python_among(fenced_blocks(reply)))
+    programs = _programs_among(blocks) or ([] if _CODE.match(answer) else _programs_among(fenced_blocks(reply)))
     return programs[-1] if programs else answer
 
 
@@ -78,6 +83,16 @@ def runnable_code(text: str) -> str:
 def _python_among(blocks: Sequence[tuple[str, str]]) -> list[str]:
     written = [(tag, body) for tag, body in blocks if body.strip()] or blocks
     return [body for tag, body in written if tag in PYTHON_TAGS] or [body for tag, body in written if not tag]
+
+
+def _programs_among(blocks: Sequence[tuple[str, str]]) -> list[str]:
+    """A block with no language may show a program's output, so one that reads as a program is preferred."""
+    likely = [(tag, body) for tag, body in blocks if tag or _reads_as_a_program(body)]
+    return _python_among([block for block in likely if block[1].strip()]) or _python_among(blocks)
+
+
+def _reads_as_a_program(body: str) -> bool:
+    return bool(_PROGRAM.search(body)) and not body.lstrip().startswith((">>>", "$ ", "Traceback"))
 
 
 def _opened_by(line: str) -> _Block | None:

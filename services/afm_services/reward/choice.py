@@ -112,7 +112,7 @@ class _ChoiceParser:
 
     def pick(self, reply: str) -> str | None:
         """The last answer that it states, else the one that it closes with, else the one that it opens with."""
-        text = _plain(reply.rpartition("</think>")[2])
+        text = _plain(reply.rpartition("</think>")[2].partition("<think>")[0])
         if statements := self._statements(text):
             return self._stated(text, statements)
         opening = self._opening(text[:_WINDOW])
@@ -132,10 +132,11 @@ class _ChoiceParser:
     def _statements(self, text: str) -> list[tuple[re.Match[str], str, str]]:
         marks = deque(_STATEMENT.finditer(text), _LAST_STATEMENTS)
         read = [(mark, self._opening(text[mark.end() : mark.end() + _WINDOW])) for mark in marks]
-        # A box that holds no option takes back what came before it.
-        withdrawn = max((mark.end() for mark, opening in read if mark[0] == _BOXED and not opening), default=0)
+        # A box that holds no option, or a stated letter that is none, takes back what came before it.
+        unread = (mark for mark, opening in read if not opening)
+        withdrawn = max((mark.end() for mark in unread if mark[0] == _BOXED or _states_a_letter(text, mark)), default=0)
         if withdrawn and not any(opening for mark, opening in read if mark.end() > withdrawn):
-            return [(marks[-1], "", "")]
+            return [(marks[-1], "", text[withdrawn : withdrawn + _WINDOW])]
         return [(mark, *opening) for mark, opening in read if opening]
 
     def _stated(self, text: str, statements: Sequence[tuple[re.Match[str], str, str]]) -> str | None:
@@ -247,6 +248,13 @@ class _ChoiceParser:
             return _AN_OPTION
 
         return _MENTION.sub(take, text), mentioned
+
+
+def _states_a_letter(text: str, mark: re.Match[str]) -> bool:
+    rest = text[mark.end() : mark.end() + _WINDOW]
+    rest = rest[_end_of(_FILLER, rest) :]
+    found = _LETTER.match(rest)
+    return bool(found and (found[0].endswith(")") or _AFTER_AN_OPTION.match(rest, found.end())))
 
 
 def _clauses(text: str) -> Iterator[str]:

@@ -14,10 +14,8 @@ from typing import Any
 import math_verify
 import sympy
 
-from afm_services.reward.math import notation
+from afm_services.reward.math import hedges, notation
 
-_BOX = re.compile(r"\\(?:boxed|fbox)\s*\{")
-_BRACE = re.compile(r"\\.|[{}]")
 _EMPHASIS = re.compile(r"(?<![\w)])(\*\*|__|`)(?=\S)(.{1,200}?)\1(?![\w(])")
 _DELIMITED = re.compile(r"\$\$([^$]+)\$\$|\$((?:[^$\\]|\\.)+)\$|\\\((.+)\\\)|\\\[(.+)\\\]", re.DOTALL)
 _TEXT_GROUP = re.compile(r"\\(?:text|mbox|mathrm|textbf)\s*\{[^{}]*\}")
@@ -32,6 +30,10 @@ _REMARK = re.compile(
     r"(?<=[\d$])(?:\. +(?=[A-Z])|,? \(?(?:not|because|since|but)\b"
     r"|, (?=(?!or |and )[a-z]{2,} )| \((?=[A-Za-z]{2,}[ :]))"
 )
+_RATE = re.compile(  # As in "18 dollars per 1 day", where the later numbers are not the answer.
+    r"(-?(?:\\?\$)?\d[\d.,/]*+(?: [a-z]{2,}){0,3}?)(?: (?:per|each|every) "
+    r"|(?<=[a-z]{2}) (?:for|in|after|over) )(?!.*(?:=|\b(?:is|are|makes|gives|so|or)\b)).*"
+)
 _STATED = re.compile(r"\banswer(?: is:?|:)\s*+(?=[-$\\(]*+\d)(.*)", re.IGNORECASE)
 _ENDS_IN_COLONS = re.compile(r"(?<![\d:.])(\d++(?::\d++)++(?: ?[ap]\.?m\b)?)\D*+$", re.IGNORECASE)
 _COUNTED = re.compile(r"(-?[\d.,/ ]*\d) (?!halves|thirds|(?!mon|leng)[a-z]+ths|dozens|[a-z]+illions)([a-z]{3,}s)")
@@ -43,9 +45,20 @@ _DIGITS_TRIED = 2000
 
 
 def is_equivalent(question: str, prediction: str, answers: Sequence[str]) -> bool:
-    golds = [spelling for answer in answers for spelling in _spellings(_final_answer(answer), question)]
-    predictions = _spellings(_final_answer(prediction), question)
-    return any(_matches(gold, ours) for ours in predictions if ours for gold in golds)
+    """Answers that are offered side by side must all be right, or together be the list that is asked for."""
+    finals = [", ".join(_offered_answers(answer)) for answer in answers]
+    finals += [final for final in map(_final_answer, answers) if final not in finals]
+    golds = [spelling for final in finals for spelling in _spellings(final, question)]
+
+    def is_right(answer: str) -> bool:
+        return any(_matches(gold, ours) for ours in _spellings(answer, question) if ours for gold in golds)
+
+    offered = _offered_answers(prediction)
+    return all(map(is_right, offered)) or (len(offered) > 1 and is_right(", ".join(offered)))
+
+
+def _offered_answers(text: str) -> list[str]:
+    return list(map(notation.in_latex, hedges.answers_side_by_side(text))) or [_final_answer(text)]
 
 
 def _spellings(answer: str, question: str) -> list[str]:
@@ -66,13 +79,9 @@ def _spellings(answer: str, question: str) -> list[str]:
 
 def _final_answer(text: str) -> str:
     """The last box, else the line of GSM8K's marker, else all of it."""
-    if boxes := list(_BOX.finditer(text)):
-        depth = 1
-        for mark in _BRACE.finditer(text, boxes[-1].end()):
-            depth += {"{": 1, "}": -1}.get(mark[0], 0)
-            if not depth:
-                return notation.in_latex(text[boxes[-1].end() : mark.start()].strip())
-        return ""
+    if boxes := list(hedges.BOX.finditer(text)):
+        *_, content = next(hedges.boxes_in(text[boxes[-1].start() :]))
+        return notation.in_latex(content)
     bare = _marked(_EMPHASIS.sub(r"\2", text)).strip().removesuffix(".")
     whole = _DELIMITED.fullmatch(bare)
     return notation.in_latex((whole[whole.lastindex or 0] if whole else bare).strip())
@@ -84,7 +93,8 @@ def _marked(text: str) -> str:
     for mark in reversed(marks):
         if not (_HEADING.match(mark[1]) and text[mark.end() : mark.end() + 100].strip()):
             line = mark[1].strip() or text[mark.end() :].lstrip().partition("\n")[0]
-            return _REMARK.split(line, 1)[0]
+            answer = _REMARK.split(line, 1)[0]
+            return rate[1] if (rate := _RATE.fullmatch(answer)) else answer
     text = text[marks[-1].end() :] if marks else text
     if not (statements := _STATED.findall(text)):
         return text

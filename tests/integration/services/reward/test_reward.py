@@ -102,8 +102,33 @@ SAME_VALUE = [
     ("#### Final Answer\n54", "54"),
     ("#### 54\n#### Notes\nA slip gives 56.", "54"),
     ("The answer is 54.\nA slip gives $56$.", "54"),
+    *[(f"#### 18 {unit}", "18") for unit in ("dollars per 1 day", "per 2 days", "eggs for 3 hens", "km in 2 hours.")],
+    ("#### 3 dollars for 6 days is 18", "18"),
+    *[(r"\boxed{5}, or rather \boxed{7}", "7"), (r"\boxed{5} is wrong, maybe \boxed{7}", "7")],
+    *[(r"\boxed{5}. Wait, no: \boxed{7}", "7"), (r"We have 12 pens. Maybe the answer is \boxed{7}", "7")],
+    *[(r"a = \boxed{5}, b = \boxed{7}", "7"), (r"\boxed{7}. Maybe 5 was a slip.", "7"), (r"\boxed{7} \boxed{7}", "7")],
+    *[(r"\boxed{\frac12} or \boxed{0.5}", "1/2"), (r"\boxed{1/3}, or 0.33", "1/3"), (r"\boxed{2} or 120 minutes", "2")],
+    *[(r"$x = \boxed{5}$ or $x = \boxed{7}$", "7, 5"), ("5 or 7", "5 or 7"), ("5 or 7", "5, 7"), ("5, 7", "5 or 7")],
+    ("x = 1, 2 or 3", "1, 2, 3"),
+]
+HEDGES = [
+    *(
+        r"\boxed{5} or \boxed{7}",
+        r"$\boxed{5}$, $\boxed{7}$",
+        r"\boxed{5}\boxed{7}",
+        r"\boxed{5} \text{ or } \boxed{7}",
+    ),
+    *(r"\boxed{5} pens, but it could also be \boxed{7} pens", r"\boxed{5} or 7.", r"It is 5 or \boxed{7}"),
+    *(
+        "The answer is 5, but maybe 7",
+        "The answer is **5**. Or perhaps 7.",
+        "The answer is 5, or maybe the answer is 7",
+    ),
+    *("#### 5 (possibly 7)", "#### 5 dollars per day, or maybe 7 dollars", "It is 5, or maybe 7.", "It is 5 or 7."),
 ]
 OTHER_VALUE = [
+    *[(hedge, gold) for hedge in HEDGES for gold in ("5", "7")],
+    ("#### 18 dollars per 1 day", "1"),
     ("74", "73"),
     ("", "0"),
     (r"\boxed{73", "73"),
@@ -191,6 +216,14 @@ async def test_right_programs_pass_in_every_style(services):
     for program, tests in cases:
         result = await score(services, "code", program, tests)
         assert result.verdict is Verdict.CORRECT, (program, result.reason)
+
+
+async def test_an_untagged_block_of_output_is_not_taken_for_the_program(services):
+    for output in ("3", "total = 3", "  *\n ***", "The sum is 3", ">>> print(add(1, 2))\n3"):
+        reply = f"```\nprint(0)\n```\nNo, rather:\n```\n{ADD}\n```\nIt prints:\n```\n{output}\n```"
+        assert (await score(services, "code", reply, CALLS)).verdict is Verdict.CORRECT, output
+    broken_later = f"```\n{ADD}\n```\nOr:\n```\ndef add(a, b: return 0\n```"
+    assert (await score(services, "code", broken_later, CALLS)).verdict is Verdict.WRONG
 
 
 async def test_programs_are_judged_as_livecodebench_judges_them(services):

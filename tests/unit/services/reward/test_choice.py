@@ -9,6 +9,7 @@ from afm_services.reward.choice import picked_letter
 AIR = "Which gas is most of the air?\nA. Oxygen\nB. Argon\nC. Carbon dioxide\nD. Nitrogen\nAnswer with the letter."
 
 PICKS_D = [
+    "Answer: D\n<think>Or is the answer A",
     "The answer is A. Actually, D is correct.",
     *("The commonest is **D. Nitrogen**, at about 78%.", "The commonest is:\n\n**D. Nitrogen**\n\nIt makes up 78%."),
     *("**D. Nitrogen**\n\nHere's why:\n- A. Oxygen: 21%\n- B. Argon: 1%", "Answer: A\nWait, no, it's D."),
@@ -56,6 +57,7 @@ PICKS_D = [
     "word " * 50_000 + "\nAnswer: D",
 ]
 PICKS_NONE = [
+    *("<think>Answer: D", "<think>A?</think><think>The answer is D"),
     *("Answer: D or Z", "D/Z", r"\boxed{D, Z}", "One that is wrong is D. Nitrogen, at 78%."),
     *(
         "",
@@ -128,6 +130,13 @@ def test_an_options_own_text_counts_where_it_is_unambiguous(options, picks):
     shown = [f"{letter}. {text}" for letter, text in zip("ABCDEFGHIJ", options, strict=False)]
     question = "\n".join(["An example:", "A. Yes", "B. No", "Which?", *shown])
     assert {reply: picked_letter(question, reply) for reply in picks} == picks
+
+
+def test_a_later_letter_that_is_no_option_takes_the_answer_back():
+    for reply in ("Answer: D\nAnswer: E", "The answer is D. Final answer: (E)", "Answer: D\n**Answer:** E. Helium"):
+        assert picked_letter(AIR, reply) is None, reply
+    for reply in ("Answer: E\nAnswer: D", "Answer: E\nWait, no, it's D.", "Answer: D\nThe answer is N2, a gas."):
+        assert picked_letter(AIR, reply) == "D", reply
 
 
 async def test_the_service_scores_and_votes_by_letter(services):
