@@ -92,7 +92,8 @@ class PromotionSpec(RolloutSpec):
     run: Name | None = None
     """The run whose test tasks and `promote` section the gate uses. Default: the run that made the candidate."""
     gate: GateOverrides = Field(default_factory=GateOverrides)
-    """Changes to the gate's limits. A field that is unset stays as in the run's `promote` section."""
+    """Changes to the gate's limits for this Promotion only. A field that is unset stays as in the run's `promote`
+    section."""
     pod: PodSpec = Field(default_factory=PodSpec)
     """The pod settings of the Job that runs the gate."""
     action: Literal["approve", "reject", "abort"] | None = None

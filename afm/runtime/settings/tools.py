@@ -179,8 +179,8 @@ class ToolSettings(BaseSettings):
     """The path of the nsjail program that isolates the model's code. Default: the one on `PATH`, or else that of the
     `nsjail` extra, which is a third party's build."""
     sandbox_mode: Literal["warm", "fresh"] = "warm"
-    """How code snippets are started. `warm` reuses running jails, and `fresh` starts a new nsjail for each snippet,
-    which is slower."""
+    """How code snippets are started. `warm` forks each from a jail that is already running, and `fresh` starts a new
+    nsjail for each, which is slower."""
     sandbox_seconds: int = Field(default=20, ge=1, le=300)
     """The most seconds of wall time that a code snippet may take, not counting time spent waiting for a core."""
     sandbox_cpu_seconds: int = Field(default=10, ge=1, le=300)

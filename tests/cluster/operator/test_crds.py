@@ -13,6 +13,12 @@ from tests.support.command import ROOT
 
 QUICKSTART = ROOT / "recipes/quickstart.yaml"
 TEAM = {"model": "chat/a"}
+
+
+def canary_step(**fields):
+    return {"cluster": {"rollout": {"steps": [{"weight": 5, **fields}]}}}
+
+
 # Sections that replace the quickstart's, and what the refusal names.
 REFUSED = [
     ({"seed": -1}, "spec.seed"),
@@ -50,8 +56,15 @@ REFUSED = [
     ({"cluster": {"schedule": "daily"}}, "spec.cluster.schedule"),
     ({"cluster": {"pod": {"volumes": [{}]}}}, r"spec.cluster.pod.volumes\[0\]"),
     ({"cluster": {"rl": {"samplers": {}}}}, "spec.cluster.rl.samplers"),
+    ({"rl": {"groups": {"refills": 1, "maxResamples": 2}}}, "spec.rl.groups: .*maxResamples and refills"),
+    ({"rl": {"guards": {"patience": 1, "consecutiveSteps": 2}}}, "spec.rl.guards: .*consecutiveSteps and patience"),
+    ({"rl": {"guards": {"patience": 0}}}, "spec.rl.guards.patience"),
+    (canary_step(patienceSeconds=1, timeoutSeconds=2), r"steps\[0\]: .*timeoutSeconds and patienceSeconds"),
 ]
 ACCEPTED = [
+    {"rl": {"groups": {"refills": 1}, "guards": {"patience": 2}}, **canary_step(patienceSeconds=3)},
+    {"rl": {"groups": {"maxResamples": 1}, "guards": {"consecutiveSteps": 2}}, **canary_step(timeoutSeconds=3)},
+    {"rl": {"groups": {"refills": 1, "maxResamples": 1}}, **canary_step(patienceSeconds=3, timeoutSeconds=3)},
     {"tasks": {"production": {}}},
     {"tasks": {"file": "a", "production": {"approved": False}}},
     {"sft": {"warmupShare": 0.5}},
