@@ -5,18 +5,27 @@ INSTALLED := .venv/installed
 PROGRAMS := .venv/programs/installed
 VLLM := .venv/vllm/installed
 TRL := .venv/trl-installed
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 BASELINE := protos/baseline.binpb
 BREAKING := .venv/programs/bin/buf breaking --against $(BASELINE)
 
-.PHONY: quickstart install test test-vllm e2e lint format stubs lock wheel baseline saved-home fuzz soak
+.PHONY: quickstart install programs test test-quick test-vllm e2e lint format stubs lock wheel baseline saved-home fuzz soak
 
 quickstart: $(INSTALLED)
 	$(BIN)/afm run recipes/quickstart.yaml
 
 install: $(INSTALLED)
 
-test: lint
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+# The servers, tools and browser that the tests outside tests/unit need. None is installed as root.
+programs: $(INSTALLED) $(PROGRAMS)
+	$(BIN)/python infra/system_programs.py
+
+test: lint programs
+	$(PYTEST)
+
+# Needs nothing but the Python packages. The store's tests run on SQLite here, and in `make test` on PostgreSQL too.
+test-quick: $(INSTALLED)
+	$(PYTEST) tests/unit -m 'not cluster_store'
 
 # The model back end's contract, against a real vLLM on the CPU.
 test-vllm: $(INSTALLED) $(VLLM)

@@ -1,3 +1,5 @@
+"""The fixtures that all tests share. The servers and stand-ins behind them are in tests/support."""
+
 import os
 import shutil
 from contextlib import AsyncExitStack
@@ -5,9 +7,9 @@ from contextlib import AsyncExitStack
 import pytest
 
 from afm.runtime.settings import Settings
-from afm_cli.commands.script_variables import ScriptVariables
 from afm_cli.host.platform import open_platform
 from afm_operator.core.api_client import open_kubernetes_api
+from afm_trainers.evaluation.script_variables import ScriptVariables
 from tests.support.command import SMALL_RUN, afm
 from tests.support.kubernetes import running_api_server
 from tests.support.models import write_checkpoint
@@ -20,13 +22,18 @@ from tests.support.valkey import valkey_server
 
 
 def pytest_addoption(parser):
-    parser.addoption("--real-vllm", action="store_true", help="Also hold a real vLLM to the back ends' contract.")
+    parser.addoption("--real-vllm", action="store_true", help="Also run the model back ends' tests on a real vLLM.")
     parser.addoption("--fuzz", type=float, metavar="SECONDS", help="Give each property test new input for this long.")
     parser.addoption("--gsm8k", metavar="FILE", help="Distil 500 problems of this JSONL file on the workers.")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cluster_store: runs on PostgreSQL and S3, so `make test-quick` leaves it out")
+
+
 @pytest.fixture(scope="session", autouse=True)
-def no_settings_from_outside():
+def clean_environment():
+    """Hides the developer's own settings and keys from the tests."""
     with pytest.MonkeyPatch.context() as patch:
         aliases = [field.validation_alias.choices for field in Settings.model_fields.values() if field.validation_alias]
         others = {name for names in aliases for name in names} | set(map(str.upper, ScriptVariables.model_fields))
@@ -40,24 +47,26 @@ def no_settings_from_outside():
 
 @pytest.fixture
 def settings(tmp_path):
+    """The default settings, with an empty home directory."""
     return Settings(home=tmp_path / "home")
 
 
 @pytest.fixture
 async def platform(settings):
-    """Every real service, over real gRPC."""
+    """Every service, in this process, behind a real gRPC server."""
     async with open_platform(settings, "default") as opened:
         yield opened
 
 
 @pytest.fixture
 def services(platform):
+    """The gRPC clients of the platform's services."""
     return platform.services
 
 
 @pytest.fixture
 async def start(tmp_path):
-    """Starts one more replica of every service on the test's home, with these settings. Gives its clients."""
+    """A function that starts every service again on the test's home, with changed settings, and returns the clients."""
     async with AsyncExitStack() as stack:
 
         async def start_replica(**changes):
@@ -69,7 +78,7 @@ async def start(tmp_path):
 
 @pytest.fixture
 async def stand_ins():
-    """Starts a local server for a handler, and gives the StandIn."""
+    """A function that starts a local HTTP server for an aiohttp handler, and returns its StandIn."""
     started = []
 
     async def start_one(handler, host="127.0.0.1"):
@@ -83,13 +92,14 @@ async def stand_ins():
 
 @pytest.fixture
 def valkey(tmp_path):
+    """A Valkey server for this test alone."""
     with valkey_server(tmp_path) as server:
         yield server
 
 
 @pytest.fixture(scope="session")
 def postgres():
-    """One server for all tests. A test that stops it starts it again."""
+    """One PostgreSQL server for all tests. A test that stops it must start it again."""
     with postgres_server() as server:
         yield server
 
@@ -102,6 +112,7 @@ def database_url(postgres):
 
 @pytest.fixture(scope="session")
 def seaweed():
+    """One S3 server (SeaweedFS) for all tests."""
     with seaweed_server() as server:
         yield server
 
@@ -112,8 +123,9 @@ def cluster(database_url, seaweed):
     return {"database_url": database_url, **seaweed.new_settings()}
 
 
-@pytest.fixture(params=["embedded", "cluster"])
+@pytest.fixture(params=["embedded", pytest.param("cluster", marks=pytest.mark.cluster_store)])
 def store_settings(request, tmp_path):
+    """Runs the test twice: on SQLite and a folder, and on PostgreSQL and S3."""
     places = request.getfixturevalue("cluster") if request.param == "cluster" else {}
     return Settings(home=tmp_path / "home", **places)
 
@@ -127,19 +139,20 @@ async def site(store_settings):
 
 @pytest.fixture(scope="session")
 def api_server():
-    """One for all tests, each of which works in a namespace of its own."""
+    """One Kubernetes API server for all tests, each of which works in a namespace of its own."""
     with running_api_server() as server:
         yield server
 
 
 @pytest.fixture(scope="session")
 def crds(api_server):
+    """Installs the operator's custom resource definitions."""
     install_crds(api_server)
 
 
 @pytest.fixture
 async def operated(api_server, crds, platform):
-    """A new namespace, in which the test gives the operator its turns."""
+    """A new namespace, in which the test runs the operator's reconciles one at a time."""
     async with open_kubernetes_api(api_server.new_namespace(), api_server.kubeconfig) as cluster:
         yield Operated(cluster, platform)
 
@@ -159,4 +172,5 @@ def finished_run(tmp_path_factory):
 
 @pytest.fixture
 def trained_home(finished_run, tmp_path):
+    """A copy of the shortened quickstart's home directory, which the test may change."""
     return shutil.copytree(finished_run[0], tmp_path / "trained")

@@ -1,4 +1,4 @@
-"""An OpenAI-style chat server that recites A²FM episodes. Like OpenAI's, it drops the stop string that it meets."""
+"""An OpenAI-style chat server that replies with scripted A²FM turns. Like OpenAI's, it omits the stop string."""
 
 import asyncio
 import json

@@ -78,10 +78,10 @@ def afm_up(home, env=None):
 
 
 @contextmanager
-def afm_serve(*arguments, home, env=None):
-    """Yields the service's address. It must stop cleanly."""
-    command = [*AFM, "serve", *arguments, "--port", "0", "--home", str(home)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | (env or {})) as process:
+def afm_serve(*arguments, home, env=None, stderr=None):
+    """Yields the service's address. It must stop cleanly. `stderr` is an open file for its log."""
+    command, env = [*AFM, "serve", *arguments, "--port", "0", "--home", str(home)], os.environ | (env or {})
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=stderr, text=True, env=env) as process:
         try:
             yield re.search(r"Serving \w+ on (\S+)", process.stdout.readline())[1]
         finally:

@@ -1,4 +1,4 @@
-"""Work whose items say how they behave. Each leaves a line in a log as it begins and as it ends."""
+"""A batch job whose items say how long they take and how they fail. Each logs a line as it begins and as it ends."""
 
 import asyncio
 import os
@@ -22,12 +22,12 @@ class Chore(Record):
     repeat: int = 1
     seconds: float = 0
     waits_for: str = ""
-    """A file in the folder."""
+    """The item does not end until a file of this name is in the folder."""
     fault: str = ""
-    """Until the file `mended` is in the folder."""
+    """`kill`, `spoilt` or a key of FAULTS. The item fails so until a file named `mended` is in the folder."""
 
 
-class Said(Record):
+class FakeResult(Record):
     text: str
 
 
@@ -35,28 +35,28 @@ FAULTS = {"input": InvalidInput("No such\0 thing"), "bug": KeyError("slip"), "ou
 
 
 @asynccontextmanager
-async def open_chores(plan, services, settings):
-    with (plan.folder / "chores.log").open("a", buffering=1) as log:
+async def open_fake_job(plan, services, settings):
+    with (plan.folder / "items.log").open("a", buffering=1) as log:
 
-        async def do(chore):
-            log.write(f"begin {os.getpid()} {chore.text!a}\n")
-            await asyncio.sleep(chore.seconds)
-            while chore.waits_for and not (plan.folder / chore.waits_for).exists():
+        async def run_item(item):
+            log.write(f"begin {os.getpid()} {item.text!a}\n")
+            await asyncio.sleep(item.seconds)
+            while item.waits_for and not (plan.folder / item.waits_for).exists():
                 await asyncio.sleep(0.02)
-            fault = chore.fault and not (plan.folder / "mended").exists() and chore.fault
+            fault = item.fault and not (plan.folder / "mended").exists() and item.fault
             if fault == "kill":
                 os.kill(os.getpid(), signal.SIGKILL)
             if fault in FAULTS:
                 raise FAULTS[fault]
-            log.write(f"end {os.getpid()} {chore.text!a}\n")
+            log.write(f"end {os.getpid()} {item.text!a}\n")
             return ItemOutcome(
-                Said(text=plan.greeting + chore.text * chore.repeat), dollars=0.1, spoilt=fault == "spoilt"
+                FakeResult(text=plan.greeting + item.text * item.repeat), dollars=0.1, spoilt=fault == "spoilt"
             )
 
-        yield do
+        yield run_item
 
 
-CHORES = JobType("chores", Plan, Chore, Said, open_chores)
+CHORES = JobType("chores", Plan, Chore, FakeResult, open_fake_job)
 
 
 def chores(count, **fields):
@@ -74,7 +74,7 @@ def logged(folder, event="begin"):
 
 
 def log_of(folder):
-    return (folder / "chores.log").read_text().splitlines() if (folder / "chores.log").exists() else []
+    return (folder / "items.log").read_text().splitlines() if (folder / "items.log").exists() else []
 
 
 def most_at_once(folder):
@@ -86,7 +86,7 @@ def most_at_once(folder):
 
 
 def installed_in(folder):
-    """The variables with which another process finds this work's entry point."""
+    """The variables with which another process finds this job type's entry point."""
     (folder / "chores-1.dist-info").mkdir(parents=True, exist_ok=True)
     (folder / "chores-1.dist-info/METADATA").write_text("Name: chores\nVersion: 1\n")
     (folder / "chores-1.dist-info/entry_points.txt").write_text(f"[afm.work]\nchores = {__name__}:CHORES\n")

@@ -1,4 +1,4 @@
-"""A real API server and etcd, which `make test` installs. No controller runs, so tests write statuses themselves."""
+"""A real API server and etcd, from `make programs`. No controller runs, so tests write statuses themselves."""
 
 import tempfile
 import uuid

@@ -1,4 +1,4 @@
-"""Tiny real models, and a policy that recites a script."""
+"""Tiny models with random weights, reference log-probs from transformers, and a policy with scripted turns."""
 
 import torch
 import transformers

@@ -1,4 +1,7 @@
-"""The operator's turns, one by one, against a real API server. With no controllers, tests write what they would."""
+"""Runs the operator's reconciles one at a time, against a real API server.
+
+Kubernetes' own controllers do not run there, so tests write the statuses of Jobs, pods and Deployments themselves.
+"""
 
 import json
 

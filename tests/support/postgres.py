@@ -1,4 +1,4 @@
-"""A real PostgreSQL, which `make test` installs, and a real PgBouncer, which is the system's."""
+"""A real PostgreSQL and a real PgBouncer, which `make programs` installs."""
 
 import os
 import pwd
@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 
 import psycopg
 
+from infra import system_programs
 from tests.support.command import ROOT
 
 PASSWORD = "postgres-password"
@@ -86,8 +87,8 @@ class Postgres:
 @contextmanager
 def pgbouncer(url):
     """The database's URL by way of a pooler in transaction mode, whose two server connections take turns."""
-    program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
-    assert program, "These tests need `pgbouncer` on PATH"
+    program = system_programs.find("pgbouncer")
+    assert program, "This test needs PgBouncer, which `make programs` installs"
     port, server = free_port(), urlsplit(url).port
     pooled = url.replace(f":{server}/", f":{port}/")
     with tempfile.TemporaryDirectory(prefix="afm-pgbouncer-") as name:

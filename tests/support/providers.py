@@ -1,4 +1,4 @@
-"""What each provider's OpenAI-style route refuses, in the form in which its users report it."""
+"""The errors with which each provider's OpenAI-style API refuses a request, in the form that its users report."""
 
 from tests.support.stand_ins import reply
 

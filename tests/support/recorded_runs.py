@@ -1,3 +1,5 @@
+"""Reduces an imported teacher run to tuples that a test can compare."""
+
 import json
 
 

@@ -1,4 +1,4 @@
-"""RL on a random model. It never answers, so what it can learn is to be brief: the overlong term covers every token."""
+"""RL on a random model. It never answers, so all it can learn is to be brief: every token has a length penalty."""
 
 import json
 

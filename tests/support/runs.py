@@ -1,4 +1,4 @@
-"""Runs of stages inside the test's own process."""
+"""Runs a recipe's stages, or a gRPC server with chosen services, inside the test's own process."""
 
 from contextlib import asynccontextmanager
 

@@ -1,4 +1,4 @@
-"""A real S3 server, SeaweedFS, which `make test` installs."""
+"""A real S3 server, SeaweedFS, which `make programs` installs."""
 
 import json
 import subprocess

@@ -1,4 +1,4 @@
-"""A store over real gRPC, with ways to look behind it and to damage it."""
+"""The store service behind real gRPC, with ways to inspect and to damage what it has stored."""
 
 from contextlib import asynccontextmanager, closing
 from hashlib import sha256
@@ -82,7 +82,7 @@ def manifest_of(content, **fields):
 
 
 async def upload(store, manifest, *chunks):
-    """As another program would, with no second try."""
+    """Uploads with raw RPCs, as another program would, and never retries."""
 
     async def parts():
         yield UploadArtifactRequest(manifest=manifest)

@@ -1,4 +1,4 @@
-"""A stand-in teacher: an OpenAI-style model that plays each role of the team, as far as its brief tells it to."""
+"""A stand-in teacher: an OpenAI-style model that replies as whichever role of the team its prompt names."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""Made-up traffic, whose latencies and costs are log-normal."""
+"""Made-up traffic counts for the tests of canaries. Latencies and costs are log-normal."""
 
 import numpy as np
 
@@ -21,7 +21,7 @@ def traffic_of(version, requests, random=None, errors=0.0, malformed=0.0, slower
 
 
 def growing_traffic(seed, most, **harm):
-    """A candidate's and an incumbent's at an even split, each time a fifth more. Neither is faultless."""
+    """Yields a candidate's and a baseline's traffic at an even split, a fifth more each time. Both have some errors."""
     random, usual = np.random.default_rng(seed), {"errors": 0.005, "malformed": 0.03}
     ours, theirs = traffic_of(2, 0), traffic_of(1, 0)
     while ours.requests < most:

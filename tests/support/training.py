@@ -114,7 +114,7 @@ def _share_held(learner):
     return sum(own_rows(value).numel() for value in parameters) / sum(value.numel() for value in parameters)
 
 
-async def process_id(member: RankWorker):
+async def process_id(worker: RankWorker):
     return os.getpid()
 
 

@@ -1,4 +1,4 @@
-"""A real Valkey, which `make test` installs."""
+"""A real Valkey, which `make programs` installs."""
 
 import socket
 import subprocess

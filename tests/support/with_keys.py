@@ -1,4 +1,4 @@
-"""Every service and the gateway, with keys."""
+"""Starts every service and the gateway with API keys required."""
 
 from contextlib import AsyncExitStack, asynccontextmanager
 

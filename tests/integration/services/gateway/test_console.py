@@ -2,7 +2,6 @@
 
 import asyncio
 import csv
-import shutil
 from datetime import UTC, datetime
 from types import SimpleNamespace
 
@@ -15,6 +14,7 @@ from afm.core.trajectory import Author, Segment, Source, Trajectory
 from afm.ports.metrics import PutMetricsRequest, StepMetrics
 from afm.ports.search import Document, IndexCorpusRequest
 from afm.ports.store import ListTrajectoriesRequest
+from infra import system_programs
 from tests.support.chat import chat_entry, chat_server, last_result, using
 from tests.support.saved_homes import SAVED, unpack
 from tests.support.with_keys import secured
@@ -49,8 +49,9 @@ async def console(tmp_path, stand_ins):
             raise
         return block("answer", result.splitlines()[-1])
 
-    chromium, chat = shutil.which("chromium"), {"m": chat_entry(await stand_ins(chat_server(write)), stream=True)}
-    assert chromium, "These tests need `chromium` on PATH"
+    chromium = system_programs.find("chromium")
+    assert chromium, "These tests need Chromium, which `make programs` installs"
+    chat = {"m": chat_entry(await stand_ins(chat_server(write)), stream=True)}
     async with secured(unpack(SAVED[-1], tmp_path), chat_models=chat) as site, async_playwright() as driver:
         page = await (await driver.chromium.launch(executable_path=chromium, args=QUIET)).new_page(
             base_url=str(site.http.base_url)
@@ -155,8 +156,8 @@ async def test_a_key_opens_its_own_projects_runs_models_and_funnel(console):
     await expect(page.locator(".gate h3")).to_contain_text("pass")
     for made_from in ("checkpoint quickstart:1", "dataset", "tasks"):
         await expect(page.locator("section", has_text="Lineage")).to_contain_text(made_from)
-    await page.get_by_role("link", name="Funnel").click()
-    await expect(page.locator(".figures .card", has_text="Runs").locator("dd")).to_have_text("40")
+    await page.get_by_role("link", name="Filter report").click()
+    await expect(page.locator(".metrics .card", has_text="Teacher runs").locator("dd")).to_have_text("40")
 
 
 async def test_trajectories_are_filtered_compared_and_shown_by_their_trained_tokens(console):
