@@ -27,7 +27,7 @@ _LONGEST_COOLDOWN_SECONDS = 120
 
 logger = logging.getLogger(__name__)
 
-RequestT = TypeVar("QuestionT", contravariant=True)
+RequestT = TypeVar("RequestT", contravariant=True)
 AnswerT = TypeVar("AnswerT", covariant=True)
 
 
