@@ -1,4 +1,4 @@
-"""Each training step's figures."""
+"""Each training step's metrics."""
 
 import sqlalchemy as sa
 from alembic import op
