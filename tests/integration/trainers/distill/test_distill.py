@@ -184,7 +184,7 @@ async def test_a_mode_whose_runs_are_all_filtered_out_gives_way_to_the_next_best
 
 
 async def test_a_prober_that_gives_no_answers_makes_no_task_hard(school):
-    school.recast(reasoning=lambda brief: reply(400))
+    school.recast(reasoning=lambda brief: reply(400, {"error": {"message": "prompt is too long"}}))
     with pytest.raises(AfmError, match=r"3 of 3 tasks got no answer.*HTTP 400"):
         await school.distil(sums(2, 2, 2), distill=INSTANT | {"rlSelection": {"tasks": 1, "tries": 2}})
 
