@@ -91,13 +91,13 @@ class _StopReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_StopReason
     STOP_REASON_NO_ANSWER: _StopReason.ValueType  # 2
     """The model stopped without giving an answer."""
     STOP_REASON_BAD_FORMAT: _StopReason.ValueType  # 3
-    """The model's text could not be read in its dialect's format."""
+    """The model named no mode, called a tool in a mode that has none, or wrote too many calls that could not be run."""
     STOP_REASON_STEP_LIMIT: _StopReason.ValueType  # 4
     """The episode reached its limit on turns."""
     STOP_REASON_TOKEN_LIMIT: _StopReason.ValueType  # 5
     """The episode reached its limit on tokens, or filled its context."""
     STOP_REASON_TIME_LIMIT: _StopReason.ValueType  # 6
-    """The episode reached its limit on time."""
+    """The model's code used up the episode's limit on running time."""
     STOP_REASON_OUTAGE: _StopReason.ValueType  # 7
     """A service or provider that the episode needed was unavailable."""
     STOP_REASON_COST_LIMIT: _StopReason.ValueType  # 8
@@ -114,13 +114,13 @@ STOP_REASON_ANSWERED: StopReason.ValueType  # 1
 STOP_REASON_NO_ANSWER: StopReason.ValueType  # 2
 """The model stopped without giving an answer."""
 STOP_REASON_BAD_FORMAT: StopReason.ValueType  # 3
-"""The model's text could not be read in its dialect's format."""
+"""The model named no mode, called a tool in a mode that has none, or wrote too many calls that could not be run."""
 STOP_REASON_STEP_LIMIT: StopReason.ValueType  # 4
 """The episode reached its limit on turns."""
 STOP_REASON_TOKEN_LIMIT: StopReason.ValueType  # 5
 """The episode reached its limit on tokens, or filled its context."""
 STOP_REASON_TIME_LIMIT: StopReason.ValueType  # 6
-"""The episode reached its limit on time."""
+"""The model's code used up the episode's limit on running time."""
 STOP_REASON_OUTAGE: StopReason.ValueType  # 7
 """A service or provider that the episode needed was unavailable."""
 STOP_REASON_COST_LIMIT: StopReason.ValueType  # 8

@@ -962,16 +962,18 @@ spec:
               agentModel: {description: The name of the AgentModel that serves this pipeline's model., nullable: true, type: string}
               candidate: {description: 'The version that the round proposes for release, as NAME:VERSION.', nullable: true, type: string}
               conditions:
+                description: The standard Kubernetes conditions, which `kubectl wait` can wait for.
                 items:
                   properties:
-                    lastTransitionTime: {format: date-time, type: string}
-                    message: {type: string}
-                    observedGeneration: {description: 'Default: 0.', type: integer}
-                    reason: {type: string}
+                    lastTransitionTime: {description: The time at which this condition's status last changed., format: date-time, type: string}
+                    message: {description: 'The cause of the current status, in words for people.', type: string}
+                    observedGeneration: {description: 'The `metadata.generation` of the resource when this condition was set. Default: 0.', type: integer}
+                    reason: {description: 'The cause of the current status, as one CamelCase word for programs to match.', type: string}
                     status:
+                      description: Whether the condition holds, as `True` or `False`.
                       enum: ['True', 'False']
                       type: string
-                    type: {type: string}
+                    type: {description: 'The name of the condition, such as `Ready` or `Failed`.', type: string}
                   required: [type, status, reason, lastTransitionTime]
                   type: object
                 type: array
@@ -984,12 +986,12 @@ spec:
                 type: string
               ended: {description: The time at which the round ended., format: date-time, nullable: true, type: string}
               nextRound: {description: The time at which the schedule starts the next round., format: date-time, nullable: true, type: string}
-              observedGeneration: {description: 'Default: 0.', type: integer}
+              observedGeneration: {description: 'The `metadata.generation` of the spec that this status describes. Default: 0.', type: integer}
               pending:
                 description: The stages that the round still has to run, in order. `prepare` finds out which stages can be reused.
                 items: {type: string}
                 type: array
-              phase: {type: string}
+              phase: {description: 'The state of the resource in one word, as `kubectl get` shows it.', type: string}
               promotion: {description: The name of the Promotion that the round created for its candidate., nullable: true, type: string}
               revision: {description: A digest of the spec that the round was started for., type: string}
               round: {description: 'The number of the latest round, which is one pass through the stages. The other fields describe that round. Default: 0.', type: integer}
@@ -1616,16 +1618,18 @@ spec:
             properties:
               attempt: {description: 'The number of the current attempt. It rises each time that the pods are taken down, for any reason. Default: 1.', type: integer}
               conditions:
+                description: The standard Kubernetes conditions, which `kubectl wait` can wait for.
                 items:
                   properties:
-                    lastTransitionTime: {format: date-time, type: string}
-                    message: {type: string}
-                    observedGeneration: {description: 'Default: 0.', type: integer}
-                    reason: {type: string}
+                    lastTransitionTime: {description: The time at which this condition's status last changed., format: date-time, type: string}
+                    message: {description: 'The cause of the current status, in words for people.', type: string}
+                    observedGeneration: {description: 'The `metadata.generation` of the resource when this condition was set. Default: 0.', type: integer}
+                    reason: {description: 'The cause of the current status, as one CamelCase word for programs to match.', type: string}
                     status:
+                      description: Whether the condition holds, as `True` or `False`.
                       enum: ['True', 'False']
                       type: string
-                    type: {type: string}
+                    type: {description: 'The name of the condition, such as `Ready` or `Failed`.', type: string}
                   required: [type, status, reason, lastTransitionTime]
                   type: object
                 type: array
@@ -1640,8 +1644,8 @@ spec:
                 type: object
               metricsCursor: {description: "The position up to which the operator has read the run's metrics. Default: 0.", type: integer}
               missedStarts: {description: 'The number of consecutive attempts whose pods did not all start within `startSeconds`. Default: 0.', type: integer}
-              observedGeneration: {description: 'Default: 0.', type: integer}
-              phase: {type: string}
+              observedGeneration: {description: 'The `metadata.generation` of the spec that this status describes. Default: 0.', type: integer}
+              phase: {description: 'The state of the resource in one word, as `kubectl get` shows it.', type: string}
               ranks: {description: 'The number of training processes that the job runs. Default: 0.', type: integer}
               retryAt: {description: The earliest time at which the next attempt may start., format: date-time, nullable: true, type: string}
               revision: {description: 'A digest of the spec that this status describes, without `suspend` and `priority`.', type: string}
@@ -1890,24 +1894,26 @@ spec:
                 required: [version]
                 type: object
               conditions:
+                description: The standard Kubernetes conditions, which `kubectl wait` can wait for.
                 items:
                   properties:
-                    lastTransitionTime: {format: date-time, type: string}
-                    message: {type: string}
-                    observedGeneration: {description: 'Default: 0.', type: integer}
-                    reason: {type: string}
+                    lastTransitionTime: {description: The time at which this condition's status last changed., format: date-time, type: string}
+                    message: {description: 'The cause of the current status, in words for people.', type: string}
+                    observedGeneration: {description: 'The `metadata.generation` of the resource when this condition was set. Default: 0.', type: integer}
+                    reason: {description: 'The cause of the current status, as one CamelCase word for programs to match.', type: string}
                     status:
+                      description: Whether the condition holds, as `True` or `False`.
                       enum: ['True', 'False']
                       type: string
-                    type: {type: string}
+                    type: {description: 'The name of the condition, such as `Ready` or `Failed`.', type: string}
                   required: [type, status, reason, lastTransitionTime]
                   type: object
                 type: array
                 x-kubernetes-list-map-keys: [type]
                 x-kubernetes-list-type: map
               lending: {description: "Whether a canary with `surge: false` has taken pods from the main version, and they are not yet all back with one\nversion. Default: false.", type: boolean}
-              observedGeneration: {description: 'Default: 0.', type: integer}
-              phase: {type: string}
+              observedGeneration: {description: 'The `metadata.generation` of the spec that this status describes. Default: 0.', type: integer}
+              phase: {description: 'The state of the resource in one word, as `kubectl get` shows it.', type: string}
               readyReplicas: {description: The number of the main version's model pods that are ready., nullable: true, type: integer}
               replicas: {description: The number of model pods that the main version has when it lends none to a canary., nullable: true, type: integer}
               version: {description: "The main version, which answers all requests except a canary's share.", nullable: true, type: integer}
@@ -1978,7 +1984,7 @@ spec:
               agentModel: {description: 'The name of the AgentModel whose traffic the candidate takes over. It gives the project, model and alias.', maxLength: 63, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
               candidate: {description: 'The registered version to promote, as NAME:VERSION.', maxLength: 73, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?:[1-9][0-9]{0,8}$', type: string}
               gate:
-                description: Changes to the gate's limits. A field that is unset stays as in the run's `promote` section.
+                description: "Changes to the gate's limits for this Promotion only. A field that is unset stays as in the run's `promote`\nsection."
                 properties:
                   baseline:
                     description: The checkpoint that the candidate is compared with while no version has the alias.
@@ -2105,16 +2111,18 @@ spec:
               against: {description: The incumbent version or the baseline that the gate compared the candidate with., nullable: true, type: string}
               alias: {description: The registry alias that moves to the candidate if it passes., nullable: true, type: string}
               conditions:
+                description: The standard Kubernetes conditions, which `kubectl wait` can wait for.
                 items:
                   properties:
-                    lastTransitionTime: {format: date-time, type: string}
-                    message: {type: string}
-                    observedGeneration: {description: 'Default: 0.', type: integer}
-                    reason: {type: string}
+                    lastTransitionTime: {description: The time at which this condition's status last changed., format: date-time, type: string}
+                    message: {description: 'The cause of the current status, in words for people.', type: string}
+                    observedGeneration: {description: 'The `metadata.generation` of the resource when this condition was set. Default: 0.', type: integer}
+                    reason: {description: 'The cause of the current status, as one CamelCase word for programs to match.', type: string}
                     status:
+                      description: Whether the condition holds, as `True` or `False`.
                       enum: ['True', 'False']
                       type: string
-                    type: {type: string}
+                    type: {description: 'The name of the condition, such as `Ready` or `Failed`.', type: string}
                   required: [type, status, reason, lastTransitionTime]
                   type: object
                 type: array
@@ -2128,9 +2136,9 @@ spec:
               evidence: {description: The id of the artifact that holds the gate's evidence., nullable: true, type: string}
               gateAttempt: {description: The number of the current attempt to run the gate's Job., nullable: true, type: integer}
               gateRetryAt: {description: The earliest time at which the gate's Job is tried again., format: date-time, nullable: true, type: string}
-              observedGeneration: {description: 'Default: 0.', type: integer}
+              observedGeneration: {description: 'The `metadata.generation` of the spec that this status describes. Default: 0.', type: integer}
               observedWeight: {description: The percentage of requests that the candidate really received in the latest step., nullable: true, type: number}
-              phase: {type: string}
+              phase: {description: 'The state of the resource in one word, as `kubectl get` shows it.', type: string}
               project: {description: 'The project of the AgentModel, recorded when this Promotion stopped waiting and began.', nullable: true, type: string}
               reason:
                 description: The cause of the Promotion's end, as one word for programs to match.
