@@ -154,8 +154,8 @@ async def test_a_service_that_is_down_leaves_an_episode_unscored_and_a_bad_model
     async with stopped_services() as stopped:
         if down:
             run.services = replace(run.services, **{down: getattr(stopped, down)})
-        player, policies = RolloutRunner.of(run, "scripted", 1), (ScriptedPolicy(*turns), ScriptedPolicy("Rubbish."))
-        good, bad = [await player.play(run.services, policy, RolloutRequest(task, 0)) for policy in policies]
+        runner, policies = RolloutRunner.of(run, "scripted", 1), (ScriptedPolicy(*turns), ScriptedPolicy("Rubbish."))
+        good, bad = [await runner.rollout(run.services, policy, RolloutRequest(task, 0)) for policy in policies]
     assert good.verdict is (Verdict.UNSCORED if down else Verdict.CORRECT)
     assert bad.verdict is Verdict.WRONG
 

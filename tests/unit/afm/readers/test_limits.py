@@ -10,7 +10,7 @@ from afm.core.errors import InvalidInput
 from afm.readers import benchmarks, limits
 from afm.readers.runs import BadRow, read_runs
 from afm.readers.tasks import read_tasks
-from tests.unit.afm.readers.test_tasks import LCB, packed
+from tests.support.livecodebench import LCB, packed
 
 ROW = {"question": "Why?", "answer": "So."}
 

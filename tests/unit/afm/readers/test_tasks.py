@@ -5,8 +5,6 @@ import gzip
 import hashlib
 import json
 import os
-import pickle
-import zlib
 from itertools import cycle
 
 import pyarrow.parquet
@@ -17,9 +15,11 @@ from afm.ports.reward import ScoreRequest
 from afm.readers.questions import ReadOptions
 from afm.readers.tasks import read_tasks
 from afm.recipe.loading import load_recipe
-from afm_cli.commands.assessing import sample_of
+from afm_cli.output.terminal import print_stderr
+from afm_trainers.evaluation.task_file import select_tasks
 from afm_trainers.pipeline.preflight import check_recipe
 from tests.support.command import afm
+from tests.support.livecodebench import LCB, packed
 from tests.support.team import write_recipe
 
 CSV = 'id,question,answer,level\n1,"Café, or\n""tea""?",1.50,2\n2,Who?,"[""Ann"", ""Bo""]",\n'
@@ -108,10 +108,6 @@ def hidden(text):
     return base64.b64encode(bytes(a ^ b for a, b in zip(text.encode(), cycle(hashlib.sha256(b"c").digest())))).decode()
 
 
-def packed(value):
-    return base64.b64encode(zlib.compress(pickle.dumps(value))).decode()
-
-
 def verl(truth, **extra):
     prompt = [{"role": "system", "content": "S"}, {"role": "user", "content": "Q?"}]
     return {
@@ -122,8 +118,6 @@ def verl(truth, **extra):
     }
 
 
-CASE = json.dumps([{"input": "2\n", "output": "4\n"}])
-LCB = {"question_content": "Q?", "public_test_cases": CASE, "difficulty": "easy", "starter_code": "class Solution:"}
 DOUBLE = "print(2 * int(input()))"
 SUITE = {"input": ["2\n"], "output": ["4\n"]}
 LAYOUTS = {
@@ -267,5 +261,5 @@ def test_sources_that_cannot_be_split_or_resampled_are_said_aloud(tmp_path, capl
     spec = load_recipe(write_recipe(tmp_path, rows, splits={"testShare": 0.2})).spec
     check_recipe(spec)
     assert "sources are kept whole and 'site" in caplog.text
-    assert {task.source for task in sample_of(read_tasks(spec.tasks.file).tasks, None)} == {""}
+    assert {task.source for task in select_tasks(read_tasks(spec.tasks.file).tasks, None, print_stderr)} == {""}
     assert "the 40 tasks form 2 groups" in capsys.readouterr().err

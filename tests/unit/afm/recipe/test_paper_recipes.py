@@ -6,7 +6,7 @@ import pytest
 
 from afm.core.errors import InvalidInput
 from afm.recipe.loading import load_recipe
-from afm_cli.commands.dry_run import show_dry_run
+from afm_cli.host.recipes import show_dry_run
 from tests.support.command import ROOT
 
 PAPERS = ROOT / "recipes/papers"
