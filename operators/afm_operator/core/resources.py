@@ -17,17 +17,26 @@ Manifest = dict[str, Any]
 
 class Condition(Spec):
     type: str
+    """The name of the condition, such as `Ready` or `Failed`."""
     status: Literal["True", "False"]
+    """Whether the condition holds, as `True` or `False`."""
     reason: str
+    """The cause of the current status, as one CamelCase word for programs to match."""
     message: str = ""
+    """The cause of the current status, in words for people."""
     observed_generation: int = 0
+    """The `metadata.generation` of the resource when this condition was set."""
     last_transition_time: datetime
+    """The time at which this condition's status last changed."""
 
 
 class Status(Spec):
     observed_generation: int = 0
+    """The `metadata.generation` of the spec that this status describes."""
     phase: str = ""
+    """The state of the resource in one word, as `kubectl get` shows it."""
     conditions: tuple[Condition, ...] = ()
+    """The standard Kubernetes conditions, which `kubectl wait` can wait for."""
 
     def find(self, type: str) -> Condition | None:
         return next((condition for condition in self.conditions if condition.type == type), None)
