@@ -1,3 +1,0 @@
-from afm_cli.host.recipes import show_dry_run
-
-__all__ = ["show_dry_run"]
