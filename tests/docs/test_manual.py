@@ -6,8 +6,10 @@ import os
 import re
 import shlex
 import sys
+from itertools import zip_longest
 from pathlib import Path
 from unittest import mock
+from urllib.parse import unquote
 
 import anyio.from_thread
 import pytest
@@ -21,12 +23,21 @@ from afm.runtime.settings import Settings
 from afm_cli.host import serving
 from afm_cli.main import app
 from afm_operator.kinds import KINDS
+from afm_services.reward import text_match
 from tests.support.command import ROOT, TINY_RUN, afm_here, report_of
 from tests.support.models import HABITS, write_checkpoint
 from tests.support.stand_ins import StandIn
 from tests.support.team import teacher
 
-PAGES = {page: MarkdownIt().parse(page.read_text()) for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]}
+INDEX = ROOT / "docs/README.md"
+PAGES = {
+    page: MarkdownIt().parse(page.read_text())
+    for page in [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *(ROOT / "docs").rglob("*.md")]
+}
+SOURCE_PATH = re.compile(
+    r"(?<![\w./-])(?:afm|benchmarks|charts|cli|docs|e2e|examples|infra|operators|protos|recipes|services|tests|trainers)"
+    r"/(?![A-Z]+\b)[\w./-]*[\w/]"  # A word in capitals is a placeholder.
+)
 
 
 def examples(*languages, pages=PAGES):
@@ -42,29 +53,63 @@ def commands_in(script):
     return [(words, line) for line in script.replace("\\\n", " ").splitlines() if (words := shlex.split(line, True))]
 
 
+def links_of(page):
+    """The file and the anchor of each link and image that stays in the repository."""
+    targets = (
+        part.attrs.get("href") or part.attrs.get("src") for token in PAGES[page] for part in token.children or ()
+    )
+    for target in filter(lambda target: target and "://" not in target, targets):
+        file, _, anchor = unquote(target).partition("#")
+        yield (page.parent / file).resolve() if file else page, anchor
+
+
 def test_every_link_leads_somewhere():
     def anchors(page):
         headings = (PAGES[page][at + 1].content for at, token in enumerate(PAGES[page]) if token.type == "heading_open")
         return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
-    broken, reached = [], set()
-    for page, tokens in PAGES.items():
-        targets = (part.attrs.get("href") or part.attrs.get("src") for token in tokens for part in token.children or ())
-        for target in filter(lambda target: target and "://" not in target, targets):
-            file, _, anchor = target.partition("#")
-            file = (page.parent / file).resolve() if file else page
-            reached |= {file} if page.name == "README.md" else set()
-            if not file.exists() or (anchor and anchor not in anchors(file)):
-                broken.append(f"{page.name}: {target}")
+    broken = [
+        f"{page.name}: {file.name}#{anchor}"
+        for page in PAGES
+        for file, anchor in links_of(page)
+        if not file.exists() or (anchor and anchor not in anchors(file))
+    ]
     assert broken == []
-    assert set(PAGES) - reached == {ROOT / "README.md"}
+
+
+def test_the_readme_leads_to_the_index_and_the_index_to_every_page():
+    assert (INDEX, "") in links_of(ROOT / "README.md")
+    assert set(PAGES) - {file for file, _ in links_of(INDEX)} == {ROOT / "README.md", INDEX}
+
+
+def test_every_source_path_exists():
+    named = {(page.name, path) for page in PAGES for path in SOURCE_PATH.findall(page.read_text())}
+    assert ("CONTRIBUTING.md", "afm/runtime/access/roles.py") in named
+    # This one is the seccomp profile's place on a node.
+    assert {(page, path) for page, path in named if not (ROOT / path).exists()} == {
+        ("installing.md", "afm/sandbox.json")
+    }
+
+
+def test_every_make_target_exists():
+    targets = set(re.findall(r"[\w-]+(?=[\w -]*:(?!=))", (ROOT / "Makefile").read_text()))
+    targets |= {f"bench-{name}" for name in ("NAME", *(module.stem for module in (ROOT / "benchmarks").glob("*.py")))}
+    named = {name for page in PAGES for name in re.findall(r"(?:`|^)make ([\w-]+)", page.read_text(), re.MULTILINE)}
+    assert "test-quick" in named
+    assert named - targets == set()
 
 
 def test_every_variable_is_a_setting():
     named = {
         name for page in PAGES for name in re.findall(r"\bAFM_([A-Z0-9]+(?:_[A-Z0-9]+)*)(?:\b|__)", page.read_text())
     }
-    assert {name.lower() for name in named} == set(Settings.model_fields)
+    aliases = {
+        alias.lower().removeprefix("afm_")
+        for field in Settings.model_fields.values()
+        for alias in getattr(field.validation_alias, "choices", ())
+        if alias.lower().startswith("afm_")
+    }
+    assert {name.lower() for name in named} == set(Settings.model_fields) | aliases
 
 
 def test_every_command_parses():
@@ -101,24 +146,76 @@ def test_every_resource_is_valid():
     assert len(resources) > 5
 
 
-def test_every_field_of_a_resource_is_named():
-    words = set(re.findall(r"\w+", "".join(page.read_text() for page in PAGES)))
-    schemas = [kind.spec.model_json_schema() for kind in KINDS]
-    parts = [part for schema in schemas for part in (schema, *schema.get("$defs", {}).values())]
-    assert {field for part in parts for field in part.get("properties", ())} - words == set()
+def test_the_contributing_guides_verifier_and_dialect_work():
+    verifier, dialect, *_ = (text for _, text, _ in examples("python", pages=[ROOT / "CONTRIBUTING.md"]))
+    defined = dict(vars(text_match))
+    exec(verifier + dialect, defined)
+    assert defined["contains_answer"]("It was Jane Austen.", ["Jane Austen"]) == 1
+    assert defined["contains_answer"]("It was Janet.", ["Jane"]) == 0
+    lookup = defined["LookupDialect"]()
+    assert "<lookup>" in lookup.instructions(["web_search"])
+    assert [call.name for call in lookup.read_turn("<lookup>author of Emma</lookup>").calls] == ["web_search"]
+
+
+def section(page, heading):
+    """The text from a heading to the next one."""
+    text = (ROOT / "docs/operating" / page).read_text()
+    return re.search(rf"^#+ {heading}\n(.*?)^#", text, re.MULTILINE | re.DOTALL)[1]
+
+
+def fields_of(schema, part=None, prefix=""):
+    """Each field's schema by its path, as in `steps[].weight`. A job's recipe and a model's canary are not entered."""
+    part = schema if part is None else part
+    if "$ref" in part:
+        yield from fields_of(schema, schema["$defs"][part["$ref"].rpartition("/")[2]], prefix)
+    if "items" in part:
+        yield from fields_of(schema, part["items"], prefix.removesuffix(".") + "[].")
+    for choice in part.get("anyOf", ()):
+        yield from fields_of(schema, choice, prefix)
+    for name, field in part.get("properties", {}).items():
+        yield prefix + name, field
+        if name not in ("recipe", "canary"):
+            yield from fields_of(schema, field, f"{prefix}{name}.")
+
+
+@pytest.mark.parametrize(
+    ("name", "page"), [("TrainingJob", "pipelines.md"), ("AgentModel", "releases.md"), ("Promotion", "releases.md")]
+)
+def test_a_resources_table_has_its_fields_and_their_defaults(name, page):
+    """These tables are written by hand. A pipeline's fields are the recipe's, whose reference is generated."""
+    fields = dict(fields_of(next(kind for kind in KINDS if kind.name == name).spec.model_json_schema()))
+    own = section(page, f"{name} fields")
+    shown = {}
+    for paths, defaults in re.findall(r"^\| (`.+?`) \|(.*?)\|", own, re.MULTILINE):
+        shown |= zip_longest(re.findall(r"`(.+?)`", paths), defaults.replace("`", "").strip().split(", "))
+    assert set(shown) - set(fields) == set()
+
+    defaults = {path: fields[path].get("default") for path in shown}
+    simple = {path: json.dumps(value).strip('"') for path, value in defaults.items() if value not in (None, "", [])}
+    assert {path: shown[path] for path in simple} == simple
+
+    quoted = set(re.findall(r"\w+", " ".join(re.findall(r"`(.+?)`", own + section("pipelines.md", "Pods")))))
+    assert {path for path in fields if path.rpartition(".")[2] not in quoted} == set()
 
 
 @pytest.fixture
-def follow(tmp_path, monkeypatch):
-    """Follows a page in an empty folder, with these changes to its recipe. Gives what each command printed."""
+def follow(tmp_path, monkeypatch, capfd):
+    """Follows a page in an empty folder, with these changes to its recipe. Gives what each command printed.
+
+    Output that the page shows must start with a line that some command has printed, but for its numbers.
+    """
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
-    printed, load_recipe = {}, loading.load_recipe
+    printed, shown, load_recipe = {}, [], loading.load_recipe
 
     def follow_page(name, changes, teacher_url=""):
         monkeypatch.setattr(loading, "load_recipe", lambda path, given: load_recipe(path, [*given, *changes]))
         blocks = examples(pages=[ROOT / "docs/start" / name])
-        for _, text, file in blocks:
+        for language, text, file in blocks:
+            if language == "text":
+                if not list(printed)[-1].startswith(("ask", "client")):  # The tiny model's answers are not the page's.
+                    shown.append(text.splitlines()[0])
+                continue
             if file:
                 file.parent.mkdir(exist_ok=True)
                 file.write_text(text)
@@ -133,9 +230,17 @@ def follow(tmp_path, monkeypatch):
                     stated = re.search(r"# exits with (\d)", line)
                     code = int(stated[1]) if stated else int(words[0] == "ask")
                     printed[" ".join(words)] = afm_here(*words, code=code)
+        lines = {
+            shape_of(line) for output in (*printed.values(), capfd.readouterr().err) for line in output.splitlines()
+        }
+        assert [line for line in shown if shape_of(line) not in lines] == []
         return printed
 
     return follow_page
+
+
+def shape_of(line):
+    return " ".join(re.sub(r"\d+", "0", line).split())
 
 
 def serve_to(program):
@@ -150,13 +255,21 @@ def serve_to(program):
 
 
 def test_getting_started_ends_with_a_served_model(follow, tmp_path):
-    printed = follow(
-        "getting-started.md", [*TINY_RUN[3::2], "sft.epochs=1", "rl.steps=1", "agent.limits.outputTokens=8"]
-    )
-    assert "Would run: tasks, distill, base, sft, rl, evaluate, promote." in printed["run --dry-run"]
-    assert report_of(tmp_path / ".afm")["promotion"]["decision"] == "pass"
+    changes = [*TINY_RUN[3::2], "sft.epochs=1", "rl.steps=1", "agent.limits.outputTokens=8"]
+    printed = follow("getting-started.md", changes)
+    report = report_of(tmp_path / ".afm")
+    assert report["promotion"]["candidate"] == "quickstart:2"
     assert "Model: quickstart:2" in printed["ask Kindly compute 738*46."]
     assert printed["client"].endswith(" quickstart:2\n")
+
+    # That gate asked for nothing. With the recipe's own floor, it must refuse a model that has learned nothing.
+    floor = YAML(typ="safe").load(tmp_path / "recipe.yaml")["spec"]["promote"]["floor"]
+    assert report["evaluations"]["rl"]["accuracy"] < floor
+    changes.append(f"promote={{floor: {floor}, minTasks: 10, alias: strict}}")
+    afm_here("run", code=3)
+    assert report_of(tmp_path / ".afm")["promotion"]["decision"] == "fail"
+    assert "production" in printed["models quickstart"]
+    assert "strict" not in afm_here("models", "quickstart")
 
 
 @pytest.fixture
