@@ -16,9 +16,9 @@ from afm_trainers.training.ray.pod_cluster import PodCluster, follow
 
 POD = """
 import asyncio, signal, sys, ray
-from afm.errors import Stopped
+from afm.core.errors import Stopped
 from afm.runtime.settings import Settings
-from afm_trainers.ray_train.gang import Gang, follow, lead
+from afm_trainers.training.ray.pod_cluster import PodCluster, follow, lead
 
 async def work():
     asked = asyncio.Event()
@@ -28,9 +28,9 @@ async def work():
     print("Saved with", sum(node["Alive"] for node in ray.nodes()))
 
 index, port = map(int, sys.argv[1:])
-gang = Gang("127.0.0.1", port, pods=2, ranks=1, own_ranks=index, join_seconds=300, say=print)
+cluster = PodCluster("127.0.0.1", port, pods=2, ranks=1, own_ranks=index, join_seconds=300, say=print)
 try:
-    follow(gang, Settings()) if index else asyncio.run(lead(gang, Settings(), work))
+    follow(cluster, Settings()) if index else asyncio.run(lead(cluster, Settings(), work))
 except Stopped as stop:
     print(stop)
 """
