@@ -175,9 +175,7 @@ async def test_each_alert_finds_its_trouble_and_no_other(stand_ins, tmp_path):
             }
 
 
-async def test_an_episode_is_one_trace_across_processes_and_its_log_line_and_cost_agree(
-    chat, stand_ins, tmp_path, capfd
-):
+async def test_an_episode_is_one_trace_across_processes_and_its_log_line_and_cost_agree(chat, stand_ins, tmp_path):
     async def accept(request):
         return web.Response(content_type="application/x-protobuf")
 
@@ -188,11 +186,15 @@ async def test_an_episode_is_one_trace_across_processes_and_its_log_line_and_cos
         "AFM_LOG_FORMAT": "json",
     }
 
+    logs = {service: tmp_path / f"{service}.log" for service in ("search", "gateway")}
+
     def ask_through_two_processes():
-        with afm_serve("search", home=tmp_path, env=told) as search:
-            capfd.readouterr()  # What gRPC wrote in this process, as the server that made the corpus stopped.
+        with logs["search"].open("w") as log, afm_serve("search", home=tmp_path, env=told, stderr=log) as search:
             own = {"AFM_ADDRESSES__SEARCH": search, "AFM_CHAT_MODELS": json.dumps(chat), "AFM_METRICS_PORT": str(port)}
-            with afm_serve("gateway", home=tmp_path, env=told | own) as url:
+            with (
+                logs["gateway"].open("w") as gateway_log,
+                afm_serve("gateway", home=tmp_path, env=told | own, stderr=gateway_log) as url,
+            ):
                 reply = httpx.post(f"{url}/v1/chat/completions", json=QUESTION, trust_env=False, timeout=100)
                 return reply, asyncio.run(readings_at(port))
 
@@ -233,7 +235,8 @@ async def test_an_episode_is_one_trace_across_processes_and_its_log_line_and_cos
         reply.json()["usage"]["completion_tokens"],
     )
 
-    logged = capfd.readouterr().err
+    # All that either process wrote to stderr, from its start to its end, must be JSON.
+    logged = "".join(path.read_text() for path in logs.values())
     (line,) = (line for line in map(json.loads, logged.splitlines()) if line["message"] == "An episode ended")
     (counted,) = (sample for sample in readings if sample.name == COST.name)
     assert (line["trace_id"], line["component"], line["cost"], counted.value) == (trace, "gateway", cost, cost)

@@ -9,13 +9,15 @@ from safetensors.torch import load_file
 from afm.core.errors import AfmError, InvalidInput, Outage
 from afm.core.habits import Habits
 from afm.ports.store import Kind, ListVersionsRequest
+from afm.recipe.loading import load_recipe
 from afm_trainers.data.stage import load_split
 from afm_trainers.data.task_sets import put_collection
 from afm_trainers.pipeline import runner
 from afm_trainers.pipeline.stages import stages_of
+from afm_trainers.rehearsal.world import RehearsalWorld
 from afm_trainers.sft import stage as sft_stage
 from afm_trainers.training.devices import dtype_for
-from tests.support.command import ROOT, TINY_RUN, afm, afm_json, overrides, report_of
+from tests.support.command import ROOT, SMALL_RUN, TINY_RUN, afm, afm_json, overrides, report_of
 from tests.support.models import write_checkpoint
 from tests.support.runs import run_on, stopped_services
 
@@ -41,6 +43,35 @@ def test_the_quickstart_learns_reports_and_promotes(finished_run):
         assert f"{found['accuracy']:.1%}" in result.stdout
     steps = report["stages"]["rl"]["steps"]
     assert all(step["trained_rows"] and step["sampler_gap"] < 1e-4 for step in steps)
+
+
+def test_the_report_agrees_with_the_episodes_and_the_alias_serves_the_trained_weights(finished_run):
+    home, report = finished_run[0], report_of(finished_run[0])
+    stages = report["stages"]
+    checkpoints = {name: stages[name]["artifacts"]["checkpoint"] for name in ("base", "sft", "rl")}
+    lines = afm("trajectories", "--json", "--stage", "evaluate", "--limit", 1000, home=home).stdout.splitlines()
+    episodes = list(map(json.loads, lines))
+    recipe = load_recipe(SMALL_RUN[1], SMALL_RUN[3::2]).spec
+    world = RehearsalWorld(RehearsalWorld.Options.model_validate(recipe.tasks.options), recipe.seed)
+    tasks = {task.question: task for task in world.splits().test}
+
+    for name, checkpoint in checkpoints.items():
+        own, found = [one for one in episodes if one["model"] == checkpoint], report["evaluations"][name]
+        assert sorted(one["question"] for one in own) == sorted(tasks)
+        right = [one for one in own if one["answer"] in tasks[one["question"]].answers]
+        assert found["accuracy"] == pytest.approx(len(right) / len(tasks), abs=0.01)
+
+    sft, rl = (
+        load_file(home / "artifacts/default" / checkpoints[name] / "model.safetensors") for name in ("sft", "rl")
+    )
+    assert not any(torch.equal(sft[name], rl[name]) for name in sft)
+    assert afm_json("models", "quickstart", home=home)["checkpoint"] == checkpoints["rl"]
+
+    # The last model knows the facts, of which a guess gets one in 16, and picks the tool that a question needs.
+    assert found["slices"]["fact"]["accuracy"] > 0.5
+    for kind, tool in (("lookup", "web_search"), ("product", "code_execute")):
+        calls = [one["tool_calls"] for one in own if kind in tasks[one["question"]].tags]
+        assert sum(tool in [call["name"] for call in made] for made in calls) > len(calls) / 2
 
 
 def test_no_training_stage_meets_a_held_out_question(finished_run):
