@@ -13,11 +13,11 @@ from afm_trainers.evaluation.script_variables import ScriptVariables
 from tests.support.command import SMALL_RUN, afm
 from tests.support.kubernetes import running_api_server
 from tests.support.models import write_checkpoint
-from tests.support.operator_harness import Operated, install_crds
+from tests.support.operator_harness import OperatorHarness, install_crds
 from tests.support.postgres import postgres_server
 from tests.support.seaweed import seaweed_server
 from tests.support.stand_ins import StandIn
-from tests.support.stores import open_site
+from tests.support.stores import open_store_harness
 from tests.support.valkey import valkey_server
 
 
@@ -131,9 +131,9 @@ def store_settings(request, tmp_path):
 
 
 @pytest.fixture
-async def site(store_settings):
+async def store_harness(store_settings):
     """The store alone, over real gRPC, on each of its back ends."""
-    async with open_site(store_settings) as opened:
+    async with open_store_harness(store_settings) as opened:
         yield opened
 
 
@@ -151,10 +151,10 @@ def crds(api_server):
 
 
 @pytest.fixture
-async def operated(api_server, crds, platform):
+async def operator_harness(api_server, crds, platform):
     """A new namespace, in which the test runs the operator's reconciles one at a time."""
     async with open_kubernetes_api(api_server.new_namespace(), api_server.kubeconfig) as cluster:
-        yield Operated(cluster, platform)
+        yield OperatorHarness(cluster, platform)
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,7 @@ from afm.agent.watchdog import LONGEST_WAIT_SECONDS
 from afm.ports.sandbox import QUEUE_IS_FULL, ExecuteRequest, ExecuteResponse, Sandbox
 
 
-async def execute_in_turn(sandbox: Sandbox, request: ExecuteRequest) -> ExecuteResponse:
+async def execute_queued(sandbox: Sandbox, request: ExecuteRequest) -> ExecuteResponse:
     """Waits while the queue is full. Otherwise the number of concurrent episodes would decide which are scored."""
     async for attempt in AsyncRetrying(
         retry=retry_if_exception_message(match=f".*{QUEUE_IS_FULL}"),

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from afm.agent.dialects.base import ToolResult
-from afm.agent.sandbox_queue import execute_in_turn
+from afm.agent.sandbox_queue import execute_queued
 from afm.agent.telemetry import traced_tool_call
 from afm.core.errors import AfmError, InvalidInput, Outage
 from afm.core.habits import BUILT_IN_TOOLS, ToolHabits, ToolName
@@ -89,7 +89,7 @@ class Toolbox:
 
     async def execute(self, request: ExecuteRequest) -> ToolResult:
         request = request.model_copy(update={"seconds": CODE_SECONDS_LEFT.get()})
-        result = await execute_in_turn(self.services.sandbox, request)
+        result = await execute_queued(self.services.sandbox, request)
         if result.status is ExecutionStatus.OK:
             return ToolResult(result.stdout.rstrip() or NO_OUTPUT, code_seconds=result.seconds)
         parts = (f"Error: {CODE_FAILURES[result.status]}", result.stdout.rstrip(), result.stderr.rstrip())

@@ -7,7 +7,7 @@ from tenacity import AsyncRetrying, retry_if_exception
 
 from afm.core.errors import Exhausted, Outage
 
-PATIENCE_SECONDS = 30
+RETRY_SECONDS = 30
 _LONGEST_PAUSE_SECONDS = 2
 
 
@@ -24,7 +24,7 @@ def retrying_outages(progress: Callable[[], int] = lambda: 0) -> AsyncRetrying:
 
     return AsyncRetrying(
         retry=retry_if_exception(lambda error: isinstance(error, Outage) and not isinstance(error, Exhausted)),
-        stop=lambda _: seconds_stalled() > PATIENCE_SECONDS,
+        stop=lambda _: seconds_stalled() > RETRY_SECONDS,
         wait=lambda _: min(0.1 + seconds_stalled() / 2, _LONGEST_PAUSE_SECONDS),
         reraise=True,
     )

@@ -1,7 +1,7 @@
 """The route service: how an alias's requests are split between versions, and the counts of each version's traffic."""
 
 from bisect import bisect_left
-from itertools import accumulate, zip_longest
+from itertools import zip_longest
 from typing import Annotated, Protocol, Self
 
 from pydantic import Field, model_validator
@@ -94,11 +94,6 @@ class Traffic(Record):
             cost_squares=self.cost_squares + other.cost_squares,
             latencies=tuple(map(sum, zip_longest(self.latencies, other.latencies, fillvalue=0))),
         )
-
-    def latency(self, share: float) -> float | None:
-        """The bound, in seconds, within which this share of the replies came. It is at most 19% above the true one."""
-        running = list(accumulate(self.latencies))
-        return LATENCY_BOUNDS[bisect_left(running, share * running[-1])] if any(running) else None
 
 
 class GetTrafficRequest(RouteRequest):

@@ -73,7 +73,7 @@ class QuestionRow:
         return validated(Task, self.fields, self.row.place)
 
 
-def read_entries(path: Path, reading: ReadOptions, *, need_answers: bool = True) -> Iterator[QuestionRow]:
+def read_question_rows(path: Path, reading: ReadOptions, *, need_answers: bool = True) -> Iterator[QuestionRow]:
     entries = _unsettled_rows(path, reading, need_answers)
     with within_memory(path):
         for entry in entries:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from afm.core.errors import InvalidInput
 from afm.core.tasks import Task
-from afm.readers.questions import ReadOptions, read_entries
+from afm.readers.questions import ReadOptions, read_question_rows
 
 _LIST_IN_A_STRING = re.compile(r"""\[["'].*["']\]""")
 
@@ -25,7 +25,7 @@ def read_tasks(path: Path, reading: ReadOptions | None = None) -> TaskFile:
     tasks: dict[str, Task] = {}
     verifiers = set()
     unanswerable = repeated = attached = 0
-    for question in read_entries(path, reading or ReadOptions()):
+    for question in read_question_rows(path, reading or ReadOptions()):
         if question.has_attachment:
             attached += 1
             continue

@@ -123,7 +123,7 @@ STEP = Metric("gauge", "afm_training_step", "The number of the latest step that 
 PLANNED_STEPS = Metric(
     "gauge", "afm_training_planned_steps", "The number of steps that a training stage will take in all.", _STAGE
 )
-FIGURES = Metric(
+TRAINING_METRIC = Metric(
     "gauge",
     "afm_training_figure",
     "The latest value of each training metric that `afm metrics` shows. The label `figure` names it.",

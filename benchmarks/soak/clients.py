@@ -110,7 +110,9 @@ class Clients:
     async def evaluate(self, rng: random.Random) -> str:
         task, tools = self.stand_ins.task(rng), Toolbox(self.trainer, self.habits.tools, run="soak")
         trajectory = await run_episode(task.question, self.policy, tools, EpisodeOptions(habits=self.habits))
-        scored = await EpisodeScorer(self.trainer.reward, DEFAULT_PROJECT, "soak", "exact").mark(task, trajectory)
+        scored = await EpisodeScorer(self.trainer.reward, DEFAULT_PROJECT, "soak", "exact").with_verdict(
+            task, trajectory
+        )
         if scored.verdict is Verdict.WRONG:
             raise Violation(f"Scored as wrong: {scored.stop_detail or scored.text[-150:]}")
         return "done" if scored.verdict is Verdict.CORRECT else "unscored"

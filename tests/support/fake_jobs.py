@@ -17,7 +17,7 @@ class Plan(Record):
     greeting: str = ""
 
 
-class Chore(Record):
+class FakeItem(Record):
     text: str
     repeat: int = 1
     seconds: float = 0
@@ -50,21 +50,21 @@ async def open_fake_job(plan, services, settings):
                 raise FAULTS[fault]
             log.write(f"end {os.getpid()} {item.text!a}\n")
             return ItemOutcome(
-                FakeResult(text=plan.greeting + item.text * item.repeat), dollars=0.1, spoilt=fault == "spoilt"
+                FakeResult(text=plan.greeting + item.text * item.repeat), dollars=0.1, unscored=fault == "spoilt"
             )
 
         yield run_item
 
 
-CHORES = JobType("chores", Plan, Chore, FakeResult, open_fake_job)
+FAKE_JOB = JobType("fake", Plan, FakeItem, FakeResult, open_fake_job)
 
 
-def chores(count, **fields):
-    return {f"c{number}": Chore(text=f"c{number}", **fields) for number in range(count)}
+def fake_items(count, **fields):
+    return {f"c{number}": FakeItem(text=f"c{number}", **fields) for number in range(count)}
 
 
-def job_of(platform, folder, items, **fields):
-    return Job(CHORES, Plan(folder=folder), items, "default", platform.services, platform.settings, **fields)
+def fake_job(platform, folder, items, **fields):
+    return Job(FAKE_JOB, Plan(folder=folder), items, "default", platform.services, platform.settings, **fields)
 
 
 def logged(folder, event="begin"):
@@ -87,8 +87,8 @@ def most_at_once(folder):
 
 def installed_in(folder):
     """The variables with which another process finds this job type's entry point."""
-    (folder / "chores-1.dist-info").mkdir(parents=True, exist_ok=True)
-    (folder / "chores-1.dist-info/METADATA").write_text("Name: chores\nVersion: 1\n")
-    (folder / "chores-1.dist-info/entry_points.txt").write_text(f"[afm.work]\nchores = {__name__}:CHORES\n")
+    (folder / "fake-1.dist-info").mkdir(parents=True, exist_ok=True)
+    (folder / "fake-1.dist-info/METADATA").write_text("Name: fake\nVersion: 1\n")
+    (folder / "fake-1.dist-info/entry_points.txt").write_text(f"[afm.work]\nchores = {__name__}:FAKE_JOB\n")
     paths = [folder, Path(__file__).resolve().parents[2], os.environ.get("PYTHONPATH")]
     return {"PYTHONPATH": os.pathsep.join(str(path) for path in paths if path)}

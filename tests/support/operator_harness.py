@@ -19,7 +19,7 @@ def condition_of(resource, type):
     return found["status"], found["reason"], found["message"]
 
 
-class Operated:
+class OperatorHarness:
     def __init__(self, cluster, platform):
         self.cluster, self.platform, self.services = cluster, platform, platform.services
         self.namespace = cluster.namespace
@@ -37,9 +37,9 @@ class Operated:
             self.cluster.patch(kind, name, manifest) if await self.get(kind, name) else self.cluster.create(manifest)
         )
 
-    async def turn(self, kind, name):
+    async def reconcile(self, kind, name):
         (found,) = (one for one in KINDS if one.name == kind)
-        await Controller(found, self.cluster, self.services, self.settings).take_turn(name)
+        await Controller(found, self.cluster, self.services, self.settings).reconcile(name)
         return await self.get(kind, name)
 
     async def sweep(self):

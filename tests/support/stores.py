@@ -12,7 +12,7 @@ from afm_services.store.service import StoreService
 from tests.support.runs import serving
 
 
-class Site:
+class StoreHarness:
     def __init__(self, settings, service, store, scratch):
         self.settings, self.service, self.store = settings, service, store
         self.artifacts = ArtifactClient(store, scratch, settings.home / "cache")
@@ -66,14 +66,14 @@ class Site:
 
 
 @asynccontextmanager
-async def open_site(settings):
+async def open_store_harness(settings):
     with Scratch.under(settings.home) as scratch, closing(StoreService(settings)) as service:
         async with serving(store=service) as (_, services):
-            yield Site(settings, service, services.store, scratch)
+            yield StoreHarness(settings, service, services.store, scratch)
 
 
 def manifest_of(content, **fields):
-    """The one that `Site.put` makes."""
+    """The one that `StoreHarness.put` makes."""
     contents = {"empty": b"", "file": content}
     files = [
         ArtifactFile(name=name, size=len(data), sha256=sha256(data).hexdigest()) for name, data in contents.items()

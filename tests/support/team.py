@@ -21,7 +21,7 @@ _OPENINGS = {
 }
 
 
-def brief_of(asked):
+def prompt_in(asked):
     (message,) = asked["messages"]
     text = message["content"]
     return SimpleNamespace(
@@ -34,36 +34,38 @@ def brief_of(asked):
     )
 
 
-def _compute(brief):
+def _compute(prompt):
     """For "What is 3+4+5?": adds one term in each round."""
-    terms, done = re.findall(r"\d+", brief.question), len(brief.results)
+    terms, done = re.findall(r"\d+", prompt.question), len(prompt.results)
     if done == len(terms) - 1:
-        return f"That is all of them.\nANSWER: {brief.results[-1]}"
-    return f"I add the next term.\nCODE: {brief.results[-1] if done else terms[0]}+{terms[done + 1]}"
+        return f"That is all of them.\nANSWER: {prompt.results[-1]}"
+    return f"I add the next term.\nCODE: {prompt.results[-1] if done else terms[0]}+{terms[done + 1]}"
 
 
-def _total(brief):
-    return sum(map(int, re.findall(r"\d+", brief.question)))
+def _total(prompt):
+    return sum(map(int, re.findall(r"\d+", prompt.question)))
 
 
-def _research(brief):
+def _research(prompt):
     """Searches, reads the first hit, and answers with its last word."""
-    if len(brief.results) < 2:
-        return "I should read that.\nCRAWL: the colour" if brief.results else f"I must look.\nSEARCH: {brief.question}"
-    return f"The page says so.\nANSWER: {re.findall(r'[a-z]+', brief.results[-1])[-1]}"
+    if len(prompt.results) < 2:
+        return (
+            "I should read that.\nCRAWL: the colour" if prompt.results else f"I must look.\nSEARCH: {prompt.question}"
+        )
+    return f"The page says so.\nANSWER: {re.findall(r'[a-z]+', prompt.results[-1])[-1]}"
 
 
 USUAL = {
-    "planner": lambda brief: "PLAN: Go step by step.",
-    "thinker": lambda brief: (_compute if "CODE:" in brief.text else _research)(brief),
-    "reflector": lambda brief: "The results agree.\nRATING: good",
-    "verifier": lambda brief: "The last result shows it.\nSCORE: 4",
-    "reviewer": lambda brief: "Nothing is amiss.\nVERDICT: sound",
-    "search": lambda brief: f"QUERY: {brief.request}",
-    "crawl": lambda brief: "URL: " + re.search(r"\]\((\S+)\)", brief.results[0])[1],
-    "code": lambda brief: f"```py\nprint({brief.request})\n```",
-    "instant": lambda brief: f"ANSWER: {_total(brief)}",
-    "reasoning": lambda brief: f"I add them up.\nANSWER: {_total(brief)}",
+    "planner": lambda prompt: "PLAN: Go step by step.",
+    "thinker": lambda prompt: (_compute if "CODE:" in prompt.text else _research)(prompt),
+    "reflector": lambda prompt: "The results agree.\nRATING: good",
+    "verifier": lambda prompt: "The last result shows it.\nSCORE: 4",
+    "reviewer": lambda prompt: "Nothing is amiss.\nVERDICT: sound",
+    "search": lambda prompt: f"QUERY: {prompt.request}",
+    "crawl": lambda prompt: "URL: " + re.search(r"\]\((\S+)\)", prompt.results[0])[1],
+    "code": lambda prompt: f"```py\nprint({prompt.request})\n```",
+    "instant": lambda prompt: f"ANSWER: {_total(prompt)}",
+    "reasoning": lambda prompt: f"I add them up.\nANSWER: {_total(prompt)}",
 }
 
 
@@ -71,16 +73,16 @@ def teacher(**roles):
     """A role that is named replies with this text, or this function of its brief. None gives its usual reply."""
 
     def write(asked):
-        brief = brief_of(asked)
-        own = roles.get(brief.role)
-        said = own(brief) if callable(own) else own
-        return USUAL[brief.role](brief) if said is None else said
+        prompt = prompt_in(asked)
+        own = roles.get(prompt.role)
+        said = own(prompt) if callable(own) else own
+        return USUAL[prompt.role](prompt) if said is None else said
 
     return chat_server(write, usage={"prompt_tokens": 1000, "completion_tokens": 100})
 
 
-def briefs_at(server):
-    return [brief_of(json.loads(request.body)) for request in server.requests]
+def prompts_sent_to(server):
+    return [prompt_in(json.loads(request.body)) for request in server.requests]
 
 
 def write_lines(path, rows):

@@ -118,12 +118,12 @@ async def process_id(worker: RankWorker):
     return os.getpid()
 
 
-async def troubled_sft(run):
+async def interrupted_sft(run):
     """SFT that logs each update. Of several ranks, the last is killed in step 6. The command gets SIGTERM in 9."""
     log, update = Path(run.settings.home, "updates.jsonl"), Trainer.update
 
     async def logged_update(state, batch, objective, step, steps):
-        workers = await state._member.everywhere(process_id)
+        workers = await state._rank_worker.on_all_ranks(process_id)
         if len(workers) > 1 and step == 5 and not log.with_name("killed").exists():
             log.with_name("killed").touch()
             os.kill(workers[-1], signal.SIGKILL)

@@ -15,7 +15,7 @@ from afm_services.gateway.server import serve_gateway
 KEYS = {"service_key": "s" * 24, "admin_key": "a" * 24}
 
 
-class Secured:
+class PlatformWithKeys:
     def __init__(self, stack, address, http, own):
         self._stack, self.address, self.http, self.own = stack, address, http, own
 
@@ -28,13 +28,15 @@ class Secured:
 
 
 @asynccontextmanager
-async def secured(home, **changes):
+async def platform_with_keys(home, **changes):
     settings = Settings(home=home, **KEYS | changes)
     async with AsyncExitStack() as stack:
         address = await stack.enter_async_context(embedded_services(settings, stack.enter_context(Scratch.under(home))))
         url = await stack.enter_async_context(serve_gateway(address, 0, settings))
         http = await stack.enter_async_context(httpx.AsyncClient(base_url=url, trust_env=False, timeout=100))
-        yield Secured(stack, address, http, await stack.enter_async_context(connect(address, settings=settings)))
+        yield PlatformWithKeys(
+            stack, address, http, await stack.enter_async_context(connect(address, settings=settings))
+        )
 
 
 def bearer(secret):

@@ -39,7 +39,7 @@ class KeyCache:
         self._known: dict[str, _CachedKey] = {}
         self._lookups: dict[str, asyncio.Task[Outage | None]] = {}
 
-    async def account_of(self, secret: str) -> KeyUsage:
+    async def usage_of_key(self, secret: str) -> KeyUsage:
         if not secret:
             raise Unauthenticated("A key is needed: set AFM_API_KEY, or send `Authorization: Bearer KEY`")
         digest, now = digest_of_key(secret), time.monotonic()

@@ -24,7 +24,7 @@ class Authorizer:
         self._service_key, self._sandbox_key = settings.service_key, settings.sandbox_key
         self._keys = KeyCache(self._find)
 
-    def consult(self, access: Access) -> None:
+    def use_access_service(self, access: Access) -> None:
         """Sets where keys are looked up. It is set late, since the store may be on the server that this protects."""
         self._access, self.meter = access, UsageMeter(access)
 
@@ -41,7 +41,7 @@ class Authorizer:
             return AuthorizedCall(self, method)
         if not self._service_key:
             raise Unauthenticated("This server takes only AFM_SANDBOX_KEY. With an API key, call the agent service")
-        key_usage = await self._keys.account_of(secret)
+        key_usage = await self._keys.usage_of_key(secret)
         if not key_usage.key.role.includes(least):
             raise too_low(rpc, least, key_usage.key.role)
         if rpc in METERED:

@@ -76,7 +76,7 @@ class Server:
         host: str = LOOPBACK,
         connection_seconds: float | None = None,
         *,
-        guard: Authorizer | None = None,
+        authorizer: Authorizer | None = None,
         tls: grpc.ServerCredentials | None = None,
         health_port: int | None = None,
     ) -> None:
@@ -100,7 +100,7 @@ class Server:
         self._server = grpc.aio.server(options=options, maximum_concurrent_rpcs=MAX_CONCURRENT_CALLS)
         self._health: Any = health.aio.HealthServicer()
         self._serving: dict[str, bool] = {}
-        self._authorizer = guard
+        self._authorizer = authorizer
         self.address = _bind(self._server, host, port, tls)
         self._probe_server = grpc.aio.server(options=_CONNECTION_OPTIONS) if health_port else None
         if self._probe_server and health_port:

@@ -20,7 +20,7 @@ class JobSettings(BaseSettings):
     batch jobs run on Celery workers."""
     lease_seconds: float = Field(default=30, ge=0.1, le=3600)
     """The seconds that a worker may be silent before it counts as dead and its items go to other workers."""
-    job_patience_seconds: Annotated[float, same_number_in(*_RETRY_NAMES)] = Field(
+    job_retry_seconds: Annotated[float, same_number_in(*_RETRY_NAMES)] = Field(
         default=300, ge=0, validation_alias=AliasChoices(*_RETRY_NAMES)
     )
     """The seconds for which a batch job and its workers keep retrying during an outage before they give up."""

@@ -81,7 +81,7 @@ class ToolSettings(BaseSettings):
     """The name of a recording that answers all external calls. No provider is called."""
     provider_rounds: int = Field(default=4, ge=1, le=20)
     """The most attempts at one external call, including the first."""
-    provider_patience_seconds: Annotated[float, same_number_in(*_RETRY_NAMES)] = Field(
+    provider_retry_seconds: Annotated[float, same_number_in(*_RETRY_NAMES)] = Field(
         default=30, ge=0, le=120, validation_alias=AliasChoices(*_RETRY_NAMES)
     )
     """The most seconds, in all, to wait between the attempts at one external call."""

@@ -42,11 +42,13 @@ class CheckResult:
 async def diagnose(settings: Settings) -> list[CheckResult]:
     try:
         with Scratch.under(settings.home) as scratch:
-            results = [_check_home(settings.home), await _services(settings)]
+            results = [_check_home(settings.home), await _check_services(settings)]
             if has_extra("services"):
                 results += [_check_database(settings)] if settings.database_url else []
                 results += [_check_bucket(settings)] if settings.s3_url else []
-                results += [await _elsewhere(name, address, settings) for name, address in settings.addresses.items()]
+                results += [
+                    await _check_remote_service(name, address, settings) for name, address in settings.addresses.items()
+                ]
                 results += [] if "sandbox" in settings.addresses else [await _check_sandbox(settings, scratch)]
                 results += [await _check_cache(settings), _check_providers(settings)]
     except OSError as error:
@@ -63,7 +65,7 @@ def _check_home(home: Path) -> CheckResult:
     return CheckResult("home", enough, f"{home}, with {free / 2**30:.1f} GiB free", remedy)
 
 
-async def _services(settings: Settings) -> CheckResult:
+async def _check_services(settings: Settings) -> CheckResult:
     try:
         async with open_platform(settings, DEFAULT_PROJECT) as platform:
             key = await platform.services.access.who_am_i(WhoAmIRequest())
@@ -81,7 +83,7 @@ async def _services(settings: Settings) -> CheckResult:
     return CheckResult("services", True, detail + holder)
 
 
-async def _elsewhere(service: str, address: str, settings: Settings) -> CheckResult:
+async def _check_remote_service(service: str, address: str, settings: Settings) -> CheckResult:
     from afm.runtime.grpc.server import is_serving
 
     remedy = f"Start it at AFM_ADDRESSES__{service.upper()}. If it is running, its log says what it lacks."

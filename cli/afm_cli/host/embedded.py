@@ -42,15 +42,15 @@ async def embedded_services(
 
     With `probe`, the sandbox is healthy only while snippets run. `prepare` runs before any call is taken.
     """
-    guard, tls = _authorizer_for(settings, offered), server_credentials(settings)
+    authorizer, tls = _authorizer_for(settings, offered), server_credentials(settings)
     # Callers come in by the outer server. It stops first, while its running calls still reach the inner one.
-    inner = Server(guard=guard, tls=tls)
-    outer = Server(port, settings.host, connection_seconds, guard=guard, tls=tls, health_port=health_port)
+    inner = Server(authorizer=authorizer, tls=tls)
+    outer = Server(port, settings.host, connection_seconds, authorizer=authorizer, tls=tls, health_port=health_port)
     at_once = {name: limit for service, limit in settings.calls_at_once.items() for name in contracts_of(service)}
     async with AsyncExitStack() as stack:
         services = await stack.enter_async_context(connect(inner.address, settings.addresses, settings))
-        if guard:
-            guard.consult(services.access)
+        if authorizer:
+            authorizer.use_access_service(services.access)
         own = await _build_services(services, settings, scratch, stack)
         for name, implementation in own.items():
             inner.add(name, implementation)
@@ -68,8 +68,8 @@ async def embedded_services(
             await outer.stop(settings.stop_grace_seconds)
             if "agent" in own:
                 await own["agent"].aclose()  # While it can still send its last counts to the store.
-            if guard:
-                await guard.aclose()
+            if authorizer:
+                await authorizer.aclose()
             await inner.stop(0)
 
 

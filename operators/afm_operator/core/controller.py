@@ -68,7 +68,7 @@ class Controller:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._woken.wait(), min(due, self._resync_at) - time.monotonic())
 
-    async def take_turn(self, name: str) -> ReconcileContext[Any, Any] | None:
+    async def reconcile(self, name: str) -> ReconcileContext[Any, Any] | None:
         """Reconciles one resource, unless it is gone or being deleted. An error becomes a condition."""
         resource = await self._cluster.get(self._kind.name, name)
         if resource is None or "deletionTimestamp" in resource["metadata"]:
@@ -93,7 +93,7 @@ class Controller:
     async def _process(self, name: str, entry: _QueueEntry) -> None:
         entry.wanted, failed = math.inf, True
         try:
-            if (ctx := await self.take_turn(name)) is None:
+            if (ctx := await self.reconcile(name)) is None:
                 if entry.wanted == math.inf:
                     del self._entries[name]
                 return

@@ -123,7 +123,7 @@ class Fetcher:
     async def _slot_at(self, host: _Host, gap: float) -> AsyncIterator[None]:
         async with host.slots:
             while (wait := host.not_before - time.monotonic()) > 0:
-                if wait > self._settings.provider_patience_seconds:
+                if wait > self._settings.provider_retry_seconds:
                     raise Unreadable("The site asks crawlers to come back later.")
                 await asyncio.sleep(wait)
             host.hold_off(gap)

@@ -56,7 +56,7 @@ class AdmissionMiddleware:
         if not self._needs_keys:
             self._refuse_cross_site(headers)
         elif not is_public:
-            project = (await self._key_cache.account_of(secret)).key.project
+            project = (await self._key_cache.usage_of_key(secret)).key.project
         if named := headers.get("afm-project"):
             project = validated(Scoped, {"project": named}, "AFM-Project").project
         PROJECT.set(project)

@@ -96,7 +96,7 @@ class ProviderChain(Generic[RequestT, AnswerT]):
             for provider in providers
         ]
         self._rounds = settings.provider_rounds
-        self._retry_seconds = settings.provider_patience_seconds
+        self._retry_seconds = settings.provider_retry_seconds
 
     async def ask(self, request: RequestT, caller: UpstreamCaller) -> AnswerT:
         """Raises RetriesExhausted with each provider's error, or Exhausted when the run's budget is spent."""

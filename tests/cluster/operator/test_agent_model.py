@@ -54,11 +54,11 @@ def test_plans_reach_their_end_and_route_only_to_what_is_ready(surge):
 
 
 class Served:
-    def __init__(self, operated):
-        self.operated, self.store = operated, operated.services.store
+    def __init__(self, operator_harness):
+        self.operator_harness, self.store = operator_harness, operator_harness.services.store
 
     async def register(self, count):
-        artifacts = self.operated.platform.artifacts
+        artifacts = self.operator_harness.platform.artifacts
         for number in range(count):
             with artifacts.scratch.folder() as folder:
                 (folder / "weights").write_text(str(number))
@@ -70,41 +70,43 @@ class Served:
 
     async def reconcile(self, *ready, name="m", **spec):
         """Changes the spec, makes these Deployments ready, and reconciles."""
-        await self.operated.apply({"kind": "AgentModel", "metadata": {"name": name}, "spec": {"model": "a.b", **spec}})
+        await self.operator_harness.apply(
+            {"kind": "AgentModel", "metadata": {"name": name}, "spec": {"model": "a.b", **spec}}
+        )
         for deployment in ready:
-            await self.operated.make_ready(deployment)
-        self.resource = await self.operated.turn("AgentModel", name)
+            await self.operator_harness.make_ready(deployment)
+        self.resource = await self.operator_harness.reconcile("AgentModel", name)
         assert condition_of(self.resource, "Reconciled") == ("True", "Reconciled", "")
         return self.resource["status"]
 
     async def route(self):
         """Each target's version and Service, and the weight."""
-        (route,) = await self.operated.services.routes.list_routes(ListRoutesRequest())
+        (route,) = await self.operator_harness.services.routes.list_routes(ListRoutesRequest())
         names = [(target.version, target.address.removeprefix("dns:///").split(".")[0]) for target in route.targets]
         return *names, route.weight
 
     async def sizes(self, kind="Deployment", field="replicas"):
-        return {one["metadata"]["name"]: one["spec"][field] for one in await self.operated.list(kind)}
+        return {one["metadata"]["name"]: one["spec"][field] for one in await self.operator_harness.list(kind)}
 
 
 @pytest.fixture
-def served(operated):
-    return Served(operated)
+def served(operator_harness):
+    return Served(operator_harness)
 
 
-async def test_it_follows_the_alias_and_a_canary_and_says_why_it_cannot(served, operated):
+async def test_it_follows_the_alias_and_a_canary_and_says_why_it_cannot(served, operator_harness):
     await served.register(3)
     assert (await served.reconcile(replicas=2))["phase"] == "Waiting"
     assert condition_of(served.resource, "Ready")[1] == "NoAlias"
     await served.move(1)
     assert (await served.reconcile())["phase"] == "Starting"
-    assert await operated.services.routes.list_routes(ListRoutesRequest()) == []
+    assert await operator_harness.services.routes.list_routes(ListRoutesRequest()) == []
     status = await served.reconcile("m-v1", "m-agent")
     assert (status["phase"], status["version"], await served.route()) == ("Ready", 1, ((1, "m-v1"), 0))
 
     async def written():
         kinds = ("AgentModel", "Deployment", "Service", "PodDisruptionBudget", "Event")
-        return [one["metadata"]["resourceVersion"] for kind in kinds for one in await operated.list(kind)]
+        return [one["metadata"]["resourceVersion"] for kind in kinds for one in await operator_harness.list(kind)]
 
     before = await written()
     await served.reconcile()
@@ -117,7 +119,7 @@ async def test_it_follows_the_alias_and_a_canary_and_says_why_it_cannot(served, 
     assert status["canary"] == {"version": 2, "weight": 50, "window": "w", "ready": True, "trouble": ""}
     assert await served.route() == ((1, "m-v1"), (2, "m-v2"), 50)
 
-    template = (await operated.get("Deployment", "m-v2"))["spec"]["template"]
+    template = (await operator_harness.get("Deployment", "m-v2"))["spec"]["template"]
     await served.move(2)
     assert (await served.reconcile(canary=None))["phase"] == "Updating"
     status = await served.reconcile("m-v2")
@@ -125,7 +127,7 @@ async def test_it_follows_the_alias_and_a_canary_and_says_why_it_cannot(served, 
         ((2, "m-v2"), 0),
         ["draining", "main"],
     )
-    assert (await operated.get("Deployment", "m-v2"))["spec"]["template"] == template
+    assert (await operator_harness.get("Deployment", "m-v2"))["spec"]["template"] == template
 
     # A rollback within the drain finds its pods still there.
     await served.store.roll_back_alias(RollBackAliasRequest(model="a.b", from_version=2))
@@ -136,7 +138,7 @@ async def test_it_follows_the_alias_and_a_canary_and_says_why_it_cannot(served, 
     await served.reconcile()
     ended = {"exitCode": 1, "message": json.dumps({"error": "a.b:3 cannot be served: it has no tokenizer"})}
     crashing = container_status({"waiting": {"reason": "CrashLoopBackOff"}}, lastState={"terminated": ended})
-    await operated.add_pod(await operated.get("Deployment", "m-v3"), {"containerStatuses": [crashing]})
+    await operator_harness.add_pod(await operator_harness.get("Deployment", "m-v3"), {"containerStatuses": [crashing]})
     assert ((await served.reconcile())["version"], condition_of(served.resource, "Ready")[0]) == (1, "True")
     _, reason, message = condition_of(served.resource, "UpToDate")
     assert (reason, message.endswith("it has no tokenizer")) == ("Crashing", True)
@@ -148,18 +150,18 @@ async def test_it_follows_the_alias_and_a_canary_and_says_why_it_cannot(served, 
         "The AgentModel m already serves a.b@production",
     )
     for name, routes in (("a", 1), ("m", 0)):
-        await operated.delete("AgentModel", name)
-        await operated.sweep()
-        assert len(await operated.services.routes.list_routes(ListRoutesRequest())) == routes
+        await operator_harness.delete("AgentModel", name)
+        await operator_harness.sweep()
+        assert len(await operator_harness.services.routes.list_routes(ListRoutesRequest())) == routes
 
 
-async def test_with_no_spare_gpu_one_replica_is_swapped_behind_the_shared_service(served, operated):
+async def test_with_no_spare_gpu_one_replica_is_swapped_behind_the_shared_service(served, operator_harness):
     await served.register(2)
     await served.move(1)
-    operated.configure(linger_seconds=70)
+    operator_harness.configure(linger_seconds=70)
     await served.reconcile(gpus=2, vllmArguments=["--x", "a $(B)"], drainSeconds=0)
     await served.reconcile("m-v1", "m-agent")
-    deployment = await operated.get("Deployment", "m-v1")
+    deployment = await operator_harness.get("Deployment", "m-v1")
     (container,) = deployment["spec"]["template"]["spec"]["containers"]
     variables = {one["name"]: one.get("value") for one in container["env"]}
     assert (container["image"], container["resources"]["limits"]) == ("afm:test-cuda", {"nvidia.com/gpu": "2"})
@@ -167,7 +169,7 @@ async def test_with_no_spare_gpu_one_replica_is_swapped_behind_the_shared_servic
     assert shlex.split(variables["AFM_VLLM_ARGUMENTS"]) == ["--tensor-parallel-size", "2", "--x", "a $$(B)"]
     assert container["lifecycle"]["preStop"]["sleep"]["seconds"] == 70
 
-    pod = await operated.add_pod(deployment, {"phase": "Running"})
+    pod = await operator_harness.add_pod(deployment, {"phase": "Running"})
     await served.reconcile(canary={"version": 2, "weight": 10, "window": "w", "surge": False})
     assert (await served.route(), await served.sizes()) == (((1, "m-v1"), (2, ""), 10), {"m-agent": 1, "m-v1": 1})
 
@@ -177,13 +179,13 @@ async def test_with_no_spare_gpu_one_replica_is_swapped_behind_the_shared_servic
         await served.reconcile(canary=None)
         assert (await served.route(), await served.sizes()) == (((1, ""), 0), {"m-agent": 1, "m-v2": 0})
     assert condition_of(served.resource, "Ready")[1] == "NoModelPods"
-    await operated.delete("Pod", pod["metadata"]["name"])
+    await operator_harness.delete("Pod", pod["metadata"]["name"])
     await served.reconcile()
     assert ((await served.reconcile("m-v2"))["phase"], await served.route()) == ("Ready", ((2, "m-v2"), 0))
     assert not (await served.reconcile())["lending"]
 
 
-async def test_the_autoscalers_count_carries_over_to_the_next_version(served, operated):
+async def test_the_autoscalers_count_carries_over_to_the_next_version(served, operator_harness):
     await served.register(2)
     await served.move(1)
     await served.reconcile(
@@ -191,7 +193,7 @@ async def test_the_autoscalers_count_carries_over_to_the_next_version(served, op
     )
     await served.reconcile("m-v1", "m-agent")
     for name, replicas in (("m-v1", 4), ("m-agent", 2)):
-        await operated.patch("Deployment", name, {"spec": {"replicas": replicas}})
+        await operator_harness.patch("Deployment", name, {"spec": {"replicas": replicas}})
     await served.move(2)
     await served.reconcile("m-v1")
     assert await served.sizes() == {"m-agent": 2, "m-v1": 4, "m-v2": 4}

@@ -24,45 +24,45 @@ def ended(type, reason, message="", /, **status):
 
 
 @pytest.fixture
-async def pipeline(operated):
+async def pipeline(operator_harness):
     """Changes the quickstart, which is applied as it is, and reconciles it."""
-    await operated.apply(YAML(typ="safe").load(QUICKSTART))
+    await operator_harness.apply(YAML(typ="safe").load(QUICKSTART))
 
     async def change(annotations=None, **spec):
-        await operated.patch(KIND, "quickstart", {"metadata": {"annotations": annotations or {}}, "spec": spec})
-        return await operated.turn(KIND, "quickstart")
+        await operator_harness.patch(KIND, "quickstart", {"metadata": {"annotations": annotations or {}}, "spec": spec})
+        return await operator_harness.reconcile(KIND, "quickstart")
 
     return change
 
 
-async def names(operated, kind):
-    return [one["metadata"]["name"] for one in await operated.list(kind)]
+async def names(operator_harness, kind):
+    return [one["metadata"]["name"] for one in await operator_harness.list(kind)]
 
 
-async def reach_the_promotion(operated, pipeline, round):
+async def reach_the_promotion(operator_harness, pipeline, round):
     """With every stage reused. The garbage collector's part is played here."""
     await pipeline()
-    for job in await operated.list("Job"):
+    for job in await operator_harness.list("Job"):
         if "deletionTimestamp" in job["metadata"]:
-            await operated.patch("Job", job["metadata"]["name"], {"metadata": {"finalizers": None}})
+            await operator_harness.patch("Job", job["metadata"]["name"], {"metadata": {"finalizers": None}})
     await pipeline()
-    await operated.finish_job(f"quickstart-{round}-prepare", outcome("promote", candidate="quickstart:2"))
+    await operator_harness.finish_job(f"quickstart-{round}-prepare", outcome("promote", candidate="quickstart:2"))
     return (await pipeline())["status"]
 
 
-async def test_a_round_runs_what_cannot_be_reused_and_ends_with_its_promotion(operated, pipeline, tmp_path):
+async def test_a_round_runs_what_cannot_be_reused_and_ends_with_its_promotion(operator_harness, pipeline, tmp_path):
     pod = {"secrets": ["hub"], "volumes": [{"claim": "files"}], "nodeSelector": {"pool": "cpu"}}
     first = await pipeline(cluster={"pod": pod, "rl": {"gpusPerNode": 2, "secrets": ["more"]}})
     assert (await pipeline())["metadata"]["resourceVersion"] == first["metadata"]["resourceVersion"]
-    (job,), (recipe,) = await operated.list("Job"), await operated.list("ConfigMap")
+    (job,), (recipe,) = await operator_harness.list("Job"), await operator_harness.list("ConfigMap")
     assert job["metadata"]["ownerReferences"][0]["uid"] == first["metadata"]["uid"]
     (tmp_path / "recipe.json").write_text(recipe["data"]["recipe.json"])
     assert load_recipe(tmp_path / "recipe.json") == load_recipe(QUICKSTART)
 
-    await operated.finish_job("quickstart-1-prepare", outcome("rl", "evaluate", "promote"))
+    await operator_harness.finish_job("quickstart-1-prepare", outcome("rl", "evaluate", "promote"))
     assert (await pipeline())["status"]["pending"] == ["rl", "evaluate", "promote"]
     await pipeline(cluster={"suspend": True, "rl": {"priority": 5}})
-    (training,) = await operated.list("TrainingJob")
+    (training,) = await operator_harness.list("TrainingJob")
     assert training["spec"].pop("recipe") == YAML(typ="safe").load(QUICKSTART)["spec"]
     assert training["spec"] == {
         "stage": "rl",
@@ -75,13 +75,15 @@ async def test_a_round_runs_what_cannot_be_reused_and_ends_with_its_promotion(op
         "env": {},
     }
 
-    await operated.set_status("TrainingJob", "quickstart-1-rl", ended("Complete", "Complete", headline="120 steps"))
+    await operator_harness.set_status(
+        "TrainingJob", "quickstart-1-rl", ended("Complete", "Complete", headline="120 steps")
+    )
     assert (await pipeline())["status"]["phase"] == "Suspended"
-    assert await names(operated, "Job") == ["quickstart-1-prepare"]
+    assert await names(operator_harness, "Job") == ["quickstart-1-prepare"]
     await pipeline(cluster={"suspend": False})
-    await operated.finish_job("quickstart-1-evaluate", outcome("promote", candidate="quickstart:2"))
+    await operator_harness.finish_job("quickstart-1-evaluate", outcome("promote", candidate="quickstart:2"))
     status = (await pipeline())["status"]
-    (promotion,), (served,) = await operated.list("Promotion"), await operated.list("AgentModel")
+    (promotion,), (served,) = await operator_harness.list("Promotion"), await operator_harness.list("AgentModel")
     assert served["spec"] == {"project": "default", "model": "quickstart", "alias": "production"}
     assert promotion["spec"] == {
         "agentModel": "quickstart",
@@ -90,53 +92,57 @@ async def test_a_round_runs_what_cannot_be_reused_and_ends_with_its_promotion(op
         "pod": pod,
     }
 
-    await operated.set_status("Promotion", status["promotion"], ended("Complete", "Promoted", decision="pass"))
+    await operator_harness.set_status("Promotion", status["promotion"], ended("Complete", "Promoted", decision="pass"))
     await pipeline()
     done = await pipeline(cluster={"serving": {"replicas": 3}})
     assert (done["status"]["round"], done["status"]["decision"], done["status"]["accuracy"]) == (1, "pass", {"rl": 0.5})
     assert condition_of(done, "Complete")[0] == "True"
     assert {one["observedGeneration"] for one in done["status"]["conditions"]} == {done["metadata"]["generation"]}
-    assert (await operated.get("AgentModel", "quickstart"))["spec"]["replicas"] == 3
-    assert (await operated.events("quickstart")).count("RoundStarted") == 1
+    assert (await operator_harness.get("AgentModel", "quickstart"))["spec"]["replicas"] == 3
+    assert (await operator_harness.events("quickstart")).count("RoundStarted") == 1
 
 
 @pytest.mark.parametrize(
     ("precision", "gpus", "stages"),
     [("auto", 1, "tasks,distill"), ("auto", 0, "tasks,distill,base"), ("bfloat16", 1, "tasks,distill,base")],
 )
-async def test_an_automatic_precision_is_settled_on_the_gpus_that_train(operated, pipeline, precision, gpus, stages):
+async def test_an_automatic_precision_is_settled_on_the_gpus_that_train(
+    operator_harness, pipeline, precision, gpus, stages
+):
     await pipeline(model={"precision": precision}, cluster={"sft": {"gpusPerNode": gpus}})
-    (job,) = await operated.list("Job")
+    (job,) = await operator_harness.list("Job")
     assert job["spec"]["template"]["spec"]["containers"][0]["args"][-1] == stages
-    await operated.finish_job("quickstart-1-prepare", outcome(*["base"] * ("base" not in stages), "sft"))
+    await operator_harness.finish_job("quickstart-1-prepare", outcome(*["base"] * ("base" not in stages), "sft"))
     assert (await pipeline())["status"]["pending"] == ["sft", "promote"]
 
 
-async def test_a_scheduled_round_keeps_the_verdict_and_a_rerun_asks_again(operated, pipeline):
-    await operated.apply({"kind": "AgentModel", "metadata": {"name": "theirs"}, "spec": {"model": "quickstart"}})
+async def test_a_scheduled_round_keeps_the_verdict_and_a_rerun_asks_again(operator_harness, pipeline):
+    await operator_harness.apply(
+        {"kind": "AgentModel", "metadata": {"name": "theirs"}, "spec": {"model": "quickstart"}}
+    )
     await pipeline(cluster={"schedule": "0 2 * * *"})
-    first = await reach_the_promotion(operated, pipeline, 1)
+    first = await reach_the_promotion(operator_harness, pipeline, 1)
     failure = ended("Failed", "GateFailed", decision="fail", reason="GateFailed", reasons=["It is worse"])
-    await operated.set_status("Promotion", first["promotion"], failure)
+    await operator_harness.set_status("Promotion", first["promotion"], failure)
     failed = await pipeline()
     assert condition_of(failed, "Failed") == ("True", "GateFailed", f"Promotion {first['promotion']}: It is worse")
     assert failed["status"]["nextRound"].endswith("T02:00:00Z")
-    assert await names(operated, "AgentModel") == ["theirs"]
+    assert await names(operator_harness, "AgentModel") == ["theirs"]
 
     long_ago = (now() - timedelta(days=9)).isoformat()
-    await operated.set_status(KIND, "quickstart", failed["status"] | {"ended": long_ago})
+    await operator_harness.set_status(KIND, "quickstart", failed["status"] | {"ended": long_ago})
     assert (await pipeline(cluster={"suspend": True}))["status"]["round"] == 1
     assert condition_of(await pipeline(cluster={"suspend": False}), "Progressing")[1] == "Clearing"
-    assert await names(operated, "Job") == ["quickstart-1-prepare"]
-    second = await reach_the_promotion(operated, pipeline, 2)
+    assert await names(operator_harness, "Job") == ["quickstart-1-prepare"]
+    second = await reach_the_promotion(operator_harness, pipeline, 2)
     assert (second["round"], second["phase"], second["promotion"]) == (2, "Failed", first["promotion"])
 
     await pipeline({"afm.dev/rerun": "1"})
-    third = await reach_the_promotion(operated, pipeline, 3)
-    assert (third["round"], third["phase"], len(await names(operated, "Promotion"))) == (3, "Running", 2)
+    third = await reach_the_promotion(operator_harness, pipeline, 3)
+    assert (third["round"], third["phase"], len(await names(operator_harness, "Promotion"))) == (3, "Running", 2)
 
 
-async def test_an_error_is_a_condition_with_its_cause_and_a_mended_recipe_starts_again(operated, pipeline):
+async def test_an_error_is_a_condition_with_its_cause_and_a_mended_recipe_starts_again(operator_harness, pipeline):
     for change, cause in [
         ({"cluster": {"schedule": "61 * * * *"}}, "spec.cluster.schedule: Bad minute"),
         ({"cluster": {"schedule": None, "timeZone": "Mars/Olympus"}}, "spec.cluster.timeZone"),
@@ -144,10 +150,10 @@ async def test_an_error_is_a_condition_with_its_cause_and_a_mended_recipe_starts
     ]:
         holds, reason, message = condition_of(await pipeline(**change), "Reconciled")
         assert (holds, reason, message[: len(cause)]) == ("False", "InvalidSpec", cause)
-    assert await names(operated, "Job") == []
+    assert await names(operator_harness, "Job") == []
 
     await pipeline(tasks={"preset": None})
-    await operated.finish_job("quickstart-1-prepare", {"error": "spec.tasks.file: no such file"}, exit_code=2)
+    await operator_harness.finish_job("quickstart-1-prepare", {"error": "spec.tasks.file: no such file"}, exit_code=2)
     failed = await pipeline()
     assert condition_of(failed, "Failed") == (
         "True",

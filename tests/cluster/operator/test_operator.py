@@ -31,21 +31,21 @@ async def eventually(look):
     return found
 
 
-async def test_one_replica_acts_on_events_and_the_standby_takes_over(operated, api_server, tmp_path):
-    place = ("--namespace", operated.namespace)
+async def test_one_replica_acts_on_events_and_the_standby_takes_over(operator_harness, api_server, tmp_path):
+    place = ("--namespace", operator_harness.namespace)
     rights = api_server.helm("template", "afm", ROOT / "charts/afm", "--show-only=templates/rbac.yaml", *place)
     api_server.kubectl("apply", "-f-", *place, input=rights)
-    command = [*AFM, "operator", "--kubeconfig", api_server.kubeconfig_of(operated.namespace, "afm-operator")]
-    settings = {"NAMESPACE": operated.namespace, "LEASE_SECONDS": "30", "RESYNC_SECONDS": "3600"}
+    command = [*AFM, "operator", "--kubeconfig", api_server.kubeconfig_of(operator_harness.namespace, "afm-operator")]
+    settings = {"NAMESPACE": operator_harness.namespace, "LEASE_SECONDS": "30", "RESYNC_SECONDS": "3600"}
     env = os.environ | {f"AFM_OPERATOR_{name}": value for name, value in settings.items()}
-    env |= {"AFM_ADDRESSES__STORE": operated.platform.address}
+    env |= {"AFM_ADDRESSES__STORE": operator_harness.platform.address}
 
     async def image_of(job):
-        found = await eventually(lambda: operated.get("Job", job))
+        found = await eventually(lambda: operator_harness.get("Job", job))
         return found["spec"]["template"]["spec"]["containers"][0]["image"]
 
     async def is_complete():
-        return (await operated.get("AgentPipeline", "one"))["status"]["phase"] == "Complete"
+        return (await operator_harness.get("AgentPipeline", "one"))["status"]["phase"] == "Complete"
 
     with ExitStack() as stack:
         replicas = {}
@@ -54,35 +54,37 @@ async def test_one_replica_acts_on_events_and_the_standby_takes_over(operated, a
             replicas[image] = subprocess.Popen(command, env=env | {"AFM_OPERATOR_IMAGE": image}, stderr=log)
             stack.callback(replicas[image].wait)
             stack.callback(replicas[image].kill)
-        await eventually(lambda: operated.get("Lease", "afm-operator"))
-        await operated.apply(RECIPE)
+        await eventually(lambda: operator_harness.get("Lease", "afm-operator"))
+        await operator_harness.apply(RECIPE)
         leader = await image_of("one-1-prepare")
-        await operated.finish_job("one-1-prepare", {"pending": [], "stages": {}, "accuracy": {}, "candidate": ""})
+        await operator_harness.finish_job(
+            "one-1-prepare", {"pending": [], "stages": {}, "accuracy": {}, "candidate": ""}
+        )
         await eventually(is_complete)
         (standby,) = replicas.keys() - {leader}
         assert "Leading" not in (tmp_path / standby).read_text()
 
         replicas[leader].send_signal(signal.SIGTERM)
         assert await asyncio.to_thread(replicas[leader].wait, 60) == 0
-        await operated.apply(RECIPE | {"metadata": {"name": "two"}})
+        await operator_harness.apply(RECIPE | {"metadata": {"name": "two"}})
         assert await image_of("two-1-prepare") == standby
 
-    assert (await operated.events("one")).count("RoundStarted") == 1
-    assert "finalizers" not in (await operated.get("AgentPipeline", "one"))["metadata"]
+    assert (await operator_harness.events("one")).count("RoundStarted") == 1
+    assert "finalizers" not in (await operator_harness.get("AgentPipeline", "one"))["metadata"]
     for image in replicas:
         assert "orbidden" not in (tmp_path / image).read_text()
 
 
-async def test_a_reconcile_that_fails_is_a_condition_and_no_event_hurries_the_next(operated):
+async def test_a_reconcile_that_fails_is_a_condition_and_no_event_hurries_the_next(operator_harness):
     reconciles = []
 
     async def fail(_):
         reconciles.append(time.monotonic())
         raise Outage("The store is down")
 
-    await operated.apply(RECIPE)
+    await operator_harness.apply(RECIPE)
     kind = ResourceKind(KIND.name, KIND.short_name, KIND.spec, KIND.status, fail)
-    controller = Controller(kind, operated.cluster, operated.services, operated.settings)
+    controller = Controller(kind, operator_harness.cluster, operator_harness.services, operator_harness.settings)
     running = asyncio.create_task(controller.run())
 
     async def has_had_three():
@@ -93,22 +95,25 @@ async def test_a_reconcile_that_fails_is_a_condition_and_no_event_hurries_the_ne
     running.cancel()
     assert reconciles[1] - reconciles[0] >= 1
     assert reconciles[2] - reconciles[1] >= 2
-    resource = await operated.get("AgentPipeline", "one")
+    resource = await operator_harness.get("AgentPipeline", "one")
     assert condition_of(resource, "Reconciled") == ("False", "Outage", "The store is down")
-    assert await operated.events("one") == ["Outage"]
+    assert await operator_harness.events("one") == ["Outage"]
 
 
-async def test_a_promotions_own_writes_do_not_hurry_its_next_reconcile(operated):
+async def test_a_promotions_own_writes_do_not_hurry_its_next_reconcile(operator_harness):
     reconciles = []
 
     async def look(_):
         reconciles.append(time.monotonic())
 
-    await operated.apply(
+    await operator_harness.apply(
         {"kind": "Promotion", "metadata": {"name": "p"}, "spec": {"agentModel": "m", "candidate": "m:2"}}
     )
     controller = Controller(
-        replace(promotion.KIND, reconcile=look), operated.cluster, operated.services, operated.settings
+        replace(promotion.KIND, reconcile=look),
+        operator_harness.cluster,
+        operator_harness.services,
+        operator_harness.settings,
     )
     running = asyncio.create_task(controller.run())
 

@@ -39,9 +39,9 @@ AT_ONCE = {"seconds": 0}
 
 
 class Scene:
-    def __init__(self, operated, model="m"):
-        self.operated, self.model = operated, model
-        self.store, self.artifacts = operated.services.store, operated.platform.artifacts
+    def __init__(self, operator_harness, model="m"):
+        self.operator_harness, self.model = operator_harness, model
+        self.store, self.artifacts = operator_harness.services.store, operator_harness.platform.artifacts
         self.checkpoints = {}
 
     async def open(self, **serving):
@@ -58,7 +58,7 @@ class Scene:
 
     async def add_agent_model(self, **serving):
         spec = {"model": self.model, "drainSeconds": 0, **serving}
-        await self.operated.apply({"kind": "AgentModel", "metadata": {"name": "served"}, "spec": spec})
+        await self.operator_harness.apply({"kind": "AgentModel", "metadata": {"name": "served"}, "spec": spec})
 
     async def override(self, version):
         await self.store.move_alias(MoveAliasRequest(model=self.model, version=version, override_reason="Because."))
@@ -66,16 +66,16 @@ class Scene:
     async def serve(self, rounds=1):
         """Every pod that the AgentModel wants comes up. Gives the route."""
         for _ in range(rounds):
-            await self.operated.turn("AgentModel", "served")
-            for deployment in await self.operated.list("Deployment"):
-                await self.operated.make_ready(deployment["metadata"]["name"])
-        await self.operated.turn("AgentModel", "served")
-        return next(iter(await self.operated.services.routes.list_routes(ListRoutesRequest())), None)
+            await self.operator_harness.reconcile("AgentModel", "served")
+            for deployment in await self.operator_harness.list("Deployment"):
+                await self.operator_harness.make_ready(deployment["metadata"]["name"])
+        await self.operator_harness.reconcile("AgentModel", "served")
+        return next(iter(await self.operator_harness.services.routes.list_routes(ListRoutesRequest())), None)
 
     async def reconcile(self, name="p", **spec):
         if spec:
-            await self.operated.apply({"kind": "Promotion", "metadata": {"name": name}, "spec": spec})
-        resource = await self.operated.turn("Promotion", name)
+            await self.operator_harness.apply({"kind": "Promotion", "metadata": {"name": name}, "spec": spec})
+        resource = await self.operator_harness.reconcile("Promotion", name)
         assert condition_of(resource, "Reconciled")[0] == "True", resource["status"]
         return resource["status"]
 
@@ -83,7 +83,7 @@ class Scene:
         return await self.reconcile(name, **{"agentModel": "served", "candidate": f"{self.model}:{version}", **spec})
 
     async def gate_job(self, name="p"):
-        jobs = await self.operated.list("Job", {"afm.dev/owner": name})
+        jobs = await self.operator_harness.list("Job", {"afm.dev/owner": name})
         return max(jobs, key=lambda job: job["metadata"]["name"])
 
     async def gate_arguments(self, name="p"):
@@ -105,10 +105,10 @@ class Scene:
 
     async def send(self, incumbent, candidate, version=2, **harm):
         """Requests, counted under the window of the route that is in force."""
-        (route,) = await self.operated.services.routes.list_routes(ListRoutesRequest())
+        (route,) = await self.operator_harness.services.routes.list_routes(ListRoutesRequest())
         for traffic in (traffic_of(1, incumbent), traffic_of(version, candidate, **harm)):
             report = ReportTrafficRequest(model="m", window=route.window, tally=uuid.uuid4().hex, traffic=traffic)
-            await self.operated.services.routes.report_traffic(report)
+            await self.operator_harness.services.routes.report_traffic(report)
 
     async def holders(self):
         return [move.to_version for move in await self.store.list_alias_moves(ListAliasMovesRequest(model=self.model))]
@@ -118,7 +118,7 @@ class Scene:
         return [f"{one.ending or one.point} {one.decision}" for one in found if one.promotion == name]
 
     async def canary(self):
-        return (await self.operated.get("AgentModel", "served"))["spec"].get("canary")
+        return (await self.operator_harness.get("AgentModel", "served"))["spec"].get("canary")
 
 
 @pytest.fixture
@@ -130,8 +130,10 @@ def later(monkeypatch):
     return by
 
 
-async def test_a_good_version_is_approved_and_takes_over_in_steps_though_the_operator_dies(operated, monkeypatch):
-    scene = await Scene(operated).open()
+async def test_a_good_version_is_approved_and_takes_over_in_steps_though_the_operator_dies(
+    operator_harness, monkeypatch
+):
+    scene = await Scene(operator_harness).open()
 
     async def dying_reconcile():
         """It does all its work, and none of its status is saved."""
@@ -149,7 +151,7 @@ async def test_a_good_version_is_approved_and_takes_over_in_steps_though_the_ope
     assert "The Promotion p comes first" in str(await scene.propose("a-second", 3))
     assert (await scene.gate())["phase"] == "AwaitingApproval"
     assert await scene.canary() is None
-    await operated.patch("Promotion", "p", {"spec": {"action": "approve", "note": "By the on-call"}})
+    await operator_harness.patch("Promotion", "p", {"spec": {"action": "approve", "note": "By the on-call"}})
     await dying_reconcile()
     assert "started" not in (await scene.reconcile())["steps"][0]
 
@@ -161,8 +163,8 @@ async def test_a_good_version_is_approved_and_takes_over_in_steps_though_the_ope
         10,
         10,
     )
-    resource = await operated.get("Promotion", "p")
-    assert await operated.turn("Promotion", "p") == resource  # With no news, nothing is written.
+    resource = await operator_harness.get("Promotion", "p")
+    assert await operator_harness.reconcile("Promotion", "p") == resource  # With no news, nothing is written.
     await scene.send(18_000, 2000)
     await dying_reconcile()
     assert (await scene.serve()).weight == 100
@@ -174,14 +176,16 @@ async def test_a_good_version_is_approved_and_takes_over_in_steps_though_the_ope
     assert (await scene.reconcile(action="abort"))["phase"] == "Serving"  # Too late.
     route = await scene.serve()
     assert (route.main.version, route.canary, (await scene.reconcile())["phase"]) == (2, None, "Promoted")
-    assert condition_of(await operated.get("Promotion", "p"), "Complete")[:2] == ("True", "Promoted")
+    assert condition_of(await operator_harness.get("Promotion", "p"), "Complete")[:2] == ("True", "Promoted")
     assert (await scene.holders(), await scene.canary()) == ([1, 2], None)
     assert await scene.decided() == ["gate pass", "approval pass", "step-1 pass", "step-2 pass", "Promoted pass"]
-    assert (len(await operated.list("Job")), (await scene.reconcile("a-second"))["phase"]) == (1, "Gating")
+    assert (len(await operator_harness.list("Job")), (await scene.reconcile("a-second"))["phase"]) == (1, "Gating")
 
 
-async def test_a_canary_that_errs_starves_is_aborted_overtaken_or_deleted_gives_the_traffic_back(operated, later):
-    scene = await Scene(operated).open()
+async def test_a_canary_that_errs_starves_is_aborted_overtaken_or_deleted_gives_the_traffic_back(
+    operator_harness, later
+):
+    scene = await Scene(operator_harness).open()
 
     async def begin(name):
         await scene.propose(name, steps=[{"weight": 50}])
@@ -209,7 +213,7 @@ async def test_a_canary_that_errs_starves_is_aborted_overtaken_or_deleted_gives_
     assert "CanaryInconclusive inconclusive: The candidate has had 0 requests" in await ending_of("starves")
 
     await begin("aborted")
-    await operated.patch("Promotion", "aborted", {"spec": {"action": "abort", "note": "Not today"}})
+    await operator_harness.patch("Promotion", "aborted", {"spec": {"action": "abort", "note": "Not today"}})
     assert await ending_of("aborted") == "Aborted fail: Not today"
 
     await scene.propose("unready", steps=[{"weight": 50}])
@@ -218,10 +222,10 @@ async def test_a_canary_that_errs_starves_is_aborted_overtaken_or_deleted_gives_
     assert "does not route as was asked" in (await scene.reconcile("unready"))["reasons"][0]
 
     await begin("deleted")
-    await operated.sweep()
+    await operator_harness.sweep()
     assert await scene.canary()
-    await operated.delete("Promotion", "deleted")
-    await operated.sweep()
+    await operator_harness.delete("Promotion", "deleted")
+    await operator_harness.sweep()
     assert (await scene.canary(), await scene.decided("deleted")) == (None, ["gate pass", "Deleted inconclusive"])
 
     await begin("overtaken")
@@ -230,15 +234,15 @@ async def test_a_canary_that_errs_starves_is_aborted_overtaken_or_deleted_gives_
     assert await scene.holders() == [1, 3]
 
 
-async def test_with_one_replica_and_no_spare_gpu_the_incumbent_is_measured_before_the_swap(operated):
-    scene = await Scene(operated).open()
+async def test_with_one_replica_and_no_spare_gpu_the_incumbent_is_measured_before_the_swap(operator_harness):
+    scene = await Scene(operator_harness).open()
     await scene.propose(surge=False, steps=[{"weight": 10, **AT_ONCE}])
     await scene.gate()
     assert (await scene.serve()).canary is None
     await scene.send(3000, 0)
     await scene.reconcile()
     assert (await scene.serve(rounds=2)).weight == 100
-    models = await operated.list("Deployment", {"app.kubernetes.io/component": "served-model"})
+    models = await operator_harness.list("Deployment", {"app.kubernetes.io/component": "served-model"})
     assert sum(deployment["spec"]["replicas"] for deployment in models) == 1
     await scene.send(0, 300, dearer=2)
     status = await scene.reconcile()
@@ -249,25 +253,25 @@ async def test_with_one_replica_and_no_spare_gpu_the_incumbent_is_measured_befor
     assert (status["reason"], status["reasons"][0][:9], await scene.holders()) == ("RolledBack", "Mean cost", [1])
 
 
-async def test_a_candidate_whose_files_are_damaged_ends_its_promotion(operated):
-    scene = await Scene(operated).open()
+async def test_a_candidate_whose_files_are_damaged_ends_its_promotion(operator_harness):
+    scene = await Scene(operator_harness).open()
     await scene.propose(steps=[])
-    for file in operated.platform.settings.home.glob(f"artifacts/*/{scene.checkpoints[2]}/*"):
+    for file in operator_harness.platform.settings.home.glob(f"artifacts/*/{scene.checkpoints[2]}/*"):
         file.unlink()
     status = await scene.gate()
     assert (status["phase"], status["reason"], await scene.holders()) == ("Failed", "InvalidInput", [1])
     assert "m:2 is damaged" in status["reasons"][0]
 
 
-async def test_a_gate_that_fails_breaks_or_meets_outages_moves_nothing(operated, later):
-    scene = await Scene(operated).open()
+async def test_a_gate_that_fails_breaks_or_meets_outages_moves_nothing(operator_harness, later):
+    scene = await Scene(operator_harness).open()
     await scene.propose("worse")
     assert (await scene.gate("fail", "worse"))["reason"] == "GateFailed"
 
     await scene.propose()
     for attempt in range(1, gate.ATTEMPTS):
         status = await scene.gate("inconclusive", spoilt_by_outages=True)
-        assert (status["phase"], len(await operated.list("Job", {"afm.dev/owner": "p"}))) == ("Gating", attempt)
+        assert (status["phase"], len(await operator_harness.list("Job", {"afm.dev/owner": "p"}))) == ("Gating", attempt)
         later(1000 * attempt)
         await scene.reconcile()
     await scene.gate("inconclusive", spoilt_by_outages=True)
@@ -275,13 +279,15 @@ async def test_a_gate_that_fails_breaks_or_meets_outages_moves_nothing(operated,
 
     for name, code, reason in [("no-run", 2, "InvalidInput"), ("broken", 1, "GateError")]:
         await scene.propose(name)
-        await operated.finish_job((await scene.gate_job(name))["metadata"]["name"], {"error": "The cause"}, code)
+        await operator_harness.finish_job(
+            (await scene.gate_job(name))["metadata"]["name"], {"error": "The cause"}, code
+        )
         status = await scene.reconcile(name)
         assert (status["reason"], status["reasons"]) == (reason, ["The cause"])
 
     await scene.propose("rejected")
     assert (await scene.reconcile("rejected", action="reject"))["reason"] == "Rejected"
-    assert await operated.list("Job", {"afm.dev/owner": "rejected"}) == []
+    assert await operator_harness.list("Job", {"afm.dev/owner": "rejected"}) == []
     assert "has no model m:9" in (await scene.propose("unknown", 9))["reasons"][0]
     assert "serves m, not other" in (await scene.propose("other", candidate="other:1"))["reasons"][0]
     assert "There is no AgentModel nobody" in str(await scene.propose("early", agentModel="nobody"))
@@ -295,14 +301,14 @@ async def test_a_gate_that_fails_breaks_or_meets_outages_moves_nothing(operated,
         ({"action": None}, "spec.action"),
     ]:
         with pytest.raises(InvalidInput, match=field):
-            await operated.patch("Promotion", "rejected", {"spec": change})
+            await operator_harness.patch("Promotion", "rejected", {"spec": change})
     for change, field in [({"candidate": "m@production"}, "spec.candidate"), ({"steps": [{"weight": 0}]}, "weight")]:
         with pytest.raises(InvalidInput, match=field):
             await scene.propose("invalid", **change)
 
 
-async def test_the_gates_job_moves_no_alias_and_later_commands_honour_the_promotion(operated, tmp_path):
-    scene, platform = Scene(operated, "quickstart"), operated.platform
+async def test_the_gates_job_moves_no_alias_and_later_commands_honour_the_promotion(operator_harness, tmp_path):
+    scene, platform = Scene(operator_harness, "quickstart"), operator_harness.platform
 
     async def run_recipe(stages=slice(None)):
         run = run_on(platform, "distill=null", "sft=null", "rl=null")
@@ -341,10 +347,10 @@ async def test_the_gates_job_moves_no_alias_and_later_commands_honour_the_promot
     assert await scene.artifacts.describe(Kind.GATE, kept[0]["gate"]["evidence"])
 
 
-async def test_afm_promote_waits_and_rejoins_with_the_examples_role_alone(operated, api_server, tmp_path):
-    scene = await Scene(operated).open()
-    api_server.kubectl("apply", "-n", operated.namespace, "-f", ROOT / "examples/promoter-role.yaml")
-    kubeconfig = api_server.kubeconfig_of(operated.namespace, "afm-promoter")
+async def test_afm_promote_waits_and_rejoins_with_the_examples_role_alone(operator_harness, api_server, tmp_path):
+    scene = await Scene(operator_harness).open()
+    api_server.kubectl("apply", "-n", operator_harness.namespace, "-f", ROOT / "examples/promoter-role.yaml")
+    kubeconfig = api_server.kubeconfig_of(operator_harness.namespace, "afm-promoter")
 
     async def promote(*options, code):
         arguments = ["promote", "m:2", "--agent-model", "served", "--kubeconfig", kubeconfig, "--json", *options]

@@ -18,7 +18,7 @@ from afm_cli.main import app
 from tests.support.command import afm_here
 from tests.support.runs import serving
 from tests.support.saved_homes import SAVED, unpack
-from tests.support.with_keys import bearer, secured
+from tests.support.with_keys import bearer, platform_with_keys
 
 SCORING = ScoreRequest(answers=["a"])
 
@@ -39,21 +39,21 @@ def down(service, address):
 
 
 async def test_a_model_that_is_down_is_named_once_to_every_kind_of_caller(tmp_path, nobody, monkeypatch):
-    async with secured(unpack(SAVED[-1], tmp_path), addresses={"model": nobody}) as site:
-        secret, said = (await site.key("caller", "default")).secret, []
-        async with sdk.AsyncClient(site.address, api_key=secret) as client:
+    async with platform_with_keys(unpack(SAVED[-1], tmp_path), addresses={"model": nobody}) as keyed:
+        secret, said = (await keyed.key("caller", "default")).secret, []
+        async with sdk.AsyncClient(keyed.address, api_key=secret) as client:
             for asking in (client.ask("Why?"), anext(client.stream("Why?"))):
                 with pytest.raises(Outage) as failure:
                     await asking
                 said.append(str(failure.value))
 
         chat = {"model": "quickstart", "messages": [{"role": "user", "content": "Why?"}]}
-        reply = await site.http.post("/v1/chat/completions", json=chat, headers=bearer(secret))
+        reply = await keyed.http.post("/v1/chat/completions", json=chat, headers=bearer(secret))
         said.append(reply.json()["error"]["message"])
-        reply = await site.http.post("/console/api/ask", json={"ask": {"question": "Why?"}}, headers=bearer(secret))
+        reply = await keyed.http.post("/console/api/ask", json={"ask": {"question": "Why?"}}, headers=bearer(secret))
         said.append(reply.json()["detail"])
 
-        monkeypatch.setenv("AFM_ADDRESS", site.address)
+        monkeypatch.setenv("AFM_ADDRESS", keyed.address)
         monkeypatch.setenv("AFM_API_KEY", secret)
         with pytest.raises(Outage) as failure:
             await asyncio.to_thread(afm_here, "ask", "Why?", "--home", tmp_path / "laptop")
@@ -105,13 +105,13 @@ async def test_a_refusal_names_the_role_for_the_whole_action(tmp_path, monkeypat
         ("audit",): "admin",
         ("requests", "delete", "--older-than", "0s"): "admin",
     }
-    async with secured(tmp_path / "site") as site:
-        monkeypatch.setenv("AFM_ADDRESS", site.address)
-        monkeypatch.setenv("AFM_API_KEY", (await site.key("caller", "default")).secret)
+    async with platform_with_keys(tmp_path / "site") as keyed:
+        monkeypatch.setenv("AFM_ADDRESS", keyed.address)
+        monkeypatch.setenv("AFM_API_KEY", (await keyed.key("caller", "default")).secret)
         for words, role in commands.items():
             with pytest.raises(Forbidden, match=f"takes the role {role}, and this key's is caller.*--role {role}"):
                 await asyncio.to_thread(afm_here, *words, "--home", tmp_path / "laptop")
-        monkeypatch.setenv("AFM_API_KEY", (await site.key("promoter", "red")).secret)
+        monkeypatch.setenv("AFM_API_KEY", (await keyed.key("promoter", "red")).secret)
         with pytest.raises(Forbidden, match="project"):
             await asyncio.to_thread(afm_here, "rollback", "m", "--home", tmp_path / "laptop")
 

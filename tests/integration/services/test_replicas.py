@@ -16,7 +16,7 @@ from afm.runtime.files.scratch import Scratch
 from afm.runtime.grpc.server import READY, Server, is_serving
 from afm.runtime.settings import load_settings
 from afm_cli.host import embedded
-from afm_cli.host.doctor import _elsewhere
+from afm_cli.host.doctor import _check_remote_service
 from afm_services.sandbox.service import SandboxService
 from afm_services.store.startup import wait_for_store
 from tests.support.command import AFM
@@ -76,13 +76,13 @@ async def test_the_sandbox_is_ready_only_while_its_jail_works(settings, monkeypa
         hosted = embedded.embedded_services(settings, scratch, offered=["sandbox"], probe=True)
         async with hosted as address, open_channel(address) as channel:
             assert await is_serving(channel, READY, 30)
-            assert (await _elsewhere("sandbox", address, settings)).ok
-            assert not (await _elsewhere("search", address, settings)).ok
+            assert (await _check_remote_service("sandbox", address, settings)).ok
+            assert not (await _check_remote_service("search", address, settings)).ok
             monkeypatch.setattr(SandboxService, "execute", broken)
             while await is_serving(channel, READY, 30):
                 await asyncio.sleep(0.02)
             assert await is_serving(channel, "", 30)
-            assert not (await _elsewhere("sandbox", address, settings)).ok
+            assert not (await _check_remote_service("sandbox", address, settings)).ok
 
 
 async def test_a_store_waits_for_its_database(settings, postgres, database_url):

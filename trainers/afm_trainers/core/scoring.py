@@ -19,7 +19,7 @@ class EpisodeScorer:
     verifier: str
     upstream: Upstream = field(default_factory=Upstream)
 
-    async def mark(self, task: Task, trajectory: Trajectory) -> Trajectory:
+    async def with_verdict(self, task: Task, trajectory: Trajectory) -> Trajectory:
         if trajectory.stop_reason is not StopReason.ANSWERED:
             is_outage = trajectory.stop_reason is StopReason.OUTAGE
             return trajectory.model_copy(update={"verdict": Verdict.UNSCORED if is_outage else Verdict.WRONG})

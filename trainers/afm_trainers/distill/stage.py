@@ -117,15 +117,15 @@ def _without_overlap(
 async def _run_teacher(jobs: TeacherJobs, tasks: Sequence[Task], selector: RunSelector) -> dict[str, object]:
     job = jobs.distill_job(tasks)
     job_progress, outage = await jobs.finish(job), ""
-    if 0 < job_progress.spoilt <= MAX_UNSCORED_SHARE * job_progress.items:
+    if 0 < job_progress.unscored <= MAX_UNSCORED_SHARE * job_progress.items:
         job_progress = await jobs.finish(job, "trying again after outages")
     async for _, sampled in job.results():
         outage = outage or sampled.outage
         await selector.add_samples(sampled.runs)
-    summary = f"{job_progress.spoilt:,} of the teacher's {job_progress.items:,} tasks met an outage"
-    if job_progress.spoilt > MAX_UNSCORED_SHARE * job_progress.items:
+    summary = f"{job_progress.unscored:,} of the teacher's {job_progress.items:,} tasks met an outage"
+    if job_progress.unscored > MAX_UNSCORED_SHARE * job_progress.items:
         raise Outage(f"{summary}. Run this again to retry only those. The first: {outage}")
-    if job_progress.spoilt:
+    if job_progress.unscored:
         jobs.run.progress.say(f"{summary} twice, and are left out. The first: {outage}")
     return {"tasks": job_progress.done, "dollars": job_progress.dollars}
 

@@ -141,7 +141,7 @@ async def _sample_modes(team: Team, given: TeacherTask) -> ItemOutcome[TeacherRu
         if sampled.passes - passes_before == given.tries:
             break
     dollars = sum(run.usage.full_cost for run in sampled.runs[len(given.finished) :])
-    return ItemOutcome(sampled, dollars, spoilt=bool(sampled.outage))
+    return ItemOutcome(sampled, dollars, unscored=bool(sampled.outage))
 
 
 async def _solve(team: Team, task: Task, mode: Mode, seed: int) -> TeacherRun:

@@ -24,7 +24,7 @@ from afm_trainers.core.scoring import EpisodeScorer, first_outage
 from afm_trainers.evaluation.model import EvaluatedModel, ModelOverrides
 from afm_trainers.jobs.job import Job
 from afm_trainers.jobs.job_type import ItemOutcome, JobType
-from afm_trainers.jobs.ledger_client import patiently
+from afm_trainers.jobs.ledger_client import retry_outages
 from afm_trainers.jobs.refusals import RefusalStreak
 
 _BUFFERED_CHARACTERS = 2**23
@@ -80,10 +80,12 @@ async def _open(
             options = EpisodeOptions(item.forced_mode, seed=item.seed, habits=model.habits, shorten=True)
             with telemetry.episode(question := item.task.question) as ended:
                 trajectory = ended(
-                    await scorer.mark(item.task, await run_episode(question, model.policy, tools, options))
+                    await scorer.with_verdict(item.task, await run_episode(question, model.policy, tools, options))
                 )
             return ItemOutcome(
-                trajectory, usage_of(trajectory, config.prices).full_cost, spoilt=trajectory.verdict is Verdict.UNSCORED
+                trajectory,
+                usage_of(trajectory, config.prices).full_cost,
+                unscored=trajectory.verdict is Verdict.UNSCORED,
             )
 
         streak = RefusalStreak()
@@ -108,7 +110,7 @@ async def _model_of(config: EpisodeJobConfig, policies: PolicyResolver, services
 
 
 # An evaluation reports its unscored episodes, however many they are, unless its provider refuses them all.
-EPISODE_JOB = JobType("evaluate", EpisodeJobConfig, EpisodeItem, Trajectory, _open, most_spoilt_in_a_row=None)
+EPISODE_JOB = JobType("evaluate", EpisodeJobConfig, EpisodeItem, Trajectory, _open, max_unscored_in_a_row=None)
 
 
 async def store_episodes(job: EpisodeJob) -> AsyncIterator[Trajectory]:
@@ -118,7 +120,7 @@ async def store_episodes(job: EpisodeJob) -> AsyncIterator[Trajectory]:
     characters = 0
 
     async def store() -> None:
-        await patiently(partial(put, buffered), job.settings.job_patience_seconds)
+        await retry_outages(partial(put, buffered), job.settings.job_retry_seconds)
         buffered.clear()
 
     async for name, trajectory in job.results():

@@ -87,7 +87,7 @@ class Evaluator:
         left = await job.to_do() if self.plan.resume else job.items
         return await estimate(model, job, [job.items[name] for name in left])
 
-    async def assess(self, models: Sequence[EvaluatedModel], tasks: Sequence[Task]) -> list[ModeSamples]:
+    async def evaluate(self, models: Sequence[EvaluatedModel], tasks: Sequence[Task]) -> list[ModeSamples]:
         """Raises Exhausted if the budget ends it early."""
         selections = [Selection.VOTE]
         if self.plan.samples > 1 and await has_judge(self.services.reward):
@@ -142,7 +142,7 @@ class Evaluator:
         if not self.plan.resume:
             for job in jobs.values():
                 await job.forget()
-        states = {name: await job.standing() for name, job in jobs.items()}
+        states = {name: await job.progress() for name, job in jobs.items()}
         before, total = 0, sum(len(job.items) for job in jobs.values())
 
         def show(name: str, done: int) -> None:

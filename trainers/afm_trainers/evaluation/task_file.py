@@ -57,7 +57,7 @@ async def evaluate_and_report(
     """Returns the report, and the cause of the first unscored episode if there is one."""
     async with _open_models(evaluator, references) as models:
         evaluator.progress.start("eval")
-        all_series = await evaluator.assess(models, tasks)
+        all_series = await evaluator.evaluate(models, tasks)
     report = EvaluationReport.of(evaluator.plan.name, evaluator.plan.verifier, tasks, all_series)
     publish_text(report_json(report), json_file)
     publish_text(render_html(report, tasks, all_series), html_file)

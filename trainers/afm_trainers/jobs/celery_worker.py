@@ -74,7 +74,7 @@ class CeleryWorker:
     async def _join_job(self, project: str, job: str) -> None:
         if self._stopping or (project, job) in self._loops:
             return
-        client = LedgerClient(self._services.ledger, project, job, self._settings.job_patience_seconds)
+        client = LedgerClient(self._services.ledger, project, job, self._settings.job_retry_seconds)
         worker_loop = WorkerLoop(client, self._services, self._settings, self._capacity)
         task = asyncio.create_task(self._run_logging_errors(worker_loop, job))
         self._loops[project, job] = worker_loop, task

@@ -31,7 +31,7 @@ class JobProgress:
 
     items: int
     done: int
-    spoilt: int
+    unscored: int
     """How many of the done items an outage left unscored."""
     dollars: float
     """What the whole job has cost."""
@@ -57,7 +57,7 @@ class Job(Generic[PlanT, ItemT, ResultT]):
     say: Callable[[str], None] = logger.warning
     """Tells the user why nothing is happening."""
 
-    async def standing(self) -> JobProgress:
+    async def progress(self) -> JobProgress:
         """Reads the job's progress from the ledger, without starting it."""
         try:
             dollars = (await self._client.ask(self._client.ledger.get_job, JobRequest)).dollars
@@ -93,10 +93,10 @@ class Job(Generic[PlanT, ItemT, ResultT]):
                 await self._run_locally(left, concurrency, started.dollars, max_dollars, count)
         except AfmError as error:
             # Where only unscored items were left, the same few may always be refused, and the rest still stand.
-            if PROVIDER_REFUSED not in str(error) or (await self.standing()).left:
+            if PROVIDER_REFUSED not in str(error) or (await self.progress()).left:
                 raise
             self.say(str(error))
-        return await self.standing()
+        return await self.progress()
 
     async def results(self) -> AsyncIterator[tuple[str, ResultT]]:
         """Yields the done items' results in the items' order. They are fetched a page at a time."""
@@ -110,10 +110,10 @@ class Job(Generic[PlanT, ItemT, ResultT]):
     @cached_property
     def _client(self) -> LedgerClient:
         identity = digest_of(self.job_type.name, self.identity or self.plan.model_dump(mode="json"))
-        return LedgerClient(self.services.ledger, self.project, identity, self.settings.job_patience_seconds)
+        return LedgerClient(self.services.ledger, self.project, identity, self.settings.job_retry_seconds)
 
     def _max_unscored(self, concurrency: int) -> float:
-        return concurrency + (self.job_type.most_spoilt_in_a_row or math.inf)
+        return concurrency + (self.job_type.max_unscored_in_a_row or math.inf)
 
     async def _run_locally(
         self,
@@ -132,7 +132,7 @@ class Job(Generic[PlanT, ItemT, ResultT]):
                 if in_a_row >= self._max_unscored(concurrency):
                     raise too_many_unscored(in_a_row)
                 if max_dollars is None or round(spent, _NANODOLLAR_DIGITS) < max_dollars:
-                    result = await process_item(process, name, self.items[name], self.settings.job_patience_seconds)
+                    result = await process_item(process, name, self.items[name], self.settings.job_retry_seconds)
                     spent, done, in_a_row = spent + result.dollars, done + 1, in_a_row + 1 if result.spoilt else 0
                     on_done(done)
                     await buffer.put(result)

@@ -19,7 +19,7 @@ class ItemOutcome(Generic[ResultT]):
     result: ResultT
     dollars: float = 0.0
     """Counts against the job's budget."""
-    spoilt: bool = False
+    unscored: bool = False
     """Whether an outage left it unscored. Such an item is processed again when the job is next run."""
 
 
@@ -34,5 +34,5 @@ class JobType(Generic[PlanT, ItemT, ResultT]):
     open: Callable[
         [PlanT, Services, Settings], AbstractAsyncContextManager[Callable[[ItemT], Awaitable[ItemOutcome[ResultT]]]]
     ]
-    most_spoilt_in_a_row: int | None = 100
+    max_unscored_in_a_row: int | None = 100
     """The job stops after this many unscored items beyond its concurrency, so that an outage spares its budget."""

@@ -28,7 +28,7 @@ ReplyT = TypeVar("ReplyT")
 logger = logging.getLogger(__name__)
 
 
-async def patiently(
+async def retry_outages(
     call: Callable[[], Awaitable[ReplyT]], seconds: float, longest_pause: float = _LONGEST_PAUSE_SECONDS
 ) -> ReplyT:
     """Retries for this long after the first outage. A full disk or a spent budget will not pass by itself."""
@@ -80,7 +80,7 @@ class LedgerClient:
             raise
         except Outage as outage:
             logger.warning("Waiting for the store. %s", outage)
-        return await patiently(lambda: call(request), self.retry_seconds)
+        return await retry_outages(lambda: call(request), self.retry_seconds)
 
     async def results(self, ids: Iterable[str], *, with_bodies: bool) -> AsyncIterator[ItemResult]:
         remaining = iter(ids)

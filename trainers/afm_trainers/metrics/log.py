@@ -9,7 +9,7 @@ from functools import partial
 
 from afm.core.errors import Outage
 from afm.ports.metrics import MAX_STEPS, PutMetricsRequest, StepMetrics
-from afm.telemetry.metrics import FIGURES, PLANNED_STEPS, STEP
+from afm.telemetry.metrics import PLANNED_STEPS, STEP, TRAINING_METRIC
 from afm_trainers.core.run import Run
 from afm_trainers.metrics.trackers import Tracker, trackers_for
 
@@ -36,7 +36,7 @@ class MetricsLog:
         STEP.record(step, *self._labels)
         PLANNED_STEPS.record(self._total_steps, *self._labels)
         for name, value in finite.items():
-            FIGURES.record(value, *self._labels, name)
+            TRAINING_METRIC.record(value, *self._labels, name)
 
 
 @asynccontextmanager

@@ -72,6 +72,6 @@ class RolloutRunner:
         options = EpisodeOptions(request.forced_mode, request.sampling, request.seed)
         task = request.task
         with EpisodeTelemetry("rl", self.project, self.run, self.prices).episode(task.question) as ended:
-            scored = ended(await scorer.mark(task, await run_episode(task.question, policy, tools, options)))
+            scored = ended(await scorer.with_verdict(task, await run_episode(task.question, policy, tools, options)))
         place = {"run": self.run, "stage": "rl", "task_id": request.task.id}
         return scored.model_copy(update={"id": digest_of(place, self.fingerprint, request.seed)[:32], **place})

@@ -41,7 +41,7 @@ class RankWorker:
         self._learner: Learner
         self._one_command = asyncio.Lock()
 
-    async def everywhere(
+    async def on_all_ranks(
         self,
         command: Callable[Concatenate["RankWorker", Arguments], Awaitable[ResultT]],
         *arguments: Arguments.args,

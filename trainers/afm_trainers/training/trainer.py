@@ -42,7 +42,7 @@ class Trainer:
         self._stage = stage
         self._spec = spec
         self._parents = parents
-        self._member = rank_worker
+        self._rank_worker = rank_worker
         self._saved = saved
 
     @property
@@ -84,7 +84,7 @@ class Trainer:
         state = ResumeState(
             fingerprint=self._run.fingerprint,
             step=self.step,
-            shards=tuple(await self._member.everywhere(RankWorker.put_shard)),
+            shards=tuple(await self._rank_worker.on_all_ranks(RankWorker.put_shard)),
             last_good=self.last_good,
             runners_up=tuple(self.runners_up),
             progress=progress.model_dump(mode="json"),
@@ -109,7 +109,7 @@ class Trainer:
             )
 
     async def _call(self, method: Callable[..., ResultT], *arguments: Any) -> ResultT:
-        return cast(ResultT, (await self._member.everywhere(RankWorker.call, method, *arguments))[0])
+        return cast(ResultT, (await self._rank_worker.on_all_ranks(RankWorker.call, method, *arguments))[0])
 
 
 @asynccontextmanager
@@ -121,10 +121,10 @@ async def open_trainer(
     Examples are taken to be as long as its context, unless `longest_example` is known.
     """
     rank_worker = RankWorker(run.artifacts, run.settings)
-    await rank_worker.everywhere(RankWorker.prepare, start, spec, stage, longest_example)
-    await rank_worker.everywhere(RankWorker.load, start, spec, run.seed_for(stage, "adapters"))
+    await rank_worker.on_all_ranks(RankWorker.prepare, start, spec, stage, longest_example)
+    await rank_worker.on_all_ranks(RankWorker.load, start, spec, run.seed_for(stage, "adapters"))
     if saved := await find_state(run, stage):
-        await rank_worker.everywhere(RankWorker.restore, saved.shards)
+        await rank_worker.on_all_ranks(RankWorker.restore, saved.shards)
         run.progress.say(f"{stage}: going on after step {saved.step:,}")
     trainer = Trainer(run, stage, spec, [start, *data], rank_worker, saved)
     try:

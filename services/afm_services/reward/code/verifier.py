@@ -4,7 +4,7 @@ import inspect
 import json
 from typing import Any
 
-from afm.agent.sandbox_queue import execute_in_turn
+from afm.agent.sandbox_queue import execute_queued
 from afm.core.errors import InvalidInput
 from afm.ports.reward import ScoreRequest
 from afm.ports.sandbox import (
@@ -87,7 +87,7 @@ class CodeVerifier:
         return report.get("failure", "")
 
     async def _run(self, request: ScoreRequest, **fields: Any) -> ExecuteResponse:
-        return await execute_in_turn(self._sandbox, ExecuteRequest(project=request.project, run=request.run, **fields))
+        return await execute_queued(self._sandbox, ExecuteRequest(project=request.project, run=request.run, **fields))
 
 
 def _failure_of(result: ExecuteResponse) -> str:

@@ -37,7 +37,7 @@ from tests.support.models import OPEN
 from tests.support.providers import as_provider, claude, error, finishing, gemini, gpt5, grok, mistral, out_of_credit
 from tests.support.runs import RecordedProgress
 from tests.support.stand_ins import KEY, chat_settings, reply
-from tests.support.team import USUAL, brief_of, sums, write_recipe
+from tests.support.team import USUAL, prompt_in, sums, write_recipe
 
 CORRECT = '{"judgement": "correct"}'
 TEACHER_JOB = {"team": {"model": "chat/m", "review": False}, "routing": {"modes": ["instant"], "tries": 1}}
@@ -61,13 +61,13 @@ def no_backoff(monkeypatch):
     monkeypatch.setattr("afm.client.chat.policy.backoff", lambda failures: 0)
 
 
-async def assess(platform, settings, tasks, verifier, **changes):
+async def evaluate(platform, settings, tasks, verifier, **changes):
     terms = {"samples": 1, "forced_modes": True, "resume": False, "seed": 0, "concurrency": 2, "max_dollars": None}
     plan = EvaluationPlan(name="e", verifier=verifier, prices=Prices(), **terms | changes)
     async with aclosing(PolicyResolver(platform.services, settings.chat_models)) as policies:
         contender = await EvaluatedModel.find("chat/m", ModelOverrides(), policies, platform.services)
         assessor = Evaluator(platform.services, settings, ModelOverrides(), plan, RecordedProgress())
-        return EvaluationReport.of("e", verifier, tasks, await assessor.assess([contender], tasks))
+        return EvaluationReport.of("e", verifier, tasks, await assessor.evaluate([contender], tasks))
 
 
 async def distil(platform, settings, folder, tasks, splits=None, **distill):
@@ -83,7 +83,7 @@ def in_any_part(body):
     if first["role"] == "system":
         return CORRECT
     if first["content"].startswith("Answer the question") and "# Question" in first["content"]:
-        return USUAL["instant"](brief_of(body))
+        return USUAL["instant"](prompt_in(body))
     return block("answer", "yes") if len(body["messages"]) > 1 else OPEN[Mode.INSTANT]
 
 
@@ -94,7 +94,7 @@ async def test_a_plain_entry_works_as_the_model_the_judge_and_the_teacher(provid
     settings = Settings(home=tmp_path / "home", chat_models=entries, **chat_settings("judge", server))
     async with open_platform(settings, "default") as platform:
         tasks = [Task(id=name, question=f"{name}?", answers=["aye"]) for name in "abc"]
-        findings = await assess(platform, settings, tasks, "judge")
+        findings = await evaluate(platform, settings, tasks, "judge")
         assert (await distil(platform, settings, tmp_path, sums(2, 3)))["kept"] == 2
 
     (model,) = findings.models
@@ -210,7 +210,7 @@ async def test_a_teacher_or_a_judge_without_credit_stops_its_job(stand_ins, tmp_
     async with open_platform(settings, "default") as platform:
         tasks = [Task(id=str(number), question=f"Q{number}?", answers=["a"]) for number in range(20)]
         with pytest.raises(AfmError, match=r"same refusal: .*judge: .*credit balance"):
-            await assess(platform, settings, tasks, "judge")
+            await evaluate(platform, settings, tasks, "judge")
         with pytest.raises(AfmError, match=r"same refusal: chat/m: .*credit balance"):
             await distil(platform, settings, tmp_path, sums(*[2] * 100))
 
@@ -226,7 +226,7 @@ async def test_tasks_with_no_answer_do_not_hide_a_judge_without_credit(stand_ins
     tasks = [Task(id=str(n), question=f"{'Easy' if n % 4 else 'Hard'} {n}?", answers=["a"]) for n in range(24)]
     async with open_platform(settings, "default") as platform:
         with pytest.raises(AfmError, match=r"same refusal: .*judge: .*credit balance"):
-            await assess(platform, settings, tasks, "judge", forced_modes=False)
+            await evaluate(platform, settings, tasks, "judge", forced_modes=False)
 
 
 async def test_teacher_runs_with_no_answer_do_not_hide_a_judge_without_credit(stand_ins, tmp_path):
@@ -235,7 +235,7 @@ async def test_teacher_runs_with_no_answer_do_not_hide_a_judge_without_credit(st
     def write(body):
         if body["messages"][0]["role"] == "system":
             return out_of_credit()
-        return "ANSWER: b" if arrival.setdefault(brief_of(body).question, len(arrival)) % 4 else "I cannot say."
+        return "ANSWER: b" if arrival.setdefault(prompt_in(body).question, len(arrival)) % 4 else "I cannot say."
 
     server = await stand_ins(chat_server(write))
     settings = Settings(home=tmp_path / "home", chat_models={"m": chat_entry(server)}, **chat_settings("judge", server))
@@ -258,7 +258,7 @@ async def test_resume_replays_what_was_stored_as_wrong_for_spent_credit(stand_in
 
     async def right_answers(resume):
         server.requests.clear()
-        findings = await assess(platform, settings, tasks, "exact", forced_modes=False, resume=resume)
+        findings = await evaluate(platform, settings, tasks, "exact", forced_modes=False, resume=resume)
         return round(3 * findings.models[0].adaptive.accuracy), sorted(map(question_of, bodies_at(server)))
 
     async with open_platform(settings, "default") as platform:

@@ -34,7 +34,7 @@ from afm_services.gateway.server import serve_gateway
 from tests.support.chat import chat_entry, chat_server, instant
 from tests.support.command import ROOT, afm, afm_json, afm_serve, afm_up
 from tests.support.stand_ins import serper, serper_settings
-from tests.support.with_keys import KEYS, bearer, secured
+from tests.support.with_keys import KEYS, bearer, platform_with_keys
 
 PEOPLE = [Role.CALLER, Role.TRAINER, Role.PROMOTER, Role.ADMIN]
 REFUSALS = (StatusCode.UNAUTHENTICATED, StatusCode.PERMISSION_DENIED)
@@ -65,9 +65,9 @@ async def test_every_rpc_refuses_no_key_too_low_a_role_and_another_projects_key(
     declared = sum(path.read_text().count("\n  rpc ") for path in (ROOT / "protos").rglob("*.proto"))
     methods = [method for contract in CONTRACTS.values() for method in contract.methods]
     assert len(methods) == len(LEAST_ROLES) == declared
-    async with secured(tmp_path) as site, grpc.aio.insecure_channel(site.address) as channel:
-        secrets = {role: (await site.key(role)).secret for role in PEOPLE}
-        stranger = (await site.key(Role.ADMIN, "blue")).secret
+    async with platform_with_keys(tmp_path) as keyed, grpc.aio.insecure_channel(keyed.address) as channel:
+        secrets = {role: (await keyed.key(role)).secret for role in PEOPLE}
+        stranger = (await keyed.key(Role.ADMIN, "blue")).secret
         for method in methods:
             name = method.descriptor.name
             least = LEAST_ROLES[method.contract_name, name]
@@ -102,31 +102,31 @@ PUBLIC = {"/", "/health", "/console"}
 
 
 async def test_every_route_refuses_no_key_too_low_a_role_and_another_projects_key(tmp_path):
-    async with secured(tmp_path) as site, grpc.aio.insecure_channel(site.address) as channel:
+    async with platform_with_keys(tmp_path) as keyed, grpc.aio.insecure_channel(keyed.address) as channel:
         app = build_app(channel, dict.fromkeys(CONTRACTS, channel), Settings(home=tmp_path))
         assert {route.path for route in app.routes} == {*ROUTES, *PUBLIC}
-        secrets = {role: (await site.key(role)).secret for role in PEOPLE}
-        stranger = (await site.key(Role.ADMIN, "blue")).secret
+        secrets = {role: (await keyed.key(role)).secret for role in PEOPLE}
+        stranger = (await keyed.key(Role.ADMIN, "blue")).secret
 
         async def status(path, secret):
             body, headers = ROUTES[path][0], bearer(secret) | {"afm-project": "red"}
             return (
-                await site.http.request("GET" if body is None else "POST", path, json=body, headers=headers)
+                await keyed.http.request("GET" if body is None else "POST", path, json=body, headers=headers)
             ).status_code
 
         for path, (_, least) in ROUTES.items():
             assert [await status(path, secret) for secret in ("", "afm_unknown", stranger)] == [401, 401, 403], path
             for role, secret in secrets.items():
                 assert (await status(path, secret) in (401, 403)) != role.includes(least), (path, role)
-        assert (await site.http.get("/health")).status_code == 200
+        assert (await keyed.http.get("/health")).status_code == 200
 
 
 async def test_keys_are_stored_as_digests_and_a_revoked_one_stops_working(tmp_path, monkeypatch, chat):
     monkeypatch.setattr(key_cache, "FRESH_SECONDS", 0)
-    async with secured(tmp_path, **chat) as site:
-        admin = await site.services_with(KEYS["admin_key"])
+    async with platform_with_keys(tmp_path, **chat) as keyed:
+        admin = await keyed.services_with(KEYS["admin_key"])
         made = await admin.access.create_key(port.CreateKeyRequest(project="red", name="shop", role="caller"))
-        async with sdk.AsyncClient(site.address, api_key=made.secret) as client:
+        async with sdk.AsyncClient(keyed.address, api_key=made.secret) as client:
             assert (await client.ask("Where?", model="chat/m")).answer == "Oban"
             with pytest.raises(NotFound):
                 await admin.access.revoke_key(port.RevokeKeyRequest(project="blue", id=made.key.id))
@@ -148,31 +148,31 @@ async def test_a_known_key_outlasts_the_store_and_an_unknown_one_is_an_outage(mo
         return port.ApiKey(id=secret, role="caller")
 
     cache = key_cache.KeyCache(look_up)
-    known = await cache.account_of("known")
+    known = await cache.usage_of_key("known")
     is_up = False
-    assert await cache.account_of("known") is known
+    assert await cache.usage_of_key("known") is known
     with pytest.raises(Outage, match="cannot be checked"):
-        await cache.account_of("new")
+        await cache.usage_of_key("new")
     monkeypatch.setattr(key_cache, "STALE_SECONDS", 0)
     with pytest.raises(Outage):
-        await cache.account_of("known")
+        await cache.usage_of_key("known")
 
 
 async def test_a_key_is_held_to_its_rate_and_to_its_cap_for_tokens_and_external_calls(tmp_path, chat, stand_ins):
     provider = await stand_ins(serper)
-    async with secured(tmp_path, **chat, **serper_settings(provider)) as site:
+    async with platform_with_keys(tmp_path, **chat, **serper_settings(provider)) as keyed:
         question = AskRequest(project="red", question="Where?", model="chat/m")
-        hasty = await site.key(Role.CALLER, calls_per_minute=2)
+        hasty = await keyed.key(Role.CALLER, calls_per_minute=2)
         body = {"model": "chat/m", "messages": [{"role": "user", "content": "Where?"}]}
         replies = [
-            await site.http.post("/v1/chat/completions", json=body, headers=bearer(hasty.secret)) for _ in range(3)
+            await keyed.http.post("/v1/chat/completions", json=body, headers=bearer(hasty.secret)) for _ in range(3)
         ]
         assert [reply.status_code for reply in replies] == [200, 200, 429]
         assert ("2 calls a minute" in replies[2].text, replies[2].headers["retry-after"]) == (True, "1")
 
         cost = replies[0].json()["afm"]["usage"]["cost"]
-        thrifty = await site.key(Role.CALLER, monthly_dollars=1.5 * cost)
-        agent = (await site.services_with(thrifty.secret)).agent
+        thrifty = await keyed.key(Role.CALLER, monthly_dollars=1.5 * cost)
+        agent = (await keyed.services_with(thrifty.secret)).agent
         too_long = question.model_copy(update={"question": "Where? " * 140_000, "samples": 32})
         assert (await agent.ask(too_long)).stop_reason == "token_limit"  # It costs the key nothing.
         await agent.ask(question)
@@ -180,15 +180,15 @@ async def test_a_key_is_held_to_its_rate_and_to_its_cap_for_tokens_and_external_
         with pytest.raises(Exhausted, match="this month"):
             await agent.ask(question)
 
-        penniless = await site.key(Role.TRAINER, monthly_dollars=1e-6)
+        penniless = await keyed.key(Role.TRAINER, monthly_dollars=1e-6)
         with pytest.raises(Exhausted, match="this month"):
-            await (await site.services_with(penniless.secret)).search.search(
+            await (await keyed.services_with(penniless.secret)).search.search(
                 SearchRequest(project="red", query="a", corpus="web")
             )
         assert provider.requests == []
-    async with secured(tmp_path) as site:
+    async with platform_with_keys(tmp_path) as keyed:
         spent = {
-            key.id: key.spent_dollars for key in await site.own.access.list_keys(port.ListKeysRequest(project="red"))
+            key.id: key.spent_dollars for key in await keyed.own.access.list_keys(port.ListKeysRequest(project="red"))
         }
     assert spent == pytest.approx({hasty.key.id: 2 * cost, thrifty.key.id: 2 * cost, penniless.key.id: 0})
 
@@ -202,11 +202,11 @@ async def test_calls_past_a_keys_or_the_services_room_are_refused_while_the_othe
         return await answer(request)
 
     chat = {"m": chat_entry(await stand_ins(slow))}
-    async with secured(tmp_path, chat_models=chat, calls_at_once={"agent": 2}) as site:
+    async with platform_with_keys(tmp_path, chat_models=chat, calls_at_once={"agent": 2}) as keyed:
         question = AskRequest(project="red", question="Where?", model="chat/m")
-        narrow = (await site.services_with((await site.key(Role.CALLER, calls_at_once=1)).secret)).agent
+        narrow = (await keyed.services_with((await keyed.key(Role.CALLER, calls_at_once=1)).secret)).agent
         running = []
-        for agent, refusal in ((narrow, "1 calls running"), (site.own.agent, "is full, with 2 calls")):
+        for agent, refusal in ((narrow, "1 calls running"), (keyed.own.agent, "is full, with 2 calls")):
             running.append(asyncio.create_task(agent.ask(question)))
             await arrived.get()
             with pytest.raises(Exhausted, match=refusal):
@@ -255,19 +255,19 @@ async def test_a_sandbox_that_runs_alone_is_sent_no_key_but_its_own(tmp_path):
     own = {"sandbox_key": "x" * 24}
     snippet = ExecuteRequest(project="red", code="print(6 * 7)")
     with afm_serve("sandbox", home=tmp_path / "jail", env={"AFM_SANDBOX_KEY": own["sandbox_key"]}) as jail:
-        async with secured(tmp_path, addresses={"sandbox": jail}, **own) as site:
-            secret = (await site.key(Role.TRAINER)).secret
-            reply = await site.http.post("/code_exec", json={"code_str_list": [snippet.code]}, headers=bearer(secret))
+        async with platform_with_keys(tmp_path, addresses={"sandbox": jail}, **own) as keyed:
+            secret = (await keyed.key(Role.TRAINER)).secret
+            reply = await keyed.http.post("/code_exec", json={"code_str_list": [snippet.code]}, headers=bearer(secret))
             assert reply.json()["obs"][0][:2] == [True, "42"]
-            assert (await site.own.sandbox.execute(snippet)).stdout == "42\n"
+            assert (await keyed.own.sandbox.execute(snippet)).stdout == "42\n"
             for key in (secret, KEYS["service_key"]):
                 async with connect(jail, settings=AccessSettings(api_key=key)) as direct:
                     with pytest.raises(Unauthenticated):
                         await direct.sandbox.execute(snippet)
             # It would fail if it sent the key there.
-            assert (await doctor._elsewhere("sandbox", jail, Settings(home=tmp_path, api_key=secret))).ok
+            assert (await doctor._check_remote_service("sandbox", jail, Settings(home=tmp_path, api_key=secret))).ok
             with pytest.raises(Unauthenticated):
-                await (await site.services_with(own["sandbox_key"])).access.who_am_i(port.WhoAmIRequest())
+                await (await keyed.services_with(own["sandbox_key"])).access.who_am_i(port.WhoAmIRequest())
 
 
 async def test_with_tls_only_a_client_that_trusts_the_certificate_gets_through(tmp_path, chat):
@@ -297,8 +297,8 @@ async def test_with_tls_only_a_client_that_trusts_the_certificate_gets_through(t
 
 
 async def test_with_no_keys_other_sites_pages_and_other_host_names_are_refused(tmp_path):
-    async with secured(tmp_path, service_key=None) as site:
-        own = str(site.http.base_url).rstrip("/")
+    async with platform_with_keys(tmp_path, service_key=None) as keyed:
+        own = str(keyed.http.base_url).rstrip("/")
         headers = [
             {},
             {"origin": own},
@@ -307,7 +307,7 @@ async def test_with_no_keys_other_sites_pages_and_other_host_names_are_refused(t
             {"host": "pages.example"},
             {"sec-fetch-site": "cross-site"},
         ]
-        statuses = [(await site.http.get("/v1/models", headers=one)).status_code for one in headers]
+        statuses = [(await keyed.http.get("/v1/models", headers=one)).status_code for one in headers]
     assert statuses == [200, 200, 403, 403, 403, 403]
 
 
@@ -334,13 +334,15 @@ def test_the_homes_owner_makes_keys_for_a_running_afm_up(tmp_path):
 
 
 async def test_doctor_takes_any_projects_key_and_names_its_role(tmp_path):
-    async with secured(tmp_path) as site:
+    async with platform_with_keys(tmp_path) as keyed:
 
         async def finding(secret):
-            return await doctor._services(Settings(home=tmp_path / "laptop", address=site.address, api_key=secret))
+            return await doctor._check_services(
+                Settings(home=tmp_path / "laptop", address=keyed.address, api_key=secret)
+            )
 
         for role in (Role.CALLER, Role.TRAINER):
-            found = await finding((await site.key(role)).secret)
+            found = await finding((await keyed.key(role)).secret)
             assert (found.ok, found.detail.endswith(f"the role {role} in the project red")) == (True, True)
         refused = await finding(None)
         assert (refused.ok, "afm keys create" in refused.remedy) == (False, True)
@@ -353,12 +355,12 @@ async def test_commands_need_only_an_address_and_a_key_of_the_least_role(tmp_pat
         Role.TRAINER: [["eval", tasks, "--model", "chat/m", "--tool", "none"], ["datasets"], ["requests", "list"]],
         Role.ADMIN: [["requests", "delete", "--older-than", "0s"]],
     }
-    async with secured(tmp_path / "site", store_requests=True, **chat) as site:
+    async with platform_with_keys(tmp_path / "site", store_requests=True, **chat) as keyed:
         printed = ""
         for role, own in commands.items():
             env = {
-                "AFM_ADDRESS": site.address,
-                "AFM_API_KEY": (await site.key(role)).secret,
+                "AFM_ADDRESS": keyed.address,
+                "AFM_API_KEY": (await keyed.key(role)).secret,
                 "AFM_CHAT_MODELS": json.dumps(chat["chat_models"]),
             }
             for words in own:

@@ -29,11 +29,11 @@ from afm_operator.core.leader_election import lead
 from afm_trainers.metrics.log import metrics_log
 from tests.support.chat import calling, chat_entry, chat_server
 from tests.support.command import ROOT, afm_serve
-from tests.support.fake_jobs import chores, job_of
+from tests.support.fake_jobs import fake_items, fake_job
 from tests.support.postgres import free_port
 from tests.support.runs import run_on
 from tests.support.stand_ins import serper, serper_settings
-from tests.support.with_keys import secured
+from tests.support.with_keys import platform_with_keys
 
 PROGRAMS, FILES = ROOT / ".venv/programs/bin", ROOT / "charts/afm/files"
 RULES = {rule["alert"]: rule for rule in YAML(typ="safe").load(FILES / "alerts.yaml")["groups"][0]["rules"]}
@@ -74,7 +74,9 @@ def prometheus(folder, target):
             process.kill()
 
 
-async def test_every_query_of_the_dashboard_finds_data_in_a_real_prometheus(operated, chat, stand_ins, tmp_path):
+async def test_every_query_of_the_dashboard_finds_data_in_a_real_prometheus(
+    operator_harness, chat, stand_ins, tmp_path
+):
     panels = [panel for panel in json.loads((FILES / "dashboard.json").read_text())["panels"] if "targets" in panel]
     variables = {"$namespace": "afm", "$project": ".*", "$__rate_interval": "1m"}
     empty = {
@@ -82,24 +84,26 @@ async def test_every_query_of_the_dashboard_finds_data_in_a_real_prometheus(oper
         for panel in panels
     }
     assert len(empty) == len(panels) > 20
-    port, platform, provider = free_port(), operated.platform, serper_settings(await stand_ins(serper))
-    await operated.apply({"kind": "AgentModel", "metadata": {"name": "one"}, "spec": {"model": "nobody"}})
-    loop = Controller(KIND, operated.cluster, operated.services, operated.settings)
+    port, platform, provider = free_port(), operator_harness.platform, serper_settings(await stand_ins(serper))
+    await operator_harness.apply({"kind": "AgentModel", "metadata": {"name": "one"}, "spec": {"model": "nobody"}})
+    loop = Controller(KIND, operator_harness.cluster, operator_harness.services, operator_harness.settings)
 
     with telemetry(TelemetrySettings(metrics_port=port), "up"), prometheus(tmp_path, port) as url:
-        operating = asyncio.create_task(lead(operated.cluster, operated.settings, loop.run))
+        operating = asyncio.create_task(lead(operator_harness.cluster, operator_harness.settings, loop.run))
         async with (
-            secured(tmp_path / "served", service_key=None, chat_models=chat, cache_seconds=0.1, **provider) as site,
+            platform_with_keys(
+                tmp_path / "served", service_key=None, chat_models=chat, cache_seconds=0.1, **provider
+            ) as keyed,
             metrics_log(run_on(platform), "rl", 10) as log,
             httpx.AsyncClient(base_url=url, trust_env=False) as http,
             asyncio.timeout(180),
         ):
-            await job_of(platform, tmp_path, chores(2)).run(1)
-            await site.own.reward.score(ScoreRequest(prediction="a", answers=["a"]))
-            await site.own.sandbox.execute(ExecuteRequest(code="1"))
+            await fake_job(platform, tmp_path, fake_items(2)).run(1)
+            await keyed.own.reward.score(ScoreRequest(prediction="a", answers=["a"]))
+            await keyed.own.sandbox.execute(ExecuteRequest(code="1"))
             log.add(1, {"reward": 0.5, "mode_share/instant": 0.25})
             while empty:
-                (await site.http.post("/v1/chat/completions", json=QUESTION)).raise_for_status()
+                (await keyed.http.post("/v1/chat/completions", json=QUESTION)).raise_for_status()
                 await asyncio.sleep(0.3)
                 with suppress(httpx.TransportError):
                     for title, query in list(empty.items()):
@@ -198,9 +202,9 @@ async def test_an_episode_is_one_trace_across_processes_and_its_log_line_and_cos
                 reply = httpx.post(f"{url}/v1/chat/completions", json=QUESTION, trust_env=False, timeout=100)
                 return reply, asyncio.run(readings_at(port))
 
-    async with secured(tmp_path, service_key=None) as site:
+    async with platform_with_keys(tmp_path, service_key=None) as keyed:
         await index_documents(
-            site.own.search, IndexCorpusRequest(), [Document(url="doc:1", title="Otters", text="Oban.")]
+            keyed.own.search, IndexCorpusRequest(), [Document(url="doc:1", title="Otters", text="Oban.")]
         )
     reply, readings = await asyncio.to_thread(ask_through_two_processes)
 

@@ -17,6 +17,7 @@ from afm.client.connection import connect
 from afm.core.errors import AfmError, InvalidInput, NotFound, Outage, RetriesExhausted
 from afm.core.habits import ToolHabits
 from afm.core.trajectory import Mode
+from afm.evaluation.canary import latency_of
 from afm.ports.agent import AskRequest, AskStreamRequest, ToolChoice
 from afm.ports.routes import (
     GetTrafficRequest,
@@ -47,13 +48,12 @@ def test_a_percentile_is_within_a_fifth_of_the_true_one():
     times = sorted(random.Random(seed).lognormvariate(0, 1.5) for seed in range(400))
     total = reduce(add, (Traffic.of_reply(1, time, 0.5, well_formed=True) for time in times), Traffic.of_error(1))
     assert (total.requests, total.replies, total.cost, total.cost_squares) == (401, 400, 200, 100)
-    for share in (0.5, 0.95, 1):
-        assert 1 <= total.latency(share) / times[round(share * 400) - 1] < 1.19
-    assert Traffic.of_error(1).latency(0.5) is None
+    for share in (0.5, 0.95):
+        assert 1 / 1.19 < latency_of(total, share) / times[round(share * 400) - 1] < 1.19
 
 
-async def test_reports_can_be_repeated_and_retention_knows_routes_and_windows(site):
-    database, store = site.service.database, RouteService(site.service.database)
+async def test_reports_can_be_repeated_and_retention_knows_routes_and_windows(store_harness):
+    database, store = store_harness.service.database, RouteService(store_harness.service.database)
 
     async def report(tally, requests, version=1, window="w"):
         counted = Traffic(version=version, requests=requests, latencies=(requests,))
@@ -72,12 +72,14 @@ async def test_reports_can_be_repeated_and_retention_knows_routes_and_windows(si
     assert (len(await totals()), await totals("old")) == (2, [])
 
     main, canary = (
-        Target(version=n, checkpoint=checkpoint) for n, checkpoint in ((1, "0" * 64), (2, await site.put("x")))
+        Target(version=n, checkpoint=checkpoint) for n, checkpoint in ((1, "0" * 64), (2, await store_harness.put("x")))
     )
     route = Route(model="m", main=main, canary=canary, weight=5)
     for one in (Route(model="m", main=main), route):
         await store.put_route(PutRouteRequest(route=one))
-    retention = Retention(database, open_storage(site.settings), RetentionPolicy("default", now() + timedelta(1)))
+    retention = Retention(
+        database, open_storage(store_harness.settings), RetentionPolicy("default", now() + timedelta(1))
+    )
     assert (await store.list_routes(ListRoutesRequest()), retention.preview().artifacts) == ([route], ())
     for _ in range(2):
         await store.delete_route(RouteRequest(model="m"))

@@ -17,7 +17,7 @@ from afm.ports.store import ListTrajectoriesRequest
 from infra import system_programs
 from tests.support.chat import chat_entry, chat_server, last_result, using
 from tests.support.saved_homes import SAVED, unpack
-from tests.support.with_keys import secured
+from tests.support.with_keys import platform_with_keys
 
 MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script>'
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
@@ -52,9 +52,9 @@ async def console(tmp_path, stand_ins):
     chromium = system_programs.find("chromium")
     assert chromium, "These tests need Chromium, which `make programs` installs"
     chat = {"m": chat_entry(await stand_ins(chat_server(write)), stream=True)}
-    async with secured(unpack(SAVED[-1], tmp_path), chat_models=chat) as site, async_playwright() as driver:
+    async with platform_with_keys(unpack(SAVED[-1], tmp_path), chat_models=chat) as keyed, async_playwright() as driver:
         page = await (await driver.chromium.launch(executable_path=chromium, args=QUIET)).new_page(
-            base_url=str(site.http.base_url)
+            base_url=str(keyed.http.base_url)
         )
         asked, errors = [], []
         page.on("request", lambda request: asked.append(request.url))
@@ -68,21 +68,21 @@ async def console(tmp_path, stand_ins):
 
         async def enter(role, project="default"):
             await page.click("#open-access")
-            await page.keyboard.type((await site.key(role, project)).secret)
+            await page.keyboard.type((await keyed.key(role, project)).secret)
             await page.get_by_role("button", name="Save").click()
 
         await page.goto("/console")
         yield SimpleNamespace(
             page=page,
-            own=site.own,
-            key=site.key,
+            own=keyed.own,
+            key=keyed.key,
             enter=enter,
             may_answer=may_answer,
             is_waiting=is_waiting,
             was_cancelled=was_cancelled,
         )
         assert errors == []
-        assert all(url.removeprefix("blob:").startswith(str(site.http.base_url)) for url in asked)
+        assert all(url.removeprefix("blob:").startswith(str(keyed.http.base_url)) for url in asked)
 
 
 async def test_a_pasted_key_signs_in_and_outlasts_a_reload_and_a_project_is_saved_alone(console):

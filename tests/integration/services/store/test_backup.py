@@ -23,7 +23,7 @@ from afm_services.store.database.schema import artifacts
 from afm_services.store.startup import open_database
 from afm_services.store.upkeep import backups
 from tests.support.command import afm
-from tests.support.stores import open_site
+from tests.support.stores import open_store_harness
 from tests.support.with_keys import KEYS
 
 TRAJECTORIES = [Trajectory(id=f"\0{number}", run="r\1", stop_reason="answered") for number in range(250)]
@@ -36,19 +36,23 @@ QUERIES = {
 }
 
 
-async def fill(site):
-    await put_trajectories(site.store, "other", TRAJECTORIES)
+async def fill(store_harness):
+    await put_trajectories(store_harness.store, "other", TRAJECTORIES)
     for version, content in enumerate(("one", "two"), 1):
-        await site.store.register_version(port.RegisterVersionRequest(model="m", checkpoint=await site.put(content)))
-        await site.store.move_alias(port.MoveAliasRequest(model="m", version=version, override_reason="So."))
+        await store_harness.store.register_version(
+            port.RegisterVersionRequest(model="m", checkpoint=await store_harness.put(content))
+        )
+        await store_harness.store.move_alias(port.MoveAliasRequest(model="m", version=version, override_reason="So."))
 
 
-async def contents_of(site):
-    return {call: await getattr(site.store, call)(request) for call, request in QUERIES.items()}
+async def contents_of(store_harness):
+    return {call: await getattr(store_harness.store, call)(request) for call, request in QUERIES.items()}
 
 
-def back_up(site, folder):
-    return backups.back_up(site.service.database, open_storage(site.settings), folder, lambda line: None)
+def back_up(store_harness, folder):
+    return backups.back_up(
+        store_harness.service.database, open_storage(store_harness.settings), folder, lambda line: None
+    )
 
 
 def restore(folder, settings):
@@ -69,21 +73,21 @@ async def test_a_running_clusters_backup_gives_either_kind_of_store_the_same_con
         return json.loads(afm("store", name, folder, "--json", home=places["home"], env=variables).stdout)
 
     folder, source = tmp_path / "backup", cluster | {"home": tmp_path / "source"}
-    async with open_site(Settings(**source)) as site:
-        await fill(site)
-        made = await site.service.database.write(keys.create, CreateKeyRequest(name="shop", role="caller"))
-        expected, copied = await contents_of(site), command("backup", source)
+    async with open_store_harness(Settings(**source)) as store_harness:
+        await fill(store_harness)
+        made = await store_harness.service.database.write(keys.create, CreateKeyRequest(name="shop", role="caller"))
+        expected, copied = await contents_of(store_harness), command("backup", source)
     assert (copied["artifacts"], expected["list_trajectories"].trajectories) == (2, tuple(TRAJECTORIES))
     before = files_in(folder)
 
     empty = {"home": tmp_path / "pod", "database_url": postgres.new_database(), **seaweed.new_settings()}
     for places in (empty, {"home": tmp_path / "laptop"}):
         assert command("restore", places) == copied
-        async with open_site(Settings(**places)) as site:
-            assert await contents_of(site) == expected
-            assert await site.read(expected["resolve_model"].checkpoint) == b"two"
+        async with open_store_harness(Settings(**places)) as store_harness:
+            assert await contents_of(store_harness) == expected
+            assert await store_harness.read(expected["resolve_model"].checkpoint) == b"two"
             assert (
-                await site.store.roll_back_alias(port.RollBackAliasRequest(model="m", from_version=2))
+                await store_harness.store.roll_back_alias(port.RollBackAliasRequest(model="m", from_version=2))
             ).to_version == 1
         async with (
             open_platform(Settings(**places, **KEYS), "default") as platform,
@@ -96,14 +100,14 @@ async def test_a_running_clusters_backup_gives_either_kind_of_store_the_same_con
 
 
 async def test_a_renewal_that_breaks_leaves_the_earlier_backup_and_a_deletion_meanwhile_is_no_damage(
-    site, tmp_path, monkeypatch
+    store_harness, tmp_path, monkeypatch
 ):
     folder, copy_rows = tmp_path / "backup", backups.copy_rows
-    await fill(site)
-    passing = await site.put("state", port.Kind.TRAINING_STATE)
-    assert back_up(site, folder).artifacts == 3
-    await site.store.delete_artifact(port.DeleteArtifactRequest(id=passing))
-    later = await site.put("later", port.Kind.TRAINING_STATE)
+    await fill(store_harness)
+    passing = await store_harness.put("state", port.Kind.TRAINING_STATE)
+    assert back_up(store_harness, folder).artifacts == 3
+    await store_harness.store.delete_artifact(port.DeleteArtifactRequest(id=passing))
+    later = await store_harness.put("later", port.Kind.TRAINING_STATE)
 
     def breaking(*arguments):
         copy_rows(*arguments)
@@ -111,27 +115,27 @@ async def test_a_renewal_that_breaks_leaves_the_earlier_backup_and_a_deletion_me
 
     monkeypatch.setattr(backups, "copy_rows", breaking)
     with pytest.raises(Outage):
-        back_up(site, folder)
+        back_up(store_harness, folder)
     assert restore(folder, Settings(home=tmp_path / "earlier")).damaged == ()
 
     def deleting(*arguments):
         rows = copy_rows(*arguments)
-        with site.service.database.transaction(writes=True) as db:
+        with store_harness.service.database.transaction(writes=True) as db:
             db.execute(artifacts.delete().filter_by(id=newest))
         return rows
 
-    newest = await site.put("newest", port.Kind.TRAINING_STATE)
-    site.damage(newest, None)
+    newest = await store_harness.put("newest", port.Kind.TRAINING_STATE)
+    store_harness.damage(newest, None)
     monkeypatch.setattr(backups, "copy_rows", deleting)
-    renewed = back_up(site, folder)
+    renewed = back_up(store_harness, folder)
     assert (renewed.artifacts, renewed.damaged) == (3, ())
     assert {passing, later, newest} & {path.name for path in folder.glob("artifacts/default/*")} == {later}
 
 
 async def test_a_folder_of_something_else_is_neither_written_nor_restored(settings, tmp_path):
-    async with open_site(settings) as site:
+    async with open_store_harness(settings) as store_harness:
         with pytest.raises(InvalidInput, match="no backup"):
-            back_up(site, settings.home)
+            back_up(store_harness, settings.home)
     with pytest.raises(NotFound, match="no finished backup"):
         restore(settings.home, Settings(home=tmp_path / "new"))
 
@@ -142,9 +146,9 @@ async def test_a_write_protected_backup_is_restored_from_a_copy_that_can_be_writ
         return Database(path, refuse)
 
     folder = tmp_path / "backup"
-    async with open_site(settings) as site:
-        await site.put("one")
-        back_up(site, folder)
+    async with open_store_harness(settings) as store_harness:
+        await store_harness.put("one")
+        back_up(store_harness, folder)
     (folder / SQLITE_FILE).chmod(0o400)
     monkeypatch.setattr(backups, "Database", opened)
     assert restore(folder, Settings(home=tmp_path / "new")).artifacts == 1

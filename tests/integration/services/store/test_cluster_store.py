@@ -24,7 +24,7 @@ from afm_services.store.upkeep import copying
 from tests.support.command import afm
 from tests.support.postgres import PASSWORD
 from tests.support.seaweed import SECRET_KEY
-from tests.support.stores import open_site
+from tests.support.stores import open_store_harness
 
 TRAJECTORIES = [Trajectory(id=f"\0{number}", run="r\1", stop_reason="answered") for number in range(250)]
 JOB = StartJobRequest(job="a" * 64, work="w", plan=b"\0plan", concurrency=1, lease_seconds=30)
@@ -37,15 +37,17 @@ def variables_of(settings):
 @pytest.fixture
 async def home(settings):
     """An embedded store with something of each sort."""
-    async with open_site(settings) as site:
-        await put_trajectories(site.store, "default", TRAJECTORIES)
+    async with open_store_harness(settings) as store_harness:
+        await put_trajectories(store_harness.store, "default", TRAJECTORIES)
         for version, content in enumerate(("one", "two"), 1):
-            checkpoint = await site.put(content, name=content)
-            await site.store.register_version(port.RegisterVersionRequest(model="m", checkpoint=checkpoint))
-            await site.store.move_alias(port.MoveAliasRequest(model="m", version=version, override_reason="So."))
-        await site.store.charge_run(port.ChargeRunRequest(amount=Spending(calls=3)))
-        await site.service.database.write(jobs.start, JOB)
-        yield site
+            checkpoint = await store_harness.put(content, name=content)
+            await store_harness.store.register_version(port.RegisterVersionRequest(model="m", checkpoint=checkpoint))
+            await store_harness.store.move_alias(
+                port.MoveAliasRequest(model="m", version=version, override_reason="So.")
+            )
+        await store_harness.store.charge_run(port.ChargeRunRequest(amount=Spending(calls=3)))
+        await store_harness.service.database.write(jobs.start, JOB)
+        yield store_harness
 
 
 @pytest.fixture
@@ -64,21 +66,23 @@ async def test_a_copied_home_has_everything_and_can_be_worked_on(home, cluster, 
     copied = json.loads(result.stdout)
     assert set(copied["rows"]) >= set(metadata.tables) - {"loose_files"}
     assert (copied["artifacts"], copied["rows"]["trajectories"]) == (2, 250)
-    async with open_site(there) as site:
+    async with open_store_harness(there) as store_harness:
         for call, request in {
             "list_versions": port.ListVersionsRequest(),
             "list_alias_moves": port.ListAliasMovesRequest(model="m"),
             "list_artifacts": port.ListArtifactsRequest(kind="checkpoint"),
             "get_spending": port.GetSpendingRequest(),
         }.items():
-            assert await getattr(site.store, call)(request) == await getattr(home.store, call)(request)
-        assert (await site.service.database.read(jobs.describe, JobRequest(job=JOB.job))).plan == JOB.plan
-        assert await site.read("one") == b"one"
+            assert await getattr(store_harness.store, call)(request) == await getattr(home.store, call)(request)
+        assert (await store_harness.service.database.read(jobs.describe, JobRequest(job=JOB.job))).plan == JOB.plan
+        assert await store_harness.read("one") == b"one"
 
         another = Trajectory(id="new", run="r\1", stop_reason="answered")
-        await put_trajectories(site.store, "default", [another])
-        assert await site.trajectories(run="r\1") == [*TRAJECTORIES, another]
-        assert (await site.store.roll_back_alias(port.RollBackAliasRequest(model="m", from_version=2))).to_version == 1
+        await put_trajectories(store_harness.store, "default", [another])
+        assert await store_harness.trajectories(run="r\1") == [*TRAJECTORIES, another]
+        assert (
+            await store_harness.store.roll_back_alias(port.RollBackAliasRequest(model="m", from_version=2))
+        ).to_version == 1
     with pytest.raises(Conflict, match="copy into an empty database"):
         copy(home, there)
 
@@ -97,8 +101,8 @@ async def test_a_copy_that_broke_off_goes_on_and_sends_no_file_twice(home, there
             copy(home, there)
     monkeypatch.delattr(BucketStorage, "write")
     assert copy(home, there) == copy(home, there)
-    async with open_site(there) as site:
-        assert await site.trajectories() == TRAJECTORIES
+    async with open_store_harness(there) as store_harness:
+        assert await store_harness.trajectories() == TRAJECTORIES
 
 
 async def test_a_damaged_artifact_is_named_and_the_rest_are_copied(home, there):

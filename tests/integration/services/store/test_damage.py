@@ -20,7 +20,7 @@ from afm_services.store.artifacts.s3 import PART_BYTES
 from afm_services.store.database.connection import SQLITE_FILE
 from afm_services.store.startup import open_database
 from tests.support.command import AFM, afm_here
-from tests.support.stores import manifest_of, open_site
+from tests.support.stores import manifest_of, open_store_harness
 
 LARGE = random.Random(0).randbytes(PART_BYTES + 100)
 DECLARATION = b'<?xml version="1.0" encoding="UTF-8"?>\n'
@@ -85,21 +85,23 @@ def puts(request):
 async def test_a_write_that_s3_answers_with_200_and_does_not_do_enters_nothing(
     seaweed, tmp_path, monkeypatch, is_struck, content, body, error, message
 ):
-    monkeypatch.setattr(retries, "PATIENCE_SECONDS", -1)
+    monkeypatch.setattr(retries, "RETRY_SECONDS", -1)
     places, bodies = seaweed.new_settings(), [body] * 10
     with s3_proxy(places["s3_url"], is_struck, bodies) as url:
-        async with open_site(Settings(home=tmp_path, **places | {"s3_url": url})) as site:
+        async with open_store_harness(Settings(home=tmp_path, **places | {"s3_url": url})) as store_harness:
             with pytest.raises(error, match=message):
-                await site.put(content)
-            assert [artifact async for artifact in site.artifacts.list(port.Kind.CHECKPOINT)] == []
-            held = await site.store.get_upload_progress(port.GetUploadProgressRequest(manifest=manifest_of(content)))
+                await store_harness.put(content)
+            assert [artifact async for artifact in store_harness.artifacts.list(port.Kind.CHECKPOINT)] == []
+            held = await store_harness.store.get_upload_progress(
+                port.GetUploadProgressRequest(manifest=manifest_of(content))
+            )
             assert held.offsets.get("file", 0) == (PART_BYTES if is_struck is completes else 0)
             bodies.clear()
-            assert await site.read(await site.put(content)) == content
+            assert await store_harness.read(await store_harness.put(content)) == content
 
 
-async def test_a_stored_file_that_reads_like_an_s3_error_is_a_file(site):
-    assert await site.read(await site.put(s3_error("InternalError"))) == s3_error("InternalError")
+async def test_a_stored_file_that_reads_like_an_s3_error_is_a_file(store_harness):
+    assert await store_harness.read(await store_harness.put(s3_error("InternalError"))) == s3_error("InternalError")
 
 
 def without_tables(path):
@@ -115,16 +117,16 @@ def emptied(path):
 @pytest.mark.parametrize("lose", [emptied, without_tables, lambda path: path.unlink()])
 async def test_lost_records_beside_artifacts_are_no_new_store_and_a_backup_mends_them(settings, tmp_path, lose):
     home, backup = ["--home", settings.home], tmp_path / "backup"
-    async with open_site(settings) as site:
-        await site.put("one", name="first")
+    async with open_store_harness(settings) as store_harness:
+        await store_harness.put("one", name="first")
     await asyncio.to_thread(afm_here, "store", "backup", backup, *home)
     lose(settings.home / SQLITE_FILE)
     for command in (["models"], ["store", "migrate"], ["store", "backup", backup]):
         with pytest.raises(Corrupt, match="records were lost"):
             await asyncio.to_thread(afm_here, *command, *home)
     await asyncio.to_thread(afm_here, "store", "restore", backup, *home)
-    async with open_site(settings) as site:
-        assert await site.read("first") == b"one"
+    async with open_store_harness(settings) as store_harness:
+        assert await store_harness.read("first") == b"one"
 
     lose(backup / SQLITE_FILE)
     with pytest.raises(Corrupt, match="backup is damaged"):
@@ -135,8 +137,8 @@ async def test_lost_records_beside_artifacts_are_no_new_store_and_a_backup_mends
 async def test_an_empty_file_is_new_only_while_the_bucket_is_empty_and_its_log_is_kept(seaweed, tmp_path):
     settings, log = Settings(home=tmp_path, **seaweed.new_settings()), tmp_path / f"{SQLITE_FILE}-wal"
     emptied(tmp_path / SQLITE_FILE)
-    async with open_site(settings) as site:
-        await site.put("one")
+    async with open_store_harness(settings) as store_harness:
+        await store_harness.put("one")
     emptied(tmp_path / SQLITE_FILE)
     log.write_bytes(b"rows")
     with pytest.raises(Corrupt, match="AFM_S3_PREFIX"):
@@ -146,8 +148,8 @@ async def test_an_empty_file_is_new_only_while_the_bucket_is_empty_and_its_log_i
 
 async def test_an_empty_postgresql_database_beside_artifacts_is_no_new_store(postgres, database_url, tmp_path):
     settings = Settings(home=tmp_path, database_url=database_url)
-    async with open_site(settings) as site:
-        await site.put("one")
+    async with open_store_harness(settings) as store_harness:
+        await store_harness.put("one")
     open_database(settings).close()
     mistaken = Settings(home=tmp_path, database_url=postgres.new_database())
     for _ in range(2):  # A refusal leaves it empty.
@@ -157,15 +159,15 @@ async def test_an_empty_postgresql_database_beside_artifacts_is_no_new_store(pos
 
 
 @pytest.mark.parametrize(("left", "fault"), [(b"on", "3 bytes"), (None, "missing"), (b"eno", "checksum")])
-async def test_no_alias_moves_to_a_damaged_version(site, left, fault):
-    store, checkpoints = site.store, [await site.put(content) for content in ("one", "two")]
+async def test_no_alias_moves_to_a_damaged_version(store_harness, left, fault):
+    store, checkpoints = store_harness.store, [await store_harness.put(content) for content in ("one", "two")]
     for version, checkpoint in enumerate(checkpoints, 1):
         await store.register_version(port.RegisterVersionRequest(model="m", checkpoint=checkpoint))
         await store.move_alias(port.MoveAliasRequest(model="m", version=version, override_reason="So."))
     labels = {"decision": "pass", "candidate": checkpoints[0], "incumbent": checkpoints[1]}
-    evidence = await site.put("evidence", port.Kind.GATE, labels=labels)
+    evidence = await store_harness.put("evidence", port.Kind.GATE, labels=labels)
     back = port.RollBackAliasRequest(model="m", from_version=2)
-    site.damage(checkpoints[0], left)
+    store_harness.damage(checkpoints[0], left)
     for move, request in [
         (store.move_alias, port.MoveAliasRequest(model="m", version=1, override_reason="So.")),
         (store.move_alias, port.MoveAliasRequest(model="m", version=1, evidence=evidence)),
@@ -175,21 +177,23 @@ async def test_no_alias_moves_to_a_damaged_version(site, left, fault):
             await move(request)
     assert len(await store.list_alias_moves(port.ListAliasMovesRequest(model="m"))) == 2
 
-    await site.put("one")
-    site.damage(checkpoints[1], left)
+    await store_harness.put("one")
+    store_harness.damage(checkpoints[1], left)
     assert (await store.roll_back_alias(back)).to_version == 1
 
 
 async def test_files_too_large_to_read_in_time_are_still_held_to_their_sizes(settings, monkeypatch, caplog):
     monkeypatch.setattr(integrity, "READING_SECONDS", -1)
-    async with open_site(settings) as site:
-        checkpoint = await site.put("one")
-        await site.store.register_version(port.RegisterVersionRequest(model="m", checkpoint=checkpoint))
-        await site.store.move_alias(port.MoveAliasRequest(model="m", version=1, override_reason="So."))
+    async with open_store_harness(settings) as store_harness:
+        checkpoint = await store_harness.put("one")
+        await store_harness.store.register_version(port.RegisterVersionRequest(model="m", checkpoint=checkpoint))
+        await store_harness.store.move_alias(port.MoveAliasRequest(model="m", version=1, override_reason="So."))
         assert "by their size alone" in caplog.text
-        site.damage(checkpoint, b"on")
+        store_harness.damage(checkpoint, b"on")
         with pytest.raises(Corrupt):
-            await site.store.move_alias(port.MoveAliasRequest(model="m", alias="b", version=1, override_reason="So."))
+            await store_harness.store.move_alias(
+                port.MoveAliasRequest(model="m", alias="b", version=1, override_reason="So.")
+            )
 
 
 def test_a_full_disk_is_named_whichever_write_meets_it(tmp_path):

@@ -18,7 +18,7 @@ from afm.runtime.settings import Settings, load_settings
 from afm_services.store.database.connection import Database
 from afm_services.store.startup import open_database
 from tests.support.postgres import PASSWORD, pgbouncer
-from tests.support.stores import open_site
+from tests.support.stores import open_store_harness
 
 
 def test_replicas_that_start_together_migrate_once(database_url):
@@ -42,13 +42,15 @@ async def test_a_restart_is_an_outage_that_loses_nothing(start, postgres, databa
 
 async def test_writes_and_uploads_ride_out_a_restart(postgres, database_url, tmp_path):
     batch = [Trajectory(id=str(number), answer="x" * 2**18, stop_reason="answered") for number in range(20)]
-    async with open_site(Settings(home=tmp_path, database_url=database_url)) as site:
+    async with open_store_harness(Settings(home=tmp_path, database_url=database_url)) as store_harness:
         with postgres.stopped():
-            writing = asyncio.gather(put_trajectories(site.store, "default", iter(batch)), site.put("whole"))
+            writing = asyncio.gather(
+                put_trajectories(store_harness.store, "default", iter(batch)), store_harness.put("whole")
+            )
             await asyncio.wait([writing], timeout=1.5)
         _, artifact = await writing
-        assert await site.trajectories() == batch
-        assert await site.read(artifact) == b"whole"
+        assert await store_harness.trajectories() == batch
+        assert await store_harness.read(artifact) == b"whole"
 
 
 @pytest.mark.parametrize(
@@ -93,12 +95,12 @@ def test_the_url_says_whether_statements_are_prepared(database_url, threshold, p
 async def test_behind_a_pooler_the_store_works_and_leaves_nothing_in_a_session(database_url, tmp_path, options):
     batch = [Trajectory(id=f"\0{number}", stop_reason="answered") for number in range(30)]
     with pgbouncer(database_url) as url:
-        async with open_site(Settings(home=tmp_path, database_url=url + options)) as site:
-            store = site.store
+        async with open_store_harness(Settings(home=tmp_path, database_url=url + options)) as store_harness:
+            store = store_harness.store
             await asyncio.gather(*(put_trajectories(store, "default", [one]) for one in batch))
             charge = port.ChargeRunRequest(amount=Spending(calls=1))
             await asyncio.gather(*(store.charge_run(charge) for _ in range(100)))
-            for checkpoint in await asyncio.gather(*(site.put(str(number)) for number in range(8))):
+            for checkpoint in await asyncio.gather(*(store_harness.put(str(number)) for number in range(8))):
                 await store.register_version(port.RegisterVersionRequest(model="m", checkpoint=checkpoint))
             moves = [port.MoveAliasRequest(model="m", version=number, override_reason="So.") for number in range(1, 9)]
             await asyncio.gather(*map(store.move_alias, moves))
@@ -106,9 +108,9 @@ async def test_behind_a_pooler_the_store_works_and_leaves_nothing_in_a_session(d
             history = await store.list_alias_moves(port.ListAliasMovesRequest(model="m"))
             assert [move.from_version for move in history] == [0] + [move.to_version for move in history[:-1]]
             assert (await store.get_spending(port.GetSpendingRequest())).calls == 100
-            assert {one.id for one in await site.trajectories()} == {one.id for one in batch}
-            assert len([artifact async for artifact in site.artifacts.list(port.Kind.CHECKPOINT)]) == 8
-            with site.service.database.transaction(writes=True) as db:
+            assert {one.id for one in await store_harness.trajectories()} == {one.id for one in batch}
+            assert len([artifact async for artifact in store_harness.artifacts.list(port.Kind.CHECKPOINT)]) == 8
+            with store_harness.service.database.transaction(writes=True) as db:
                 assert db.scalar(sa.text("SHOW lock_timeout")) == "1min"
 
         left = """SELECT current_setting('lock_timeout'), current_setting('idle_in_transaction_session_timeout'),

@@ -28,8 +28,8 @@ from tests.support.stand_ins import reply
 
 SERVER = str(ROOT / "tests/support/mcp_server.py")
 PLUGIN = '''
-from afm.records import Spec
-from afm.trajectory import Mode
+from afm.core.records import Spec
+from afm.core.trajectory import Mode
 
 def convert(miles: float, unit: str = "km") -> dict:
     """Converts miles."""

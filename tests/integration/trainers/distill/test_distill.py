@@ -27,7 +27,7 @@ from tests.support.chat import chat_entry
 from tests.support.command import afm, afm_json
 from tests.support.runs import RecordedProgress
 from tests.support.stand_ins import KEY, reply
-from tests.support.team import briefs_at, sums, teacher, write_lines, write_recipe
+from tests.support.team import prompts_sent_to, sums, teacher, write_lines, write_recipe
 
 TEAM = {"model": "chat/big"}
 AGENTIC = {"team": TEAM, "routing": {"modes": ["agentic"], "tries": 1}}
@@ -84,7 +84,7 @@ async def test_each_role_has_its_own_context_and_model_and_the_recorder_keeps_th
         assert seen <= {"code": {"code"}, "reflector": {"planner", "code"}, "planner": set()}.get(step.agent, seen)
         assert step.model == ("chat/small" if step.agent == "verifier" else "chat/big")
 
-    briefs = briefs_at(school.server)
+    briefs = prompts_sent_to(school.server)
     assert {brief.role for brief in briefs if brief.model == "b-model"} == {"verifier"}
     assert not any("I add the next" in brief.text for brief in briefs if brief.role in ("code", "reflector"))
     assert not any("615" in brief.text for brief in briefs[:-3])
@@ -145,7 +145,7 @@ async def test_only_the_tasks_that_met_an_outage_are_done_again(school):
     school.recast()
     school.server.requests.clear()
     assert len((await school.distil(sums(2, 2, 2), distill=INSTANT)).rows) == 3
-    assert [brief.question for brief in briefs_at(school.server)] == ["What is 200+201?"]
+    assert [brief.question for brief in prompts_sent_to(school.server)] == ["What is 200+201?"]
 
 
 async def test_an_outage_costs_no_finished_try_and_a_few_are_retried_at_once(school):
@@ -216,7 +216,7 @@ async def test_a_task_is_taught_in_its_best_mode_and_always_solved_ones_are_thin
         "200": "agentic",
     }
     assert (len(done.rows), done.funnel.solved_tries) == (42, {3: 1, 4: 41})
-    briefs = briefs_at(school.server)
+    briefs = prompts_sent_to(school.server)
     assert {brief.role for brief in briefs if brief.model == "b-model"} == {"reasoning"}
     assert {brief.role for brief in briefs if brief.question.count("+") == 1} == {"instant"}
 
@@ -236,7 +236,7 @@ async def test_rl_gets_hard_tasks_that_sft_never_sees(school):
     assert [question.count("+") for question in for_rl] == [2, 2, 2]
     assert len(done.rows) == 9
     assert not for_rl & {row.question for row in done.rows}
-    probes = Counter(brief.question for brief in briefs_at(school.server) if brief.model == "b-model")
+    probes = Counter(brief.question for brief in prompts_sent_to(school.server) if brief.model == "b-model")
     assert all(count == (4 if question in for_rl else 2) for question, count in probes.items())
     assert len(probes) == done.run.results["distill"].details["rl_selection"]["probed"] < 12
 

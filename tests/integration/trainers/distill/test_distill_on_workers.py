@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.chat import chat_entry
 from tests.support.command import ROOT, afm, overrides, report_of
-from tests.support.team import briefs_at, sums, teacher, write_lines
+from tests.support.team import prompts_sent_to, sums, teacher, write_lines
 from tests.support.workers import afm_worker, until
 
 REPLY_DOLLARS = 0.00028 + 0.000084
@@ -73,4 +73,4 @@ async def test_each_task_has_one_result_though_a_worker_is_killed_and_postgres_r
     assert set(stage["funnel"]["modes"]) == {"instant", "reasoning", "agentic"}
     paid = sum(usage["input_tokens"] for usage in stage["funnel"]["usage"].values()) // 1000
     assert stage["dollars"] == pytest.approx(paid * REPLY_DOLLARS)
-    print(f"{len(briefs_at(server))} replies were given, and {paid} count; {stage['seconds']} s")
+    print(f"{len(prompts_sent_to(server))} replies were given, and {paid} count; {stage['seconds']} s")

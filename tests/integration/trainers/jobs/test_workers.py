@@ -23,7 +23,7 @@ from afm_trainers.jobs.job import JobProgress
 from afm_trainers.pipeline import runner
 from tests.support.chat import chat_entry, chat_server, instant, question_of
 from tests.support.command import AFM, afm
-from tests.support.fake_jobs import CHORES, Chore, Plan, chores, installed_in, job_of, logged, most_at_once
+from tests.support.fake_jobs import FAKE_JOB, FakeItem, Plan, fake_items, fake_job, installed_in, logged, most_at_once
 from tests.support.postgres import free_port
 from tests.support.providers import out_of_credit
 from tests.support.runs import run_on
@@ -47,7 +47,7 @@ def crew(tmp_path, valkey, start):
             ours = Settings(broker_url=valkey.url, lease_seconds=lease_seconds)
             said = []
             platform = SimpleNamespace(services=await start(**settings), settings=ours)
-            return job_of(platform, tmp_path, items, say=said.append), said
+            return fake_job(platform, tmp_path, items, say=said.append), said
 
         yield SimpleNamespace(hire=hire, job=job)
 
@@ -58,7 +58,7 @@ def begun_by(folder, worker):
 
 async def test_a_job_outlives_a_killed_worker_and_a_restart_of_postgresql(crew, tmp_path, postgres, database_url):
     doomed = crew.hire("--concurrency", 3, home=tmp_path / "a", database_url=database_url)
-    items = {f"slow{n}": Chore(text=f"slow{n}", waits_for="go") for n in range(6)} | chores(200, seconds=0.05)
+    items = {f"slow{n}": FakeItem(text=f"slow{n}", waits_for="go") for n in range(6)} | fake_items(200, seconds=0.05)
     job, _ = await crew.job(items, database_url=database_url)
     running = asyncio.create_task(job.run(12))
     await until(lambda: len(logged(tmp_path)) == 3)
@@ -79,7 +79,7 @@ async def test_a_job_outlives_a_killed_worker_and_a_restart_of_postgresql(crew, 
 
 
 async def test_a_job_waits_for_a_worker_keeps_to_its_budget_and_fails_on_a_faulty_item(crew, tmp_path):
-    job, said = await crew.job(chores(2500), lease_seconds=60)
+    job, said = await crew.job(fake_items(2500), lease_seconds=60)
     job = replace(job, identity="lasting")
     running = asyncio.create_task(job.run(4, max_dollars=1))
     await until(lambda: said)
@@ -95,12 +95,12 @@ async def test_a_job_waits_for_a_worker_keeps_to_its_budget_and_fails_on_a_fault
 
     for fault, error, message in (("input", InvalidInput, "No such\0 thing"), ("bug", AfmError, "KeyError: 'slip'")):
         with pytest.raises(error) as failure:
-            await replace(job, items={fault: Chore(text=fault, fault=fault)}).run(1)
+            await replace(job, items={fault: FakeItem(text=fault, fault=fault)}).run(1)
         assert (str(failure.value), begun_by(tmp_path, worker).count(fault)) == (f"Item {fault}: {message}", 1)
     with pytest.raises(Outage, match="in a row"):
-        await replace(job, identity="down", items=chores(10_000, fault="spoilt")).run(50)
+        await replace(job, identity="down", items=fake_items(10_000, fault="spoilt")).run(50)
     with pytest.raises(AfmError, match=r"'os\.system' is not installed"):
-        await replace(job, job_type=replace(CHORES, name="os.system")).run(1)
+        await replace(job, job_type=replace(FAKE_JOB, name="os.system")).run(1)
     theirs = EpisodeJobConfig(project="theirs", run="r", stage="evaluate", model="0" * 64, verifier="exact", prices={})
     with pytest.raises(InvalidInput, match="in the project 'default', and its plan names another"):
         await replace(job, job_type=EPISODE_JOB, plan=theirs).run(1)
@@ -109,7 +109,7 @@ async def test_a_job_waits_for_a_worker_keeps_to_its_budget_and_fails_on_a_fault
 
 async def test_sigterm_finishes_short_items_and_hands_long_ones_back(crew, tmp_path):
     worker = crew.hire(stop_grace_seconds=2)
-    items = {name: Chore(text=name, waits_for=name) for name in ("short", "long", "unbegun")}
+    items = {name: FakeItem(text=name, waits_for=name) for name in ("short", "long", "unbegun")}
     job, _ = await crew.job(items, lease_seconds=3600)
     running = asyncio.create_task(job.run(2))
     await until(lambda: len(logged(tmp_path)) == 2)
@@ -117,7 +117,7 @@ async def test_sigterm_finishes_short_items_and_hands_long_ones_back(crew, tmp_p
     await until(lambda: "Stopping" in worker.log())
     (tmp_path / "short").touch()
     assert await asyncio.to_thread(worker.wait) == 0
-    assert ("Traceback" in worker.log(), (await job.standing()).done) == (False, 1)
+    assert ("Traceback" in worker.log(), (await job.progress()).done) == (False, 1)
 
     for name in items:
         (tmp_path / name).touch()
@@ -139,7 +139,9 @@ def store_at(port, home):
 async def test_restarts_of_the_store_and_the_broker_are_ridden_out(crew, tmp_path, valkey):
     port = free_port()
     # With a lease shorter than the restart, the worker might leave, and only the broker could call it back.
-    job, said = await crew.job(chores(6, waits_for="go"), lease_seconds=120, addresses={"store": f"127.0.0.1:{port}"})
+    job, said = await crew.job(
+        fake_items(6, waits_for="go"), lease_seconds=120, addresses={"store": f"127.0.0.1:{port}"}
+    )
     with store_at(port, tmp_path / "store"):
         crew.hire(home=tmp_path / "worker", address=f"127.0.0.1:{port}")
         running = asyncio.create_task(job.run(3))
@@ -159,17 +161,19 @@ async def test_restarts_of_the_store_and_the_broker_are_ridden_out(crew, tmp_pat
 
 
 async def test_an_item_that_keeps_killing_workers_is_given_up_by_name(crew, tmp_path):
-    job, _ = await crew.job({"fatal": Chore(text="Boom", fault="kill")} | chores(3, seconds=0.1), lease_seconds=1)
+    job, _ = await crew.job(
+        {"fatal": FakeItem(text="Boom", fault="kill")} | fake_items(3, seconds=0.1), lease_seconds=1
+    )
     workers = await asyncio.gather(*(asyncio.to_thread(crew.hire) for _ in range(MAX_DEATHS + 1)))
     with pytest.raises(AfmError, match=r"(?s)Gave up on 1 of.*fatal .*Boom"):
         await job.run(4)
     assert Counter(worker.poll() for worker in workers) == {-signal.SIGKILL: MAX_DEATHS, None: 1}
-    assert (await job.standing()).done == 3
+    assert (await job.progress()).done == 3
 
 
 async def test_a_broker_that_refuses_the_password_ends_the_job(crew, valkey):
-    job, _ = await crew.job(chores(1))
-    job.settings = Settings(broker_url=valkey.url.replace(PASSWORD, "s3cret"), job_patience_seconds=0)
+    job, _ = await crew.job(fake_items(1))
+    job.settings = Settings(broker_url=valkey.url.replace(PASSWORD, "s3cret"), job_retry_seconds=0)
     with pytest.raises(Outage, match=r"Cannot use the broker.*password") as failure:
         await job.run(1)
     assert "s3cret" not in str(failure.value)

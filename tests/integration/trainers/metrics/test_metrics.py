@@ -23,8 +23,8 @@ def put_request(*steps, stage="rl", **fields):
     return PutMetricsRequest(run="a", steps=made, **fields)
 
 
-async def test_a_reader_can_follow_a_run_through_a_resume(site):
-    metrics = MetricsService(site.service.database)
+async def test_a_reader_can_follow_a_run_through_a_resume(store_harness):
+    metrics = MetricsService(store_harness.service.database)
 
     async def listed(**fields):
         page = await metrics.list_metrics(ListMetricsRequest(run="a", **fields))

@@ -18,7 +18,7 @@ from tests.support.runs import run_on
 STAGES = ["tasks", "distill", "base", "sft", "rl", "evaluate", "promote"]
 
 
-def dying(*where):
+def signalled_afm(*where):
     return [sys.executable, ROOT / "tests/support/signalled.py", *where]
 
 
@@ -34,7 +34,9 @@ def test_a_run_killed_in_each_stage_resumes_and_ends_as_an_unbroken_one(tmp_path
         for point in (
             ("during", "before-result") if stage in ("distill", "sft", "rl", "evaluate") else ("before-result",)
         ):
-            killed = afm(*TINY_RUN, home=tmp_path, launcher=dying("SIGKILL", stage, point), code=-signal.SIGKILL)
+            killed = afm(
+                *TINY_RUN, home=tmp_path, launcher=signalled_afm("SIGKILL", stage, point), code=-signal.SIGKILL
+            )
             # A run that follows a kill in the stage before finishes that one first.
             follows_earlier_stage = stage != "tasks" and (point == "during" or stage in ("base", "promote"))
             assert stages_started(killed) == [STAGES[STAGES.index(stage) - 1]] * follows_earlier_stage + [stage]
@@ -56,7 +58,7 @@ def stored_by_stage(home):
 
 
 def test_ctrl_c_leaves_nothing_half_written(tmp_path):
-    afm(*TINY_RUN, home=tmp_path, launcher=dying("SIGINT", "sft", "during"), code=130)
+    afm(*TINY_RUN, home=tmp_path, launcher=signalled_afm("SIGINT", "sft", "during"), code=130)
     assert not list((tmp_path / "scratch").iterdir())
     assert afm_json("models", home=tmp_path) == []
     assert stages_started(afm(*TINY_RUN, home=tmp_path)) == STAGES[3:]
@@ -149,7 +151,7 @@ def test_a_run_cannot_be_started_twice(unbroken):
 def test_a_run_killed_while_rl_is_learning_ends_with_the_same_weights(finished_run, trained_home):
     """The tiny run's rewards are all 0, so only a model that has learned something can show this."""
     again = [*SMALL_RUN, "--set", "rl.weightDecay=1e-12"]
-    afm(*again, home=trained_home, launcher=dying("SIGKILL", "rl", "during"), code=-signal.SIGKILL)
+    afm(*again, home=trained_home, launcher=signalled_afm("SIGKILL", "rl", "during"), code=-signal.SIGKILL)
     assert stages_started(afm("train", *again[1:], home=trained_home)) == ["rl"]
 
     def weights(home, stage):

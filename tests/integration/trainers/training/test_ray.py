@@ -31,7 +31,7 @@ import os, pathlib, sys
 sys.path.append({str(ROOT)!r})
 from afm_cli.main import main
 from afm_trainers.pipeline.stages import STAGES
-object.__setattr__(STAGES[3], "function", "tests.support.training:troubled_sft")
+object.__setattr__(STAGES[3], "function", "tests.support.training:interrupted_sft")
 pathlib.Path(sys.argv[-1], "command.pid").write_text(str(os.getpid()))
 main()
 """

@@ -7,7 +7,7 @@ import pyarrow.parquet
 import pytest
 
 from afm.core.errors import InvalidInput
-from afm.readers.questions import ReadOptions, read_entries
+from afm.readers.questions import ReadOptions, read_question_rows
 from afm.readers.tasks import read_tasks
 from afm.recipe.loading import load_recipe
 from afm_trainers.core.run import Run
@@ -129,7 +129,7 @@ def test_an_answer_that_names_no_one_choice_is_refused(file, rows, message):
 
 
 def test_a_passage_is_shown_and_a_question_needs_no_answer_to_be_asked(file):
-    (entry,) = read_entries(
+    (entry,) = read_question_rows(
         file([{"article": "On ores.", "question": ASKED, **LETTERED}]), ReadOptions(), need_answers=False
     )
     assert (entry.fields["question"], entry.fields["answers"]) == (f"On ores.\n\n{SHOWN}", [])

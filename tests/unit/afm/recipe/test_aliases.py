@@ -78,7 +78,7 @@ def test_a_variable_has_two_names_that_must_agree(monkeypatch, kind):
     for one, other in [("7", ""), ("", "7"), ("7", "7.0")]:
         monkeypatch.setenv(plain, one)
         monkeypatch.setenv(earlier, other)
-        assert getattr(load_settings(), f"{kind}_patience_seconds") == 7
+        assert getattr(load_settings(), f"{kind}_retry_seconds") == 7
     monkeypatch.setenv(earlier, "8")
     with pytest.raises(InvalidInput, match=f"{plain} and {earlier} are two names"):
         load_settings()

@@ -25,17 +25,17 @@ from afm.runtime.settings import Settings
 from afm_services.store.database.connection import Database
 from afm_services.store.ledger import schema as ledger_schema
 from afm_services.store.records.metrics import step_metrics
-from tests.support.stores import open_site
+from tests.support.stores import open_store_harness
 
 
 @pytest.fixture
-def store(site):
-    return site.store
+def store(store_harness):
+    return store_harness.store
 
 
 @pytest.fixture
-def put(site):
-    return site.put
+def put(store_harness):
+    return store_harness.put
 
 
 @pytest.fixture
@@ -55,8 +55,8 @@ def override(store, version):
     return store.move_alias(port.MoveAliasRequest(model="m", version=version, override_reason="Because."))
 
 
-def test_the_migrations_build_the_schema(site):
-    with site.service.database.transaction(writes=False) as db:
+def test_the_migrations_build_the_schema(store_harness):
+    with store_harness.service.database.transaction(writes=False) as db:
         assert compare_metadata(MigrationContext.configure(db), ledger_schema.metadata) == []
     assert step_metrics.metadata is ledger_schema.metadata
 
@@ -72,9 +72,11 @@ async def test_a_home_of_the_first_revision_keeps_its_records(tmp_path):
         db.exec_driver_sql(rows, (trajectory.model_dump_json(),))
         rows = "INSERT INTO artifacts VALUES ('default', ?, 'tasks', ?, '2026-01-01')"
         db.exec_driver_sql(rows, (manifest.artifact_id, manifest.model_dump_json()))
-    async with open_site(Settings(home=tmp_path)) as site:
-        assert await site.trajectories(run="r") == await site.trajectories(task_id="t") == [trajectory]
-        assert [artifact.manifest async for artifact in site.artifacts.list(Kind.TASKS)] == [manifest]
+    async with open_store_harness(Settings(home=tmp_path)) as store_harness:
+        assert (
+            await store_harness.trajectories(run="r") == await store_harness.trajectories(task_id="t") == [trajectory]
+        )
+        assert [artifact.manifest async for artifact in store_harness.artifacts.list(Kind.TASKS)] == [manifest]
 
 
 def test_a_newer_or_damaged_database_is_named(tmp_path):
@@ -116,48 +118,56 @@ async def test_trajectories_are_paged_filtered_and_written_once(store):
     assert (found, token) == (batch[1::2], "")
 
 
-async def test_every_mix_of_filters_finds_what_a_plain_search_finds(site):
+async def test_every_mix_of_filters_finds_what_a_plain_search_finds(store_harness):
     choices = {"run": "ab", "stage": "ab", "model": "ab", "mode": [None, *Mode], "verdict": list(Verdict)}
     draw = random.Random(0).choice
     batch = [
         Trajectory(id=str(n), stop_reason="answered", **{name: draw(values) for name, values in choices.items()})
         for n in range(150)
     ]
-    await put_trajectories(site.store, "default", batch)
+    await put_trajectories(store_harness.store, "default", batch)
     batch[7] = batch[7].model_copy(update={"run": "rare", "mode": Mode.INSTANT})
-    await put_trajectories(site.store, "default", [batch[7]])
+    await put_trajectories(store_harness.store, "default", [batch[7]])
     for sought in (batch[7], next(trajectory for trajectory in batch[8:] if trajectory.mode)):
         for names in (names for count in range(6) for names in combinations(choices, count)):
             filters = {name: getattr(sought, name) for name in names}
             expected = [found for found in batch if all(getattr(found, name) == filters[name] for name in names)]
-            assert await site.trajectories(**filters, page_size=30) == expected
+            assert await store_harness.trajectories(**filters, page_size=30) == expected
 
 
-async def test_a_trajectory_is_found_by_its_id_and_a_tasks_by_theirs(site):
+async def test_a_trajectory_is_found_by_its_id_and_a_tasks_by_theirs(store_harness):
     batch = [Trajectory(id=str(n), task_id=f"t{n % 3}", model="ab"[n % 2], stop_reason="answered") for n in range(18)]
-    await put_trajectories(site.store, "other", [found.model_copy(update={"run": "theirs"}) for found in batch])
-    await put_trajectories(site.store, "default", batch)
-    assert await site.trajectories(task_id="t1", page_size=4) == batch[1::3]
-    assert await site.trajectories(task_id="t1", model="a", page_size=2) == batch[4::6]
-    assert await site.trajectories(id="4") == await site.trajectories(id="4", task_id="t1") == [batch[4]]
-    assert await site.trajectories(id="4", task_id="t2") == await site.trajectories(id="4", mode="instant") == []
+    await put_trajectories(
+        store_harness.store, "other", [found.model_copy(update={"run": "theirs"}) for found in batch]
+    )
+    await put_trajectories(store_harness.store, "default", batch)
+    assert await store_harness.trajectories(task_id="t1", page_size=4) == batch[1::3]
+    assert await store_harness.trajectories(task_id="t1", model="a", page_size=2) == batch[4::6]
+    assert (
+        await store_harness.trajectories(id="4") == await store_harness.trajectories(id="4", task_id="t1") == [batch[4]]
+    )
+    assert (
+        await store_harness.trajectories(id="4", task_id="t2")
+        == await store_harness.trajectories(id="4", mode="instant")
+        == []
+    )
 
 
-async def test_a_page_of_long_trajectories_holds_fewer(site):
+async def test_a_page_of_long_trajectories_holds_fewer(store_harness):
     batch = [Trajectory(id=str(n), answer="x" * 3_000_000, stop_reason="answered") for n in range(3)]
-    await put_trajectories(site.store, "default", batch)
-    assert len((await site.store.list_trajectories(port.ListTrajectoriesRequest())).trajectories) == 2
-    assert await site.trajectories() == batch
+    await put_trajectories(store_harness.store, "default", batch)
+    assert len((await store_harness.store.list_trajectories(port.ListTrajectoriesRequest())).trajectories) == 2
+    assert await store_harness.trajectories() == batch
 
 
-async def test_the_batches_before_a_bad_one_are_kept(site):
+async def test_the_batches_before_a_bad_one_are_kept(store_harness):
     batch = [Trajectory(id=str(n), stop_reason="answered") for n in range(port.MAX_BATCH + 1)]
     with pytest.raises(InvalidInput, match="each needs an id"):
-        await put_trajectories(site.store, "default", [*batch, Trajectory(stop_reason="answered")])
-    assert await site.trajectories(page_size=1000) == batch[:-1]
+        await put_trajectories(store_harness.store, "default", [*batch, Trajectory(stop_reason="answered")])
+    assert await store_harness.trajectories(page_size=1000) == batch[:-1]
 
 
-async def test_no_character_fails_a_batch(site):
+async def test_no_character_fails_a_batch(store_harness):
     def filled(text):
         names = ("id", "run", "stage", "task_id", "question", "model", "dialect", "answer", "stop_detail")
         return dict.fromkeys(names, text) | {
@@ -171,15 +181,17 @@ async def test_no_character_fails_a_batch(site):
     texts |= {"a\ud83d": "a\ufffd", "\udc00\0": "\ufffd\0"}
     built = [Trajectory(stop_reason="answered", **filled(text)) for text in texts]
     unvalidated = built[0].model_copy(update=filled("copied\udfff"))
-    await put_trajectories(site.store, "default", [*built, unvalidated])
+    await put_trajectories(store_harness.store, "default", [*built, unvalidated])
     for sent, kept in (texts | {"copied\udfff": "copied\ufffd"}).items():
-        assert await site.trajectories(run=sent, model=sent) == [Trajectory(stop_reason="answered", **filled(kept))]
+        assert await store_harness.trajectories(run=sent, model=sent) == [
+            Trajectory(stop_reason="answered", **filled(kept))
+        ]
 
 
-async def test_no_character_fails_a_name_a_label_a_budget_or_a_recording(site, store):
+async def test_no_character_fails_a_name_a_label_a_budget_or_a_recording(store_harness, store):
     text, kept = "a\0\1\ud800", "a\0\1\ufffd"
-    checkpoint = await site.put("x", name=text, labels={"note": text})
-    found = await site.artifacts.describe(Kind.CHECKPOINT, text)
+    checkpoint = await store_harness.put("x", name=text, labels={"note": text})
+    found = await store_harness.artifacts.describe(Kind.CHECKPOINT, text)
     assert (found.names, found.manifest.labels) == ((kept,), {"note": kept})
     version = await store.register_version(port.RegisterVersionRequest(model="m", checkpoint=checkpoint, run=text))
     assert version.run == kept
@@ -190,44 +202,48 @@ async def test_no_character_fails_a_name_a_label_a_budget_or_a_recording(site, s
     assert await store.record_reply(port.RecordReplyRequest(recording="r", call="0" * 64, reply=text)) == kept
 
 
-async def test_artifacts_have_names_and_lineage_within_their_project(site, store, put):
+async def test_artifacts_have_names_and_lineage_within_their_project(store_harness, store, put):
     data = await put("x" * 3_000_000, Kind.DATASET, name="latest")
     parent = await put("parent", parents=[data])
     child = await put("child", parents=[parent, data])
-    assert await site.read("latest", Kind.DATASET) == b"x" * 3_000_000
+    assert await store_harness.read("latest", Kind.DATASET) == b"x" * 3_000_000
     assert [found.id for found in await store.get_lineage(port.GetLineageRequest(id=child))] == [child, parent, data]
     assert await put("parent", parents=[data]) == parent
     with pytest.raises(NotFound):
-        await site.artifacts.of_project("other").fetch(Kind.DATASET, data)
+        await store_harness.artifacts.of_project("other").fetch(Kind.DATASET, data)
     with pytest.raises(NotFound):
         await put("orphan", parents=["0" * 64])
 
 
-async def test_artifacts_are_listed_by_kind_in_pages_with_their_names(site, put):
+async def test_artifacts_are_listed_by_kind_in_pages_with_their_names(store_harness, put):
     ids = [await put(str(number), Kind.DATASET, name="latest") for number in range(5)]
     await put("4", Kind.DATASET, name="best")
     await put("another kind")
     pages, token = [], ""
     for _ in range(3):
-        page = await site.store.list_artifacts(port.ListArtifactsRequest(kind="dataset", page_size=2, page_token=token))
+        page = await store_harness.store.list_artifacts(
+            port.ListArtifactsRequest(kind="dataset", page_size=2, page_token=token)
+        )
         pages, token = [*pages, [artifact.id for artifact in page.artifacts]], page.next_page_token
     assert (pages, token) == ([ids[:2], ids[2:4], ids[4:]], "")
-    assert [found.names async for found in site.artifacts.list(Kind.DATASET)] == [()] * 4 + [("best", "latest")]
-    assert [found async for found in site.artifacts.of_project("other").list(Kind.DATASET)] == []
+    assert [found.names async for found in store_harness.artifacts.list(Kind.DATASET)] == [()] * 4 + [
+        ("best", "latest")
+    ]
+    assert [found async for found in store_harness.artifacts.of_project("other").list(Kind.DATASET)] == []
 
 
-async def test_only_a_training_state_that_nothing_was_made_from_can_be_discarded(site, put):
+async def test_only_a_training_state_that_nothing_was_made_from_can_be_discarded(store_harness, put):
     shard = await put("shard", Kind.TRAINING_STATE)
     state = await put("state", Kind.TRAINING_STATE, name="run/sft/state", parents=[shard])
     checkpoint = await put("weights")
     for needed in (shard, checkpoint):
         with pytest.raises(Conflict):
-            await site.artifacts.discard(needed)
+            await store_harness.artifacts.discard(needed)
     for artifact in (state, shard, shard):
-        await site.artifacts.discard(artifact)
+        await store_harness.artifacts.discard(artifact)
     with pytest.raises(NotFound):
-        await site.artifacts.describe(Kind.TRAINING_STATE, "run/sft/state")
-    assert site.stored() == {checkpoint}
+        await store_harness.artifacts.describe(Kind.TRAINING_STATE, "run/sft/state")
+    assert store_harness.stored() == {checkpoint}
 
 
 @pytest.mark.parametrize("name", ["../x", "..", ".", "/x", "a/b", "x\n"])

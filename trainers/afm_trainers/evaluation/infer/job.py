@@ -151,7 +151,7 @@ class RoundRunner:
             question = self.questions[item.index]
             work = partial(self._score, question, item.prediction) if item.prediction else partial(self._ask, question)
             result = await streak.watch(str(item.index), work, _outage_message)
-            return ItemOutcome(result, spoilt=result.outage is not None)
+            return ItemOutcome(result, unscored=result.outage is not None)
 
         yield run_item
 

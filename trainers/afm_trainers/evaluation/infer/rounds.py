@@ -14,7 +14,7 @@ from afm.core.errors import InvalidInput
 from afm.core.records import Question, Record, digest_of, validated
 from afm.core.trajectory import Mode, Sampling
 from afm.ports.services import Services
-from afm.readers.questions import QuestionRow, ReadOptions, read_entries
+from afm.readers.questions import QuestionRow, ReadOptions, read_question_rows
 from afm.runtime.files.locks import file_lock
 from afm.runtime.files.scratch import publish_text
 from afm.runtime.http.session import open_session
@@ -61,7 +61,7 @@ class _CheckedQuestion(Record):
 def read_questions(file: Path, options: ReadOptions, warn: Callable[[str], None]) -> list[QuestionRow]:
     """A blank answer is no answer: its question is asked, and not scored."""
     questions = []
-    for question in read_entries(file, options, need_answers=False):
+    for question in read_question_rows(file, options, need_answers=False):
         question.fields["answers"] = [answer for answer in question.fields["answers"] if answer != ""]
         if question.fields["answers"]:
             question.task()
