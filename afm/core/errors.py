@@ -58,6 +58,11 @@ class Exhausted(Outage):
     """A queue or a disk is full, a budget or a rate is spent, or a message is too large."""
 
 
+def is_transient(error: BaseException) -> bool:
+    """Whether waiting can help. A full disk or a spent budget will not pass by itself."""
+    return isinstance(error, Outage) and not isinstance(error, Exhausted)
+
+
 def is_full_disk(error: Exception) -> bool:
     """Libraries written in Rust, such as safetensors and tantivy, give the system's error number only in their text."""
     in_text = re.search(r"(?:os error|Os \{ code:) (\d+)", str(error))

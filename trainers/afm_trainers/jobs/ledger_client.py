@@ -14,7 +14,7 @@ from typing import TypeVar
 from pydantic_core import PydanticSerializationError
 from tenacity import AsyncRetrying, retry_if_exception
 
-from afm.core.errors import AfmError, Exhausted, InvalidInput, Outage
+from afm.core.errors import AfmError, Exhausted, InvalidInput, Outage, is_transient
 from afm.core.records import Record, validated
 from afm.ports.ledger import MAX_BATCH, MAX_BODY_BYTES, GetResultsRequest, ItemResult, JobRequest, Ledger
 from afm.runtime.http.errors import backoff
@@ -31,7 +31,7 @@ logger = logging.getLogger(__name__)
 async def retry_outages(
     call: Callable[[], Awaitable[ReplyT]], seconds: float, longest_pause: float = _LONGEST_PAUSE_SECONDS
 ) -> ReplyT:
-    """Retries for this long after the first outage. A full disk or a spent budget will not pass by itself."""
+    """Retries for this long after the first outage."""
     deadline = math.inf
 
     def seconds_left() -> float:
@@ -40,7 +40,7 @@ async def retry_outages(
         return deadline - time.monotonic()
 
     retrying = AsyncRetrying(
-        retry=retry_if_exception(lambda error: isinstance(error, Outage) and not isinstance(error, Exhausted)),
+        retry=retry_if_exception(is_transient),
         wait=lambda state: min(backoff(min(state.attempt_number, 20)), longest_pause, seconds_left()),
         stop=lambda state: seconds_left() <= 0,
         reraise=True,

@@ -8,7 +8,7 @@ from contextlib import suppress
 from importlib.metadata import entry_points
 from typing import Any
 
-from afm.core.errors import AfmError, Conflict, Exhausted, InvalidInput, NotFound, Outage
+from afm.core.errors import AfmError, Conflict, InvalidInput, NotFound, is_transient
 from afm.ports import ledger as port
 from afm.ports.services import Services
 from afm.runtime.settings import Settings
@@ -84,7 +84,7 @@ class WorkerLoop:
         except _FatalJobError:
             raise
         except Exception as error:
-            if isinstance(error, Outage) and not isinstance(error, Exhausted):
+            if is_transient(error):
                 raise  # The outage may be this worker's alone, or pass before the next invitation.
             raise _FatalJobError("On a worker", error) from error
 
