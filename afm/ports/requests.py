@@ -18,7 +18,7 @@ class Rating(StrEnum):
     BAD = "bad"
 
 
-class Feedback(Record):
+class UserFeedback(Record):
     rating: Rating | None = None
     right_answer: Prose = Field(default="", max_length=100_000)
     comment: Prose = Field(default="", max_length=10_000)
@@ -37,7 +37,7 @@ class StoredRequest(Record):
     model: str = ""
     question: str = ""
     answer: str = ""
-    feedback: Feedback | None = None
+    feedback: UserFeedback | None = None
 
 
 class KeepRequestRequest(Request):
@@ -49,7 +49,7 @@ class KeepRequestRequest(Request):
 
 class PutFeedbackRequest(Request):
     id: RequestId
-    feedback: Feedback
+    feedback: UserFeedback
 
 
 class ListRequestsRequest(Request):

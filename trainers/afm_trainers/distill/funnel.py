@@ -65,7 +65,7 @@ class Funnel(Record):
 
 
 @dataclass(frozen=True)
-class RunOutcome:
+class TeacherRunOutcome:
     id: str
     origin: str
     task_id: str
@@ -77,8 +77,8 @@ class RunOutcome:
     run_json: str
 
 
-def outcomes_in(folder: Path) -> Iterator[RunOutcome]:
-    return (RunOutcome(**row) for row in table_rows(folder / _RUNS_FILE))
+def outcomes_in(folder: Path) -> Iterator[TeacherRunOutcome]:
+    return (TeacherRunOutcome(**row) for row in table_rows(folder / _RUNS_FILE))
 
 
 class FunnelBuilder:

@@ -90,7 +90,7 @@ def _list_page(db: sa.Connection, request: port.ListRequestsRequest) -> port.Lis
             if len(page) == request.page_size or (page and size > _PAGE_CHARACTERS):
                 return port.ListRequestsResponse(requests=tuple(page), next_page_token=str(last))
             fields = {name: getattr(row, name) for name in ("id", "model", "question", "answer")}
-            feedback = row.feedback and port.Feedback.model_validate_json(row.feedback)
+            feedback = row.feedback and port.UserFeedback.model_validate_json(row.feedback)
             page.append(port.StoredRequest(**fields, created=in_utc(row.created), user=row.end_user, feedback=feedback))
             last = row.serial
     return port.ListRequestsResponse(requests=tuple(page))

@@ -18,10 +18,10 @@ from afm.core.trajectory import Trajectory
 from afm.ports.access import ListAuditEventsRequest
 from afm.ports.requests import (
     DeleteRequestsRequest,
-    Feedback,
     KeepRequestRequest,
     ListRequestsRequest,
     PutFeedbackRequest,
+    UserFeedback,
 )
 from afm.ports.store import Kind, ListTrajectoriesRequest
 from afm.runtime.settings import Settings, load_settings
@@ -66,7 +66,7 @@ async def keep(requests, name, question="?", answer="", model="m:1", feedback=No
     played = Trajectory(question=question, answer=answer, stop_reason="answered")
     await requests.keep_request(KeepRequestRequest(id=name, model=model, trajectory=played, **place))
     if feedback:
-        await requests.put_feedback(PutFeedbackRequest(id=name, feedback=Feedback(**feedback)))
+        await requests.put_feedback(PutFeedbackRequest(id=name, feedback=UserFeedback(**feedback)))
 
 
 async def test_feedback_arrives_by_the_sdk_and_by_http(up):
@@ -101,10 +101,10 @@ async def test_feedback_arrives_by_the_sdk_and_by_http(up):
         statuses = [(await http.post("/v1/feedback", json=body)).status_code for body in sent]
         assert statuses == [200, 200, 404, 400, 400, 400]
         assert [(found.id, found.user, found.feedback) for found in await listed(running.services.requests)] == [
-            (chunk.id, "", Feedback(rating="bad")),
-            (whole.id, "bob", Feedback(right_answer="Mull")),
-            ("own-1", "", Feedback(comment="Slow.")),
-            (answer.id, "ann", Feedback(rating="good")),
+            (chunk.id, "", UserFeedback(rating="bad")),
+            (whole.id, "bob", UserFeedback(right_answer="Mull")),
+            ("own-1", "", UserFeedback(comment="Slow.")),
+            (answer.id, "ann", UserFeedback(rating="good")),
         ]
         async with sdk.AsyncClient(running.address, project="other") as stranger:
             with pytest.raises(NotFound):
