@@ -280,15 +280,15 @@ def portal():
 
 
 def test_a_model_is_taught_with_ones_own_documents_and_tool(follow, portal, tmp_path):
-    def lead(brief):
-        if brief.results:
-            return f"That settles it.\nANSWER: {brief.results[-1].split()[-1]}"
+    def lead(prompt):
+        if prompt.results:
+            return f"That settles it.\nANSWER: {prompt.results[-1].split()[-1]}"
         return "I must look.\n" + (
-            f"TOOL: {brief.question.split()[2]}" if "stock" in brief.question else "SEARCH: deliveries"
+            f"TOOL: {prompt.question.split()[2]}" if "stock" in prompt.question else "SEARCH: deliveries"
         )
 
     teaching = teacher(
-        thinker=lead, tool=lambda brief: f'{{"name": "stock", "arguments": {{"item": "{brief.request}"}}}}'
+        thinker=lead, tool=lambda prompt: f'{{"name": "stock", "arguments": {{"item": "{prompt.request}"}}}}'
     )
     server = portal.call(StandIn(teaching, "127.0.0.1").start)
     checkpoint = write_checkpoint(tmp_path / "base", habits=HABITS.model_copy(update={"limits": Limits()}))

@@ -70,7 +70,7 @@ USUAL = {
 
 
 def teacher(**roles):
-    """A role that is named replies with this text, or this function of its brief. None gives its usual reply."""
+    """A role that is named replies with this text, or this function of its prompt. None gives its usual reply."""
 
     def write(asked):
         prompt = prompt_in(asked)
@@ -102,6 +102,11 @@ def write_recipe(folder, tasks, **spec):
     write_lines(folder / "tasks.jsonl", tasks)
     splits = {"file": "tasks.jsonl", "validationShare": 0, "testShare": 0} | spec.pop("splits", {})
     spec = {"tasks": splits, "agent": {"tools": {"offered": ["code_execute"]}}} | spec
-    recipe = {"apiVersion": "afm.dev/v1alpha1", "kind": "AgentPipeline", "metadata": {"name": "lessons"}, "spec": spec}
+    recipe = {
+        "apiVersion": "afm.dev/v1alpha1",
+        "kind": "AgentPipeline",
+        "metadata": {"name": "distilled"},
+        "spec": spec,
+    }
     (folder / "recipe.yaml").write_text(json.dumps(recipe))
     return folder / "recipe.yaml"

@@ -27,7 +27,7 @@ def code(text):
     return call_block(ToolName.CODE, code=text)
 
 
-def play(policy, tools, **options):
+def run_one(policy, tools, **options):
     return run_episode("Where?", policy, tools, EpisodeOptions(**options))
 
 
@@ -57,7 +57,7 @@ async def test_2048_episodes_on_8_slots_end_as_they_do_one_at_a_time():
                 return await super().write_turn(request)
 
     async def ending(script):
-        played = await play(Queued(*script, seconds=0.25), InstantTools())
+        played = await run_one(Queued(*script, seconds=0.25), InstantTools())
         return played.stop_reason, played.answer
 
     alone = await map_bounded(ending, scripts, 1)
@@ -68,7 +68,7 @@ async def test_2048_episodes_on_8_slots_end_as_they_do_one_at_a_time():
 
 async def test_a_steps_metrics_have_the_share_that_timed_out():
     scripts = [[PLAN + code("slow()")], *[[PLAN + SEARCH, ANSWER]] * 3]
-    played = [await play(ScriptedPolicy(*script, seconds=0.25), InstantTools()) for script in scripts]
+    played = [await run_one(ScriptedPolicy(*script, seconds=0.25), InstantTools()) for script in scripts]
     rollouts = [one.model_copy(update={"verdict": Verdict.WRONG}) for one in played]
     assert batch_metrics(SimpleNamespace(drawn=[], rollouts=rollouts, seconds=1))["timed_out_share"] == 0.25
 
@@ -79,15 +79,15 @@ async def test_a_stalled_event_loop_ends_no_episode():
         await asyncio.sleep(0.01)
         return PLAN + SEARCH
 
-    assert (await play(ScriptedPolicy(stalled, ANSWER, seconds=0.3), InstantTools())).answer == "Oban"
+    assert (await run_one(ScriptedPolicy(stalled, ANSWER, seconds=0.3), InstantTools())).answer == "Oban"
 
 
 async def test_a_snippet_is_charged_for_its_run_and_not_for_the_queue(start):
     tools = Toolbox(await start(sandbox_workers=1, sandbox_queue=3), ToolHabits())
-    brief, endless = (code(f"import time; time.sleep({seconds})") for seconds in (0.3, 1000))
-    policies = [ScriptedPolicy(PLAN + call, ANSWER, seconds=1.5) for call in [endless, *[brief] * 5]]
-    await play(ScriptedPolicy(PLAN + code("1"), ANSWER), tools)
-    played = await asyncio.gather(*(play(policy, tools) for policy in policies))
+    short, endless = (code(f"import time; time.sleep({seconds})") for seconds in (0.3, 1000))
+    policies = [ScriptedPolicy(PLAN + call, ANSWER, seconds=1.5) for call in [endless, *[short] * 5]]
+    await run_one(ScriptedPolicy(PLAN + code("1"), ANSWER), tools)
+    played = await asyncio.gather(*(run_one(policy, tools) for policy in policies))
     assert [one.stop_reason for one in played] == [StopReason.TIME_LIMIT, *[StopReason.ANSWERED] * 5]
 
 
@@ -117,10 +117,10 @@ async def test_a_tool_that_hangs_is_an_outage(call, monkeypatch):
     monkeypatch.setattr("afm.agent.loop._JAIL_START_SECONDS", 0)
     hung = SimpleNamespace(search=lambda request: asyncio.Future(), execute=lambda request: asyncio.Future())
     tools = Toolbox(SimpleNamespace(search=hung, sandbox=hung), ToolHabits())
-    played = await play(ScriptedPolicy(PLAN + call, seconds=0.1), tools)
+    played = await run_one(ScriptedPolicy(PLAN + call, seconds=0.1), tools)
     assert (played.stop_reason, "no reply in" in played.stop_detail) == (StopReason.OUTAGE, True)
 
 
 async def test_a_callers_own_deadline_is_an_outage():
-    played = await play(ScriptedPolicy(asyncio.Future), None, wall_seconds=0.05)
+    played = await run_one(ScriptedPolicy(asyncio.Future), None, wall_seconds=0.05)
     assert played.stop_reason is StopReason.OUTAGE

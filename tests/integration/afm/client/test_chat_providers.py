@@ -44,16 +44,16 @@ TEACHER_JOB = {"team": {"model": "chat/m", "review": False}, "routing": {"modes"
 
 
 @pytest.fixture
-def play(stand_ins):
+def run_one(stand_ins):
     """One episode that needs no tool, and the bodies that the server got."""
 
-    async def play_at(write, **entry):
+    async def run_at(write, **entry):
         server = await stand_ins(chat_server(write))
         settings = ChatModelSettings(**chat_entry(server, key=KEY, patience_seconds=0, **entry))
         async with aclosing(ChatPolicy("chat/m", settings)) as policy:
             return await run_episode("Q?", policy, None, EpisodeOptions(seed=1)), bodies_at(server)
 
-    return play_at
+    return run_at
 
 
 @pytest.fixture
@@ -65,9 +65,9 @@ async def evaluate(platform, settings, tasks, verifier, **changes):
     terms = {"samples": 1, "forced_modes": True, "resume": False, "seed": 0, "concurrency": 2, "max_dollars": None}
     plan = EvaluationPlan(name="e", verifier=verifier, prices=Prices(), **terms | changes)
     async with aclosing(PolicyResolver(platform.services, settings.chat_models)) as policies:
-        contender = await EvaluatedModel.find("chat/m", ModelOverrides(), policies, platform.services)
-        assessor = Evaluator(platform.services, settings, ModelOverrides(), plan, RecordedProgress())
-        return EvaluationReport.of("e", verifier, tasks, await assessor.evaluate([contender], tasks))
+        model = await EvaluatedModel.find("chat/m", ModelOverrides(), policies, platform.services)
+        evaluator = Evaluator(platform.services, settings, ModelOverrides(), plan, RecordedProgress())
+        return EvaluationReport.of("e", verifier, tasks, await evaluator.evaluate([model], tasks))
 
 
 async def distil(platform, settings, folder, tasks, splits=None, **distill):
@@ -106,24 +106,24 @@ async def test_a_plain_entry_works_as_the_model_the_judge_and_the_teacher(provid
     assert (["forced instant", "not measured"] not in rows, ["timed out", "0.0%"] in rows) == (can_force, True)
 
 
-async def test_a_field_is_sent_only_when_set_and_an_entry_omits_and_adds_fields(play):
-    _, (body,) = await play(lambda _: instant("a"))
+async def test_a_field_is_sent_only_when_set_and_an_entry_omits_and_adds_fields(run_one):
+    _, (body,) = await run_one(lambda _: instant("a"))
     assert body.keys() == {"model", "messages", "max_tokens", "stop", "seed"}
     agent = {"sampling": {"temperature": 1, "topP": 0.5}}
-    _, (body,) = await play(lambda _: instant("a"), agent=agent, omit=["top_p", "max_tokens"], extra={"top_k": 5})
+    _, (body,) = await run_one(lambda _: instant("a"), agent=agent, omit=["top_p", "max_tokens"], extra={"top_k": 5})
     assert body.keys() == {"model", "messages", "max_completion_tokens", "stop", "seed", "temperature", "top_k"}
     for wrong in ({"omit": ["temprature"]}, {"extra": {"messages": []}}):
         with pytest.raises(InvalidInput, match=min(wrong)):
             validated(ChatModelSettings, {"url": "http://127.0.0.1/v1", "model": "m", **wrong})
 
 
-async def test_a_default_of_ours_gives_way_and_a_value_that_was_set_does_not(play):
+async def test_a_default_of_ours_gives_way_and_a_value_that_was_set_does_not(run_one):
     picky = as_provider(gpt5, lambda _: block("answer", "a"))
-    played, bodies = await play(picky, agent={"dialect": "mhqa"})
+    played, bodies = await run_one(picky, agent={"dialect": "mhqa"})
     assert (played.answer, bodies[0]["temperature"], "temperature" in bodies[-1]) == ("a", 0, False)
-    played, _ = await play(picky, agent={"sampling": {"temperature": 0.5}})
+    played, _ = await run_one(picky, agent={"sampling": {"temperature": 0.5}})
     assert (played.stop_reason, "does not support 0.5" in played.stop_detail) == (StopReason.OUTAGE, True)
-    played, bodies = await play(
+    played, bodies = await run_one(
         as_provider(claude, lambda _: instant("a")), agent={"sampling": {"temperature": 0.5, "topP": 1}}
     )
     assert (played.answer, bodies[-1]["temperature"]) == ("a", 0.5)
@@ -144,8 +144,8 @@ async def test_a_default_of_ours_gives_way_and_a_value_that_was_set_does_not(pla
         (400, "The response was filtered due to the prompt triggering Azure OpenAI's content management policy."),
     ],
 )
-async def test_a_refusal_of_the_question_counts_against_it(play, status, words):
-    played, _ = await play(lambda _: reply(status, [{"error": {"message": words}}]))
+async def test_a_refusal_of_the_question_counts_against_it(run_one, status, words):
+    played, _ = await run_one(lambda _: reply(status, [{"error": {"message": words}}]))
     assert played.stop_reason is StopReason.REFUSED
 
 
@@ -162,8 +162,8 @@ async def test_a_refusal_of_the_question_counts_against_it(play, status, words):
         (422, "Something new"),
     ],
 )
-async def test_any_other_refusal_is_an_outage_in_the_providers_words(play, status, words):
-    played, _ = await play(
+async def test_any_other_refusal_is_an_outage_in_the_providers_words(run_one, status, words):
+    played, _ = await run_one(
         lambda _: reply(status, [{"error": {"message": words}}]), agent={"limits": {"turnTokens": 99}}
     )
     assert (played.stop_reason, words in played.stop_detail) == (StopReason.OUTAGE, True)
@@ -179,8 +179,8 @@ async def test_any_other_refusal_is_an_outage_in_the_providers_words(play, statu
         ("eos", StopReason.ANSWERED),
     ],
 )
-async def test_only_a_known_finish_reason_ends_a_turn(play, no_backoff, finish, reason):
-    played, _ = await play(lambda _: finishing(OPEN[Mode.INSTANT] + "<answer>4", finish))
+async def test_only_a_known_finish_reason_ends_a_turn(run_one, no_backoff, finish, reason):
+    played, _ = await run_one(lambda _: finishing(OPEN[Mode.INSTANT] + "<answer>4", finish))
     assert played.stop_reason is reason
 
 

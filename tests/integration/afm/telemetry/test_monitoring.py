@@ -125,8 +125,8 @@ def series(name, values, **labels):
     return name, labels, values
 
 
-async def test_each_alert_finds_its_trouble_and_no_other(stand_ins, tmp_path):
-    """Each trouble is in a namespace of its own, and has lasted for 80 minutes."""
+async def test_each_alert_finds_its_problem_and_no_other(stand_ins, tmp_path):
+    """Each problem is in a namespace of its own, and has lasted for 80 minutes."""
     rising, slowly, ones = range(0, 4800, 60), range(80), [1] * 80
     call, stage = {"service": "store", "method": "A"}, {"project": "p", "run": "r", "stage": "rl"}
     episode = {"purpose": "serve", "project": "p", "model": "m", "mode": "instant"}
@@ -140,7 +140,7 @@ async def test_each_alert_finds_its_trouble_and_no_other(stand_ins, tmp_path):
         series("afm_training_planned_steps", [100] * 80, **stage),
         series("afm_operator_turns_total", rising, kind="Promotion", outcome="done"),
     ]
-    troubles = {
+    problems = {
         "none": [
             series("afm_sandbox_ready", ones),
             series("afm_operator_leader", ones),
@@ -157,7 +157,7 @@ async def test_each_alert_finds_its_trouble_and_no_other(stand_ins, tmp_path):
         "AfmOperatorTurnsFailing": [series("afm_operator_turns_total", slowly, kind="Promotion", outcome="failed")],
     }
     start, lines = int(time.time()) - 80 * 60, []
-    for namespace, more in troubles.items():
+    for namespace, more in problems.items():
         for name, labels, values in healthy + more:
             selector = ",".join(f'{label}="{value}"' for label, value in (labels | {"namespace": namespace}).items())
             lines += [f"{name}{{{selector}}} {value} {start + 60 * minute}000\n" for minute, value in enumerate(values)]
@@ -175,7 +175,7 @@ async def test_each_alert_finds_its_trouble_and_no_other(stand_ins, tmp_path):
             while not await namespaces_of("afm_sandbox_ready"):
                 await asyncio.sleep(0.1)
             assert {name: await namespaces_of(rule["expr"]) for name, rule in RULES.items()} == {
-                name: [name] for name in troubles if name != "none"
+                name: [name] for name in problems if name != "none"
             }
 
 

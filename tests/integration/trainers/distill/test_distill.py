@@ -36,8 +36,8 @@ REPLY_DOLLARS = 0.00028 + 0.000084
 
 
 @pytest.fixture
-async def school(tmp_path, stand_ins):
-    """Runs recipes on one home, with a teacher whose roles a test may recast."""
+async def distiller(tmp_path, stand_ins):
+    """Runs recipes on one home, with a teacher whose roles a test may replace."""
     server = await stand_ins(teacher())
     entry = chat_entry(server, key=KEY, patienceSeconds=0)
     settings = Settings(home=tmp_path / "home", chat_models={"big": entry, "small": entry | {"model": "b-model"}})
@@ -51,29 +51,31 @@ async def school(tmp_path, stand_ins):
         async def distil(tasks, **spec):
             run, stages = await plan(tasks, **spec)
             await runner.execute(run, stages)
-            dataset = await DataSet.fetch(platform.artifacts, "lessons")
+            dataset = await DataSet.fetch(platform.artifacts, "distilled")
             return SimpleNamespace(run=run, dataset=dataset, rows=list(dataset.trajectories()), **vars(await outcome()))
 
         async def outcome():
-            folder = await platform.artifacts.fetch(Kind.RUNS, "lessons")
-            fates = list(outcomes_in(folder))
+            folder = await platform.artifacts.fetch(Kind.RUNS, "distilled")
+            outcomes = list(outcomes_in(folder))
             return SimpleNamespace(
                 funnel=Funnel.load(folder),
-                fates=fates,
-                reasons=Counter((fate.dropped_at, fate.reason) for fate in fates),
-                runs=[TeacherRun.model_validate_json(fate.run_json) for fate in fates],
+                outcomes=outcomes,
+                reasons=Counter((row.dropped_at, row.reason) for row in outcomes),
+                runs=[TeacherRun.model_validate_json(row.run_json) for row in outcomes],
             )
 
-        def recast(**roles):
+        def set_roles(**roles):
             server.handler = teacher(**roles)
 
-        yield SimpleNamespace(server=server, plan=plan, distil=distil, outcome=outcome, recast=recast, **vars(platform))
+        yield SimpleNamespace(
+            server=server, plan=plan, distil=distil, outcome=outcome, set_roles=set_roles, **vars(platform)
+        )
 
 
-async def test_each_role_has_its_own_context_and_model_and_the_recorder_keeps_the_cost(school):
+async def test_each_role_has_its_own_context_and_model_and_the_recorder_keeps_the_cost(distiller):
     team = TEAM | {"roles": {"verifier": "chat/small"}, "prices": {"toolFees": {"code_execute": 0.01}}}
     team["modelPrices"] = {"chat/small": {"inputPerThousand": 1, "outputPerThousand": 0}}
-    done = await school.distil(sums(6), distill=AGENTIC | {"team": team})
+    done = await distiller.distil(sums(6), distill=AGENTIC | {"team": team})
     (run,) = done.runs
     rounds = ["thinker", "code"] * 2
     agents = ["planner", *rounds, "reflector", *rounds, "reflector", *rounds[:2], "thinker", "thinker", "verifier"]
@@ -84,44 +86,44 @@ async def test_each_role_has_its_own_context_and_model_and_the_recorder_keeps_th
         assert seen <= {"code": {"code"}, "reflector": {"planner", "code"}, "planner": set()}.get(step.agent, seen)
         assert step.model == ("chat/small" if step.agent == "verifier" else "chat/big")
 
-    briefs = prompts_sent_to(school.server)
-    assert {brief.role for brief in briefs if brief.model == "b-model"} == {"verifier"}
-    assert not any("I add the next" in brief.text for brief in briefs if brief.role in ("code", "reflector"))
-    assert not any("615" in brief.text for brief in briefs[:-3])
-    assert run.usage.full_cost == pytest.approx((len(briefs) - 1) * REPLY_DOLLARS + 1 + 5 * 0.01)
+    prompts = prompts_sent_to(distiller.server)
+    assert {prompt.role for prompt in prompts if prompt.model == "b-model"} == {"verifier"}
+    assert not any("I add the next" in prompt.text for prompt in prompts if prompt.role in ("code", "reflector"))
+    assert not any("615" in prompt.text for prompt in prompts[:-3])
+    assert run.usage.full_cost == pytest.approx((len(prompts) - 1) * REPLY_DOLLARS + 1 + 5 * 0.01)
     assert done.run.results["distill"].details["dollars"] == pytest.approx(run.usage.full_cost)
-    assert done.funnel.team_tokens_per_task == 1100 * (len(briefs) - 1)
+    assert done.funnel.team_tokens_per_task == 1100 * (len(prompts) - 1)
     assert not [
-        file for file in school.settings.home.rglob("*") if file.is_file() and KEY.encode() in file.read_bytes()
+        file for file in distiller.settings.home.rglob("*") if file.is_file() and KEY.encode() in file.read_bytes()
     ]
 
 
-async def test_a_poor_rating_or_a_low_check_brings_a_new_plan_and_a_corrected_run_counts_twice(school):
+async def test_a_poor_rating_or_a_low_check_brings_a_new_plan_and_a_corrected_run_counts_twice(distiller):
     checks, ratings = iter(["Doubtful.\nSCORE: 2"]), iter(["Lost.\nRATING: poor"])
-    school.recast(verifier=lambda brief: next(checks, None), reflector=lambda brief: next(ratings, None))
-    done = await school.distil(sums(6), distill=AGENTIC)
+    distiller.set_roles(verifier=lambda prompt: next(checks, None), reflector=lambda prompt: next(ratings, None))
+    done = await distiller.distil(sums(6), distill=AGENTIC)
     acts = " ".join(step.act for step in done.runs[0].steps)
     assert (acts.count("plan"), acts.count("reflect plan"), acts.count("check plan")) == (3, 1, 1)
     assert (done.funnel.kept, done.funnel.self_corrected, len(done.rows)) == (1, 1, 2)
 
 
-async def test_a_teachers_failures_are_retried_or_recorded_and_never_become_data(school):
-    def planner(brief):
-        if "200+" in brief.question or ("100+" in brief.question and "could not be used" not in brief.text):
+async def test_a_teachers_failures_are_retried_or_recorded_and_never_become_data(distiller):
+    def planner(prompt):
+        if "200+" in prompt.question or ("100+" in prompt.question and "could not be used" not in prompt.text):
             return "I'm sorry, I can't help with that."
-        if "300+" in brief.question:
+        if "300+" in prompt.question:
             return reply(200, {"choices": [{"message": {"refusal": "No."}, "finish_reason": "stop"}]})
         cut_off = {"choices": [{"message": {"content": "PLAN: Go st"}, "finish_reason": "length"}]}
-        return reply(200, cut_off) if "400+" in brief.question else "PLAN: With \0 in it."
+        return reply(200, cut_off) if "400+" in prompt.question else "PLAN: With \0 in it."
 
-    school.recast(
+    distiller.set_roles(
         planner=planner,
-        thinker=lambda brief: "STOP: Too hard." if "500+" in brief.question else None,
-        reviewer=lambda brief: "It guessed.\nVERDICT: flawed" if "600+" in brief.question else None,
+        thinker=lambda prompt: "STOP: Too hard." if "500+" in prompt.question else None,
+        reviewer=lambda prompt: "It guessed.\nVERDICT: flawed" if "600+" in prompt.question else None,
     )
-    school.server.first = [reply(429, Retry_After="0")]
-    done = await school.distil(sums(6, 6, 6, 6, 6, 6, 2), distill=AGENTIC)
-    assert {fate.task_id: (fate.dropped_at, fate.reason) for fate in done.fates} == {
+    distiller.server.first = [reply(429, Retry_After="0")]
+    done = await distiller.distil(sums(6, 6, 6, 6, 6, 6, 2), distill=AGENTIC)
+    assert {row.task_id: (row.dropped_at, row.reason) for row in done.outcomes} == {
         "100": ("", ""),
         "200": ("teacher", "bad_format"),
         "300": ("teacher", "refused"),
@@ -138,36 +140,36 @@ async def test_a_teachers_failures_are_retried_or_recorded_and_never_become_data
     assert "With \0 in it." in row.text
 
 
-async def test_only_the_tasks_that_met_an_outage_are_done_again(school):
-    school.recast(instant=lambda brief: reply(503) if "200+" in brief.question else None)
+async def test_only_the_tasks_that_met_an_outage_are_done_again(distiller):
+    distiller.set_roles(instant=lambda prompt: reply(503) if "200+" in prompt.question else None)
     with pytest.raises(Outage, match=r"1 of the teacher's 3 tasks met an outage.*HTTP 503"):
-        await school.distil(sums(2, 2, 2), distill=INSTANT)
-    school.recast()
-    school.server.requests.clear()
-    assert len((await school.distil(sums(2, 2, 2), distill=INSTANT)).rows) == 3
-    assert [brief.question for brief in prompts_sent_to(school.server)] == ["What is 200+201?"]
+        await distiller.distil(sums(2, 2, 2), distill=INSTANT)
+    distiller.set_roles()
+    distiller.server.requests.clear()
+    assert len((await distiller.distil(sums(2, 2, 2), distill=INSTANT)).rows) == 3
+    assert [prompt.question for prompt in prompts_sent_to(distiller.server)] == ["What is 200+201?"]
 
 
-async def test_an_outage_costs_no_finished_try_and_a_few_are_retried_at_once(school):
+async def test_an_outage_costs_no_finished_try_and_a_few_are_retried_at_once(distiller):
     outages = iter([reply(401)])
-    school.recast(
-        instant="ANSWER: 0", reasoning=lambda brief: next(outages, None) if "100+" in brief.question else None
+    distiller.set_roles(
+        instant="ANSWER: 0", reasoning=lambda prompt: next(outages, None) if "100+" in prompt.question else None
     )
     spec = {"team": TEAM | {"review": False}, "routing": {"tries": 1}}
-    done = await school.distil(sums(*[2] * 20), distill=spec)
-    assert (len(done.rows), len(school.server.requests)) == (20, 41)
+    done = await distiller.distil(sums(*[2] * 20), distill=spec)
+    assert (len(done.rows), len(distiller.server.requests)) == (20, 41)
     assert done.run.results["distill"].details["dollars"] == pytest.approx(40 * REPLY_DOLLARS)
 
 
-async def test_a_reasoning_models_thinking_is_the_lesson_and_its_last_answer_counts(school):
+async def test_a_reasoning_models_thinking_is_trained_on_and_its_last_answer_counts(distiller):
     beside = {"content": "ANSWER: 401", "reasoning_content": "Carry \ud800 none."}
     replies = {
         "100": "<think>Answer: 200? No.</think>Summed.\nANSWER: 201\n\nAnything else?",
         "200": reply(200, {"choices": [{"message": beside, "finish_reason": "stop"}]}),
         "300": "So.\nANSWER: 600\n\nWait.\nANSWER: 601",
     }
-    school.recast(reasoning=lambda brief: replies[brief.question[8:11]])
-    done = await school.distil(sums(2, 2, 2), distill=INSTANT | {"routing": {"modes": ["reasoning"], "tries": 1}})
+    distiller.set_roles(reasoning=lambda prompt: replies[prompt.question[8:11]])
+    done = await distiller.distil(sums(2, 2, 2), distill=INSTANT | {"routing": {"modes": ["reasoning"], "tries": 1}})
     assert [[step.text for step in run.steps] for run in sorted(done.runs, key=lambda run: run.task_id)] == [
         ["Answer: 200? No.\n\nSummed.", "201"],
         ["Carry \N{REPLACEMENT CHARACTER} none.", "401"],
@@ -176,88 +178,88 @@ async def test_a_reasoning_models_thinking_is_the_lesson_and_its_last_answer_cou
     assert len(done.rows) == 3
 
 
-async def test_a_mode_whose_runs_are_all_filtered_out_gives_way_to_the_next_best(school):
+async def test_a_mode_whose_runs_are_all_filtered_out_gives_way_to_the_next_best(distiller):
     wrong = iter(["Hm.\nANSWER: 0"])
-    school.recast(instant="ANSWER: 0", reasoning=lambda brief: next(wrong, None))
-    done = await school.distil(sums(2), distill={"team": TEAM, "routing": {"tries": 2}})
+    distiller.set_roles(instant="ANSWER: 0", reasoning=lambda prompt: next(wrong, None))
+    done = await distiller.distil(sums(2), distill={"team": TEAM, "routing": {"tries": 2}})
     assert (done.reasons["complexity", "few_interactions"], [row.mode for row in done.rows]) == (2, ["reasoning"])
 
 
-async def test_a_prober_that_gives_no_answers_makes_no_task_hard(school):
-    school.recast(reasoning=lambda brief: reply(400, {"error": {"message": "prompt is too long"}}))
+async def test_a_prober_that_gives_no_answers_makes_no_task_hard(distiller):
+    distiller.set_roles(reasoning=lambda prompt: reply(400, {"error": {"message": "prompt is too long"}}))
     with pytest.raises(AfmError, match=r"3 of 3 tasks got no answer.*HTTP 400"):
-        await school.distil(sums(2, 2, 2), distill=INSTANT | {"rlSelection": {"tasks": 1, "tries": 2}})
+        await distiller.distil(sums(2, 2, 2), distill=INSTANT | {"rlSelection": {"tasks": 1, "tries": 2}})
 
 
-async def test_more_tasks_only_add_to_those_that_were_paid_for(school):
+async def test_more_tasks_only_add_to_those_that_were_paid_for(distiller):
     for count in (5, 12, 25):
-        await school.distil(sums(*[2] * 30), distill=INSTANT | {"maxTasks": count})
-        assert len(school.server.requests) == count
+        await distiller.distil(sums(*[2] * 30), distill=INSTANT | {"maxTasks": count})
+        assert len(distiller.server.requests) == count
 
 
-async def test_a_task_is_taught_in_its_best_mode_and_always_solved_ones_are_thinned(school):
+async def test_a_task_is_taught_in_its_best_mode_and_always_solved_ones_are_thinned(distiller):
     tried = Counter()
 
-    def reasoning(brief):
-        tried[brief.question] += 1
-        is_right = brief.question.count("+") == 2 and tried[brief.question] > 1
+    def reasoning(prompt):
+        tried[prompt.question] += 1
+        is_right = prompt.question.count("+") == 2 and tried[prompt.question] > 1
         return None if is_right else "Hm.\nANSWER: 0"
 
-    school.recast(
-        instant=lambda brief: None if brief.question.count("+") == 1 else "ANSWER: 0",
+    distiller.set_roles(
+        instant=lambda prompt: None if prompt.question.count("+") == 1 else "ANSWER: 0",
         reasoning=reasoning,
-        thinker=lambda brief: "STOP: No." if brief.question.count("+") == 2 else None,
+        thinker=lambda prompt: "STOP: No." if prompt.question.count("+") == 2 else None,
     )
     team = TEAM | {"modes": {"reasoning": "chat/small"}, "review": False}
     tasks = sums(3, 6, *[2] * 40)
-    done = await school.distil(tasks, distill={"team": team, "routing": {"alwaysSolvedShare": 1}})
+    done = await distiller.distil(tasks, distill={"team": team, "routing": {"alwaysSolvedShare": 1}})
     assert {row.task_id: row.mode for row in done.rows if row.mode != "instant"} == {
         "100": "reasoning",
         "200": "agentic",
     }
     assert (len(done.rows), done.funnel.solved_tries) == (42, {3: 1, 4: 41})
-    briefs = prompts_sent_to(school.server)
-    assert {brief.role for brief in briefs if brief.model == "b-model"} == {"reasoning"}
-    assert {brief.role for brief in briefs if brief.question.count("+") == 1} == {"instant"}
+    prompts = prompts_sent_to(distiller.server)
+    assert {prompt.role for prompt in prompts if prompt.model == "b-model"} == {"reasoning"}
+    assert {prompt.role for prompt in prompts if prompt.question.count("+") == 1} == {"instant"}
 
-    thinned = await school.distil(tasks, distill={"team": team})
+    thinned = await distiller.distil(tasks, distill={"team": team})
     assert "100" in {row.task_id for row in thinned.rows}
     assert 4 <= thinned.funnel.modes["instant"] <= 18
-    assert len(school.server.requests) == len(briefs), "Other filters must not pay the teacher again"
-    first, second = [await DataSet.fetch(school.artifacts, f"lessons:{version}") for version in (1, 2)]
+    assert len(distiller.server.requests) == len(prompts), "Other filters must not pay the teacher again"
+    first, second = [await DataSet.fetch(distiller.artifacts, f"distilled:{version}") for version in (1, 2)]
     assert (len(list(first.trajectories())), second.artifact.id) == (42, thinned.dataset.artifact.id)
 
 
-async def test_rl_gets_hard_tasks_that_sft_never_sees(school):
-    school.recast(reasoning=lambda brief: None if brief.question.count("+") == 1 else "Hm.\nANSWER: 0")
+async def test_rl_gets_hard_tasks_that_sft_never_sees(distiller):
+    distiller.set_roles(reasoning=lambda prompt: None if prompt.question.count("+") == 1 else "Hm.\nANSWER: 0")
     selection = {"tasks": 3, "tries": 4, "model": "chat/small"}
-    done = await school.distil(sums(*[2, 3] * 6), distill=INSTANT | {"rlSelection": selection, "concurrency": 1})
+    done = await distiller.distil(sums(*[2, 3] * 6), distill=INSTANT | {"rlSelection": selection, "concurrency": 1})
     for_rl = {task.question for task in await load_rl_tasks(done.run)}
     assert [question.count("+") for question in for_rl] == [2, 2, 2]
     assert len(done.rows) == 9
     assert not for_rl & {row.question for row in done.rows}
-    probes = Counter(brief.question for brief in prompts_sent_to(school.server) if brief.model == "b-model")
+    probes = Counter(prompt.question for prompt in prompts_sent_to(distiller.server) if prompt.model == "b-model")
     assert all(count == (4 if question in for_rl else 2) for question, count in probes.items())
     assert len(probes) == done.run.results["distill"].details["rl_selection"]["probed"] < 12
 
 
-async def test_a_budget_stops_the_job_and_the_estimate_then_goes_by_what_was_done(school):
+async def test_a_budget_stops_the_job_and_the_estimate_then_goes_by_what_was_done(distiller):
     tasks, spec = sums(*[2] * 40), INSTANT | {"concurrency": 1}
     spec["team"] = spec["team"] | {"prices": {"inputPerThousand": 1, "outputPerThousand": 0}}
-    assert "40 tasks left to do: about $" in await describe_cost((await school.plan(tasks, distill=spec))[0])
-    assert not school.server.requests
+    assert "40 tasks left to do: about $" in await describe_cost((await distiller.plan(tasks, distill=spec))[0])
+    assert not distiller.server.requests
     with pytest.raises(Exhausted, match=r"maxDollars is spent: \$12.0000, with 12 of 40 tasks done"):
-        await school.distil(tasks, distill=spec | {"maxDollars": 12})
-    assert "28 tasks left to do: about $28.00" in await describe_cost((await school.plan(tasks, distill=spec))[0])
-    assert len((await school.distil(tasks, distill=spec | {"maxDollars": 50})).rows) == 40
-    assert len(school.server.requests) == 40
+        await distiller.distil(tasks, distill=spec | {"maxDollars": 12})
+    assert "28 tasks left to do: about $28.00" in await describe_cost((await distiller.plan(tasks, distill=spec))[0])
+    assert len((await distiller.distil(tasks, distill=spec | {"maxDollars": 50})).rows) == 40
+    assert len(distiller.server.requests) == 40
 
 
 def logged(question, said, **more):
     return {"messages": [{"role": "user", "content": question}, {"role": "assistant", "content": said}], **more}
 
 
-async def test_imports_are_checked_and_overlaps_duplicates_and_bad_lines_are_dropped(school, tmp_path):
+async def test_imports_are_checked_and_overlaps_duplicates_and_bad_lines_are_dropped(distiller, tmp_path):
     rows = [
         logged("what is 100+101?", "201"),
         '{"messages": [',
@@ -270,27 +272,27 @@ async def test_imports_are_checked_and_overlaps_duplicates_and_bad_lines_are_dro
     write_lines(tmp_path / "exam.jsonl", [{"question": "IS IT HELD OUT", "answer": "Yes"}, *sums(2, 2, 2)[2:]])
     write_lines(tmp_path / "log.jsonl", rows)
     spec = {"imports": [{"file": "log.jsonl"}], "overlap": {"sets": [{"file": "exam.jsonl"}]}}
-    done = await school.distil(sums(2, 2, 2), distill=spec, splits={"verifier": "f1"})
-    assert [fate.reason for fate in done.fates] == [
-        *("", "bad_row", "same_text", "wrong", done.fates[4].reason, "unverified", "evaluation_set")
+    done = await distiller.distil(sums(2, 2, 2), distill=spec, splits={"verifier": "f1"})
+    assert [row.reason for row in done.outcomes] == [
+        *("", "bad_row", "same_text", "wrong", done.outcomes[4].reason, "unverified", "evaluation_set")
     ]
     assert done.runs[4].answer == "Austen \0\N{REPLACEMENT CHARACTER}"
     assert any("log.jsonl, line 2" in message for message in done.run.progress.messages)
 
     write_lines(tmp_path / "log.jsonl", rows[5:6])
-    both = await school.distil(
+    both = await distiller.distil(
         sums(2, 2, 2), distill=spec | INSTANT | {"imports": [{"file": "log.jsonl", "trusted": True}]}
     )
     assert both.reasons == {("", ""): 3, ("overlap", "evaluation_set"): 1}
     assert "taken on trust" in both.dataset.card
-    assert len(school.server.requests) == 2
+    assert len(distiller.server.requests) == 2
     assert {task.id for task in await load_rl_tasks(both.run)} == {"100", "200"}
 
 
-async def test_a_data_set_has_a_card_and_a_lineage_and_damage_is_found(school):
-    done = await school.distil(sums(2), distill=INSTANT)
+async def test_a_data_set_has_a_card_and_a_lineage_and_damage_is_found(distiller):
+    done = await distiller.distil(sums(2), distill=INSTANT)
     assert "1 rows from 1 runs, in the a2fm dialect" in done.dataset.card
-    lineage = await school.services.store.get_lineage(GetLineageRequest(id=done.dataset.artifact.id))
+    lineage = await distiller.services.store.get_lineage(GetLineageRequest(id=done.dataset.artifact.id))
     assert sorted(artifact.manifest.kind for artifact in lineage) == ["dataset", "runs", "tasks"]
     file = done.dataset.folder / "trajectories.parquet"
     damaged = bytearray(file.read_bytes())
@@ -312,19 +314,19 @@ async def test_a_data_set_has_a_card_and_a_lineage_and_damage_is_found(school):
         ({"team": TEAM, "filters": {"instant": {"minInteractions": 1}}}, "instant.minInteractions: Unknown field"),
     ],
 )
-async def test_a_wrong_section_is_refused_before_any_work(school, distill, message):
+async def test_a_wrong_section_is_refused_before_any_work(distiller, distill, message):
     with pytest.raises(InvalidInput, match=message):
-        await school.plan(sums(2), distill=distill)
+        await distiller.plan(sums(2), distill=distill)
 
 
-async def test_when_nothing_is_kept_every_run_can_still_be_looked_at(school):
-    school.recast(instant="ANSWER: \x1b[31m0")
+async def test_when_nothing_is_kept_every_run_can_still_be_looked_at(distiller):
+    distiller.set_roles(instant="ANSWER: \x1b[31m0")
     with pytest.raises(AfmError, match=r"None of the 2 runs can be kept \(quality: wrong 2\)"):
-        await school.distil(sums(2, 2), distill=INSTANT)
-    home = school.settings.home
-    listed = await asyncio.to_thread(afm_json, "funnel", "lessons", "--stage", "quality", "--task", "200", home=home)
+        await distiller.distil(sums(2, 2), distill=INSTANT)
+    home = distiller.settings.home
+    listed = await asyncio.to_thread(afm_json, "funnel", "distilled", "--stage", "quality", "--task", "200", home=home)
     assert (listed["reason"], listed["run"]["question"]) == ("wrong", "What is 200+201?")
-    shown = (await asyncio.to_thread(afm, "funnel", "lessons", "--id", listed["run"]["id"], home=home)).stdout
+    shown = (await asyncio.to_thread(afm, "funnel", "distilled", "--id", listed["run"]["id"], home=home)).stdout
     assert "[0] answer by solver (chat/big)" in shown
     assert "Dropped at quality: wrong" in shown
     assert "\x1b" not in shown
@@ -334,12 +336,12 @@ COLOURS = {f"Isle{number}": colour for number, colour in enumerate(["red", "blue
 
 
 @pytest.mark.parametrize("dialect", ["web", "code"])
-async def test_a_recipe_in_a_role_dialect_distils_and_trains(school, tmp_path, dialect):
+async def test_a_recipe_in_a_role_dialect_distils_and_trains(distiller, tmp_path, dialect):
     pages = [
         {"title": isle, "url": f"isle:{isle}", "text": f"{isle} has a flag of {it}"} for isle, it in COLOURS.items()
     ]
     flags = [{"question": f"Which colour has {isle}?", "answer": colour} for isle, colour in COLOURS.items()]
-    done = await school.distil(
+    done = await distiller.distil(
         flags if dialect == "web" else sums(*[3] * 8),
         splits={"corpus": str(write_lines(tmp_path / "pages.jsonl", pages))},
         agent={"dialect": dialect, "instructions": "", "tools": {"searchResults": 1}},
@@ -353,7 +355,7 @@ async def test_a_recipe_in_a_role_dialect_distils_and_trains(school, tmp_path, d
     losses = done.run.results["sft"].details["losses"]
     assert losses[-1] < losses[0] / 4
 
-    checkpoint = await school.artifacts.fetch(Kind.CHECKPOINT, done.run.artifact("sft", "checkpoint"))
+    checkpoint = await distiller.artifacts.fetch(Kind.CHECKPOINT, done.run.artifact("sft", "checkpoint"))
     example = (await load_examples(done.run, 0)).train[0]
     trained = [token for token, is_trained in zip(example.token_ids, example.trained, strict=True) if is_trained]
     assert Tokenizer.load(checkpoint).decode(trained[:-1]) == own_text(done.rows[0].segments)

@@ -20,14 +20,14 @@ def knowing(answers):
     """Needs code for a third of the problems and reasoning for another, and knows the rest at once."""
 
     def alone(most_difficulty):
-        def answer(brief):
-            knows = zlib.crc32(brief.question.encode()) % 3 <= most_difficulty
-            return f"I work it out.\nANSWER: \\boxed{{{answers[brief.question] if knows else -1}}}"
+        def answer(prompt):
+            knows = zlib.crc32(prompt.question.encode()) % 3 <= most_difficulty
+            return f"I work it out.\nANSWER: \\boxed{{{answers[prompt.question] if knows else -1}}}"
 
         return answer
 
-    def thinker(brief):
-        return f"ANSWER: \\boxed{{{brief.results[0]}}}" if brief.results else f"CODE: {answers[brief.question]}"
+    def thinker(prompt):
+        return f"ANSWER: \\boxed{{{prompt.results[0]}}}" if prompt.results else f"CODE: {answers[prompt.question]}"
 
     return teacher(instant=alone(0), reasoning=alone(1), thinker=thinker)
 

@@ -34,12 +34,12 @@ LEASE = 2
 
 
 @pytest.fixture
-def crew(tmp_path, valkey, start):
-    """Hires workers, and makes jobs for them, with the same settings."""
+def pool(tmp_path, valkey, start):
+    """Starts workers, and makes jobs for them, with the same settings."""
     shared = {"AFM_BROKER_URL": valkey.url, **installed_in(tmp_path / "plugins")}
     with ExitStack() as stack:
 
-        def hire(*arguments, home=tmp_path / "home", **settings):
+        def start_worker(*arguments, home=tmp_path / "home", **settings):
             variables = {f"AFM_{name.upper()}": str(value) for name, value in settings.items()}
             return stack.enter_context(afm_worker(*arguments, home=home, env=shared | variables))
 
@@ -49,20 +49,20 @@ def crew(tmp_path, valkey, start):
             platform = SimpleNamespace(services=await start(**settings), settings=ours)
             return fake_job(platform, tmp_path, items, say=said.append), said
 
-        yield SimpleNamespace(hire=hire, job=job)
+        yield SimpleNamespace(start_worker=start_worker, job=job)
 
 
 def begun_by(folder, worker):
     return [text for pid, text in logged(folder) if pid == worker.pid]
 
 
-async def test_a_job_outlives_a_killed_worker_and_a_restart_of_postgresql(crew, tmp_path, postgres, database_url):
-    doomed = crew.hire("--concurrency", 3, home=tmp_path / "a", database_url=database_url)
+async def test_a_job_outlives_a_killed_worker_and_a_restart_of_postgresql(pool, tmp_path, postgres, database_url):
+    doomed = pool.start_worker("--concurrency", 3, home=tmp_path / "a", database_url=database_url)
     items = {f"slow{n}": FakeItem(text=f"slow{n}", waits_for="go") for n in range(6)} | fake_items(200, seconds=0.05)
-    job, _ = await crew.job(items, database_url=database_url)
+    job, _ = await pool.job(items, database_url=database_url)
     running = asyncio.create_task(job.run(12))
     await until(lambda: len(logged(tmp_path)) == 3)
-    survivor = await asyncio.to_thread(crew.hire, home=tmp_path / "b", database_url=database_url)
+    survivor = await asyncio.to_thread(pool.start_worker, home=tmp_path / "b", database_url=database_url)
     await until(lambda: len(logged(tmp_path, "end")) >= 40)
     with postgres.stopped():
         await asyncio.sleep(LEASE * 1.5)
@@ -78,13 +78,13 @@ async def test_a_job_outlives_a_killed_worker_and_a_restart_of_postgresql(crew, 
     assert twice == {"slow0", "slow1", "slow2"}
 
 
-async def test_a_job_waits_for_a_worker_keeps_to_its_budget_and_fails_on_a_faulty_item(crew, tmp_path):
-    job, said = await crew.job(fake_items(2500), lease_seconds=60)
+async def test_a_job_waits_for_a_worker_keeps_to_its_budget_and_fails_on_a_faulty_item(pool, tmp_path):
+    job, said = await pool.job(fake_items(2500), lease_seconds=60)
     job = replace(job, identity="lasting")
     running = asyncio.create_task(job.run(4, max_dollars=1))
     await until(lambda: said)
     assert said[0].startswith("Waiting for a worker. Start")
-    worker = await asyncio.to_thread(crew.hire)
+    worker = await asyncio.to_thread(pool.start_worker)
     stopped = await running
     assert 10 <= stopped.done == len(logged(tmp_path)) < 10 + 4
 
@@ -107,10 +107,10 @@ async def test_a_job_waits_for_a_worker_keeps_to_its_budget_and_fails_on_a_fault
     assert PASSWORD not in worker.log()
 
 
-async def test_sigterm_finishes_short_items_and_hands_long_ones_back(crew, tmp_path):
-    worker = crew.hire(stop_grace_seconds=2)
+async def test_sigterm_finishes_short_items_and_hands_long_ones_back(pool, tmp_path):
+    worker = pool.start_worker(stop_grace_seconds=2)
     items = {name: FakeItem(text=name, waits_for=name) for name in ("short", "long", "unbegun")}
-    job, _ = await crew.job(items, lease_seconds=3600)
+    job, _ = await pool.job(items, lease_seconds=3600)
     running = asyncio.create_task(job.run(2))
     await until(lambda: len(logged(tmp_path)) == 2)
     worker.terminate()
@@ -121,7 +121,7 @@ async def test_sigterm_finishes_short_items_and_hands_long_ones_back(crew, tmp_p
 
     for name in items:
         (tmp_path / name).touch()
-    successor = await asyncio.to_thread(crew.hire)
+    successor = await asyncio.to_thread(pool.start_worker)
     assert ((await running).done, begun_by(tmp_path, successor)) == (3, ["long", "unbegun"])
 
 
@@ -136,14 +136,14 @@ def store_at(port, home):
             process.kill()
 
 
-async def test_restarts_of_the_store_and_the_broker_are_ridden_out(crew, tmp_path, valkey):
+async def test_restarts_of_the_store_and_the_broker_are_ridden_out(pool, tmp_path, valkey):
     port = free_port()
     # With a lease shorter than the restart, the worker might leave, and only the broker could call it back.
-    job, said = await crew.job(
+    job, said = await pool.job(
         fake_items(6, waits_for="go"), lease_seconds=120, addresses={"store": f"127.0.0.1:{port}"}
     )
     with store_at(port, tmp_path / "store"):
-        crew.hire(home=tmp_path / "worker", address=f"127.0.0.1:{port}")
+        pool.start_worker(home=tmp_path / "worker", address=f"127.0.0.1:{port}")
         running = asyncio.create_task(job.run(3))
         await until(lambda: len(logged(tmp_path)) == 3)
     valkey.process.kill()
@@ -160,19 +160,19 @@ async def test_restarts_of_the_store_and_the_broker_are_ridden_out(crew, tmp_pat
             assert (await running).done == 6
 
 
-async def test_an_item_that_keeps_killing_workers_is_given_up_by_name(crew, tmp_path):
-    job, _ = await crew.job(
+async def test_an_item_that_keeps_killing_workers_is_given_up_by_name(pool, tmp_path):
+    job, _ = await pool.job(
         {"fatal": FakeItem(text="Boom", fault="kill")} | fake_items(3, seconds=0.1), lease_seconds=1
     )
-    workers = await asyncio.gather(*(asyncio.to_thread(crew.hire) for _ in range(MAX_DEATHS + 1)))
+    workers = await asyncio.gather(*(asyncio.to_thread(pool.start_worker) for _ in range(MAX_DEATHS + 1)))
     with pytest.raises(AfmError, match=r"(?s)Gave up on 1 of.*fatal .*Boom"):
         await job.run(4)
     assert Counter(worker.poll() for worker in workers) == {-signal.SIGKILL: MAX_DEATHS, None: 1}
     assert (await job.progress()).done == 3
 
 
-async def test_a_broker_that_refuses_the_password_ends_the_job(crew, valkey):
-    job, _ = await crew.job(fake_items(1))
+async def test_a_broker_that_refuses_the_password_ends_the_job(pool, valkey):
+    job, _ = await pool.job(fake_items(1))
     job.settings = Settings(broker_url=valkey.url.replace(PASSWORD, "s3cret"), job_retry_seconds=0)
     with pytest.raises(Outage, match=r"Cannot use the broker.*password") as failure:
         await job.run(1)
@@ -197,10 +197,10 @@ def test_a_worker_needs_a_broker(tmp_path):
     assert "needs AFM_BROKER_URL" in afm("worker", home=tmp_path, code=2).stderr
 
 
-async def test_workers_evaluate_as_the_command_does(crew, tmp_path, valkey, platform, checkpoint, stand_ins):
+async def test_workers_evaluate_as_the_command_does(pool, tmp_path, valkey, platform, checkpoint, stand_ins):
     server = await stand_ins(chat_server(lambda body: instant(question_of(body)[0])))
     models = json.dumps({"a": chat_entry(server)})
-    worker = crew.hire(chat_models=models)
+    worker = pool.start_worker(chat_models=models)
 
     (tmp_path / "t.csv").write_text("question,answer\nA?,a\nB?,a")
     command = ["eval", tmp_path / "t.csv", "--model", "chat/a", "-k", 2, "--json"]
@@ -225,11 +225,11 @@ async def test_workers_evaluate_as_the_command_does(crew, tmp_path, valkey, plat
     assert (await asyncio.to_thread(worker.wait), "failed" in worker.log()) == (0, False)
 
 
-async def test_spent_credit_stops_a_job_on_workers_and_what_they_did_is_kept(crew, tmp_path, valkey, stand_ins):
+async def test_spent_credit_stops_a_job_on_workers_and_what_they_did_is_kept(pool, tmp_path, valkey, stand_ins):
     credit = 12
     server = await stand_ins(chat_server(lambda _: instant("a") if len(server.requests) <= credit else out_of_credit()))
     models = json.dumps({"a": chat_entry(server)})
-    crew.hire(chat_models=models)
+    pool.start_worker(chat_models=models)
     (tmp_path / "t.csv").write_text("question,answer\n" + "".join(f"Q{n}?,a\n" for n in range(60)))
     command = ["eval", tmp_path / "t.csv", "--model", "chat/a", "--no-forced-modes", "--concurrency", 4, "--json"]
     place = {"home": tmp_path / "home", "env": {"AFM_CHAT_MODELS": models, "AFM_BROKER_URL": valkey.url}}
@@ -242,6 +242,6 @@ async def test_spent_credit_stops_a_job_on_workers_and_what_they_did_is_kept(cre
 
 async def test_a_job_cannot_have_a_worker_play_another_projects_model(services, settings):
     theirs = NamedModel(name="m:1", conditions={"project": "theirs"}, habits_digest="")
-    sitting = EpisodeJobConfig(project="ours", run="r", stage="evaluate", model=theirs, verifier="exact", prices={})
+    config = EpisodeJobConfig(project="ours", run="r", stage="evaluate", model=theirs, verifier="exact", prices={})
     with pytest.raises(InvalidInput, match="in the project 'ours', and its model in another"):
-        await EPISODE_JOB.open(sitting, services, settings).__aenter__()
+        await EPISODE_JOB.open(config, services, settings).__aenter__()

@@ -248,7 +248,7 @@ async def test_a_version_keeps_its_corpus_when_another_run_indexes_under_the_sam
     assert habits.tools.corpus == first.artifact("tasks", "corpus") != second.artifact("tasks", "corpus")
 
 
-async def test_the_gate_leaves_out_tasks_that_a_contender_was_trained_on(platform, tmp_path):
+async def test_the_gate_leaves_out_tasks_that_a_compared_model_was_trained_on(platform, tmp_path):
     first = run_on(platform)
     await run_through(first, "distill")
     for_rl, all_tasks = {"train": await load_split(first, "train", 20)}, first.artifact("tasks", "tasks")

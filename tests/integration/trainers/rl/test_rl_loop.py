@@ -84,10 +84,10 @@ async def test_a_run_that_is_stopped_and_then_lost_skips_no_query_and_trains_non
 
 
 async def test_retention_leaves_a_stopped_run_the_checkpoints_that_it_may_yet_choose(platform, checkpoint, monkeypatch):
-    validate, figures = stage._validate, iter([(0.5, 1), (0.505, 2), (0.4, 1), (0.512, 3)])
+    validate, scripted_scores = stage._validate, iter([(0.5, 1), (0.505, 2), (0.4, 1), (0.512, 3)])
 
     async def scripted(run, state, *rest):
-        found, (accuracy, cost) = await validate(run, state, *rest), next(figures)
+        found, (accuracy, cost) = await validate(run, state, *rest), next(scripted_scores)
         if found.step == 3:
             sigterm.asked.set()
         metrics = found.metrics.model_copy(update={"accuracy": accuracy, "cost_of_pass": cost})

@@ -26,7 +26,7 @@ from tests.support.training import CASES, in_bfloat16, observe, save_states
 
 pytestmark = pytest.mark.timeout(900)
 
-TROUBLED = f"""
+FAULTY_LAUNCHER = f"""
 import os, pathlib, sys
 sys.path.append({str(ROOT)!r})
 from afm_cli.main import main
@@ -90,7 +90,7 @@ def test_a_run_that_loses_a_worker_is_stopped_and_goes_on_alone_has_an_unbroken_
         short = overrides("sft.batchSize=8", "sft.epochs=2.5", "sft.saveEvery=4", *settings)
         later = overrides("rl=null", "evaluate=null", "promote=null")
         return afm(
-            *TINY_RUN, *short, *later, home=tmp_path / home, launcher=[sys.executable, "-c", TROUBLED], **options
+            *TINY_RUN, *short, *later, home=tmp_path / home, launcher=[sys.executable, "-c", FAULTY_LAUNCHER], **options
         )
 
     def updates(home):

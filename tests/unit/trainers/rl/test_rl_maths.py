@@ -225,7 +225,7 @@ HEALTHY = {"reward": 0.6, "format_rate": 0.9, "entropy": 0.5, "unscored_share": 
 
 
 @pytest.mark.parametrize(
-    ("trouble", "error", "message"),
+    ("problem", "error", "message"),
     [
         ({"reward": 0.1}, GuardTripped, "minRewardShare: reward has collapsed from 0.6 to 0.1"),
         ({"format_rate": 0.2, "reward": 0.1}, GuardTripped, "minFormatShare"),
@@ -234,8 +234,8 @@ HEALTHY = {"reward": 0.6, "format_rate": 0.9, "entropy": 0.5, "unscored_share": 
         ({"unscored_share": 0.3}, Outage, "maxUnscoredShare.*the judge is down"),
     ],
 )
-def test_a_guard_trips_only_on_lasting_trouble_and_says_which(trouble, error, message):
-    bad = HEALTHY | trouble
+def test_a_guard_trips_only_on_a_lasting_problem_and_says_which(problem, error, message):
+    bad = HEALTHY | problem
     guards = Guards(GuardsSpec(patience=3), history=[HEALTHY] * 3)
     for step_metrics in (bad, bad, HEALTHY, bad, bad):
         guards.check(step_metrics)
