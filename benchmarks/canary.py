@@ -9,7 +9,7 @@ from collections import Counter
 from afm.evaluation.canary import StepEvidence, judge_step, latency_of
 from afm.evaluation.decision import Decision
 from afm.ports.routes import Traffic
-from afm.recipe.rollout import CanaryLimits, StepSpec
+from afm.recipe.promotion import CanaryLimits, StepSpec
 from benchmarks.harness import print_comparison
 from tests.support.traffic import growing_traffic
 

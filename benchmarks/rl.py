@@ -30,12 +30,12 @@ from afm.recipe.agent import AgentSpec
 from afm.recipe.rl import RlSpec
 from afm.text.tokenizer import Tokenizer
 from afm_services.model.engine.engine import Engine, EngineOptions
+from afm_trainers.rl.advantages import RolloutGroup
 from afm_trainers.rl.loss_rows import rows_of
 from afm_trainers.rl.objective import PolicyObjective
-from afm_trainers.rl.rewards import RolloutGroup
 from afm_trainers.training.learner import Learner
-from afm_trainers.training.packing import cost
-from afm_trainers.training.rank_worker import compute
+from afm_trainers.training.packing import packed_token_count
+from afm_trainers.training.rank_worker import in_compute_thread
 from benchmarks.comparison import (
     LEARNING_RATE,
     AlternatingClock,
@@ -91,8 +91,10 @@ async def _our_steps(shape: Shape, setup: Setup, clock: AlternatingClock) -> Non
     spec = RlSpec.model_validate({"algorithm": "grpo", "learningRate": LEARNING_RATE, "steps": setup.steps})
     limits = Limits(output_tokens=shape.answer_tokens, context_length=1024)
     habits = AgentSpec(instructions="", limits=limits).habits().model_copy(update={"framing": Framing(after="")})
-    learner = await compute(lambda: Learner(setup.checkpoint, spec, setup.device))
-    engine = await compute(lambda: Engine(setup.checkpoint, EngineOptions(limits.context_length, device=setup.device)))
+    learner = await in_compute_thread(lambda: Learner(setup.checkpoint, spec, setup.device))
+    engine = await in_compute_thread(
+        lambda: Engine(setup.checkpoint, EngineOptions(limits.context_length, device=setup.device))
+    )
     policy = ServedPolicy(cast(Model, engine), "default", "policy", habits, Tokenizer.load(setup.checkpoint))
     roll_out = partial(run_episode, policy=policy, tools=Toolbox(cast(Services, None), habits.tools))
 
@@ -111,12 +113,12 @@ async def _our_steps(shape: Shape, setup: Setup, clock: AlternatingClock) -> Non
 
         rows = rows_of([RolloutGroup.of(scored, spec, shape.answer_tokens)], spec.objective)
         examples = [row.example for row in rows]
-        sums = await compute(partial(learner.backward, examples, PolicyObjective(rows, spec.objective)))
-        await compute(partial(learner.step, step, setup.steps))
+        sums = await in_compute_thread(partial(learner.backward, examples, PolicyObjective(rows, spec.objective)))
+        await in_compute_thread(partial(learner.step, step, setup.steps))
         trained = time.perf_counter()
 
         with tempfile.TemporaryDirectory() as folder:
-            await compute(partial(learner.save_weights, Path(folder, "weights")))
+            await in_compute_thread(partial(learner.save_weights, Path(folder, "weights")))
             await engine.update_weights(Path(folder, "weights"), step + 1)
         assert [len(example.token_ids) for example in examples] == [
             shape.prompt_tokens + shape.answer_tokens
@@ -126,7 +128,9 @@ async def _our_steps(shape: Shape, setup: Setup, clock: AlternatingClock) -> Non
             training_seconds=trained - sampled,
             publishing_seconds=time.perf_counter() - trained,
             sampler_gap=sums["sampler_gap"] / sums["tokens"],
-            operations=setup.operations(engine.computed_tokens - computed + 3 * cost(examples), 4 * shape.sampled),
+            operations=setup.operations(
+                engine.computed_tokens - computed + 3 * packed_token_count(examples), 4 * shape.sampled
+            ),
         )
 
 

@@ -20,7 +20,7 @@ from afm.agent.dialects.a2fm import A2fmDialect, call_block
 from afm.agent.dialects.base import ToolResult
 from afm.agent.dialects.blocks import block
 from afm.agent.loop import EpisodeOptions, run_episode
-from afm.agent.toolbox import Toolbox, listing
+from afm.agent.toolbox import Toolbox, hits_as_result
 from afm.core.habits import Habits, ToolName
 from afm.core.trajectory import Author, Hit, Mode, Segment
 from afm.ports.model import FinishReason, GenerateResponse
@@ -33,7 +33,7 @@ from afm.text.tokenizer import Tokenizer
 from afm_trainers.sft.loss import token_mean_loss
 from afm_trainers.training.examples import Example, ExampleTokenizer
 from afm_trainers.training.learner import Learner
-from afm_trainers.training.packing import cost, micro_batches
+from afm_trainers.training.packing import micro_batches, packed_token_count
 from benchmarks.comparison import (
     LEARNING_RATE,
     AlternatingClock,
@@ -62,7 +62,7 @@ class HelpSearch(Toolbox):
         words = set(request.query.split())
         best = sorted(_PARAGRAPHS, key=lambda entry: -len(words.intersection(entry[1].split())))[: request.limit]
         most = request.snippet_characters
-        return listing([Hit(url=f"help://{topic}", title=topic, snippet=text[:most]) for topic, text in best])
+        return hits_as_result([Hit(url=f"help://{topic}", title=topic, snippet=text[:most]) for topic, text in best])
 
 
 @dataclass
@@ -107,7 +107,9 @@ def ours(batches: Batches, setup: Setup, clock: AlternatingClock) -> None:
     learner = Learner(setup.checkpoint, spec, setup.device)
     for step, batch in enumerate(batches):
         parts = micro_batches(batch, spec.micro_batch_tokens)
-        work = _work(setup, batch, sum(cost([batch[index] for index in part]) for part in parts), is_peer=False)
+        work = _work(
+            setup, batch, sum(packed_token_count([batch[index] for index in part]) for part in parts), is_peer=False
+        )
         clock.begin()
         loss = learner.backward(batch, token_mean_loss(batch))["loss"]
         learner.step(step, len(batches))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from afm.agent.dialects.base import Dialect
-from afm.core.trajectory import Author, Segment, own_text
+from afm.core.trajectory import Author, Segment, model_text
 from afm.ports.policy import Policy
 
 _CUT = "\n[The rest is left out.]\n"
@@ -26,7 +26,7 @@ def shortened(record: Sequence[Segment], dialect: Dialect, policy: Policy, max_t
     start = next((index for index in turns if size_of(record[index:]) <= room // 2), turns[-1])
     newest = list(record[start:])
 
-    notes = dialect.notes_in(own_text(record[1:start]))
+    notes = dialect.notes_in(model_text(record[1:start]))
     kept: list[str] = []
     spare = room // 4
     for note in reversed(notes.optional):

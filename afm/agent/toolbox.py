@@ -79,7 +79,7 @@ class Toolbox:
     async def search(self, request: SearchRequest) -> ToolResult:
         if not request.corpus:
             request = request.model_copy(update={"corpus": await usual_corpus(self.services.search)})
-        return listing((await self.services.search.search(request)).hits)
+        return hits_as_result((await self.services.search.search(request)).hits)
 
     async def crawl(self, request: CrawlRequest) -> ToolResult:
         (page,) = (await self.services.crawl.crawl(request)).pages
@@ -131,7 +131,7 @@ async def usual_corpus(search: Search) -> str:
     return WEB if web.providers or web.replays else DEFAULT_CORPUS
 
 
-def listing(hits: Sequence[Hit]) -> ToolResult:
+def hits_as_result(hits: Sequence[Hit]) -> ToolResult:
     sources = tuple(Source(url=hit.url, title=hit.title) for hit in hits)
     return ToolResult("\n".join(numbered_hits(hits)) or "No results.", sources, tuple(hits))
 

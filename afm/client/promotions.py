@@ -17,7 +17,7 @@ from urllib3.exceptions import HTTPError
 
 from afm.core.errors import AfmError, Conflict, InvalidInput, NotFound, Outage
 from afm.core.records import DEFAULT_PROJECT, PRODUCTION, digest_of, validated
-from afm.recipe.rollout import PromotionSpec
+from afm.recipe.promotion import PromotionSpec
 
 _Manifest = dict[str, Any]
 

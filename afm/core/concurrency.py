@@ -72,7 +72,7 @@ async def in_thread(work: Callable[..., ResultT], *arguments: object, threads: E
         abandoned.set()
 
 
-def while_wanted(items: Iterable[ItemT]) -> Iterator[ItemT]:
+def until_cancelled(items: Iterable[ItemT]) -> Iterator[ItemT]:
     """The items. Under `in_thread`, it raises once the caller has been cancelled, and it pauses after a long step.
 
     The event loop gives way at each system call. Without the pause, it would wait for a whole native call each time.

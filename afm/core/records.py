@@ -109,7 +109,7 @@ class CelRule(NamedTuple):
     field: str = ""
 
 
-def setting(path: str, default: object) -> str:
+def cel_field(path: str, default: object) -> str:
     """In CEL, the value at this path of a Spec, which a resource may leave out."""
     return f"self.?{path.replace('.', '.?')}.orValue({json.dumps(default)})"
 

@@ -139,6 +139,6 @@ class Trajectory(Record):
         return "".join(segment.text for segment in self.segments if segment.author is not Author.PROMPT)
 
 
-def own_text(segments: Iterable[Segment]) -> str:
+def model_text(segments: Iterable[Segment]) -> str:
     """What the model wrote or was made to say."""
     return "".join(part.text for part in segments if part.author in (Author.FORCED, Author.MODEL))

@@ -13,7 +13,7 @@ from afm.core.records import Record
 from afm.evaluation.confidence_sequences import Interval, mean_interval, rank_interval, share_interval
 from afm.evaluation.decision import Decision
 from afm.ports.routes import LATENCY_BOUNDS, Traffic
-from afm.recipe.rollout import CanaryLimits, StepSpec
+from afm.recipe.promotion import CanaryLimits, StepSpec
 
 _SPLIT_TOLERANCE = 2  # The factor by which the observed odds of meeting the candidate may be off.
 _TINY, _HUGE = 1e-30, 1e30  # Stand for none and for no bound, so that every number has a logarithm.

@@ -81,7 +81,7 @@ def _broken_limits(metrics: Metrics, gate: GateSpec) -> list[str]:
 def _losses(comparison: Comparison, margin: float) -> list[str]:
     places = {"overall": comparison.accuracy} | {f"on slice {tag!r}": loss for tag, loss in comparison.slices.items()}
     return [
-        f"Accuracy {place} changes by {in_points(difference.value, difference.interval)}, beyond the margin"
+        f"Accuracy {place} changes by {format_points(difference.value, difference.interval)}, beyond the margin"
         for place, difference in places.items()
         if difference.interval[1] < -margin
     ]
@@ -89,7 +89,7 @@ def _losses(comparison: Comparison, margin: float) -> list[str]:
 
 def _weigh_against_other(comparison: Comparison, margin: float) -> tuple[bool, str, int | None]:
     accuracy, cost, cost_interval = comparison.accuracy, comparison.cost_change, comparison.cost_change_interval
-    finding = f"Accuracy changes by {in_points(accuracy.value, accuracy.interval)}"
+    finding = f"Accuracy changes by {format_points(accuracy.value, accuracy.interval)}"
     to_show_gain = _tasks_to_clear(accuracy.tasks, accuracy.value, accuracy.interval)
     if cost is not None and cost_interval:
         finding += f" and cost of pass by {cost:+.1%} ({cost_interval[0]:+.1%} to {cost_interval[1]:+.1%})"
@@ -122,5 +122,5 @@ def _tasks_to_clear(tasks: int, gap: float, interval: Interval) -> float:
     return tasks * (_GAP_TO_HALF_WIDTH * half_width / gap) ** 2 if gap > 1e-9 else math.inf
 
 
-def in_points(value: float, interval: Interval) -> str:
+def format_points(value: float, interval: Interval) -> str:
     return f"{100 * value:+.1f} points ({100 * interval[0]:+.1f} to {100 * interval[1]:+.1f})"

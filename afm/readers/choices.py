@@ -10,7 +10,7 @@ from string import ascii_uppercase as LETTERS
 from typing import Any
 
 from afm.core.errors import InvalidInput
-from afm.readers.row import Row, structured, texts_of
+from afm.readers.row import Row, parse_if_container, texts_of
 
 ANSWER_KEYS = (
     *("answer_key", "answer_idx", "answer_index", "answer_letter", "correct_option", "correct_choice"),
@@ -92,7 +92,7 @@ class ChoiceOptions:
 
 def options_of(row: Row, answer: Any) -> ChoiceOptions | None:
     """None unless the row has two options or more. `answer` is what it has under an open question's keys."""
-    listed = (_listed(structured(row.first_of(key))) for key in _LIST_KEYS)
+    listed = (_listed(parse_if_container(row.first_of(key))) for key in _LIST_KEYS)
     options = next(filter(None, listed), None) or _scored(row) or _columns(row, _text(texts_of(answer or "")[0]))
     if options is None:
         return None
@@ -194,7 +194,7 @@ def _listed(value: Any) -> ChoiceOptions | None:
 
 def _scored(row: Row) -> ChoiceOptions | None:
     """TruthfulQA and BIG-bench score each option, and often list the right one first, so they are sorted."""
-    match structured(row.first_of("mc1_targets", "target_scores")):
+    match parse_if_container(row.first_of("mc1_targets", "target_scores")):
         case {"choices": list() as texts, "labels": list() as scores}:
             pairs = sorted(zip(map(_text, texts), map(_text, scores), strict=False))
         case dict() as scored:

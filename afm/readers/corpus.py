@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from afm.core.records import validated
 from afm.ports.search import MAX_DOCUMENT_CHARACTERS, Document
-from afm.readers.rows import read_rows
+from afm.readers.row_files import read_rows
 from afm.readers.squad import is_squad, squad_documents
 from afm.readers.text import open_text
 

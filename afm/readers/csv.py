@@ -9,7 +9,7 @@ from typing import Any, Self, TextIO
 
 from afm.core.errors import InvalidInput
 from afm.readers import limits
-from afm.readers.row import Row, folded, structured
+from afm.readers.row import Row, normalised_key, parse_if_container
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_LINES = 20
@@ -45,15 +45,15 @@ def csv_rows(path: Path, file: TextIO, known_keys: Collection[str]) -> Iterator[
         if len(line) > _LONGEST_HEADER:
             break
     csv.field_size_limit(max(limits.MAX_SHEET_ROW_CHARACTERS, csv.field_size_limit()))
-    skipped, delimiter = _find_header(path, head, {folded(key) for key in known_keys})
+    skipped, delimiter = _find_header(path, head, {normalised_key(key) for key in known_keys})
     reader = csv.reader(chain(head[skipped:], lines), delimiter=delimiter, skipinitialspace=True, strict=True)
     place = f"{path}, line {skipped + 1}"
     try:
         if len(names := next(reader)) > limits.MAX_COLUMNS:
             raise InvalidInput(f"{place}: has over {limits.MAX_COLUMNS:,} columns")
         header = [name.strip() for name in names]
-        named = Counter(folded(name) for name in header if name)
-        if twice := [name for name in header if name and named[folded(name)] > 1]:
+        named = Counter(normalised_key(name) for name in header if name)
+        if twice := [name for name in header if name and named[normalised_key(name)] > 1]:
             raise InvalidInput(f"{place}: two columns are named {twice[0]!r}")
         width = max(index for index, name in enumerate(header, 1) if name)
         while True:
@@ -75,7 +75,7 @@ def _find_header(path: Path, head: Iterable[str], known: set[str]) -> tuple[int,
         for number, line in enumerate(head)
         for delimiter in _DELIMITERS
     ]
-    if found := [split for split in splits if known & set(map(folded, split[2]))]:
+    if found := [split for split in splits if known & set(map(normalised_key, split[2]))]:
         # A title can be a known word too, but it stands alone.
         return min(found, key=lambda split: sum(map(bool, split[2])) == 1)[:2]
     first = next((number for number, _, cells in splits if "".join(cells).strip()), None)
@@ -89,6 +89,6 @@ def _find_header(path: Path, head: Iterable[str], known: set[str]) -> tuple[int,
 def _value_of(cell: str) -> Any:
     """A sheet holds a list of strings as JSON or as pandas writes it."""
     text = cell.strip()
-    if text[:2] in ('["', "['") and isinstance(items := structured(text), list):
+    if text[:2] in ('["', "['") and isinstance(items := parse_if_container(text), list):
         return items if all(isinstance(item, str) for item in items) else text
     return cell.replace("\r\n", "\n").strip(" ") if text else None

@@ -125,7 +125,7 @@ class _Scanner:
             while len(self._text) - self._at < size and self._read_more():
                 pass
             window = self._text[self._at : self._at + size]
-            if cut := limits.end_of_values(window, limits.MAX_ROW_VALUES):
+            if cut := limits.value_limit_offset(window, limits.MAX_ROW_VALUES):
                 window, size = window[:cut], cut
             try:
                 value, end = _DECODER.raw_decode(window, offset)

@@ -8,7 +8,7 @@ from typing import Any
 
 from afm.core.errors import InvalidInput
 from afm.readers import benchmarks
-from afm.readers.row import Row, decoded
+from afm.readers.row import Row, parse_if_json
 
 QUESTION_KEYS = ("question", "query", "problem", "prompt", "instruction", "input", "q")
 _ANSWER_KEYS = (
@@ -53,7 +53,7 @@ def _verl(row: Row) -> Fields:
     # The prompt of a question-answering row holds the instructions too, and those are the model's to bring.
     question = row.first_of("extra_info.question") or row.required("prompt")
     verifier = "choice" if row.first_of("data_source") == "afm/choice" else verifier
-    images = decoded(row.first_of("images"))
+    images = parse_if_json(row.first_of("images"))
     return {"question": question, "answers": answers, "verifier": verifier, "attachment": images}
 
 

@@ -26,7 +26,7 @@ def characters_over(limit: int, characters: int, is_ascii: bool) -> str:
     return f"over {limit:,} characters" if is_ascii else f"over {limit // 2:,} characters, not all of them ASCII"
 
 
-def end_of_values(text: str, limit: int) -> int | None:
+def value_limit_offset(text: str, limit: int) -> int | None:
     """Where a JSON text goes over `limit` values, if it does. Nothing is parsed."""
     if len(text) <= limit or sum(map(text.count, ",[{")) <= limit:
         return None

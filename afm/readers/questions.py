@@ -16,10 +16,10 @@ from afm.core.records import MAX_ANSWER_CHARACTERS, MAX_TEXT_CHARACTERS, Label, 
 from afm.core.tasks import Task
 from afm.readers import choices, limits
 from afm.readers.layouts import ID_KEYS, LEVEL_KEYS, QUESTION_KEYS, Fields, answer_keys_of, layout_of, preset_named
-from afm.readers.row import Row, structured, texts_of
-from afm.readers.rows import read_rows
+from afm.readers.row import Row, parse_if_container, texts_of
+from afm.readers.row_files import read_rows
 from afm.readers.squad import is_squad, squad_rows
-from afm.readers.text import within_memory
+from afm.readers.text import reporting_memory_errors
 
 MAX_TASKS = 2_000_000
 
@@ -75,7 +75,7 @@ class QuestionRow:
 
 def read_question_rows(path: Path, reading: ReadOptions, *, need_answers: bool = True) -> Iterator[QuestionRow]:
     entries = _unsettled_rows(path, reading, need_answers)
-    with within_memory(path):
+    with reporting_memory_errors(path):
         for entry in entries:
             yield from _settled([entry, *entries], reading) if entry.unsettled else [_with_id(entry)]
 
@@ -228,7 +228,7 @@ def _unwrapped(answers: Any) -> list[Any]:
 
 def _text_of(question: Any) -> tuple[Any, bool]:
     """Of a list of chat messages, the user's last. Also whether it has a part that is not text, such as an image."""
-    items = structured(question)
+    items = parse_if_container(question)
     items = [items] if isinstance(items, dict) and "role" in items else items
     if isinstance(items, str) and _UNREAD_MESSAGES.match(items[:100_000]) and items.rstrip().endswith("}]"):
         raise InvalidInput("question: its chat messages are kept in a text that is not valid JSON")
@@ -237,7 +237,7 @@ def _text_of(question: Any) -> tuple[Any, bool]:
     said = [item for item in items if item.get("role", item.get("from")) in ("user", "human")]
     content = said[-1].get("content", said[-1].get("value")) if said else items
     if isinstance(content, str):
-        parts = structured(content)
+        parts = parse_if_container(content)
         return _joined(parts) if _are_parts(parts) else (content, False)
     return _joined(content) if _are_parts(content) else (question, False)
 

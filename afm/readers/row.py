@@ -27,7 +27,7 @@ class Numeral(str):
 DECODER = json.JSONDecoder(parse_int=Numeral, parse_float=Numeral)
 
 
-def folded(key: str) -> str:
+def normalised_key(key: str) -> str:
     """`Final answer`, `final_answer` and `finalAnswer` are one key."""
     return (_folded if len(key) < 100 else _folded.__wrapped__)(key)
 
@@ -37,7 +37,7 @@ def _folded(key: str) -> str:
     return _NOT_PART_OF_A_KEY.sub("", key).casefold()
 
 
-def with_whole_characters(value: Any, source: str) -> Any:
+def with_surrogates_replaced(value: Any, source: str) -> Any:
     """A value that was parsed from `source`, with U+FFFD for half a surrogate pair, as a text that was cut leaves."""
 
     def mend(part: Any) -> Any:
@@ -50,12 +50,12 @@ def with_whole_characters(value: Any, source: str) -> Any:
 
 def parse_json(text: str, decoder: json.JSONDecoder = DECODER) -> Any:
     """For JSON that is kept in a row's text. Raises ValueError."""
-    if limits.end_of_values(text, limits.MAX_ROW_VALUES):
+    if limits.value_limit_offset(text, limits.MAX_ROW_VALUES):
         raise ValueError(f"over {limits.MAX_ROW_VALUES:,} values")
-    return with_whole_characters(decoder.decode(text), text)
+    return with_surrogates_replaced(decoder.decode(text), text)
 
 
-def decoded(value: Any) -> Any:
+def parse_if_json(value: Any) -> Any:
     """Tables and tool calls keep lists and objects as JSON text."""
     if isinstance(value, str) and _OPENS_A_CONTAINER.match(value):
         with suppress(ValueError):
@@ -63,10 +63,10 @@ def decoded(value: Any) -> Any:
     return value
 
 
-def structured(value: Any) -> Any:
+def parse_if_container(value: Any) -> Any:
     """A list or an object that a text holds as JSON or as pandas writes it. Anything else stays as it is."""
     with suppress(ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
-        value = decoded(value)
+        value = parse_if_json(value)
         if isinstance(value, str) and len(value) <= _LONGEST_PYTHON_LITERAL and _OPENS_A_CONTAINER.match(value):
             ast.literal_eval(value.strip())  # Only in a valid literal is every quote closed, and quick to find.
             # numpy leaves out the commas, and Python would join its strings.
@@ -118,7 +118,7 @@ class Row:
         return next((value for value in map(self._get, keys) if value is not None), None)
 
     def has(self, *keys: str) -> bool:
-        return all(folded(key) in self._by_folded_key for key in keys)
+        return all(normalised_key(key) in self._by_folded_key for key in keys)
 
     def required(self, *keys: str) -> Any:
         value = self.first_of(*keys)
@@ -133,7 +133,7 @@ class Row:
 
     @cached_property
     def _by_folded_key(self) -> dict[str, Any]:
-        return {folded(key): value for key, value in reversed(self.values.items())}
+        return {normalised_key(key): value for key, value in reversed(self.values.items())}
 
     @cached_property
     def _objects(self) -> dict[str, Any]:
@@ -141,7 +141,7 @@ class Row:
 
     def _object_at(self, key: str) -> Any:
         if key not in self._objects:
-            self._objects[key] = structured(self._get(key))
+            self._objects[key] = parse_if_container(self._get(key))
         return self._objects[key]
 
     def _get(self, key: str) -> Any:
@@ -150,4 +150,4 @@ class Row:
         outer, dot, inner = key.partition(".")
         if dot and isinstance(nested := self._object_at(outer), dict):
             return Row(self.place, nested).first_of(inner)
-        return self._by_folded_key.get(folded(key))
+        return self._by_folded_key.get(normalised_key(key))

@@ -35,7 +35,7 @@ def open_text(
 
 
 @contextmanager
-def within_memory(path: Path) -> Iterator[None]:
+def reporting_memory_errors(path: Path) -> Iterator[None]:
     """For a process with less memory than the limits assume."""
     try:
         yield

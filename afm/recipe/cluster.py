@@ -4,7 +4,7 @@ from pydantic import Field
 
 from afm.core.records import Spec
 from afm.recipe.pods import PodSpec
-from afm.recipe.rollout import RolloutSpec
+from afm.recipe.promotion import RolloutSpec
 from afm.recipe.scheduling import SchedulingSpec
 from afm.recipe.serving import ServingSpec
 

@@ -43,7 +43,7 @@ def load_recipe(path: Path, overrides: Sequence[str] = (), folder: Path | None =
     for override in overrides:
         _apply_override(override, document, overridden)
     _make_paths_absolute(document, Path.cwd())
-    return strictly(Recipe, document)
+    return validate_strictly(Recipe, document)
 
 
 def refuse_empty_stages(spec: Mapping[str, object]) -> None:
@@ -65,7 +65,7 @@ def read_yaml(path: Path) -> Any:
     return _parse_yaml(source, str(path))
 
 
-def strictly(spec_type: type[RecordT], values: Any, path: str = "") -> RecordT:
+def validate_strictly(spec_type: type[RecordT], values: Any, path: str = "") -> RecordT:
     """Validates as Kubernetes would: camelCase only, and no `true` or "3" where a number belongs."""
     try:
         return spec_type.model_validate_json(json.dumps(values), strict=True, by_alias=True, by_name=False)

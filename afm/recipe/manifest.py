@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from afm.core.records import DEFAULT_PROJECT, WEB, CelRule, Label, Name, Spec, setting
+from afm.core.records import DEFAULT_PROJECT, WEB, CelRule, Label, Name, Spec, cel_field
 from afm.core.upstream import Upstream
 from afm.recipe.agent import AgentSpec
 from afm.recipe.cluster import ClusterSpec
@@ -48,13 +48,13 @@ class PipelineSpec(Spec):
             for needed in needs
         ),
         CelRule(
-            f"!has(self.rl) || {setting('rl.algorithm', 'apo')} != 'apo' || "
-            f"{setting('agent.dialect', 'a2fm')} == 'a2fm'",
+            f"!has(self.rl) || {cel_field('rl.algorithm', 'apo')} != 'apo' || "
+            f"{cel_field('agent.dialect', 'a2fm')} == 'a2fm'",
             "APO trains the choice of a mode, and only the a2fm dialect has one. Use grpo or dapo",
             ".rl.algorithm",
         ),
         CelRule(
-            f"!has(self.tasks.corpus) || {setting('agent.tools.corpus', '')} != '{WEB}'",
+            f"!has(self.tasks.corpus) || {cel_field('agent.tools.corpus', '')} != '{WEB}'",
             _NEVER_SEARCHED,
             ".tasks.corpus",
         ),

@@ -13,8 +13,8 @@ from pydantic import (
     model_validator,
 )
 
-from afm.core.records import CelRule, Label, Share, Spec, setting
-from afm.recipe.aliases import SpecWithAliases
+from afm.core.records import CelRule, Label, Share, Spec, cel_field
+from afm.recipe.field_aliases import SpecWithAliases
 from afm.recipe.stages import Concurrency, Count
 from afm.recipe.training import OptimiserSpec
 
@@ -37,7 +37,7 @@ class ApoSpec(Spec):
 
     rules = (
         CelRule(
-            f"3 * {setting('forcedRollouts', 3)} + {setting('adaptiveRollouts', 3)} >= 2",
+            f"3 * {cel_field('forcedRollouts', 3)} + {cel_field('adaptiveRollouts', 3)} >= 2",
             "A group needs at least two rollouts",
         ),
     )
@@ -122,7 +122,7 @@ _ALGORITHMS: dict[str, dict[str, Spec]] = {
 }
 
 
-_IS_NOT_APO = f"{setting('algorithm', 'apo')} != 'apo'"
+_IS_NOT_APO = f"{cel_field('algorithm', 'apo')} != 'apo'"
 _APO_DEFAULTS = ApoSpec().model_dump(by_alias=True)
 
 
@@ -173,17 +173,21 @@ class RlSpec(OptimiserSpec):
     """The number of Ray actors that run the rollouts. With 0, the trainer's own process runs them."""
 
     rules = (
-        CelRule(f"{_IS_NOT_APO} || {setting('maxStaleness', 0)} == 0", "APO is strictly on-policy", ".maxStaleness"),
-        CelRule(f"{_IS_NOT_APO} || {setting('miniBatches', 1)} == 1", "APO is strictly on-policy", ".miniBatches"),
-        CelRule(f"{_IS_NOT_APO} || {setting('groups.size', 8)} == 8", "APO's groups are sized in apo", ".groups.size"),
+        CelRule(f"{_IS_NOT_APO} || {cel_field('maxStaleness', 0)} == 0", "APO is strictly on-policy", ".maxStaleness"),
+        CelRule(f"{_IS_NOT_APO} || {cel_field('miniBatches', 1)} == 1", "APO is strictly on-policy", ".miniBatches"),
+        CelRule(
+            f"{_IS_NOT_APO} || {cel_field('groups.size', 8)} == 8", "APO's groups are sized in apo", ".groups.size"
+        ),
         CelRule(
             f"!({_IS_NOT_APO}) || "
-            + " && ".join(f"{setting(f'apo.{name}', usual)} == {usual}" for name, usual in _APO_DEFAULTS.items()),
+            + " && ".join(f"{cel_field(f'apo.{name}', usual)} == {usual}" for name, usual in _APO_DEFAULTS.items()),
             "is set, and the algorithm is another",
             ".apo",
         ),
         CelRule(
-            f"{setting('miniBatches', 1)} <= {setting('queriesPerStep', 16)}", "is over queriesPerStep", ".miniBatches"
+            f"{cel_field('miniBatches', 1)} <= {cel_field('queriesPerStep', 16)}",
+            "is over queriesPerStep",
+            ".miniBatches",
         ),
     )
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, PositiveFloat, model_validator
 
 from afm.core.cost import Prices
-from afm.core.records import CHAT, PRODUCTION, CelRule, Label, Name, Share, Spec, setting
+from afm.core.records import CHAT, PRODUCTION, CelRule, Label, Name, Share, Spec, cel_field
 from afm.ports.search import Stemmer
 from afm.readers.layouts import preset_named
 from afm.readers.questions import MAX_TASKS, ReadOptions
@@ -76,7 +76,7 @@ class TasksSpec(ReadOptions):
     rules = (
         CelRule("has(self.file) ? !has(self.generator) : has(self.generator) || has(self.production)", _NO_SOURCE),
         CelRule(
-            f"{setting('validationShare', validation_share)} + {setting('testShare', test_share)} <= 1.0",
+            f"{cel_field('validationShare', validation_share)} + {cel_field('testShare', test_share)} <= 1.0",
             "validationShare and testShare add up to more than 1",
         ),
         CelRule(
@@ -114,7 +114,9 @@ class ScratchSpec(Spec):
 
     rules = (
         CelRule(
-            f"{setting('width', 128)} % (2 * {setting('heads', 4)}) == 0", "must be a multiple of twice heads", ".width"
+            f"{cel_field('width', 128)} % (2 * {cel_field('heads', 4)}) == 0",
+            "must be a multiple of twice heads",
+            ".width",
         ),
     )
 
@@ -142,7 +144,9 @@ class ModelSpec(Spec):
 
     rules = (
         _one_of("pretrained", "registered", "scratch"),
-        CelRule(f"!{setting('registered', '')}.startsWith('{CHAT}')", "A chat model cannot be trained", ".registered"),
+        CelRule(
+            f"!{cel_field('registered', '')}.startsWith('{CHAT}')", "A chat model cannot be trained", ".registered"
+        ),
     )
 
     @model_validator(mode="after")

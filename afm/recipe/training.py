@@ -4,7 +4,7 @@ from typing import ClassVar, Self
 
 from pydantic import Field, PositiveFloat, model_validator
 
-from afm.core.records import CelRule, Share, Spec, setting
+from afm.core.records import CelRule, Share, Spec, cel_field
 from afm.recipe.stages import Count
 
 
@@ -41,7 +41,7 @@ class OptimiserSpec(Spec):
 
     rules: ClassVar[tuple[CelRule, ...]] = (
         CelRule(
-            f"{setting('warmupShare', warmup_share)} + {setting('decayShare', decay_share)} <= 1.000000001",
+            f"{cel_field('warmupShare', warmup_share)} + {cel_field('decayShare', decay_share)} <= 1.000000001",
             "warmupShare and decayShare add up to more than 1",
         ),
     )

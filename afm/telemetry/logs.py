@@ -31,7 +31,7 @@ class _JsonFormatter(logging.Formatter):
         return json.dumps(line)
 
 
-def is_json() -> bool:
+def is_logging_json() -> bool:
     return any(isinstance(handler.formatter, _JsonFormatter) for handler in logging.root.handlers)
 
 

@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings
 
+from afm.core.env_variables import AFM_VARIABLES
 from afm.core.records import Share
-from afm.core.variables import AFM_VARIABLES
 
 
 def _fits_a_header(value: SecretStr) -> SecretStr:

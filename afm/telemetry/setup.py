@@ -39,6 +39,6 @@ def telemetry(settings: TelemetrySettings, component: str) -> Iterator[None]:
         yield
 
 
-def without_port(settings: TelemetrySettings) -> TelemetrySettings:
+def without_metrics_port(settings: TelemetrySettings) -> TelemetrySettings:
     """For a process that shares its variables with the one that serves the metrics."""
     return settings.model_copy(update={"metrics_port": None})

@@ -8,14 +8,14 @@ from pydantic import BaseModel
 _UNSHOWABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
-def plain(text: str) -> str:
+def printable(text: str) -> str:
     return _UNSHOWABLE.sub("\N{REPLACEMENT CHARACTER}", text.replace("\r\n", "\n"))
 
 
-def plain_json(text: str) -> str:
+def printable_json(text: str) -> str:
     """JSON with the same values, in which those characters are escapes."""
     return _UNSHOWABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def report_json(report: BaseModel) -> str:
-    return plain_json(report.model_dump_json(indent=2))
+    return printable_json(report.model_dump_json(indent=2))

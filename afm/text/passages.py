@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from afm.core.concurrency import while_wanted
+from afm.core.concurrency import until_cancelled
 from afm.text.words import each_word
 
 _SENTENCE_END = re.compile(r"(?<=[^A-Z\s][.!?])\s+|(?<=[。！？।؟])|\n+")
@@ -21,7 +21,7 @@ def _stems(text: str) -> set[str]:
 def _sentences(text: str) -> Iterator[str]:
     """One at a time, so that other threads run in between."""
     start = 0
-    for end in while_wanted(_SENTENCE_END.finditer(text)):
+    for end in until_cancelled(_SENTENCE_END.finditer(text)):
         yield text[start : end.start()].strip()
         start = end.end()
     yield text[start:].strip()
@@ -33,10 +33,10 @@ def most_relevant(text: str, query: str, max_characters: int) -> str:
         return text
     sentences = list(filter(None, _sentences(text)))
     wanted = _stems(query)
-    matches = [tuple(wanted & _stems(sentence)) for sentence in while_wanted(sentences)]
+    matches = [tuple(wanted & _stems(sentence)) for sentence in until_cancelled(sentences)]
     counts = Counter(stem for match in matches for stem in match)
     scores = [
-        math.fsum(math.log(1 + len(sentences) / counts[stem]) for stem in match) for match in while_wanted(matches)
+        math.fsum(math.log(1 + len(sentences) / counts[stem]) for stem in match) for match in until_cancelled(matches)
     ]
 
     kept: list[int] = []
@@ -58,5 +58,5 @@ def most_relevant(text: str, query: str, max_characters: int) -> str:
 
 def _best_window(sentence: str, wanted: set[str], width: int) -> str:
     starts = range(0, len(sentence) - width // 2, max(1, width // 2))
-    start = max(while_wanted(starts), key=lambda start: len(wanted & _stems(sentence[start : start + width])))
+    start = max(until_cancelled(starts), key=lambda start: len(wanted & _stems(sentence[start : start + width])))
     return sentence[start : start + width]

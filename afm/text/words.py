@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import regex
 
-from afm.core.concurrency import while_wanted
+from afm.core.concurrency import until_cancelled
 
 _ASCII_WORD = re.compile("[a-z0-9]+")
 # Korean has spaces, but joins particles to its words.
@@ -31,7 +31,7 @@ def each_word(text: str) -> Iterator[str]:
     """Those of `words_in`. A long text is read in pieces, which end between words wherever it has any break."""
     if len(text) <= _PIECE_CHARACTERS:
         return iter(_words_of_piece(text))
-    return (word for piece in while_wanted(_PIECE.finditer(text)) for word in _words_of_piece(piece[0]))
+    return (word for piece in until_cancelled(_PIECE.finditer(text)) for word in _words_of_piece(piece[0]))
 
 
 def _words_of_piece(text: str) -> list[str]:

@@ -27,7 +27,7 @@ async def main(model):
         with terminal_progress() as progress:
             recipe = await runner.stored_recipe("quickstart", artifacts)
             run = Run(recipe, platform.services, artifacts, progress, platform.settings)
-            await runner.reopen(run)
+            await runner.load_stored_results(run)
         for name, (stage, changes) in CANDIDATES.items():
             checkpoint = run.artifact(stage, "checkpoint")
             if changes:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from afm.client.connection import connect
 from afm.core.concurrency import gather_or_cancel
+from afm.core.env_variables import read_variables
 from afm.core.errors import InvalidInput
-from afm.core.variables import read_variables
 from afm.runtime.settings import load_settings
 from afm_operator.core.api_client import open_kubernetes_api
 from afm_operator.core.controller import Controller

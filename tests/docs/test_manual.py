@@ -142,7 +142,7 @@ def test_every_resource_is_valid():
     recipe = YAML(typ="safe").load(ROOT / "recipes/quickstart.yaml")["spec"]
     for resource in resources:
         spec = {name: recipe if value == "..." else value for name, value in resource["spec"].items()}
-        loading.strictly(specs[resource.get("kind", "AgentPipeline")], spec)
+        loading.validate_strictly(specs[resource.get("kind", "AgentPipeline")], spec)
     assert len(resources) > 5
 
 

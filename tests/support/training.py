@@ -23,7 +23,7 @@ from afm_trainers.sft.stage import train_sft
 from afm_trainers.training.examples import Example
 from afm_trainers.training.learner import Learner, NonFiniteStep
 from afm_trainers.training.rank_worker import RankWorker
-from afm_trainers.training.sharding import own_rows, whole
+from afm_trainers.training.sharding import gather_full_tensor, local_shard
 from afm_trainers.training.trainer import Trainer, open_trainer
 
 AUTHORS = (Author.PROMPT, Author.FORCED, Author.MODEL, Author.TOOL, Author.MODEL)
@@ -105,13 +105,13 @@ def _infinite_for_the_first(indices, scores):
 
 def _gradient(learner):
     return torch.cat(
-        [whole(value.grad).flatten() for value in learner.model.parameters() if value.requires_grad]
+        [gather_full_tensor(value.grad).flatten() for value in learner.model.parameters() if value.requires_grad]
     ).tolist()
 
 
 def _share_held(learner):
     parameters = list(learner.model.parameters())
-    return sum(own_rows(value).numel() for value in parameters) / sum(value.numel() for value in parameters)
+    return sum(local_shard(value).numel() for value in parameters) / sum(value.numel() for value in parameters)
 
 
 async def process_id(worker: RankWorker):

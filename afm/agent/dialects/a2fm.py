@@ -5,10 +5,10 @@ import re
 from collections.abc import Mapping, Sequence
 
 from afm.agent.dialects.base import ParsedTurn, Round, ToolResult
-from afm.agent.dialects.blocks import BlockParser, Notes, block
+from afm.agent.dialects.blocks import BlockParser, ContextNotes, block
 from afm.agent.dialects.tool_calls import read_calls
 from afm.core.habits import Limits, ToolHabits, ToolName
-from afm.core.trajectory import Mode, Sampling, Segment, ToolCall, own_text
+from afm.core.trajectory import Mode, Sampling, Segment, ToolCall, model_text
 
 MAX_INSTANT_WORDS = 300
 
@@ -93,11 +93,11 @@ class A2fmDialect:
         body = "".join(f"\nResults for tool call {number}:\n{text}" for number, text in enumerate(escaped_results, 1))
         return f"\n\n{block('tool_response', body)}\n\n"
 
-    def notes_in(self, text: str) -> Notes:
+    def notes_in(self, text: str) -> ContextNotes:
         return _BLOCKS.notes_in(text, essential=("classification", "plan"), optional="summary")
 
     def is_well_formed(self, mode: Mode, segments: Sequence[Segment]) -> bool:
-        blocks, balanced = _BLOCKS.read(own_text(segments))
+        blocks, balanced = _BLOCKS.read(model_text(segments))
         if not balanced or not all(body for _, body in blocks):
             return False
         if not _SCHEMAS[mode].fullmatch(" ".join(name for name, _ in blocks)):

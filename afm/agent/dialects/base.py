@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from afm.agent.dialects.blocks import Notes
+from afm.agent.dialects.blocks import ContextNotes
 from afm.core.habits import Limits, ToolHabits
 from afm.core.trajectory import Hit, Mode, Sampling, Segment, Source, ToolCall
 
@@ -58,7 +58,7 @@ class Dialect(Protocol):
 
     def render_results(self, escaped_results: Sequence[str]) -> str: ...
 
-    def notes_in(self, text: str) -> Notes:
+    def notes_in(self, text: str) -> ContextNotes:
         """What of the model's earlier text outlasts the shortening of its context."""
 
     def is_well_formed(self, mode: Mode, segments: Sequence[Segment]) -> bool: ...

@@ -12,7 +12,7 @@ def block(name: str, body: str) -> str:
 
 
 @dataclass(frozen=True)
-class Notes:
+class ContextNotes:
     essential: list[str]
     optional: list[str]
     """Oldest first."""
@@ -44,11 +44,11 @@ class BlockParser:
                 opened = opened if closing else tag
         return blocks, balanced and not opened
 
-    def notes_in(self, text: str, essential: Sequence[str], optional: str) -> Notes:
+    def notes_in(self, text: str, essential: Sequence[str], optional: str) -> ContextNotes:
         """The latest block of each essential name, and every block of the optional one."""
         blocks = self.read(text)[0]
         latest = dict(blocks)
-        return Notes(
+        return ContextNotes(
             essential=[block(name, latest[name]) for name in essential if name in latest],
             optional=[block(name, body) for name, body in blocks if name == optional],
         )

@@ -6,10 +6,10 @@ from itertools import pairwise
 from typing import ClassVar
 
 from afm.agent.dialects.base import ParsedTurn, Round, ToolResult
-from afm.agent.dialects.blocks import BlockParser, Notes, block
+from afm.agent.dialects.blocks import BlockParser, ContextNotes, block
 from afm.agent.dialects.tool_calls import read_calls
 from afm.core.habits import ToolName
-from afm.core.trajectory import Mode, Segment, ToolCall, own_text
+from afm.core.trajectory import Mode, Segment, ToolCall, model_text
 
 START, TOOL = "start", "tool"
 
@@ -74,11 +74,11 @@ class RoleDialect:
     def render_results(self, escaped_results: Sequence[str]) -> str:
         return "\n{}\n\n".format(block("observation", "\n\n".join(escaped_results)))
 
-    def notes_in(self, text: str) -> Notes:
+    def notes_in(self, text: str) -> ContextNotes:
         return self._blocks.notes_in(text, essential=("plan",), optional="reflection")
 
     def is_well_formed(self, mode: Mode, segments: Sequence[Segment]) -> bool:
-        blocks, balanced = self._blocks.read(own_text(segments))
+        blocks, balanced = self._blocks.read(model_text(segments))
         if not balanced or not all(body for _, body in blocks):
             return False
         steps = [START, *(TOOL if name in self._actions else name for name, _ in blocks if name != "think")]

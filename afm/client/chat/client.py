@@ -15,7 +15,7 @@ import aiohttp
 from yarl import URL
 
 from afm.client.chat.completions import completion_chunks
-from afm.client.chat.refusals import BadRequest, TooLong
+from afm.client.chat.errors import BadRequest, TooLong
 from afm.client.chat.replies import Chunk, Completion
 from afm.core.errors import Outage
 from afm.core.trajectory import Sampling
@@ -93,7 +93,7 @@ class ChatClient:
         self, session: aiohttp.ClientSession, key: str, body: dict[str, Any], request: ChatRequest
     ) -> Completion:
         url = URL(self.url)
-        route = url.with_path(base_of(url.path) + "/chat/completions", keep_query=True)
+        route = url.with_path(base_url_of(url.path) + "/chat/completions", keep_query=True)
         completion = Completion(request.max_tokens, request.stop, request.on_text)
         async with aclosing(completion_chunks(session, str(route), key, body, Chunk, self.seconds)) as chunks:
             async for chunk in chunks:
@@ -142,11 +142,11 @@ def _optional_fields(sampling: Sampling) -> list[str]:
     return ["stream_options", "stop", "seed", *neutral, *our_defaults]
 
 
-def as_defaults(sampling: Sampling, defaults: Sampling) -> Sampling:
+def with_defaults_unset(sampling: Sampling, defaults: Sampling) -> Sampling:
     """The same values, in which what only repeats these defaults of ours no longer counts as set."""
     ours = {name for name in defaults.model_fields_set if getattr(sampling, name) == getattr(defaults, name)}
     return Sampling.model_construct(sampling.model_fields_set - ours, **dict(sampling))
 
 
-def base_of(url: str) -> str:
+def base_url_of(url: str) -> str:
     return url.rstrip("/").removesuffix("/chat/completions")

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import aiohttp
 from pydantic import BaseModel
 
-from afm.client.chat.refusals import failure_of
+from afm.client.chat.errors import failure_of
 from afm.runtime.http.errors import retry_after
 from afm.runtime.http.session import as_provider_error, read_at_most, read_whole
 

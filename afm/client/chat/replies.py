@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from pydantic import BaseModel, Field
 
-from afm.client.chat.refusals import filtered
+from afm.client.chat.errors import content_filter_refusal
 from afm.core.records import MAX_TEXT_CHARACTERS, Label, Prose, without_lone_surrogates
 from afm.runtime.http.errors import ProviderError
 
@@ -78,7 +78,7 @@ class Completion:
             parts = content.parts
             self._finish = (choice.finish_reason or ("stop" if choice.message else self._finish)).lower()
             if content.refusal or self._finish.startswith(_FILTERED) or any(part.type == "refusal" for part in parts):
-                raise filtered()
+                raise content_filter_refusal()
             if len(self.thinking) < MAX_TEXT_CHARACTERS:
                 self.thinking += "".join(map(_thinking_in, parts))
             if text := "".join(part.text for part in parts if part.type in ("text", "output_text")):

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, model_validator
 
 from afm.core.habits import ToolName
 from afm.core.teacher_run import ToolExchange
-from afm.readers.row import decoded, folded
+from afm.readers.row import normalised_key, parse_if_json
 from afm.readers.runs.builder import NO_RESULT, LoggedText, LogRecord, json_of, text_of
 
 FINAL_ANSWER = "final_answer"
@@ -20,7 +20,7 @@ _NAMES = {
     ToolName.CODE: "code_execute execute_code run_code code_interpreter python python_interpreter python_repl "
     "run_python execute_python",
 }
-_TOOLS = {folded(name): tool for tool, names in _NAMES.items() for name in names.split()}
+_TOOLS = {normalised_key(name): tool for tool, names in _NAMES.items() for name in names.split()}
 # The first of a tool's arguments is the one that it needs.
 _ARGUMENTS: dict[ToolName, dict[str, tuple[str, ...]]] = {
     ToolName.SEARCH: {"query": ("query", "q", "searchquery", "searchterm", "keywords", "input")},
@@ -55,11 +55,11 @@ class LoggedCall(LogRecord):
     def final_answer(self) -> str | None:
         if self.name != FINAL_ANSWER:
             return None
-        given = decoded(self.arguments)
+        given = parse_if_json(self.arguments)
         return text_of(next(iter(given.values())) if isinstance(given, dict) and len(given) == 1 else given)
 
     def exchange(self, result: str | None) -> ToolExchange:
-        tool, arguments = as_built_in(self.name, self.arguments) or (self.name, decoded(self.arguments or {}))
+        tool, arguments = as_built_in(self.name, self.arguments) or (self.name, parse_if_json(self.arguments or {}))
         try:
             if isinstance(arguments, dict):
                 error = NO_RESULT if result is None else ""
@@ -71,18 +71,18 @@ class LoggedCall(LogRecord):
 
 def as_built_in(name: str, arguments: Any) -> tuple[str, dict[str, str]] | None:
     """None for a call that ours could not have made, such as a search with a filter."""
-    if not (tool := _TOOLS.get(folded(name))):
+    if not (tool := _TOOLS.get(normalised_key(name))):
         return None
-    needed, given = next(iter(_ARGUMENTS[tool])), decoded(arguments)
+    needed, given = next(iter(_ARGUMENTS[tool])), parse_if_json(arguments)
     if not isinstance(given, dict):
         is_bare = isinstance(arguments, str) and arguments.strip() and not arguments.lstrip().startswith("{")
         return (tool.value, {needed: arguments}) if is_bare else None
     ours = {theirs: own for own, spellings in _ARGUMENTS[tool].items() for theirs in spellings}
     mapped: dict[str, str] = {}
     for key, value in given.items():
-        if value is None or folded(key) in _IGNORED_ARGUMENTS:
+        if value is None or normalised_key(key) in _IGNORED_ARGUMENTS:
             continue
-        own, text = ours.get(folded(key)), value[0] if isinstance(value, list) and len(value) == 1 else value
+        own, text = ours.get(normalised_key(key)), value[0] if isinstance(value, list) and len(value) == 1 else value
         if not own or own in mapped or not isinstance(text, str):
             return None
         mapped[own] = str(text)

@@ -10,8 +10,8 @@ from afm.core.teacher_run import TeacherRun
 from afm.readers.json_stream import json_values
 from afm.readers.layouts import ID_KEYS
 from afm.readers.questions import ReadOptions
-from afm.readers.row import BadRow, Row, decoded, texts_of
-from afm.readers.rows import read_rows
+from afm.readers.row import BadRow, Row, parse_if_json, texts_of
+from afm.readers.row_files import read_rows
 from afm.readers.runs import alpaca, messages, smolagents
 from afm.readers.runs.builder import RunBuilder, text_of
 from afm.readers.text import format_of
@@ -88,7 +88,7 @@ def _layout_of(row: Row) -> RunLayout:
 
 def _gold_of(row: Row) -> Any:
     """Beside a key such as `true_answer`, even a null one, `answer` is the agent's own, as smolagents writes it."""
-    metadata = decoded(row.first_of("metadata"))
+    metadata = parse_if_json(row.first_of("metadata"))
     parts = [row, Row(row.place, metadata)] if isinstance(metadata, dict) else [row]
     is_named = any(part.has(key) for part in parts for key in _GOLD_KEYS)
     found = (part.first_of(*(_GOLD_KEYS if is_named else _PLAIN_GOLD_KEYS)) for part in parts)

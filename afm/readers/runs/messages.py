@@ -10,7 +10,7 @@ from afm.core.errors import InvalidInput
 from afm.core.records import validated
 from afm.core.teacher_run import MAX_STEPS, StepKind
 from afm.core.trajectory import StopReason
-from afm.readers.row import Row, decoded, folded
+from afm.readers.row import Row, normalised_key, parse_if_json
 from afm.readers.runs.builder import LoggedText, LogRecord, RunBuilder, TokenCounts, text_of
 from afm.readers.runs.calls import LoggedCall, split_results
 from afm.readers.runs.tagged import (
@@ -38,7 +38,7 @@ _CUT_SHORT = {"length": StopReason.TOKEN_LIMIT, "content_filter": StopReason.REF
 
 
 def _role_of(name: Any) -> str:
-    if not (role := _ROLES.get(folded(str(name)))):
+    if not (role := _ROLES.get(normalised_key(str(name)))):
         raise ValueError("Must be system, user, assistant or tool")
     return role
 
@@ -50,7 +50,7 @@ class _LoggedMessage(LogRecord):
     reasoning_content: LoggedText = ""
     reasoning: LoggedText = ""
     refusal: LoggedText = ""
-    tool_calls: Annotated[list[LoggedCall] | None, BeforeValidator(decoded)] = None
+    tool_calls: Annotated[list[LoggedCall] | None, BeforeValidator(parse_if_json)] = None
     function_call: LoggedCall | None = None
     tool_call_id: LoggedText = ""
     finish_reason: LoggedText = ""
@@ -107,13 +107,15 @@ def is_message(item: Any) -> bool:
 
 
 def read_messages(row: Row) -> RunBuilder:
-    items = decoded(row.required(*KEYS))
-    reply = decoded(row.first_of("response.body", "response", "completion")) or row.values
+    items = parse_if_json(row.required(*KEYS))
+    reply = parse_if_json(row.first_of("response.body", "response", "completion")) or row.values
     if isinstance(items, list) and isinstance(reply, dict) and reply.get("choices"):
         items = [*items, reply]
     if isinstance(items, list) and len(items) <= MAX_STEPS:
         items = _with_calls_as_fields(items)
-    log = validated(_Log, {"messages": items, "model": row.first_of("model"), "usage": decoded(row.first_of("usage"))})
+    log = validated(
+        _Log, {"messages": items, "model": row.first_of("model"), "usage": parse_if_json(row.first_of("usage"))}
+    )
     messages = [message for message in log.messages if message.role != "system"]
     asked = [message.text for message in takewhile(lambda message: message.role == "user", messages)]
     work = messages[len(asked) :]
@@ -145,7 +147,7 @@ def _with_calls_as_fields(items: list[Any]) -> list[Any]:
                 continue
         elif is_result and len(calls) > 1 and _ROLES.get(following) != "tool" and messages[-1].get("role") != "tool":
             # One result for all.
-            parts = list(map(text_of, listed)) if isinstance(listed := decoded(content), list) else []
+            parts = list(map(text_of, listed)) if isinstance(listed := parse_if_json(content), list) else []
             messages += [
                 {"role": "tool", "content": part} for part in split_results(text_of(content), parts, len(calls))
             ]
@@ -158,7 +160,7 @@ def _with_calls_as_fields(items: list[Any]) -> list[Any]:
 def _role_and_content(item: Any) -> tuple[str, Any]:
     if not isinstance(item, dict):
         return "", None
-    return folded(str(item.get("role") or item.get("from"))), item.get("content", item.get("value"))
+    return normalised_key(str(item.get("role") or item.get("from"))), item.get("content", item.get("value"))
 
 
 def _calls_in(content: Any) -> tuple[str, list[Any]]:
@@ -168,9 +170,9 @@ def _calls_in(content: Any) -> tuple[str, list[Any]]:
         thought, closing, content = content.partition("</think>")
         thought += closing
     if isinstance(content, str) and content.lstrip().startswith("<tool_call>"):
-        calls = [decoded(body) for name, body in blocks_in(content) if name == "tool_call"]
+        calls = [parse_if_json(body) for name, body in blocks_in(content) if name == "tool_call"]
     else:
-        calls = found if isinstance(found := decoded(content), list) else [found]
+        calls = found if isinstance(found := parse_if_json(content), list) else [found]
     if not (calls and all(isinstance(call, dict) for call in calls)):
         raise InvalidInput("a call's message is not a JSON object with a name and arguments, or a list of those")
     return thought, calls

@@ -9,7 +9,7 @@ from afm.core.errors import InvalidInput
 from afm.core.records import validated
 from afm.core.teacher_run import MAX_STEPS, StepKind
 from afm.core.trajectory import StopReason
-from afm.readers.row import Row, decoded
+from afm.readers.row import Row, parse_if_json
 from afm.readers.runs.builder import LoggedText, LogRecord, RunBuilder, TokenCounts, text_of
 from afm.readers.runs.calls import LoggedCall, split_results
 from afm.readers.runs.code_actions import ANSWER_CALL, CodeAction
@@ -78,13 +78,13 @@ def is_step(item: Any) -> bool:
 
 
 def holds_steps(row: Row) -> bool:
-    steps = decoded(row.first_of(*KEYS))
+    steps = parse_if_json(row.first_of(*KEYS))
     return row.first_of("intermediate_steps") is not None or (isinstance(steps, list) and any(map(is_step, steps)))
 
 
 def read_memory(row: Row) -> RunBuilder:
-    about = {key: decoded(row.first_of(key)) for key in ("agent_name", "token_usage")}
-    memory = validated(_Memory, {"steps": decoded(row.required(*KEYS)), **about})
+    about = {key: parse_if_json(row.first_of(key)) for key in ("agent_name", "token_usage")}
+    memory = validated(_Memory, {"steps": parse_if_json(row.required(*KEYS)), **about})
     tasks = [step for step in memory.steps if step.task]
     if len(tasks) > 1:
         raise InvalidInput(f"the memory holds {len(tasks)} tasks; a run has one question")
@@ -160,7 +160,7 @@ def _read_ending(step: _Step, answer: str | None, builder: RunBuilder) -> None:
 
 
 def _thought_before_code(output: str) -> str:
-    if isinstance(structured := decoded(output), dict):
+    if isinstance(structured := parse_if_json(output), dict):
         return text_of(structured.get("thought"))
     return _CODE_OPENING.split(output, maxsplit=1)[0].strip().removeprefix("Thought:")
 

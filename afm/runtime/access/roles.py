@@ -46,6 +46,6 @@ LEAST_ROLES = {
 }
 
 
-def too_low(act: str, needed: Role, held: Role) -> Forbidden:
+def insufficient_role_error(act: str, needed: Role, held: Role) -> Forbidden:
     advice = "" if needed is Role.SERVICE else f". An admin makes such a key: `afm keys create NAME --role {needed}`"
     return Forbidden(f"{act} takes the role {needed}, and this key's is {held}{advice}")

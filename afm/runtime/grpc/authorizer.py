@@ -13,7 +13,7 @@ from afm.runtime.access.caller import ACTOR, ACTOR_HEADER, Actor
 from afm.runtime.access.key_cache import KeyCache, bearer_of
 from afm.runtime.access.key_usage import KeyUsage
 from afm.runtime.access.metering import METERED, UsageMeter, cost_after
-from afm.runtime.access.roles import LEAST_ROLES, too_low
+from afm.runtime.access.roles import LEAST_ROLES, insufficient_role_error
 from afm.runtime.grpc.contracts import Method
 from afm.runtime.settings import Settings
 
@@ -43,7 +43,7 @@ class Authorizer:
             raise Unauthenticated("This server takes only AFM_SANDBOX_KEY. With an API key, call the agent service")
         key_usage = await self._keys.usage_of_key(secret)
         if not key_usage.key.role.includes(least):
-            raise too_low(rpc, least, key_usage.key.role)
+            raise insufficient_role_error(rpc, least, key_usage.key.role)
         if rpc in METERED:
             key_usage.require_budget()
         key_usage.count_call(counted=rpc != "WhoAmI")  # The gateway asks that by itself, at no cost to its callers.

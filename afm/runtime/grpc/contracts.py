@@ -93,7 +93,7 @@ DataT = TypeVar("DataT", bytes, str)
 ResultT = TypeVar("ResultT")
 
 
-async def decoded(decode: Callable[[DataT], ResultT], data: DataT) -> ResultT:
+async def decode_off_loop(decode: Callable[[DataT], ResultT], data: DataT) -> ResultT:
     """Off the event loop, unless there is so little that a thread would cost more."""
     return decode(data) if len(data) <= _QUICK_BYTES else await in_thread(decode, data, threads=_CONVERTERS)
 
@@ -145,7 +145,7 @@ class Method:
         return await in_thread(encode, threads=_CONVERTERS) if has_many_values(result) else encode()
 
     async def decode_result(self, data: bytes) -> Any:
-        return await decoded(lambda data: self.read_result(self.response_class.FromString(data)), data)
+        return await decode_off_loop(lambda data: self.read_result(self.response_class.FromString(data)), data)
 
     def read_request(self, message: Message) -> Any:
         return validated(self.request_type, from_message(message))

@@ -12,7 +12,7 @@ from typing import Any
 from google.protobuf.message import Message
 from pydantic.alias_generators import to_snake
 
-from afm.core.concurrency import while_wanted
+from afm.core.concurrency import until_cancelled
 from afm.core.errors import InvalidInput
 from afm.core.records import without_lone_surrogates
 
@@ -77,7 +77,7 @@ def _reader(field: Any) -> Converter:
         return lambda timestamp: _time_of(timestamp, field.name)
     if _is_map(field):
         return dict
-    return (lambda messages: map(from_message, while_wanted(messages))) if field.is_repeated else from_message
+    return (lambda messages: map(from_message, until_cancelled(messages))) if field.is_repeated else from_message
 
 
 def _time_of(timestamp: Any, name: str) -> Any:

@@ -23,7 +23,7 @@ from afm.runtime.grpc.contracts import (
     STATUS_CODES,
     TRANSFER_SECONDS,
     Method,
-    decoded,
+    decode_off_loop,
 )
 from afm.runtime.grpc.telemetry import served_call
 from afm.runtime.settings import LOOPBACK
@@ -212,7 +212,7 @@ class _Servicer:
         """None after the last."""
         if not isinstance(data := await context.read(), bytes):
             return None
-        return await decoded(partial(self._decode, admitted), data)
+        return await decode_off_loop(partial(self._decode, admitted), data)
 
     def _decode(self, admitted: AuthorizedCall | None, data: bytes) -> Any:
         try:

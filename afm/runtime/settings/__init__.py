@@ -9,8 +9,8 @@ from pydantic import AfterValidator, Field, PositiveInt, SecretStr, field_valida
 from pydantic_settings import NoDecode
 
 from afm.core.cost import Prices
+from afm.core.env_variables import read_variables
 from afm.core.records import DEFAULT_PROJECT, Label, Name
-from afm.core.variables import read_variables
 from afm.runtime.settings.access import AccessSettings
 from afm.runtime.settings.jobs import JobSettings
 from afm.runtime.settings.models import ModelSettings

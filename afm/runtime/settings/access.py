@@ -6,7 +6,7 @@ from typing import Annotated, Self
 from pydantic import BeforeValidator, Field, FilePath, SecretStr, model_validator
 from pydantic_settings import BaseSettings
 
-from afm.core.variables import AFM_VARIABLES, read_variables
+from afm.core.env_variables import AFM_VARIABLES, read_variables
 
 
 def _is_key(value: object) -> object:

@@ -6,8 +6,8 @@ from urllib.parse import urlsplit
 from pydantic import AliasChoices, Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings
 
-from afm.core.variables import AFM_VARIABLES
-from afm.recipe.aliases import same_number_in
+from afm.core.env_variables import AFM_VARIABLES
+from afm.recipe.field_aliases import require_variables_agree
 
 _RETRY_NAMES = ("AFM_JOB_RETRY_SECONDS", "AFM_JOB_PATIENCE_SECONDS")
 
@@ -20,7 +20,7 @@ class JobSettings(BaseSettings):
     batch jobs run on Celery workers."""
     lease_seconds: float = Field(default=30, ge=0.1, le=3600)
     """The seconds that a worker may be silent before it counts as dead and its items go to other workers."""
-    job_retry_seconds: Annotated[float, same_number_in(*_RETRY_NAMES)] = Field(
+    job_retry_seconds: Annotated[float, require_variables_agree(*_RETRY_NAMES)] = Field(
         default=300, ge=0, validation_alias=AliasChoices(*_RETRY_NAMES)
     )
     """The seconds for which a batch job and its workers keep retrying during an outage before they give up."""

@@ -6,10 +6,10 @@ from typing import Literal
 from pydantic import AliasChoices, Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings
 
+from afm.core.env_variables import AFM_VARIABLES
 from afm.core.records import DEVICE, Label, Name
-from afm.core.variables import AFM_VARIABLES
 from afm.recipe.agent import AgentSpec
-from afm.recipe.aliases import SpecWithAliases
+from afm.recipe.field_aliases import SpecWithAliases
 from afm.runtime.settings.tools import ChatField, ExtraFields, HttpUrl, Several
 
 Backend = Literal["embedded", "vllm"]

@@ -6,7 +6,7 @@ from typing import Annotated, Self
 from pydantic import BeforeValidator, Field, SecretStr, model_validator
 from pydantic_settings import BaseSettings
 
-from afm.core.variables import AFM_VARIABLES
+from afm.core.env_variables import AFM_VARIABLES
 
 
 def _is_database_url(value: object) -> object:

@@ -8,11 +8,11 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field, NonNegativeFloat, SecretStr, model_validator
 from pydantic_settings import BaseSettings, NoDecode
 
+from afm.core.env_variables import AFM_VARIABLES
 from afm.core.records import DEFAULT_PROJECT, HTTP_URL, Label, Name
 from afm.core.upstream import CallBudget, DollarBudget, Upstream
-from afm.core.variables import AFM_VARIABLES
 from afm.ports.sandbox import MAX_OUTPUT_BYTES
-from afm.recipe.aliases import same_number_in
+from afm.recipe.field_aliases import require_variables_agree
 
 ItemT = TypeVar("ItemT")
 
@@ -81,7 +81,7 @@ class ToolSettings(BaseSettings):
     """The name of a recording that answers all external calls. No provider is called."""
     provider_rounds: int = Field(default=4, ge=1, le=20)
     """The most attempts at one external call, including the first."""
-    provider_retry_seconds: Annotated[float, same_number_in(*_RETRY_NAMES)] = Field(
+    provider_retry_seconds: Annotated[float, require_variables_agree(*_RETRY_NAMES)] = Field(
         default=30, ge=0, le=120, validation_alias=AliasChoices(*_RETRY_NAMES)
     )
     """The most seconds, in all, to wait between the attempts at one external call."""

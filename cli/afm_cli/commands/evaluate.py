@@ -169,7 +169,7 @@ def evaluate(
     from afm_cli.host.platform import open_platform, project_folder
     from afm_cli.output.evaluation import show_evaluation
     from afm_cli.output.progress import terminal_progress
-    from afm_trainers.evaluation import task_file
+    from afm_trainers.evaluation import task_file_eval
     from afm_trainers.evaluation.evaluator import EvaluationPlan, Evaluator
     from afm_trainers.evaluation.model import ModelOverrides
     from afm_trainers.evaluation.script_variables import ScriptVariables
@@ -187,8 +187,8 @@ def evaluate(
     plan = validated(
         EvaluationPlan,
         {
-            "name": name or task_file.default_name(file),
-            "verifier": verifier or task_file.default_verifier(read),
+            "name": name or task_file_eval.default_name(file),
+            "verifier": verifier or task_file_eval.default_verifier(read),
             "samples": samples,
             "forced_modes": forced_modes,
             "seed": seed,
@@ -199,7 +199,7 @@ def evaluate(
         },
     )
     tasks, models = (
-        task_file.select_tasks(read.tasks, limit, print_stderr),
+        task_file_eval.select_tasks(read.tasks, limit, print_stderr),
         [reference, *([against] if against else [])],
     )
     changes = {"project": project, "corpus": corpus, "tools": offered_tools(tools), "context_length": context_length}
@@ -215,11 +215,13 @@ def evaluate(
                 return await work(Evaluator(platform.services, settings, model_overrides, plan, progress))
 
     if dry_run:
-        estimates = asyncio.run(with_evaluator(lambda evaluator: task_file.estimate_costs(evaluator, models, tasks)))
+        estimates = asyncio.run(
+            with_evaluator(lambda evaluator: task_file_eval.estimate_costs(evaluator, models, tasks))
+        )
         return show_json(estimates) if as_json else show("\n".join(map(str, estimates)))
     files = folder / "report.json", html_file
     result, outage = asyncio.run(
-        with_evaluator(lambda evaluator: task_file.evaluate_and_report(evaluator, models, tasks, *files))
+        with_evaluator(lambda evaluator: task_file_eval.evaluate_and_report(evaluator, models, tasks, *files))
     )
     (show_json if as_json else show_evaluation)(result)
     (print_stderr if as_json else show)(f"Report: {html_file}")

@@ -33,7 +33,7 @@ app = typer.Typer()
 _COUNTS = "{success:,} of {total:,} answered; {correct:,} correct, {wrong:,} wrong, {unscored:,} unscored"
 
 
-class Adaptive(StrEnum):
+class AdaptiveChoice(StrEnum):
     AUTO = "auto"
     INSTANT = "instant"
     DEFAULT_AGENT = "default_agent"
@@ -68,13 +68,13 @@ def infer(
         ),
     ],
     adaptive: Annotated[
-        Adaptive,
+        AdaptiveChoice,
         typer.Option(
             metavar="MODE",
             help="Force the model into the mode instant, reasoning_agent or toolcalling_agent. With auto, the model "
             "chooses.",
         ),
-    ] = Adaptive.AUTO,
+    ] = AdaptiveChoice.AUTO,
     temperature: Annotated[
         float | None,
         typer.Option(

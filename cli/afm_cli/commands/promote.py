@@ -109,12 +109,12 @@ def promote(
         raise InvalidInput("--override makes no Promotion: leave out --agent-model, and name the store by AFM_ADDRESS")
 
     from afm.core.extras import require_extra
-    from afm.recipe.loading import read_yaml, strictly
-    from afm.recipe.rollout import PromotionSpec, RolloutSpec
+    from afm.recipe.loading import read_yaml, validate_strictly
+    from afm.recipe.promotion import PromotionSpec, RolloutSpec
 
-    steps = strictly(RolloutSpec, read_yaml(rollout), str(rollout)) if rollout else RolloutSpec()
+    steps = validate_strictly(RolloutSpec, read_yaml(rollout), str(rollout)) if rollout else RolloutSpec()
     target = {"agentModel": agent_model, "candidate": reference, "run": run or None}
-    spec = strictly(PromotionSpec, steps.model_dump(mode="json", by_alias=True) | target)
+    spec = validate_strictly(PromotionSpec, steps.model_dump(mode="json", by_alias=True) | target)
     require_extra("kubernetes")
     from afm.client.promotions import PromotionClient
     from afm_cli.output.promotions import show_outcome
@@ -180,7 +180,7 @@ def gate(
 
     from afm.core.extras import require_extra
     from afm.core.records import validated
-    from afm.recipe.rollout import GateOverrides
+    from afm.recipe.promotion import GateOverrides
     from afm.runtime.settings import load_settings
 
     try:
@@ -188,14 +188,14 @@ def gate(
     except ValueError as error:
         raise InvalidInput(f"--changes is not JSON: {error}") from None
     require_extra("services")
-    from afm_cli.host.gate import open_gate
+    from afm_cli.host.gate import open_stored_gate
     from afm_cli.host.platform import open_platform
     from afm_trainers.evaluation.promotion import run_gate
 
     async def run_and_show() -> None:
         async with open_platform(load_settings(home), project) as platform:
             candidate = await platform.resolve(reference)
-            async with open_gate(platform, run or candidate.run, alias=alias, **changed) as (reopened, spec):
+            async with open_stored_gate(platform, run or candidate.run, alias=alias, **changed) as (reopened, spec):
                 show_json((await run_gate(reopened, candidate, spec, name))[1])
 
     asyncio.run(until_sigterm(run_and_show))
@@ -223,11 +223,11 @@ async def _promote_here(
             return ExitCode.DONE
         validated(MoveAliasRequest, {**target, "evidence": "to come"})  # Refuses a bad alias before the gate runs.
         require_extra("services")
-        from afm_cli.host.gate import open_gate
+        from afm_cli.host.gate import open_stored_gate
         from afm_cli.output.results import show_promotion
         from afm_trainers.evaluation.promotion import gate_and_promote, holder_of
 
-        async with open_gate(platform, run or candidate.run, alias=alias) as (reopened, spec):
+        async with open_stored_gate(platform, run or candidate.run, alias=alias) as (reopened, spec):
             evidence = await gate_and_promote(reopened, candidate, spec)
             holder = await holder_of(reopened, candidate.model, alias)
     if as_json:

@@ -11,7 +11,9 @@ from afm_trainers.pipeline.stored_gate import reopen_gate
 
 
 @asynccontextmanager
-async def open_gate(platform: Platform, run_name: str, **changes: object) -> AsyncIterator[tuple[Run, PromoteSpec]]:
+async def open_stored_gate(
+    platform: Platform, run_name: str, **changes: object
+) -> AsyncIterator[tuple[Run, PromoteSpec]]:
     with terminal_progress() as progress:
         run, gate = await reopen_gate(run_name, platform.services, platform.artifacts, progress, platform.settings)
         progress.start("promote")

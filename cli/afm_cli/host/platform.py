@@ -16,7 +16,7 @@ from afm.core.records import DEFAULT_PROJECT, Request, validated
 from afm.ports.access import Role, WhoAmIRequest
 from afm.ports.services import Services
 from afm.ports.store import ModelVersion, ResolveModelRequest
-from afm.runtime.access.roles import too_low
+from afm.runtime.access.roles import insufficient_role_error
 from afm.runtime.files.locks import file_lock
 from afm.runtime.files.scratch import Scratch, publish_text, publishing
 from afm.runtime.settings import Settings
@@ -45,7 +45,7 @@ class Platform:
             held = (await self.services.access.who_am_i(WhoAmIRequest())).role
             if held.includes(role):
                 raise
-            raise too_low(action, role, held) from None
+            raise insufficient_role_error(action, role, held) from None
 
 
 @asynccontextmanager

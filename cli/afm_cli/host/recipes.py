@@ -44,7 +44,7 @@ async def run_recipe(recipe: Recipe, settings: Settings, only: Collection[str]) 
             with terminal_progress() as progress:
                 run = Run(recipe, platform.services, platform.artifacts, progress, settings, platform.address)
                 stages = await runner.plan(run, brings_corpus, only)
-                stages = runner.narrow(run, stages, only) if only else stages
+                stages = runner.select_stages(run, stages, only) if only else stages
                 if stages:  # If this run dies, the last one's report must not pass for its own.
                     report_file.unlink(missing_ok=True)
                 await runner.execute(run, stages)
@@ -68,5 +68,5 @@ async def stored_report(run_name: str, settings: Settings, project: str) -> RunR
         recipe = await runner.stored_recipe(run_name, platform.artifacts)
         with terminal_progress() as progress:
             run = Run(recipe, platform.services, platform.artifacts, progress, settings)
-            await runner.reopen(run)
+            await runner.load_stored_results(run)
         return await RunReport.of(run)

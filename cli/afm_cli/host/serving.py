@@ -135,7 +135,7 @@ async def _warn_of_unchecked_keys(settings: Settings) -> None:
     from afm_services.store.startup import open_database
 
     with closing(open_database(settings)) as database:
-        has_keys = await database.read(keys.any_works)
+        has_keys = await database.read(keys.has_unrevoked_key)
         if has_keys or settings.admin_key:
             remedy = "unset AFM_OPEN_ACCESS and set AFM_SERVICE_KEY" if settings.open_access else "set AFM_SERVICE_KEY"
             print_stderr(

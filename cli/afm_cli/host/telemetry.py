@@ -20,7 +20,7 @@ COMMANDS_WITH_TELEMETRY = {
 
 def start_telemetry(context: typer.Context, component: str) -> None:
     """It stays on until the command ends."""
-    from afm.core.variables import read_variables
+    from afm.core.env_variables import read_variables
     from afm.telemetry.settings import TelemetrySettings
     from afm.telemetry.setup import telemetry
 

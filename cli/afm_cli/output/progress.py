@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import rich.progress
 from rich.console import Console
 
-from afm.text.control_codes import plain
+from afm.text.control_codes import printable
 from afm_cli.output.terminal import print_stderr
 from afm_trainers.core.run import StageResult
 
@@ -39,7 +39,7 @@ class TerminalProgress:
 
     def say(self, message: str) -> None:
         if self._bars.console.is_terminal:  # Above the bar.
-            self._bars.console.print(plain(message), markup=False, highlight=False, emoji=False, soft_wrap=True)
+            self._bars.console.print(printable(message), markup=False, highlight=False, emoji=False, soft_wrap=True)
         else:
             print_stderr(message)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from afm.core.teacher_run import TeacherRun
 from afm.core.trajectory import Mode
 from afm.evaluation.decision import Decision
-from afm.evaluation.gate import GateEvidence, in_points
+from afm.evaluation.gate import GateEvidence, format_points
 from afm.evaluation.metrics import Metrics
 from afm_cli.output.terminal import show, show_table
 from afm_trainers.distill.funnel import Funnel
@@ -67,7 +67,7 @@ def show_report(report: RunReport) -> None:
         show("")
     for name, comparison in report.comparisons.items():
         cost = "" if comparison.cost_change is None else f", cost of pass {comparison.cost_change:+.1%}"
-        accuracy = in_points(comparison.accuracy.value, comparison.accuracy.interval)
+        accuracy = format_points(comparison.accuracy.value, comparison.accuracy.interval)
         show(f"{name.replace('_', ' ')}: accuracy {accuracy}{cost}")
     if "team" in report.tokens_per_task:
         show(f"Tokens a task: {', '.join(f'{name} {count:,.0f}' for name, count in report.tokens_per_task.items())}.")

@@ -5,13 +5,13 @@ import sys
 from collections.abc import Iterable, Sequence
 
 from afm.telemetry import logs
-from afm.text.control_codes import plain
+from afm.text.control_codes import printable
 
 logger = logging.getLogger(__name__)
 
 
 def show(text: str, end: str = "\n") -> None:
-    print(plain(text), end=end, flush=True)
+    print(printable(text), end=end, flush=True)
 
 
 def show_json(value: object) -> None:
@@ -21,10 +21,10 @@ def show_json(value: object) -> None:
 
 
 def print_stderr(text: str, level: int = logging.INFO) -> None:
-    if logs.is_json():
+    if logs.is_logging_json():
         logger.log(level, "%s", text)
     else:
-        print(plain(text), file=sys.stderr, flush=True)
+        print(printable(text), file=sys.stderr, flush=True)
 
 
 def show_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -34,8 +34,8 @@ def show_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     from rich.text import Text
 
     table = Table(
-        *(Column(Text(plain(header)), overflow="fold") for header in headers), box=box.SIMPLE_HEAD, show_edge=False
+        *(Column(Text(printable(header)), overflow="fold") for header in headers), box=box.SIMPLE_HEAD, show_edge=False
     )
     for row in rows:
-        table.add_row(*(Text(plain(str(cell))) for cell in row))
+        table.add_row(*(Text(printable(str(cell))) for cell in row))
     Console(width=None if sys.stdout.isatty() else 200).print(table)

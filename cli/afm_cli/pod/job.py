@@ -20,7 +20,7 @@ async def run_job(recipe: Recipe, settings: Settings, stages: Collection[str]) -
     async with open_platform(settings, spec.project, join_running=False) as platform:
         with terminal_progress() as progress:
             run = Run(recipe, platform.services, platform.artifacts, progress, settings, platform.address)
-            await runner.execute(run, runner.narrow(run, await runner.plan(run, brings_corpus, stages), stages))
+            await runner.execute(run, runner.select_stages(run, await runner.plan(run, brings_corpus, stages), stages))
         if not all(result.finished for result in run.results.values()):
             raise Outage("Outages left too many episodes unscored")
         await runner.store_recipe(run)  # A gate that runs later reads its settings there.

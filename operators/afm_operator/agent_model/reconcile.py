@@ -8,13 +8,12 @@ from datetime import timedelta
 
 from afm.ports.routes import ListRoutesRequest, PutRouteRequest, Route, Target
 from afm.ports.store import ListVersionsRequest, ModelVersion
-from afm_operator.agent_model import status as report
 from afm_operator.agent_model.alias_ownership import alias_owners
 from afm_operator.agent_model.children import KINDS, ChildManifests
 from afm_operator.agent_model.observed import ObservedState, version_of
 from afm_operator.agent_model.plan import DesiredState, RolloutPlan, TrafficSplit, plan
 from afm_operator.agent_model.resource import VersionStatus
-from afm_operator.agent_model.status import ModelContext
+from afm_operator.agent_model.status import ModelContext, mark_refused, mark_serving, mark_waiting
 from afm_operator.core.context import now
 from afm_operator.core.resources import Manifest
 
@@ -24,7 +23,7 @@ async def reconcile(ctx: ModelContext) -> None:
     key = (spec.project, spec.model, spec.alias)
     if (owner := (await alias_owners(ctx.cluster)).get(key, ctx.name)) != ctx.name:
         await _keep_only(ctx, observed, [])
-        report.refused(ctx, owner)
+        mark_refused(ctx, owner)
         return
 
     children = ChildManifests(ctx.name, spec, ctx.settings, ctx.labels())
@@ -34,7 +33,7 @@ async def reconcile(ctx: ModelContext) -> None:
     ctx.set_status(address=children.address)
     if not (alias_version := next((one.version for one in listed if spec.alias in one.aliases), None)):
         await _keep_only(ctx, observed, manifests)
-        report.waiting(ctx)
+        mark_waiting(ctx)
         return
 
     routes = await ctx.services.routes.list_routes(ListRoutesRequest())
@@ -52,7 +51,7 @@ async def reconcile(ctx: ModelContext) -> None:
         manifests += children.model(version, replicas, surge=desired.surge, autoscaled=autoscaled)
     draining = _draining(ctx, observed, planned)
     await _keep_only(ctx, observed, manifests, [one.version for one in draining])
-    report.serving(ctx, await ObservedState.read(ctx), desired, planned, route, draining)
+    mark_serving(ctx, await ObservedState.read(ctx), desired, planned, route, draining)
 
 
 def _desired_state(

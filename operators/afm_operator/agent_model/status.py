@@ -12,14 +12,14 @@ from afm_operator.core.workload_status import Problem
 ModelContext = ReconcileContext[AgentModelSpec, AgentModelStatus]
 
 
-def refused(ctx: ModelContext, owner: str) -> None:
+def mark_refused(ctx: ModelContext, owner: str) -> None:
     ctx.status = AgentModelStatus(phase="Refused", conditions=ctx.status.conditions)
     message = f"The AgentModel {owner} already serves {ctx.spec.model}@{ctx.spec.alias}"
     ctx.set_condition("Ready", False, "AliasTaken", message, warning=True)
     ctx.set_condition("UpToDate", False, "AliasTaken")
 
 
-def waiting(ctx: ModelContext) -> None:
+def mark_waiting(ctx: ModelContext) -> None:
     spec = ctx.spec
     ctx.set_status(phase="Waiting")
     message = f"In the project {spec.project}, no version of {spec.model} has the alias {spec.alias} yet"
@@ -27,7 +27,7 @@ def waiting(ctx: ModelContext) -> None:
     ctx.set_condition("UpToDate", False, "NoAlias")
 
 
-def serving(
+def mark_serving(
     ctx: ModelContext,
     observed: ObservedState,
     desired: DesiredState,

@@ -1,7 +1,7 @@
 """Reconciles an AgentPipeline: starts a round (one pass through the stages) if one is due, and advances it."""
 
 from afm.recipe.loading import refuse_empty_stages
-from afm_operator.agent_pipeline.release import keep_serving, promote
+from afm_operator.agent_pipeline.release import ensure_agent_model, promote
 from afm_operator.agent_pipeline.rounds import PREPARE, next_tick, start_round_if_due
 from afm_operator.agent_pipeline.stages import clear_earlier_rounds, run_in_job, train
 from afm_operator.agent_pipeline.status import PipelineContext, RoundBlocked
@@ -12,7 +12,7 @@ async def reconcile(ctx: PipelineContext) -> None:
     refuse_empty_stages(ctx.resource["spec"])
     start_round_if_due(ctx)
     if ctx.status.agent_model:
-        await keep_serving(ctx)
+        await ensure_agent_model(ctx)
     if not ctx.status.ended:
         _report(ctx, await _advance(ctx))
     if ctx.status.ended:

@@ -10,7 +10,7 @@ from afm_operator.promotion.status import PromotionStatus
 _PROMOTIONS_KEPT = 10
 
 
-async def keep_serving(ctx: PipelineContext) -> None:
+async def ensure_agent_model(ctx: PipelineContext) -> None:
     """An AgentModel that another has made for the same alias is used as it is."""
     spec = ctx.spec
     if spec.promote is None:
@@ -27,7 +27,7 @@ async def keep_serving(ctx: PipelineContext) -> None:
 
 async def promote(ctx: PipelineContext) -> RoundBlocked | None:
     """A candidate is put to the same gate once, however many rounds find it again, unless a rerun is asked for."""
-    await keep_serving(ctx)
+    await ensure_agent_model(ctx)
     cluster = ctx.spec.cluster
     wanted = cluster.rollout.written() | {"pod": cluster.pod.written(), "run": ctx.name}
     wanted |= {"agentModel": ctx.status.agent_model, "candidate": ctx.status.candidate}

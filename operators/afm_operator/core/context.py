@@ -10,7 +10,7 @@ from typing import Any, Generic
 
 from afm.core.errors import AfmError, Conflict
 from afm.ports.services import Services
-from afm.recipe.loading import strictly
+from afm.recipe.loading import validate_strictly
 from afm_operator.core.api_client import API_VERSIONS, KubernetesApi
 from afm_operator.core.names import object_name
 from afm_operator.core.resources import (
@@ -58,7 +58,7 @@ class ReconcileContext(Generic[SpecT, StatusT]):
         self._events: list[Manifest] = []
 
     def read_spec(self) -> None:
-        self.spec = strictly(self.kind.spec, self.resource["spec"], "spec")
+        self.spec = validate_strictly(self.kind.spec, self.resource["spec"], "spec")
 
     def set_status(self, **fields: Any) -> None:
         self.status = self.kind.status.model_validate(dict(self.status) | fields)

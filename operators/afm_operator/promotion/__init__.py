@@ -1,6 +1,6 @@
 """Promotion: a gate, an approval if asked for, a canary's steps, and then the alias."""
 
-from afm.recipe.rollout import PromotionSpec
+from afm.recipe.promotion import PromotionSpec
 from afm_operator.core.kind import ResourceKind
 from afm_operator.core.resources import Column
 from afm_operator.promotion.reconcile import POLL_SECONDS, reconcile, sweep

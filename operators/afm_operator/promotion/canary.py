@@ -4,11 +4,11 @@ from afm.client.promotion_decisions import GateRecord
 from afm.evaluation.canary import StepDecision, StepEvidence, judge_step
 from afm.evaluation.decision import Decision
 from afm.ports.routes import GetTrafficRequest, Traffic
-from afm.recipe.rollout import PromotionSpec, StepSpec
+from afm.recipe.promotion import PromotionSpec, StepSpec
 from afm_operator.agent_model.resource import CanarySpec
 from afm_operator.core.context import now
 from afm_operator.promotion.decision_log import DecisionLog
-from afm_operator.promotion.status import PromotionContext, PromotionPending, StepStatus, show_step
+from afm_operator.promotion.status import PromotionContext, PromotionPending, StepStatus, set_step_status
 from afm_operator.promotion.target import TargetModel, window_of
 
 
@@ -55,7 +55,7 @@ async def take_step(
     if not shown.started and result.decision is not Decision.FAIL:
         is_late = (now() - shown.asked).total_seconds() >= spec.ready_seconds
         result = StepDecision(Decision.INCONCLUSIVE if is_late else None, (problem,))
-    show_step(ctx, index, shown.showing(evidence, None, result.reasons))
+    set_step_status(ctx, index, shown.showing(evidence, None, result.reasons))
     if result.decision:
         await log.record(log.next_step, result.decision, result.reasons, step=evidence)
         return None

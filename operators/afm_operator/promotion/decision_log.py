@@ -16,11 +16,11 @@ from afm.evaluation.decision import Decision
 from afm.ports.store import Store
 from afm.runtime.files.scratch import Scratch
 from afm_operator.core.context import now
-from afm_operator.promotion.status import PromotionContext, StepStatus, show_step
+from afm_operator.promotion.status import PromotionContext, StepStatus, set_step_status
 
 
 @contextmanager
-def artifacts_of(store: Store, project: str) -> Iterator[ArtifactClient]:
+def temporary_artifact_client(store: Store, project: str) -> Iterator[ArtifactClient]:
     """With a cache that lasts no longer, so that an operator's disk never fills."""
     with TemporaryDirectory() as folder, Scratch.under(Path(folder)) as scratch:
         yield ArtifactClient(store, scratch, Path(folder) / "cache", project)
@@ -73,6 +73,6 @@ class DecisionLog:
             ctx.set_status(against=record.gate.against or None, evidence=record.gate.evidence, gate_retry_at=None)
         if record.step:
             known = ctx.status.steps[index:] or [StepStatus(wanted_weight=record.step.weight, asked=record.time)]
-            show_step(ctx, index, known[0].showing(record.step, record.decision, record.reasons))
+            set_step_status(ctx, index, known[0].showing(record.step, record.decision, record.reasons))
         if record.ending:
             ctx.set_status(decision=record.decision, reason=record.ending, reasons=record.reasons)

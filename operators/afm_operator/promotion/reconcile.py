@@ -5,10 +5,10 @@ from afm.client.promotion_decisions import EndReason, find_decision, record_deci
 from afm.ports.services import Services
 from afm_operator.core.api_client import KubernetesApi
 from afm_operator.core.context import now
-from afm_operator.promotion.decision_log import DecisionLog, artifacts_of
+from afm_operator.promotion.decision_log import DecisionLog, temporary_artifact_client
 from afm_operator.promotion.state_machine import advance, alias_moves, end_by_action
 from afm_operator.promotion.status import PromotionContext, PromotionEnded, PromotionPending, PromotionStatus
-from afm_operator.promotion.target import TargetModel, promotion_of
+from afm_operator.promotion.target import TargetModel, promotion_uid_of
 
 POLL_SECONDS = 2  # No watch event fires for a Promotion when traffic is counted, or when its AgentModel changes.
 
@@ -36,8 +36,8 @@ async def sweep(cluster: KubernetesApi, services: Services) -> None:
     }
     for target in (TargetModel(cluster, resource) for resource in canaries):
         canary = target.spec.canary
-        if canary and canary.promotion and (uid := promotion_of(canary.window)) not in living:
-            with artifacts_of(services.store, target.spec.project) as artifacts:
+        if canary and canary.promotion and (uid := promotion_uid_of(canary.window)) not in living:
+            with temporary_artifact_client(services.store, target.spec.project) as artifacts:
                 await _record_deletion(artifacts, uid)
             await target.set_canary(None)
 
@@ -97,7 +97,7 @@ async def _advance_to_end(ctx: PromotionContext, target: TargetModel | None) -> 
         status.alias,
     ):
         target = None
-    with artifacts_of(ctx.services.store, status.project) as artifacts:
+    with temporary_artifact_client(ctx.services.store, status.project) as artifacts:
         log = DecisionLog(ctx, artifacts)
         await log.read()
         while "end" not in log.decisions:

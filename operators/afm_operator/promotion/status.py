@@ -8,7 +8,7 @@ from afm.core.records import Spec
 from afm.evaluation.canary import StepEvidence, latency_of
 from afm.evaluation.decision import Decision
 from afm.ports.routes import Traffic
-from afm.recipe.rollout import PromotionSpec
+from afm.recipe.promotion import PromotionSpec
 from afm_operator.core.context import ReconcileContext
 from afm_operator.core.resources import Status
 
@@ -110,6 +110,6 @@ class PromotionEnded(NamedTuple):
     reasons: tuple[str, ...]
 
 
-def show_step(ctx: PromotionContext, index: int, step: StepStatus) -> None:
+def set_step_status(ctx: PromotionContext, index: int, step: StepStatus) -> None:
     steps = (*ctx.status.steps[:index], step, *ctx.status.steps[index + 1 :])
     ctx.set_status(steps=steps, wanted_weight=steps[-1].wanted_weight, observed_weight=steps[-1].observed_weight)

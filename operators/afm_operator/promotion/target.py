@@ -10,7 +10,7 @@ def window_of(uid: str, step: int) -> str:
     return f"{uid}.{step}"
 
 
-def promotion_of(window: str) -> str:
+def promotion_uid_of(window: str) -> str:
     """The uid of the Promotion that this traffic window belongs to."""
     return window.partition(".")[0]
 
@@ -35,7 +35,7 @@ class TargetModel:
             self.spec = self.spec.model_copy(update={"canary": canary})
 
     async def end_canary_of(self, uid: str) -> None:
-        if self.spec.canary and promotion_of(self.spec.canary.window) == uid:
+        if self.spec.canary and promotion_uid_of(self.spec.canary.window) == uid:
             await self.set_canary(None)
 
     @property

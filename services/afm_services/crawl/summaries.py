@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from pydantic import SecretStr
 
-from afm.client.chat.client import base_of
+from afm.client.chat.client import base_url_of
 from afm.core.concurrency import in_thread
 from afm.core.errors import RetriesExhausted
 from afm.core.records import Record
@@ -76,9 +76,9 @@ class PageSummariser:
     def _summariser_for(self, request: CrawlRequest) -> tuple[str, str, tuple[SecretStr, ...]]:
         """A caller's URL gets the caller's key, and never the server's."""
         settings, asked = self._settings, request.summariser
-        if asked and base_of(asked.url) in map(base_of, settings.summary_allowed_urls):
-            return base_of(asked.url), asked.model or settings.summary_model, (SecretStr(asked.key),)
-        return base_of(settings.summary_url or ""), settings.summary_model, settings.summary_keys
+        if asked and base_url_of(asked.url) in map(base_url_of, settings.summary_allowed_urls):
+            return base_url_of(asked.url), asked.model or settings.summary_model, (SecretStr(asked.key),)
+        return base_url_of(settings.summary_url or ""), settings.summary_model, settings.summary_keys
 
     def _make_providers(
         self, url: str, name: str, keys: tuple[SecretStr, ...]

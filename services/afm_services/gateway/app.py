@@ -17,7 +17,7 @@ from afm.runtime.grpc.server import is_serving
 from afm.runtime.settings import Settings
 from afm_services.gateway.admission import AdmissionMiddleware
 from afm_services.gateway.console import add_console
-from afm_services.gateway.endpoints import Endpoints, Handler, error_reply
+from afm_services.gateway.endpoints import Handler, RouteContext, error_reply
 from afm_services.gateway.routes import chat as chat_routes
 from afm_services.gateway.routes import code, crawl
 from afm_services.gateway.routes import feedback as feedback_route
@@ -32,7 +32,7 @@ def build_app(own: grpc.aio.Channel, channels: Mapping[str, grpc.aio.Channel], s
     services = services_on(channels, FORWARDING)
     app = FastAPI(title="afm-platform", docs_url=None, redoc_url=None, openapi_url=None)
     app.add_exception_handler(AfmError, error_reply)
-    endpoints = Endpoints(services, settings)
+    endpoints = RouteContext(services, settings)
     routes: dict[str, Handler] = {
         "search": search_routes.search,
         "retrieve": search_routes.retrieve,

@@ -18,7 +18,7 @@ from starlette.requests import ClientDisconnect
 from afm.core.errors import AfmError, Conflict, Exhausted, Forbidden, InvalidInput, NotFound, Outage, Unauthenticated
 from afm.core.records import Record, validated
 from afm.ports.services import Services
-from afm.runtime.grpc.contracts import decoded
+from afm.runtime.grpc.contracts import decode_off_loop
 from afm.runtime.settings import Settings
 
 MAX_BODY_BYTES = 8 * 2**20
@@ -42,7 +42,7 @@ _STATUSES = {
 }
 _HEADERS = {HTTPStatus.UNAUTHORIZED: {"WWW-Authenticate": "Bearer"}, HTTPStatus.TOO_MANY_REQUESTS: {"Retry-After": "1"}}
 
-Handler = Callable[[Any, "Endpoints"], Awaitable[object]]
+Handler = Callable[[Any, "RouteContext"], Awaitable[object]]
 
 
 class RequestBody(Record):
@@ -52,7 +52,7 @@ class RequestBody(Record):
 
 
 @dataclass(frozen=True)
-class Endpoints:
+class RouteContext:
     services: Services
     """They are called with the running request's key."""
     settings: Settings
@@ -70,7 +70,7 @@ class Endpoints:
         body_type = get_type_hints(route)["body"]
 
         async def serve(data: bytes) -> Response:
-            reply = await route(await decoded(partial(_parsed, body_type), data), self)
+            reply = await route(await decode_off_loop(partial(_parsed, body_type), data), self)
             if isinstance(reply, Response):
                 return reply
             return Response(pydantic_core.to_json(reply, inf_nan_mode="null"), media_type="application/json")

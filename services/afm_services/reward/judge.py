@@ -7,12 +7,12 @@ from functools import partial
 
 from tenacity import retry, retry_if_result, stop_after_attempt
 
-from afm.client.chat.client import base_of
+from afm.client.chat.client import base_url_of
 from afm.core.errors import InvalidInput, RetriesExhausted
 from afm.core.records import RecordT
 from afm.ports.reward import ChooseRequest, ChooseResponse, ScoreRequest
 from afm.runtime.http.errors import PROVIDER_REFUSED
-from afm_services.reward.outcome import Outcome
+from afm_services.reward.outcome import VerifierScore
 from afm_services.upstream.caller import UpstreamCaller, UpstreamClients
 from afm_services.upstream.chat import ChatModel, Prompt
 from afm_services.upstream.providers import ProviderChain
@@ -39,7 +39,7 @@ class Judge:
     def __init__(self, upstream: UpstreamClients) -> None:
         self._upstream = upstream
         settings = upstream.settings
-        url = base_of(settings.judge_url or "")
+        url = base_url_of(settings.judge_url or "")
         self._model = ChatModel("judge", upstream, url, settings.judge_model, settings.judge_keys)
         self._providers = ProviderChain([self._model], settings)
 
@@ -47,20 +47,24 @@ class Judge:
         if not self._model.url:
             raise InvalidInput("The judge needs a model: set AFM_JUDGE_URL, AFM_JUDGE_MODEL and AFM_JUDGE_KEYS")
 
-    async def __call__(self, request: ScoreRequest) -> Outcome:
+    async def __call__(self, request: ScoreRequest) -> VerifierScore:
         if not request.prediction.strip():
-            return Outcome(score=0, reason="The answer is empty.")
+            return VerifierScore(score=0, reason="The answer is empty.")
         if len(request.prediction) > MAX_PREDICTION_CHARACTERS:
-            return Outcome(score=0, reason=f"The answer is longer than {MAX_PREDICTION_CHARACTERS:,} characters.")
+            return VerifierScore(score=0, reason=f"The answer is longer than {MAX_PREDICTION_CHARACTERS:,} characters.")
         caller = self._upstream.caller_of(request)
         case = {"question": request.question, "accepted_answers": request.answers, "prediction": request.prediction}
 
-        async def wrong_if_to_blame(refusal: str) -> Outcome | None:
+        async def wrong_if_to_blame(refusal: str) -> VerifierScore | None:
             """The prediction is to blame only if the same case is taken without it."""
             bare = await self._providers.ask(_prompt(_INSTRUCTIONS, case | {"prediction": ""}), caller)
-            return None if bare.refusal else Outcome(score=0, reason=f"The judge will not read the answer. {refusal}")
+            return (
+                None
+                if bare.refusal
+                else VerifierScore(score=0, reason=f"The judge will not read the answer. {refusal}")
+            )
 
-        return await self._decide("judge", _INSTRUCTIONS, case, caller, Outcome, _judgement_in, wrong_if_to_blame)
+        return await self._decide("judge", _INSTRUCTIONS, case, caller, VerifierScore, _judgement_in, wrong_if_to_blame)
 
     async def choose(self, request: ChooseRequest) -> ChooseResponse | None:
         """None if there is nothing to choose from, or the judge might cost more than is allowed."""
@@ -127,11 +131,11 @@ def _fields_in(reply: str) -> dict[str, str]:
     return {name.lower().replace("judgment", "judgement"): str(value).strip() for name, value in found.items()}
 
 
-def _judgement_in(reply: str) -> Outcome | None:
+def _judgement_in(reply: str) -> VerifierScore | None:
     fields = _fields_in(reply)
     score = {"correct": 1, "incorrect": 0}.get(fields.get("judgement", "").lower())
     reason = fields.get("rationale", "")[:_MAX_REASON_CHARACTERS].encode(errors="replace").decode()
-    return None if score is None else Outcome(score=score, reason=reason)
+    return None if score is None else VerifierScore(score=score, reason=reason)
 
 
 def _choice_in(candidates: int, reply: str) -> ChooseResponse | None:

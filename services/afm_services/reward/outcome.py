@@ -6,9 +6,9 @@ from afm.core.records import Record, Share
 from afm.ports.reward import ScoreRequest
 
 
-class Outcome(Record):
+class VerifierScore(Record):
     score: Share
     reason: str = ""
 
 
-Verifier = Callable[[ScoreRequest], Awaitable[Outcome]]
+Verifier = Callable[[ScoreRequest], Awaitable[VerifierScore]]

@@ -17,7 +17,7 @@ from afm_services.reward.choice import picked_letter, picks_an_answer
 from afm_services.reward.code.verifier import CodeVerifier
 from afm_services.reward.judge import Judge
 from afm_services.reward.offload import Offload
-from afm_services.reward.outcome import Outcome, Verifier
+from afm_services.reward.outcome import Verifier, VerifierScore
 from afm_services.reward.voting import majority
 from afm_services.upstream.caller import UpstreamClients
 
@@ -83,30 +83,30 @@ class RewardService:
             raise InvalidInput(f"There is no verifier {name!r}; there are: {', '.join(sorted(self._verifiers))}")
         return self._verifiers[name]
 
-    async def _outcome(self, request: ScoreRequest) -> Outcome:
+    async def _outcome(self, request: ScoreRequest) -> VerifierScore:
         try:
             return await self._named(request.verifier)(request)
         except ResourceLimitExceeded as reason:
-            return Outcome(score=0, reason=f"Checking the answer {reason}.")
+            return VerifierScore(score=0, reason=f"Checking the answer {reason}.")
 
-    async def _in_worker(self, workers: ProcessPool, function: str, request: ScoreRequest) -> Outcome:
+    async def _in_worker(self, workers: ProcessPool, function: str, request: ScoreRequest) -> VerifierScore:
         arguments = (request.question, request.prediction, list(request.answers))
         score = await workers.run(function, *arguments, cpu_seconds=self._settings.worker_seconds)
         if not isinstance(score, int | float) or not 0 <= score <= 1:
             raise Outage(f"The verifier {request.verifier!r} gave no score from 0 to 1")
-        return Outcome(score=float(score))
+        return VerifierScore(score=float(score))
 
-    async def _match_text(self, match: Callable[[str, Sequence[str]], float], request: ScoreRequest) -> Outcome:
+    async def _match_text(self, match: Callable[[str, Sequence[str]], float], request: ScoreRequest) -> VerifierScore:
         size = len(request.prediction) * len(request.answers) + sum(map(len, request.answers))
-        return Outcome(score=await self._offload(match, request.prediction, request.answers, characters=size))
+        return VerifierScore(score=await self._offload(match, request.prediction, request.answers, characters=size))
 
-    async def _match_choice(self, request: ScoreRequest) -> Outcome:
+    async def _match_choice(self, request: ScoreRequest) -> VerifierScore:
         question, prediction, answers = request.question, request.prediction, request.answers
         size = len(question) + len(prediction) + sum(map(len, answers))
         is_right = await self._offload(picks_an_answer, question, prediction, answers, characters=size)
         if is_right is None:
             raise InvalidInput(f"The answer {answers[0][:50]!r} is neither the letter of one option nor its text")
-        return Outcome(score=float(is_right))
+        return VerifierScore(score=float(is_right))
 
     async def _wording(self, request: ChooseRequest, candidate: str) -> str | None:
         """What a candidate votes for. One that is blank, or picks no option, has no vote."""

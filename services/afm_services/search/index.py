@@ -6,7 +6,7 @@ from pathlib import Path
 
 import tantivy
 
-from afm.core.concurrency import while_wanted
+from afm.core.concurrency import until_cancelled
 from afm.ports.search import Document
 from afm.text.words import each_word, words_in
 
@@ -39,7 +39,7 @@ class IndexBuilder:
         self.documents = 0
 
     def add(self, documents: Iterable[Document]) -> None:
-        for document in while_wanted(documents):
+        for document in until_cancelled(documents):
             entry = tantivy.Document()
             entry.add_unsigned("number", self.documents)
             entry.add_text("url", document.url)
@@ -84,5 +84,5 @@ class WordIndex:
 
     def _in_order(self, query: tantivy.Query, limit: int) -> Iterator[Document]:
         found = self._searcher.search(query, limit, count=False, order_by_field="number", order=tantivy.Order.Asc)
-        for _, address in while_wanted(found.hits):
+        for _, address in until_cancelled(found.hits):
             yield Document.model_validate_json(self._searcher.doc(address)["document"][0])

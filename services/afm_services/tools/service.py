@@ -14,7 +14,7 @@ from afm_services.tools.functions import FunctionTool, installed_functions
 from afm_services.upstream.caller import UpstreamClients
 
 if TYPE_CHECKING:
-    from afm_services.tools.servers import McpServer
+    from afm_services.tools.mcp_servers import McpServer
 
 _COOLDOWN_SECONDS = 5
 
@@ -86,7 +86,9 @@ class ToolService:
     async def _list_servers(self, wanted: str | None = None) -> list[Outage]:
         """Up to the one that has the wanted tool. One that is down hides no others, and is left alone for a moment."""
         if self._servers is None and (file := self._upstream.settings.mcp_servers):
-            servers = await asyncio.to_thread(importlib.import_module, "afm_services.tools.servers")  # Takes a second.
+            servers = await asyncio.to_thread(
+                importlib.import_module, "afm_services.tools.mcp_servers"
+            )  # Takes a second.
             self._servers = self._servers or servers.read_servers(file)
         outages = []
         for server in self._servers or ():

@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import SecretStr
 
 from afm.client.chat.client import ChatClient, ChatRequest
-from afm.client.chat.refusals import KeyRejection, RateLimit
+from afm.client.chat.errors import KeyRejection, RateLimit
 from afm.core.errors import Refused
 from afm.runtime.http.errors import REFUSED_KEY_SECONDS, ProviderKeyError
 from afm_services.upstream.caller import UpstreamClients

@@ -6,7 +6,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from afm.core.errors import InvalidInput
-from afm.recipe.loading import load_recipe, strictly
+from afm.recipe.loading import load_recipe, validate_strictly
 from afm.recipe.manifest import AgentPipelineSpec
 from afm_operator.core.api_client import open_kubernetes_api
 from tests.support.command import ROOT
@@ -92,12 +92,12 @@ async def test_the_api_server_and_the_models_agree(namespace):
     for sections, named in REFUSED:
         recipe = quickstart_with(sections, "refused")
         with pytest.raises(InvalidInput):
-            strictly(AgentPipelineSpec, recipe["spec"])
+            validate_strictly(AgentPipelineSpec, recipe["spec"])
         with pytest.raises(InvalidInput, match=named):
             await namespace.create(recipe)
     for number, sections in enumerate(ACCEPTED):
         recipe = quickstart_with(sections, f"accepted-{number}")
-        strictly(AgentPipelineSpec, recipe["spec"])
+        validate_strictly(AgentPipelineSpec, recipe["spec"])
         assert (await namespace.create(recipe))["spec"] == recipe["spec"]
 
 

@@ -21,8 +21,8 @@ from afm.ports.store import (
     RegisterVersionRequest,
     RollBackAliasRequest,
 )
-from afm.recipe.loading import read_yaml, strictly
-from afm.recipe.rollout import RolloutSpec
+from afm.recipe.loading import read_yaml, validate_strictly
+from afm.recipe.promotion import RolloutSpec
 from afm.recipe.stages import PromoteSpec
 from afm_cli.commands.promote import promote as promote_command
 from afm_cli.main import app
@@ -408,4 +408,4 @@ def test_the_examples_command_lines_and_rollouts_parse():
         assert all(options[option] for option in ("agent_model", "rollout", "name", "wait", "as_json"))
     inline = YAML(typ="safe").load(template["inputs"]["artifacts"][0]["raw"]["data"])
     for rollout in (inline, read_yaml(ROOT / "examples/rollout.yaml")):
-        assert len(strictly(RolloutSpec, rollout).steps) == 2
+        assert len(validate_strictly(RolloutSpec, rollout).steps) == 2

@@ -7,7 +7,7 @@ import grpc
 import httpx
 import pytest
 
-from afm.text.control_codes import plain
+from afm.text.control_codes import printable
 from afm.v1 import agent_pb2, agent_pb2_grpc, search_pb2, search_pb2_grpc, trajectory_pb2
 from tests.support.command import ROOT, afm, afm_json, afm_up
 
@@ -108,4 +108,4 @@ def test_a_missing_extra_and_a_bad_variable_are_named(tmp_path):
 
 
 def test_a_models_text_cannot_steer_the_terminal():
-    assert plain("a\x1b[2Jb\r\n\tc") == "a\ufffd[2Jb\ufffd\n\tc"
+    assert printable("a\x1b[2Jb\r\n\tc") == "a\ufffd[2Jb\ufffd\n\tc"

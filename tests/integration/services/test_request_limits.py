@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from afm.client.connection import connect
 from afm.core import slow_clients
-from afm.core.concurrency import in_thread, while_wanted
+from afm.core.concurrency import in_thread, until_cancelled
 from afm.core.errors import InvalidInput
 from afm.core.trajectory import Author, Segment, Source, StopReason, Trajectory
 from afm.ports.store import PutTrajectoriesRequest
@@ -151,7 +151,7 @@ async def test_broken_and_missing_messages_get_a_status(settings, monkeypatch):
 
 
 async def test_large_messages_are_converted_off_the_event_loop(settings, monkeypatch):
-    threads, check = set(), protobuf.while_wanted
+    threads, check = set(), protobuf.until_cancelled
 
     def noting(items):
         threads.add(threading.current_thread())
@@ -161,7 +161,7 @@ async def test_large_messages_are_converted_off_the_event_loop(settings, monkeyp
         yield PutTrajectoriesRequest(trajectories=[Trajectory(id="a", stop_reason="answered", question="a" * 50_000)])
 
     async with served(settings) as (address, _), connect(address) as services:
-        monkeypatch.setattr(protobuf, "while_wanted", noting)
+        monkeypatch.setattr(protobuf, "until_cancelled", noting)
         await services.store.put_trajectories(batch())
     assert threads
     assert threading.current_thread() not in threads
@@ -258,7 +258,9 @@ def test_merge_keys_count_as_aliases(tmp_path):
         read_yaml(path)
 
 
-@pytest.mark.parametrize("work", [lambda: list(while_wanted(range(3))), lambda: most_relevant("One. Two.", "two", 4)])
+@pytest.mark.parametrize(
+    "work", [lambda: list(until_cancelled(range(3))), lambda: most_relevant("One. Two.", "two", 4)]
+)
 async def test_work_on_a_thread_stops_when_its_caller_leaves(work):
     started, left, ending = threading.Event(), threading.Event(), asyncio.Future()
 

@@ -14,7 +14,7 @@ from afm_trainers.core.run import Run, StageOutput
 from afm_trainers.data.datasets import DataSet
 from afm_trainers.data.stage import load_split
 from afm_trainers.training.devices import device_for, dtype_for
-from afm_trainers.training.rank_worker import compute
+from afm_trainers.training.rank_worker import in_compute_thread
 
 
 async def check_base(run: Run) -> None:
@@ -25,7 +25,7 @@ async def check_base(run: Run) -> None:
     if device.type == "cuda" and not run.settings.ray_address and (device.index or 0) >= torch.cuda.device_count():
         raise InvalidInput(f"AFM_DEVICE: torch finds no {device} on this machine")
     if spec.pretrained:
-        await compute(lambda: check_pretrained(spec.pretrained or "", run.habits().limits.context_length))
+        await in_compute_thread(lambda: check_pretrained(spec.pretrained or "", run.habits().limits.context_length))
     elif spec.registered:
         await run.resolve(spec.registered)
 
@@ -53,7 +53,9 @@ async def _from_scratch(run: Run, spec: ModelSpec, folder: Path) -> str:
         source = run.artifact("tasks", "tasks")
         texts = [habits.prompt(task.question) for task in await load_split(run, "train")]
     precision = dtype_for(spec.precision, run.settings.device)
-    await compute(lambda: write_scratch_model(folder, scratch, habits, texts, precision, run.seed_for("base")))
+    await in_compute_thread(
+        lambda: write_scratch_model(folder, scratch, habits, texts, precision, run.seed_for("base"))
+    )
     habits.save(folder)
     return source
 
@@ -63,7 +65,7 @@ async def _from_existing(run: Run, spec: ModelSpec, folder: Path) -> str:
     parent = (await run.resolve(spec.registered)).checkpoint if spec.registered else ""
     local = await run.artifacts.fetch(Kind.CHECKPOINT, parent) if parent else spec.folder
     source = str(local or spec.pretrained)
-    framing = await compute(
+    framing = await in_compute_thread(
         lambda: write_pretrained_model(folder, source, dtype_for(spec.precision, run.settings.device))
     )
     carried = Habits.load(local) if local and (local / HABITS_FILE).exists() else None

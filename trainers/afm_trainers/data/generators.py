@@ -5,7 +5,7 @@ from typing import Protocol
 
 from afm.core.tasks import Splits
 from afm.ports.search import Document
-from afm.recipe.loading import strictly
+from afm.recipe.loading import validate_strictly
 from afm.recipe.stages import TasksSpec
 from afm_trainers.core.plugins import find_plugin
 
@@ -20,5 +20,5 @@ class TaskGenerator(Protocol):
 
 def load_generator(spec: TasksSpec, seed: int) -> TaskGenerator:
     plugin = find_plugin("afm.task_generators", spec.generator or "", "spec.tasks.generator")
-    generator: TaskGenerator = plugin(strictly(plugin.Options, spec.options, "spec.tasks.options"), seed)
+    generator: TaskGenerator = plugin(validate_strictly(plugin.Options, spec.options, "spec.tasks.options"), seed)
     return generator

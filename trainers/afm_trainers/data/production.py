@@ -10,7 +10,7 @@ from afm.core.tasks import Splits, Task, wording_of
 from afm.ports.requests import ListRequestsRequest, Rating, StoredRequest
 from afm.ports.store import MAX_BATCH, GetLineageRequest, Kind, ListVersionsRequest
 from afm_trainers.core.run import Run
-from afm_trainers.data.task_sets import collection_records
+from afm_trainers.data.task_sets import task_set_records
 
 _MAX_ANSWERS = 20
 
@@ -64,7 +64,7 @@ def digest_of_tasks(tasks: list[Task]) -> str:
     return digest_of([(task.id, task.answers) for task in tasks])
 
 
-async def without_learned(run: Run, splits: Splits) -> Splits:
+async def without_seen_held_out(run: Run, splits: Splits) -> Splits:
     """Holds nothing out that a version of the run's model, or the one that it starts from, has seen.
 
     A question's split follows from its wording, so this drops tasks only after a change of the shares or the file,
@@ -73,7 +73,7 @@ async def without_learned(run: Run, splits: Splits) -> Splits:
     test, validation = ({task.wording for task in tasks} for tasks in (splits.test, splits.validation))
     for artifact, parts in (await _earlier_task_sets(run)).items():
         for part in parts:
-            for task in await collection_records(run.artifacts, Kind.TASKS, artifact, part, Task):
+            for task in await task_set_records(run.artifacts, Kind.TASKS, artifact, part, Task):
                 test.discard(wording := task.wording)
                 if part == "train":
                     validation.discard(wording)

@@ -18,8 +18,8 @@ from afm.readers.tasks import read_tasks
 from afm.recipe.manifest import PipelineSpec
 from afm_trainers.core.run import Run, StageOutput
 from afm_trainers.data.generators import load_generator
-from afm_trainers.data.production import digest_of_tasks, production_tasks, without_learned
-from afm_trainers.data.task_sets import get_collection, put_collection
+from afm_trainers.data.production import digest_of_tasks, production_tasks, without_seen_held_out
+from afm_trainers.data.task_sets import get_task_set, put_task_set
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ async def gather_task_data(run: Run) -> TaskData:
     new = [task for task in found if task.wording not in asked]
     dealt = vars(split_by_wording(new, spec.validation_share, spec.test_share))
     joined = Splits(**{name: own[name] + dealt[name] for name in own})
-    splits = await without_learned(run, joined)
+    splits = await without_seen_held_out(run, joined)
     learned = len(joined.validation) + len(joined.test) - len(splits.validation) - len(splits.test)
     counts = {"tasks": len(new), "learned_before": learned}
     return TaskData(splits, task_data.documents, {**counts, "digest": digest_of_tasks(found)})
@@ -88,7 +88,7 @@ async def prepare_tasks(run: Run) -> StageOutput:
     if kept > usable:
         run.progress.say(f"Left out {kept - usable:,} tasks that need a tool which is not offered or cannot run here.")
 
-    artifacts = {"tasks": await put_collection(run.artifacts, Kind.TASKS, splits)}
+    artifacts = {"tasks": await put_task_set(run.artifacts, Kind.TASKS, splits)}
     counts = {name: len(tasks) for name, tasks in splits.items()}
     headline = "{train:,} training, {validation:,} validation and {test:,} test tasks".format(**counts)
     if task_data.production:
@@ -119,7 +119,7 @@ def _corpus_name(run: Run) -> str:
 
 async def load_split(run: Run, split: Literal["train", "validation", "test"], at_most: int | None = None) -> list[Task]:
     """All of a split, or the same sample of it each time."""
-    tasks = await get_collection(run.artifacts, Kind.TASKS, run.artifact("tasks", "tasks"), split, Task)
+    tasks = await get_task_set(run.artifacts, Kind.TASKS, run.artifact("tasks", "tasks"), split, Task)
     if not tasks:
         raise InvalidInput(f"spec.tasks: no {split} task is left")
     return random.Random(split).sample(tasks, at_most) if at_most and at_most < len(tasks) else tasks
@@ -128,5 +128,5 @@ async def load_split(run: Run, split: Literal["train", "validation", "test"], at
 async def load_rl_tasks(run: Run) -> list[Task]:
     """Those that distillation set aside or left for RL, or else the whole training split."""
     if selection := run.artifact("distill", "rl_tasks"):
-        return await get_collection(run.artifacts, Kind.TASKS, selection, "train", Task)
+        return await get_task_set(run.artifacts, Kind.TASKS, selection, "train", Task)
     return await load_split(run, "train")

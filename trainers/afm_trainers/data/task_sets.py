@@ -12,7 +12,7 @@ from afm.ports.store import Kind
 FORMAT_VERSION = "1"
 
 
-async def put_collection(
+async def put_task_set(
     artifacts: ArtifactClient, kind: Kind, parts: Mapping[str, Iterable[Record]], parents: Iterable[str] = ()
 ) -> str:
     with artifacts.scratch.folder() as folder:
@@ -21,13 +21,13 @@ async def put_collection(
         return await artifacts.put(folder, kind, parents=parents, labels={"format": FORMAT_VERSION})
 
 
-async def get_collection(
+async def get_task_set(
     artifacts: ArtifactClient, kind: Kind, artifact_id: str, part: str, record_type: type[RecordT]
 ) -> list[RecordT]:
-    return list(await collection_records(artifacts, kind, artifact_id, part, record_type))
+    return list(await task_set_records(artifacts, kind, artifact_id, part, record_type))
 
 
-async def collection_records(
+async def task_set_records(
     artifacts: ArtifactClient, kind: Kind, artifact_id: str, part: str, record_type: type[RecordT]
 ) -> Iterator[RecordT]:
     if (await artifacts.describe(kind, artifact_id)).manifest.labels.get("format") != FORMAT_VERSION:

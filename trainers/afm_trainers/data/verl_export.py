@@ -23,7 +23,7 @@ from afm_trainers.core.run import StageResult, verifier_of
 from afm_trainers.data.datasets import DataSet
 from afm_trainers.data.exports import MESSAGES
 from afm_trainers.data.parquet import table_writer
-from afm_trainers.data.task_sets import collection_records
+from afm_trainers.data.task_sets import task_set_records
 
 Split = Literal["rl", "train", "validation", "test"]
 
@@ -57,7 +57,7 @@ class RunTasks:
         if split == "rl" and not selection:
             raise NotFound(f"The run {run!r} has selected no tasks for RL: export its train split")
         artifact, part = (selection, "train") if split == "rl" else (prepared.artifacts["tasks"], split)
-        tasks = await collection_records(artifacts, Kind.TASKS, artifact, part, Task)
+        tasks = await task_set_records(artifacts, Kind.TASKS, artifact, part, Task)
         return cls(split, tasks, habits, verifier_of(spec, prepared))
 
 

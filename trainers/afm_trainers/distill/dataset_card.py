@@ -2,7 +2,7 @@
 
 from afm.core.habits import Habits
 from afm.recipe.distill import FiltersSpec
-from afm.text.control_codes import plain
+from afm.text.control_codes import printable
 from afm_trainers.distill.funnel import Funnel
 
 _CARD = """\
@@ -49,4 +49,4 @@ def dataset_card(
         stages="\n".join(f"| {' | '.join(row)} |" for row in funnel.table()),
         filters=filters.model_dump_json(by_alias=True, exclude_none=True, indent=2),
     )
-    return plain(card)
+    return printable(card)

@@ -13,7 +13,7 @@ from afm.ports.store import Kind
 from afm_trainers.core.run import Run, StageOutput
 from afm_trainers.core.scoring import EpisodeScorer
 from afm_trainers.data.datasets import DataSet, publish_dataset, trajectory_writer
-from afm_trainers.data.task_sets import get_collection, put_collection
+from afm_trainers.data.task_sets import get_task_set, put_task_set
 from afm_trainers.distill.dataset_card import dataset_card
 from afm_trainers.distill.decontamination import Decontaminator
 from afm_trainers.distill.filters import DropReason, filters_of
@@ -48,7 +48,7 @@ async def distill(run: Run) -> StageOutput:
         for_sft = [task for task in train if task.id not in taken]
         decontaminator.keep_for_rl(for_rl)
     if spec.rl_selection or len(for_rl) < len(train):
-        artifacts["rl_tasks"] = await put_collection(run.artifacts, Kind.TASKS, {"train": for_rl}, parents)
+        artifacts["rl_tasks"] = await put_task_set(run.artifacts, Kind.TASKS, {"train": for_rl}, parents)
 
     with run.artifacts.scratch.folder() as runs_folder, run.artifacts.scratch.folder() as data_folder:
         with building_funnel(runs_folder) as funnel_builder, trajectory_writer(data_folder) as keep:
@@ -87,7 +87,7 @@ async def distill(run: Run) -> StageOutput:
 
 
 async def _split(run: Run, split: str) -> list[Task]:
-    return await get_collection(run.artifacts, Kind.TASKS, run.artifact("tasks", "tasks"), split, Task)
+    return await get_task_set(run.artifacts, Kind.TASKS, run.artifact("tasks", "tasks"), split, Task)
 
 
 def _without_overlap(

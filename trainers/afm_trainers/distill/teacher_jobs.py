@@ -11,7 +11,7 @@ from afm.core.tasks import Task
 from afm.core.trajectory import Mode
 from afm.recipe.distill import DistillSpec
 from afm_trainers.core.run import Run
-from afm_trainers.distill.teacher_work import TEACHER_JOB, TeacherConfig, TeacherRuns, TeacherTask
+from afm_trainers.distill.teacher_job_type import TEACHER_JOB, TeacherConfig, TeacherRuns, TeacherTask
 from afm_trainers.jobs.job import Job, JobProgress
 
 _SAMPLES_FOR_ROUTING = 4

@@ -9,7 +9,7 @@ from itertools import product
 from pydantic import Field
 
 from afm.client.chat.client import CANNOT_FORCE
-from afm.client.chat.refusals import was_no_fault_of_the_question
+from afm.client.chat.errors import was_no_fault_of_the_question
 from afm.core.concurrency import map_bounded
 from afm.core.cost import Prices
 from afm.core.errors import Exhausted, Outage

@@ -7,7 +7,7 @@ import jinja2
 
 from afm.core.tasks import Task
 from afm.evaluation.intervals import Interval
-from afm.text.control_codes import plain
+from afm.text.control_codes import printable
 from afm_trainers.evaluation.evaluator import ModeSamples, excerpt
 from afm_trainers.evaluation.report import EvaluationReport
 from afm_trainers.evaluation.report_tables import comparison_line, labelled_modes, tables_of
@@ -47,7 +47,7 @@ def render_html(report: EvaluationReport, tasks: Sequence[Task], all_series: Seq
         failed=failed[:MAX_FAILED_TASKS],
         failed_count=len(failed),
     )
-    return plain(page)
+    return printable(page)
 
 
 def _plots(report: EvaluationReport) -> dict[str, list[_Bar]]:

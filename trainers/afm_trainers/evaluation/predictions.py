@@ -12,7 +12,7 @@ from afm.core.records import validated
 from afm.ports.reward import CheckVerifierRequest, Reward, ScoreRequest
 from afm.readers.predictions import PREDICTION_KEYS, scoring_fields
 from afm.readers.row import Row, plain_value
-from afm.readers.rows import read_rows
+from afm.readers.row_files import read_rows
 
 _ROWS_AT_ONCE = 64
 

@@ -19,7 +19,7 @@ from afm.ports.store import (
 from afm.recipe.stages import PromoteSpec
 from afm_trainers.core.run import Run, StageOutput
 from afm_trainers.data.stage import load_split
-from afm_trainers.data.task_sets import get_collection
+from afm_trainers.data.task_sets import get_task_set
 from afm_trainers.evaluation.stage import evaluate_checkpoint
 
 
@@ -146,7 +146,7 @@ async def _trained_on(run: Run, checkpoints: Iterable[str]) -> set[str]:
     for task_set in task_sets - {run.artifact("tasks", "tasks")}:
         for split in ("train", "validation"):
             wordings.update(
-                task.wording for task in await get_collection(run.artifacts, Kind.TASKS, task_set, split, Task)
+                task.wording for task in await get_task_set(run.artifacts, Kind.TASKS, task_set, split, Task)
             )
     return {task.id for task in await load_split(run, "test") if task.wording in wordings} if wordings else set()
 

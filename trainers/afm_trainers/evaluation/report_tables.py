@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from afm.core.trajectory import Mode
-from afm.evaluation.gate import in_points
+from afm.evaluation.gate import format_points
 from afm.evaluation.intervals import Interval
 from afm.evaluation.metrics import Metrics
 from afm.evaluation.pass_at_k import Rate
@@ -60,7 +60,7 @@ def comparison_line(report: EvaluationReport) -> str:
     first, second = (model.model for model in report.models)
     better = sum(ours > theirs for ours, theirs in (difference.correct for difference in report.differences))
     cost = "" if comparison.cost_change is None else f", cost of pass {comparison.cost_change:+.1%}"
-    gain = in_points(comparison.accuracy.value, comparison.accuracy.interval)
+    gain = format_points(comparison.accuracy.value, comparison.accuracy.interval)
     return (
         f"{first} against {second}: accuracy {gain}{cost}. "
         f"It does better on {better:,} tasks and worse on {len(report.differences) - better:,}."

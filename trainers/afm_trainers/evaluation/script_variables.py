@@ -6,9 +6,9 @@ from pathlib import Path
 from pydantic import SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from afm.core.env_variables import read_variables
 from afm.core.errors import InvalidInput
 from afm.core.records import CHAT, validated
-from afm.core.variables import read_variables
 from afm.runtime.settings import Settings
 from afm.runtime.settings.models import ChatModelSettings
 from afm.runtime.settings.tools import HttpUrl

@@ -22,7 +22,7 @@ async def describe_run(run: Run, only: Collection[str]) -> list[str]:
         lines = ["The recipe's settings are valid, but it cannot run here yet. Missing:"]
         lines += [f"  {need}" for need in missing]
     else:
-        stages = runner.narrow(run, stages, only) if only else stages
+        stages = runner.select_stages(run, stages, only) if only else stages
         lines = [
             f"The recipe is valid. Already done: {', '.join(run.results) or 'nothing'}.",
             f"Would run: {', '.join(stage.name for stage in stages) or 'nothing'}.",

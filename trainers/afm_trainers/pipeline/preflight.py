@@ -80,7 +80,7 @@ async def check_production(run: Run) -> None:
     _check_tasks(run.spec, task_data.splits)
 
 
-async def find_carried_habits(run: Run) -> Habits | None:
+async def find_checkpoint_habits(run: Run) -> Habits | None:
     """Those of a checkpoint of ours that the recipe starts from, unless the recipe has an `agent` section."""
     spec = run.spec.model
     if spec is None or run.spec.agent.model_fields_set:

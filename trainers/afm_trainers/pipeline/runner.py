@@ -33,7 +33,7 @@ async def plan(run: Run, brings_corpus: bool, wanted: Collection[str] = ()) -> l
     Feedback keeps coming, so it starts a new round only when the last is finished or the tasks stage is `wanted`.
     """
     await preflight.check_verifier(run)
-    run.carried_habits = await preflight.find_carried_habits(run)
+    run.carried_habits = await preflight.find_checkpoint_habits(run)
     run.own_tools = await preflight.find_own_tools(run)
     run.missing_tools = await preflight.find_missing_tools(run)
     run.named_corpus = "" if brings_corpus else await preflight.find_corpus(run)
@@ -60,7 +60,7 @@ async def plan(run: Run, brings_corpus: bool, wanted: Collection[str] = ()) -> l
     return pending
 
 
-def narrow(run: Run, pending: list[Stage], wanted: Collection[str]) -> list[Stage]:
+def select_stages(run: Run, pending: list[Stage], wanted: Collection[str]) -> list[Stage]:
     """The pending stages that a command for the wanted ones runs. It never starts another costly stage."""
     order = [stage.name for stage in stages_of(run.spec)]
     if not (present := [name for name in order if name in wanted]):
@@ -98,7 +98,7 @@ async def _execute(run: Run, stage: Stage) -> None:
     run.progress.finish(stage.name, result, reused=False)
 
 
-async def reopen(run: Run) -> None:
+async def load_stored_results(run: Run) -> None:
     """Fills in the stored results that still follow from one another, without the files that the recipe names."""
     for stage in stages_of(run.spec):
         stored = await _stored_result(run, stage.name)

@@ -19,5 +19,5 @@ async def reopen_gate(
     if recipe.spec.promote is None:
         raise InvalidInput(f"The run {run_name!r} has no spec.promote: name another with --run, or use --override")
     run = Run(recipe, services, artifacts, progress, settings)
-    await runner.reopen(run)
+    await runner.load_stored_results(run)
     return run, recipe.spec.promote

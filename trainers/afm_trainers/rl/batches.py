@@ -16,7 +16,8 @@ from afm.core.concurrency import as_stream
 from afm.core.tasks import Task
 from afm.core.trajectory import Sampling, Trajectory
 from afm.recipe.rl import RlSpec
-from afm_trainers.rl.rewards import RolloutGroup, group_modes
+from afm_trainers.rl.advantages import RolloutGroup
+from afm_trainers.rl.rewards import group_modes
 from afm_trainers.rl.rollouts import RolloutRequest, RunRollouts
 
 

@@ -7,7 +7,7 @@ from afm.core.records import Record
 from afm.evaluation.metrics import Metrics
 
 
-class Validation(Record):
+class ValidatedCheckpoint(Record):
     step: int
     checkpoint: str
     metrics: Metrics
@@ -18,17 +18,17 @@ class Validation(Record):
         return {f"validation/{name}": value for name, value in values.items()}
 
 
-def choose(validations: Sequence[Validation], tolerance: float) -> Validation:
+def choose(validations: Sequence[ValidatedCheckpoint], tolerance: float) -> ValidatedCheckpoint:
     """The cheapest of those about as accurate as the best, and the latest among equals."""
     return shortlist(validations, tolerance)[0]
 
 
-def shortlist(validations: Sequence[Validation], tolerance: float) -> list[Validation]:
+def shortlist(validations: Sequence[ValidatedCheckpoint], tolerance: float) -> list[ValidatedCheckpoint]:
     """The choice, and the dearer but more accurate ones that a later validation could yet make the choice."""
     trusted = [entry for entry in validations if not entry.metrics.spoilt_by_outages] or validations
     best = max(entry.metrics.accuracy or 0 for entry in trusted)
     accurate = [entry for entry in trusted if (entry.metrics.accuracy or 0) >= best - tolerance - 1e-9]
-    listed: list[Validation] = []
+    listed: list[ValidatedCheckpoint] = []
     for entry in sorted(accurate, key=lambda entry: (entry.metrics.cost_of_pass or math.inf, -entry.step)):
         if not listed or (entry.metrics.accuracy or 0) > (listed[-1].metrics.accuracy or 0):
             listed.append(entry)

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from afm.recipe.rl import ObjectiveSpec
-from afm_trainers.rl.rewards import RolloutGroup, sampled_tokens
+from afm_trainers.rl.advantages import RolloutGroup
+from afm_trainers.rl.rewards import sampled_tokens
 from afm_trainers.training.examples import Example, sampled_example
 
 

@@ -1,39 +1,12 @@
-"""From a query's rollouts to their rewards and advantages. None stands for an unscored rollout."""
+"""From a query's rollouts to their rewards. None stands for an unscored rollout."""
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
-from statistics import fmean, pstdev
+from statistics import fmean
 
 from afm.core.reward_shaping import Conduct, Shaping, shaped_reward
 from afm.core.trajectory import Author, Mode, Trajectory, Verdict
 from afm.recipe.rl import ApoSpec, RewardSpec, RlSpec
-
-_NO_SPREAD = 1e-9
-
-
-@dataclass(frozen=True)
-class RolloutGroup:
-    """The rollouts of one query."""
-
-    rollouts: Sequence[Trajectory]
-    rewards: Sequence[float | None]
-    advantages: Sequence[float | None]
-
-    @classmethod
-    def of(cls, rollouts: Sequence[Trajectory], spec: RlSpec, max_tokens: int) -> "RolloutGroup":
-        """`max_tokens` is the most that an episode may sample."""
-        shaping = _shaping(spec.reward, max_tokens)
-        scores = apo_scores(rollouts, spec.apo) if spec.algorithm == "apo" else [one.score for one in rollouts]
-        rewards = [
-            None if rollout.verdict is Verdict.UNSCORED else shaped_reward(score, _conduct(rollout), shaping)
-            for rollout, score in zip(rollouts, scores, strict=True)
-        ]
-        return cls(rollouts, rewards, advantages(rewards))
-
-    @property
-    def varies(self) -> bool:
-        return any(self.advantages)
 
 
 def group_modes(spec: RlSpec) -> list[Mode | None]:
@@ -41,6 +14,15 @@ def group_modes(spec: RlSpec) -> list[Mode | None]:
     if spec.algorithm != "apo":
         return [None] * spec.groups.size
     return [*(mode for mode in Mode for _ in range(spec.apo.forced_rollouts)), *[None] * spec.apo.adaptive_rollouts]
+
+
+def rewards_of(rollouts: Sequence[Trajectory], spec: RlSpec, max_tokens: int) -> list[float | None]:
+    shaping = _shaping(spec.reward, max_tokens)
+    scores = apo_scores(rollouts, spec.apo) if spec.algorithm == "apo" else [one.score for one in rollouts]
+    return [
+        None if rollout.verdict is Verdict.UNSCORED else shaped_reward(score, _conduct(rollout), shaping)
+        for rollout, score in zip(rollouts, scores, strict=True)
+    ]
 
 
 def apo_scores(rollouts: Sequence[Trajectory], spec: ApoSpec) -> list[float]:
@@ -53,14 +35,6 @@ def apo_scores(rollouts: Sequence[Trajectory], spec: ApoSpec) -> list[float]:
         rollout.score * (1.0 if rollout.forced_mode or rollout.mode is Mode.INSTANT else over_thinking_reward)
         for rollout in rollouts
     ]
-
-
-def advantages(rewards: Sequence[float | None]) -> list[float | None]:
-    """Standardised over the whole group by its population deviation. With no spread, all are zero."""
-    scored = [reward for reward in rewards if reward is not None]
-    mean, deviation = (fmean(scored), pstdev(scored)) if scored else (0.0, 0.0)
-    scale = 1 / deviation if deviation > _NO_SPREAD else 0.0
-    return [None if reward is None else (reward - mean) * scale for reward in rewards]
 
 
 def sampled_tokens(rollout: Trajectory) -> int:

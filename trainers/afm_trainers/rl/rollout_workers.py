@@ -17,7 +17,7 @@ from afm.core.errors import AfmError, Outage
 from afm.core.trajectory import Trajectory
 from afm.runtime.settings import load_settings
 from afm.telemetry import metrics
-from afm.telemetry.setup import telemetry, without_port
+from afm.telemetry.setup import telemetry, without_metrics_port
 from afm_trainers.core.run import Run
 from afm_trainers.rl.rollouts import RolloutRequest, RolloutRunner, RunRollouts
 from afm_trainers.training.ray.cluster import ray_cluster
@@ -34,7 +34,7 @@ class RolloutWorker:
         self._run_rollouts: RunRollouts | None = None
         self._readings = metrics.Forwarder(forwards_metrics)
         self._exit_stack = ExitStack()
-        self._exit_stack.enter_context(telemetry(without_port(load_settings()), "rollouts"))
+        self._exit_stack.enter_context(telemetry(without_metrics_port(load_settings()), "rollouts"))
 
     async def run_rollouts(self, requests: Sequence[RolloutRequest]) -> _WorkerResult | AfmError:
         """Our own errors are returned: raised, Ray would wrap their message in a traceback."""

@@ -21,13 +21,13 @@ from afm_trainers.core.scoring import first_outage
 from afm_trainers.data.stage import load_rl_tasks, load_split
 from afm_trainers.metrics.log import metrics_log
 from afm_trainers.rl.batches import BatchSampler
-from afm_trainers.rl.checkpoint_selection import Validation, choose, shortlist
+from afm_trainers.rl.checkpoint_selection import ValidatedCheckpoint, choose, shortlist
 from afm_trainers.rl.guards import Guards, GuardTripped
 from afm_trainers.rl.metrics import MetricValues, Stopwatch, batch_metrics, cost_metrics
 from afm_trainers.rl.queries import draw_queries
 from afm_trainers.rl.rollouts import RolloutRequest, RolloutRunner, RunRollouts
-from afm_trainers.rl.sampler import open_sampler
 from afm_trainers.rl.update import update_policy
+from afm_trainers.rl.weight_sync import open_weight_sync
 from afm_trainers.training.trainer import Trainer, open_trainer
 
 
@@ -36,7 +36,7 @@ class RlState(Record):
 
     version: Literal[1] = 1
     steps: list[MetricValues] = Field(default_factory=list)
-    validations: list[Validation] = Field(default_factory=list)
+    validations: list[ValidatedCheckpoint] = Field(default_factory=list)
 
     @property
     def queries(self) -> int:
@@ -72,7 +72,7 @@ async def _train(run: Run, spec: RlSpec, start: str, trainer: Trainer, progress:
 
     async with (
         metrics_log(run, "rl", spec.steps) as log,
-        open_sampler(run, start, spec.lora) as sampler,
+        open_weight_sync(run, start, spec.lora) as sampler,
         _open_rollouts(run, spec, sampler.policy) as run_rollouts,
     ):
         if progress.weight_version:
@@ -113,10 +113,12 @@ async def _open_rollouts(run: Run, spec: RlSpec, policy: str) -> AsyncIterator[R
         yield run_rollouts
 
 
-async def _validate(run: Run, trainer: Trainer, run_rollouts: RunRollouts, tasks: Sequence[Task]) -> Validation:
+async def _validate(
+    run: Run, trainer: Trainer, run_rollouts: RunRollouts, tasks: Sequence[Task]
+) -> ValidatedCheckpoint:
     results = await run_rollouts([RolloutRequest(task, run.seed_for("validate", task.id)) for task in tasks])
     metrics = measure([TaskResult.of(task, episode, run.prices) for task, episode in zip(tasks, results, strict=True)])
-    return Validation(step=trainer.step + 1, checkpoint=await trainer.save(trainer.step + 1), metrics=metrics)
+    return ValidatedCheckpoint(step=trainer.step + 1, checkpoint=await trainer.save(trainer.step + 1), metrics=metrics)
 
 
 async def _register_best(run: Run, spec: RlSpec, progress: RlState) -> StageOutput:

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from afm.recipe.rl import RlSpec
+from afm_trainers.rl.advantages import RolloutGroup
 from afm_trainers.rl.loss_rows import LossRow, mini_batches, rows_of
 from afm_trainers.rl.metrics import MetricValues, Stopwatch
 from afm_trainers.rl.objective import PolicyObjective
-from afm_trainers.rl.rewards import RolloutGroup
 from afm_trainers.training.trainer import Trainer
 
 

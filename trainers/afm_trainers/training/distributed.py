@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import torch.distributed as dist
 
 from afm_trainers.training.examples import Example
-from afm_trainers.training.packing import cost, micro_batches
+from afm_trainers.training.packing import micro_batches, packed_token_count
 
 ValueT = TypeVar("ValueT")
 
@@ -17,22 +17,22 @@ def rank() -> int:
     return dist.get_rank() if dist.is_initialized() else 0
 
 
-def count() -> int:
+def world_size() -> int:
     return dist.get_world_size() if dist.is_initialized() else 1
 
 
 def broadcast(value: ValueT) -> ValueT:
     """Rank 0's value."""
     values = [value]
-    if count() > 1:
+    if world_size() > 1:
         dist.broadcast_object_list(values, 0, _messages())
     return values[0]
 
 
 def all_gather(value: ValueT) -> list[ValueT]:
     """Every rank's value, in their order."""
-    values = [value] * count()
-    if count() > 1:
+    values = [value] * world_size()
+    if world_size() > 1:
         dist.all_gather_object(values, value, _messages())
     return values
 
@@ -43,7 +43,7 @@ def _messages() -> Any:
     return dist.new_group(backend="gloo", timeout=timedelta(days=7))
 
 
-def deal(examples: Sequence[Example], max_tokens: int, ranks: int) -> list[list[list[int]]]:
+def micro_batches_by_rank(examples: Sequence[Example], max_tokens: int, ranks: int) -> list[list[list[int]]]:
     """Each rank's micro-batches. Ranks wait for one another in each, so all get as many, of like cost or empty."""
     batches = micro_batches(examples, max_tokens)
     if ranks == 1:
@@ -57,7 +57,9 @@ def deal(examples: Sequence[Example], max_tokens: int, ranks: int) -> list[list[
             batches, enough = smaller, budget
         else:
             too_small = budget
-    costed = sorted(((cost([examples[index] for index in batch]), batch) for batch in batches), reverse=True)
+    costed = sorted(
+        ((packed_token_count([examples[index] for index in batch]), batch) for batch in batches), reverse=True
+    )
     costed += [(0, [])] * (places - len(costed))
     by_rank: list[list[list[int]]] = [[] for _ in range(ranks)]
     loads = [0] * ranks

@@ -29,7 +29,7 @@ from afm_trainers.training.examples import Example
 from afm_trainers.training.logprobs import LogProbModel, TokenLogProbs
 from afm_trainers.training.memory import MemoryEstimate, ModelSizes
 from afm_trainers.training.optimiser import Optimiser
-from afm_trainers.training.sharding import decoder_layers, place, whole
+from afm_trainers.training.sharding import decoder_layers, gather_full_tensor, place_model
 
 Objective = Callable[[Sequence[int], TokenLogProbs], tuple[Tensor, Mapping[str, Tensor | float]]]
 """From some examples' indices and scores, to their part of the whole batch's loss, and their parts of other sums.
@@ -85,7 +85,7 @@ class Learner:
         for indices, scores in self._scored(self.logprob_model, examples, temperature):
             loss, batch_sums = objective(indices, scores) if indices else (scores.logprobs_N.sum() * 0, {})
             # FSDP2 takes the mean of the ranks' gradients, and gloo cannot be told to take their sum.
-            (loss * distributed.count()).backward()
+            (loss * distributed.world_size()).backward()
             for name, value in {**batch_sums, "loss": loss}.items():
                 own[name] += value.detach().double() if isinstance(value, Tensor) else value
         own["gradient_norm"] = self.optimiser.squared_gradient()
@@ -117,7 +117,7 @@ class Learner:
 
     def save_weights(self, path: Path) -> None:
         """Every parameter once, in the checkpoint's precision, with adapters merged. Only rank 0 holds them all."""
-        plain = ((name, whole(parameter)) for name, parameter in self.model.named_parameters())
+        plain = ((name, gather_full_tensor(parameter)) for name, parameter in self.model.named_parameters())
         weights = {
             name: value.to("cpu", self._precision)
             for name, value in (self.adapters.merged_weights() if self.adapters else plain)
@@ -163,7 +163,7 @@ class Learner:
     def _placed(self, model: Any) -> LogProbModel:
         # Left in eval mode: dropout would make the trainer's log-probs differ from the sampler's.
         logprob_model = LogProbModel(model).eval()
-        place(logprob_model, self._device, self._precision)
+        place_model(logprob_model, self._device, self._precision)
         return logprob_model
 
     @contextmanager
@@ -182,9 +182,9 @@ class Learner:
         self, logprob_model: LogProbModel, examples: Sequence[Example], temperature: float
     ) -> Iterator[tuple[list[int], TokenLogProbs]]:
         """This rank's micro-batches."""
-        for indices in distributed.deal(examples, self._spec.micro_batch_tokens, distributed.count())[
-            distributed.rank()
-        ]:
+        for indices in distributed.micro_batches_by_rank(
+            examples, self._spec.micro_batch_tokens, distributed.world_size()
+        )[distributed.rank()]:
             with torch.autocast(self._device.type, self._precision, enabled=self._precision != torch.float32):
                 scores = logprob_model([examples[index] for index in indices] or [_FILLER], temperature)
             yield indices, scores

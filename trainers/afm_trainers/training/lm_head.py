@@ -12,7 +12,7 @@ CHUNK_LOGITS = {"cpu": 2**25, "cuda": 2**28}
 _CACHED_LOGITS = 2**18  # What a CPU's cache holds through the several passes of a softmax.
 
 
-def token_scores(
+def logprobs_and_entropy(
     hidden_PE: Tensor, head: Any, places_N: Tensor, targets_N: Tensor, temperature: float
 ) -> tuple[Tensor, Tensor]:
     """The log-prob of each target at its place, and that place's entropy."""

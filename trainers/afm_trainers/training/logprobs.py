@@ -14,7 +14,7 @@ from afm.core.errors import InvalidInput
 from afm_trainers.training.attention import PACKED_ATTENTION, RowLayout
 from afm_trainers.training.examples import Example
 from afm_trainers.training.fast_layers import use_fast_layers
-from afm_trainers.training.lm_head import token_scores
+from afm_trainers.training.lm_head import logprobs_and_entropy
 from afm_trainers.training.packing import PackedRow
 
 _LOGIT_CHANGES = ("final_logit_softcapping", "logit_scale", "logits_scaling", "lm_head_multiplier", "output_multiplier")
@@ -57,5 +57,5 @@ class LogProbModel(torch.nn.Module):
         ).last_hidden_state
         hidden_PE = hidden_1TE.squeeze(0).index_select(0, wanted_P)
         return TokenLogProbs(
-            *token_scores(hidden_PE, self.model.get_output_embeddings(), places_N, targets_N, temperature)
+            *logprobs_and_entropy(hidden_PE, self.model.get_output_embeddings(), places_N, targets_N, temperature)
         )

@@ -14,7 +14,7 @@ from transformers.pytorch_utils import Conv1D
 
 from afm.recipe.training import LoraSpec
 from afm_trainers.training import distributed
-from afm_trainers.training.sharding import whole
+from afm_trainers.training.sharding import gather_full_tensor
 
 _NAME = "default"
 
@@ -56,9 +56,9 @@ class Adapters:
                 layer = self._layers[owner]
                 down, up = _factors(layer)
                 change = up @ down * layer.scaling[_NAME]
-                yield f"{owner}.{kind}", whole(parameter) + (change.T if layer.fan_in_fan_out else change)
+                yield f"{owner}.{kind}", gather_full_tensor(parameter) + (change.T if layer.fan_in_fan_out else change)
             elif not parameter.requires_grad:
-                yield name.replace(".base_layer.", "."), whole(parameter)
+                yield name.replace(".base_layer.", "."), gather_full_tensor(parameter)
 
     def write(self, folder: Path) -> None:
         """As peft and vLLM read it. Every rank must ask, and the first writes."""
@@ -73,4 +73,4 @@ class Adapters:
 
 
 def _factors(layer: Any) -> tuple[Tensor, Tensor]:
-    return whole(layer.lora_A[_NAME].weight), whole(layer.lora_B[_NAME].weight)
+    return gather_full_tensor(layer.lora_A[_NAME].weight), gather_full_tensor(layer.lora_B[_NAME].weight)

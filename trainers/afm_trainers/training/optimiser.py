@@ -12,7 +12,7 @@ from torch.optim.adamw import adamw
 
 from afm.recipe.training import OptimiserSpec
 from afm_trainers.training import distributed
-from afm_trainers.training.sharding import own_rows, rows_of
+from afm_trainers.training.sharding import local_shard, shard_range
 
 _SHARD_FILE = "shard.safetensors"
 
@@ -28,7 +28,7 @@ class Optimiser:
     def __init__(self, model: torch.nn.Module, spec: OptimiserSpec) -> None:
         self._spec = spec
         self._parameters = {name: value for name, value in model.named_parameters() if value.requires_grad}
-        self._means = {name: torch.zeros_like(own_rows(value)) for name, value in self._parameters.items()}
+        self._means = {name: torch.zeros_like(local_shard(value)) for name, value in self._parameters.items()}
         self._squares = {name: torch.zeros_like(value) for name, value in self._means.items()}
         self._updates = 0
 
@@ -48,7 +48,7 @@ class Optimiser:
             if names := [name for name, gradient in gradients.items() if (gradient.ndim > 1) == decays]:
                 device = gradients[names[0]].device
                 adamw(
-                    [own_rows(self._parameters[name]) for name in names],
+                    [local_shard(self._parameters[name]) for name in names],
                     [gradients[name] for name in names],
                     [self._means[name] for name in names],
                     [self._squares[name] for name in names],
@@ -88,18 +88,20 @@ class Optimiser:
     def _state(self) -> Iterator[tuple[str, Tensor, int]]:
         """Names, this rank's rows, and how many rows all ranks have."""
         for name, parameter in self._parameters.items():
-            yield f"weights/{name}", own_rows(parameter), len(parameter)
+            yield f"weights/{name}", local_shard(parameter), len(parameter)
             yield f"means/{name}", self._means[name], len(parameter)
             yield f"squares/{name}", self._squares[name], len(parameter)
 
     def _gradients(self) -> Mapping[str, Tensor]:
-        gradients = {name: own_rows(value.grad) for name, value in self._parameters.items() if value.grad is not None}
+        gradients = {
+            name: local_shard(value.grad) for name, value in self._parameters.items() if value.grad is not None
+        }
         return {name: rows for name, rows in gradients.items() if rows.numel()}
 
 
 def _overlap(shard: int, shards: int, height: int) -> tuple[slice, slice] | None:
     """The rows that a shard and this rank both hold: as the shard counts them, and as this rank does."""
-    saved, own = rows_of(shard, shards, height), rows_of(distributed.rank(), distributed.count(), height)
+    saved, own = shard_range(shard, shards, height), shard_range(distributed.rank(), distributed.world_size(), height)
     start, stop = max(saved.start, own.start), min(saved.stop, own.stop)
     if start >= stop:
         return None

@@ -32,7 +32,7 @@ def _branches(examples: Sequence[Example]) -> Iterator[_Branch]:
         before = inputs
 
 
-def cost(examples: Sequence[Example]) -> int:
+def packed_token_count(examples: Sequence[Example]) -> int:
     """How many tokens go through the model when these examples are one micro-batch."""
     return sum(branch.added for branch in _branches(examples))
 

@@ -29,7 +29,7 @@ ResultT = TypeVar("ResultT")
 Arguments = ParamSpec("Arguments")
 
 
-async def compute(work: Callable[[], ResultT]) -> ResultT:
+async def in_compute_thread(work: Callable[[], ResultT]) -> ResultT:
     return await asyncio.get_running_loop().run_in_executor(_COMPUTE, work)
 
 
@@ -50,7 +50,7 @@ class RankWorker:
         """On rank 0: has every rank run one of the methods below, and returns their results."""
         work = self._broadcast(command, arguments, options)
         # Ranks that have begun a command need this one to finish it, even if the caller is cancelled.
-        outcomes = await (asyncio.shield(work) if distributed.count() > 1 else work)
+        outcomes = await (asyncio.shield(work) if distributed.world_size() > 1 else work)
         for outcome in outcomes:
             if isinstance(outcome, AfmError):
                 raise outcome
@@ -58,12 +58,12 @@ class RankWorker:
 
     async def follow(self) -> None:
         """On the other ranks, until rank 0 calls `stop_followers`."""
-        while message := await compute(_next_command):
+        while message := await in_compute_thread(_next_command):
             await self._execute(*message)
 
     @staticmethod
     async def stop_followers() -> None:
-        await compute(lambda: distributed.broadcast(None))
+        await in_compute_thread(lambda: distributed.broadcast(None))
 
     async def close(self) -> None:
         """Waits for commands whose callers were cancelled, and frees the device for the stages that follow."""
@@ -74,7 +74,7 @@ class RankWorker:
 
     async def _broadcast(self, *message: Any) -> list[Any]:
         async with self._one_command:
-            await compute(lambda: distributed.broadcast(message))
+            await in_compute_thread(lambda: distributed.broadcast(message))
             return await self._execute(*message)
 
     async def _execute(self, command: Any, arguments: Any, options: Any) -> list[Any]:
@@ -83,31 +83,31 @@ class RankWorker:
             outcome = await command(self, *arguments, **options)
         except AfmError as error:
             outcome = error
-        reports = await compute(lambda: distributed.all_gather((outcome, sigterm.asked.is_set())))
+        reports = await in_compute_thread(lambda: distributed.all_gather((outcome, sigterm.asked.is_set())))
         if any(asked for _, asked in reports):
             sigterm.asked.set()
         return [outcome for outcome, _ in reports]
 
     async def prepare(self, checkpoint: str, spec: OptimiserSpec, stage: str, longest_example: int | None) -> None:
         """What may fail on one rank alone comes before `load`, so that none is left waiting in an exchange."""
-        machines = await compute(lambda: distributed.all_gather(socket.gethostname()))
+        machines = await in_compute_thread(lambda: distributed.all_gather(socket.gethostname()))
         self._memory = self._memory or memory_of(device_for(self._device), machines.count(socket.gethostname()))
         folder = await self._artifacts.fetch(Kind.CHECKPOINT, checkpoint)
-        if estimate := await compute(lambda: memory_estimate_of(folder, spec)):
+        if estimate := await in_compute_thread(lambda: memory_estimate_of(folder, spec)):
             estimate.require_fit(self._memory, longest_example or Habits.load(folder).limits.context_length, stage)
 
     async def load(self, checkpoint: str, spec: OptimiserSpec, seed: int) -> None:
         folder = await self._artifacts.fetch(Kind.CHECKPOINT, checkpoint)
-        self._learner = await compute(lambda: Learner(folder, spec, self._device, seed, self._memory))
+        self._learner = await in_compute_thread(lambda: Learner(folder, spec, self._device, seed, self._memory))
 
     async def call(self, method: Callable[..., ResultT], *arguments: Any) -> ResultT | None:
         """A method of the learner. Every rank would give the same result, so only the first does."""
-        result = await compute(lambda: method(self._learner, *arguments))
+        result = await in_compute_thread(lambda: method(self._learner, *arguments))
         return result if distributed.rank() == 0 else None
 
     async def put_shard(self) -> str:
         with self._artifacts.scratch.folder() as folder:
-            await compute(lambda: self._learner.optimiser.write_shard(folder))
+            await in_compute_thread(lambda: self._learner.optimiser.write_shard(folder))
             return await self._artifacts.put(folder, Kind.TRAINING_STATE)
 
     async def restore(self, shards: Sequence[str]) -> None:
@@ -115,7 +115,7 @@ class RankWorker:
         for shard in optimiser.shards_needed(len(shards)):
             with self._artifacts.scratch.folder() as folder:
                 await self._artifacts.download(Kind.TRAINING_STATE, shards[shard], folder / "shard")
-                await compute(partial(optimiser.read_shard, folder / "shard", shard, len(shards)))
+                await in_compute_thread(partial(optimiser.read_shard, folder / "shard", shard, len(shards)))
 
 
 def _next_command() -> Any:

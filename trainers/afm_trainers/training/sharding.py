@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from afm_trainers.training import distributed as ranks
+from afm_trainers.training.distributed import world_size
 from afm_trainers.training.logprobs import LogProbModel
 
 
@@ -13,13 +13,13 @@ def decoder_layers(model: Any) -> list[torch.nn.Module]:
     return [module for module in model.modules() if type(module).__name__ in (model._no_split_modules or ())]
 
 
-def place(logprob_model: LogProbModel, device: torch.device, precision: torch.dtype) -> None:
+def place_model(logprob_model: LogProbModel, device: torch.device, precision: torch.dtype) -> None:
     """What is trained becomes float32. That is done a layer at a time, so no rank of several holds a whole copy."""
     for part in (*decoder_layers(logprob_model.model), logprob_model):
         for parameter in part.parameters():
             if not _is_sharded(parameter):
                 parameter.data = parameter.data.to(device, torch.float32 if parameter.requires_grad else precision)
-        if ranks.count() > 1:
+        if world_size() > 1:
             _shard(part, device, precision)
     for buffer in logprob_model.buffers():
         buffer.data = buffer.data.to(device)
@@ -40,19 +40,19 @@ def _shard(part: torch.nn.Module, device: torch.device, precision: torch.dtype) 
     )
 
 
-def own_rows(tensor: Any) -> Tensor:
+def local_shard(tensor: Any) -> Tensor:
     """This rank's part. Writing to it changes the tensor."""
     rows: Tensor = tensor.detach().to_local() if _is_sharded(tensor) else tensor.detach()
     return rows
 
 
-def whole(tensor: Any) -> Tensor:
+def gather_full_tensor(tensor: Any) -> Tensor:
     """Every rank must ask."""
     gathered: Tensor = tensor.detach().full_tensor() if _is_sharded(tensor) else tensor.detach()
     return gathered
 
 
-def rows_of(rank: int, of_ranks: int, rows: int) -> range:
+def shard_range(rank: int, of_ranks: int, rows: int) -> range:
     """Those that FSDP2 gives a rank. The last ranks may get few, or none."""
     each = -(-rows // of_ranks)
     return range(rows)[rank * each : (rank + 1) * each]

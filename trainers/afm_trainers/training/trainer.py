@@ -136,7 +136,7 @@ async def open_trainer(
             f"The last good checkpoint is {kept}. Try a lower spec.{stage}.learningRate."
         ) from None
     except torch.OutOfMemoryError:
-        if distributed.count() > 1:
+        if distributed.world_size() > 1:
             raise  # The other ranks are waiting in an exchange, so the whole group must fail.
         raise AfmError(
             f"The device ran out of memory. Lower spec.{stage}.microBatchTokens or AFM_TRAINER_MEMORY_GIB."

@@ -8,7 +8,7 @@ from starlette.types import Scope
 
 from afm.runtime.grpc.contracts import LONG_CALL_SECONDS
 from afm_services.gateway.console import models, playground, runs, trajectories
-from afm_services.gateway.endpoints import Endpoints, Handler
+from afm_services.gateway.endpoints import Handler, RouteContext
 
 _READ_SECONDS = 60
 
@@ -47,7 +47,7 @@ class _Files(StaticFiles):
         return response
 
 
-def add_console(app: FastAPI, endpoints: Endpoints) -> None:
+def add_console(app: FastAPI, endpoints: RouteContext) -> None:
     for name, route in ROUTES.items():
         seconds = LONG_CALL_SECONDS if route is playground.ask else _READ_SECONDS
         app.add_route(f"/console/api/{name}", endpoints.endpoint(route, seconds), methods=["POST"])

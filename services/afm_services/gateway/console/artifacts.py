@@ -17,7 +17,7 @@ from afm.ports.store import (
     ListArtifactsRequest,
     Store,
 )
-from afm_services.gateway.endpoints import Endpoints
+from afm_services.gateway.endpoints import RouteContext
 
 MAX_ARTIFACTS = 50_000
 MAX_FILE_BYTES = 64 * 2**20
@@ -29,7 +29,7 @@ class ArtifactReader:
     project: str
 
     @classmethod
-    def of(cls, endpoints: Endpoints) -> "ArtifactReader":
+    def of(cls, endpoints: RouteContext) -> "ArtifactReader":
         return cls(endpoints.services.store, endpoints.project)
 
     async def find(self, kind: Kind, reference: str) -> Artifact:

@@ -6,7 +6,7 @@ from afm.core.concurrency import map_bounded
 from afm.core.records import Label
 from afm.ports.store import GetLineageRequest, Kind, ListAliasMovesRequest, ListVersionsRequest, ResolveModelRequest
 from afm_services.gateway.console.artifacts import ArtifactReader
-from afm_services.gateway.endpoints import Endpoints, RequestBody
+from afm_services.gateway.endpoints import RequestBody, RouteContext
 
 MAX_RECORDS = 100
 
@@ -17,7 +17,7 @@ class VersionBody(RequestBody):
     reference: Label
 
 
-async def list_models(body: RequestBody, endpoints: Endpoints) -> object:
+async def list_models(body: RequestBody, endpoints: RouteContext) -> object:
     """Newest first, each with the decision of its latest gate."""
     reader = ArtifactReader.of(endpoints)
     gates = [gate.manifest.labels for gate in await reader.every(Kind.GATE)]
@@ -29,7 +29,7 @@ async def list_models(body: RequestBody, endpoints: Endpoints) -> object:
     ]
 
 
-async def show_model(body: VersionBody, endpoints: Endpoints) -> object:
+async def show_model(body: VersionBody, endpoints: RouteContext) -> object:
     reader = ArtifactReader.of(endpoints)
     store, project = reader.store, reader.project
     version = await store.resolve_model(ResolveModelRequest(project=project, reference=body.reference))

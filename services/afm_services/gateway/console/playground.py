@@ -10,7 +10,7 @@ from afm.agent.dialects import ALL_TAGS
 from afm.core.errors import AfmError
 from afm.core.records import validated
 from afm.ports.agent import AskRequest, AskStreamRequest, AskStreamResponse, ListModelsRequest
-from afm_services.gateway.endpoints import Endpoints, RequestBody
+from afm_services.gateway.endpoints import RequestBody, RouteContext
 
 _NOT_SHOWN: Any = {"segment": {"token_ids", "logprobs"}, "result": {"trajectory": {"segments"}}}
 
@@ -20,12 +20,12 @@ class AskBody(RequestBody):
     """Fields of AskRequest."""
 
 
-async def list_served(body: RequestBody, endpoints: Endpoints) -> object:
+async def list_served(body: RequestBody, endpoints: RouteContext) -> object:
     served = await endpoints.services.agent.list_models(ListModelsRequest(project=endpoints.project))
     return {"models": [model.name for model in served], "tags": ALL_TAGS}
 
 
-async def ask(body: AskBody, endpoints: Endpoints) -> object:
+async def ask(body: AskBody, endpoints: RouteContext) -> object:
     """One JSON line for each event. The last has a `result` or an `error`."""
     request = validated(AskRequest, {**body.ask, "project": endpoints.project})
     events = endpoints.services.agent.ask_stream(AskStreamRequest(ask=request))

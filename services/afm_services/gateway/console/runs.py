@@ -11,7 +11,7 @@ from afm.core.records import Name, validated
 from afm.ports.metrics import MAX_STEPS, ListMetricsRequest
 from afm.ports.store import GetSpendingRequest, Kind, ListVersionsRequest
 from afm_services.gateway.console.artifacts import ArtifactReader
-from afm_services.gateway.endpoints import Endpoints, RequestBody
+from afm_services.gateway.endpoints import RequestBody, RouteContext
 
 _STAGES = ("tasks", "distill", "base", "sft", "rl", "evaluate", "promote")
 _SECTIONS = {"base": "model"}
@@ -26,7 +26,7 @@ class CurvesBody(RunBody):
     cursor: int = 0
 
 
-async def list_runs(body: RequestBody, endpoints: Endpoints) -> object:
+async def list_runs(body: RequestBody, endpoints: RouteContext) -> object:
     """The one that last finished a stage comes first."""
     reader = ArtifactReader.of(endpoints)
     runs: dict[str, dict[str, Any]] = {}
@@ -39,7 +39,7 @@ async def list_runs(body: RequestBody, endpoints: Endpoints) -> object:
     return to_jsonable_python(sorted(runs.values(), key=lambda run: run["updated"], reverse=True))
 
 
-async def show_run(body: RunBody, endpoints: Endpoints) -> object:
+async def show_run(body: RunBody, endpoints: RouteContext) -> object:
     reader = ArtifactReader.of(endpoints)
     spec = (await reader.record(await reader.find(Kind.RECIPE, body.run)))["spec"]
     planned = [stage for stage in _STAGES if spec.get(_SECTIONS.get(stage, stage))]
@@ -61,18 +61,18 @@ async def show_run(body: RunBody, endpoints: Endpoints) -> object:
     }
 
 
-async def follow_curves(body: CurvesBody, endpoints: Endpoints) -> object:
+async def follow_curves(body: CurvesBody, endpoints: RouteContext) -> object:
     request = validated(ListMetricsRequest, {**dict(body), "project": endpoints.project})
     page = await endpoints.services.metrics.list_metrics(request)
     return {**page.model_dump(mode="json"), "more": len(page.steps) == MAX_STEPS}
 
 
-async def list_funnels(body: RequestBody, endpoints: Endpoints) -> object:
+async def list_funnels(body: RequestBody, endpoints: RouteContext) -> object:
     """Newest first. A distillation that kept nothing is among them."""
     return list(reversed(await ArtifactReader.of(endpoints).named(Kind.RUNS)))
 
 
-async def show_funnel(body: RunBody, endpoints: Endpoints) -> object:
+async def show_funnel(body: RunBody, endpoints: RouteContext) -> object:
     reader = ArtifactReader.of(endpoints)
     return await reader.record(await reader.find(Kind.RUNS, body.run), _FUNNEL_FILE)
 

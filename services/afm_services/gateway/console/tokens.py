@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 from functools import lru_cache
 
-from afm.core.concurrency import in_thread, while_wanted
+from afm.core.concurrency import in_thread, until_cancelled
 from afm.core.errors import Conflict, NotFound
 from afm.core.trajectory import Segment, Trajectory
 from afm.ports.store import Artifact, Kind
@@ -40,6 +40,6 @@ def _parsed(definition: bytes) -> Tokenizer:
 
 def _token_texts_of(segment: Segment, tokenizer: Tokenizer) -> list[str]:
     decode = tokenizer.piecewise_decoder()
-    texts = [decode([token]) for token in while_wanted(segment.token_ids)]
+    texts = [decode([token]) for token in until_cancelled(segment.token_ids)]
     # A sampled segment's ids can run past its text, by the token that ends it.
     return texts if "".join(texts).startswith(segment.text) else []

@@ -13,7 +13,7 @@ from afm.core.trajectory import Trajectory
 from afm.ports.store import Kind, ListTrajectoriesRequest, ListVersionsRequest
 from afm_services.gateway.console.artifacts import ArtifactReader
 from afm_services.gateway.console.tokens import token_texts
-from afm_services.gateway.endpoints import Endpoints, RequestBody
+from afm_services.gateway.endpoints import RequestBody, RouteContext
 
 SUMMARY_CHARACTERS = 2000
 
@@ -27,7 +27,7 @@ class TrajectoryBody(RequestBody):
     id: Label
 
 
-async def list_labels(body: RequestBody, endpoints: Endpoints) -> object:
+async def list_labels(body: RequestBody, endpoints: RouteContext) -> object:
     """What the filters offer: the runs, and a name for each checkpoint that has one."""
     reader = ArtifactReader.of(endpoints)
     results = await reader.named(Kind.STAGE_RESULT)
@@ -40,7 +40,7 @@ async def list_labels(body: RequestBody, endpoints: Endpoints) -> object:
     }
 
 
-async def list_trajectories(body: PageBody, endpoints: Endpoints) -> object:
+async def list_trajectories(body: PageBody, endpoints: RouteContext) -> object:
     reader = ArtifactReader.of(endpoints)
     request = validated(ListTrajectoriesRequest, {**body.filters, "project": reader.project})
     page = await reader.store.list_trajectories(request)
@@ -48,7 +48,7 @@ async def list_trajectories(body: PageBody, endpoints: Endpoints) -> object:
     return {"trajectories": summaries, "next_page_token": page.next_page_token}
 
 
-async def show_trajectory(body: TrajectoryBody, endpoints: Endpoints) -> object:
+async def show_trajectory(body: TrajectoryBody, endpoints: RouteContext) -> object:
     reader = ArtifactReader.of(endpoints)
     page = await reader.store.list_trajectories(
         ListTrajectoriesRequest(project=reader.project, id=body.id, page_size=1)

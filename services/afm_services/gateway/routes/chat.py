@@ -13,7 +13,7 @@ from afm.core.errors import AfmError, InvalidInput
 from afm.core.records import Record, validated
 from afm.core.trajectory import Author, SamplingChanges, StopReason
 from afm.ports.agent import AskRequest, AskResponse, AskStreamRequest, AskStreamResponse, ListModelsRequest
-from afm_services.gateway.endpoints import Endpoints, RequestBody, error_body
+from afm_services.gateway.endpoints import RequestBody, RouteContext, error_body
 
 MAX_MESSAGES = 10_000
 
@@ -66,7 +66,7 @@ class ChatBody(RequestBody, SamplingChanges):
     afm: _AfmOptions = Field(default_factory=_AfmOptions)
 
 
-async def chat_completions(body: ChatBody, endpoints: Endpoints) -> object:
+async def chat_completions(body: ChatBody, endpoints: RouteContext) -> object:
     request, agent = _as_request(body, endpoints.project), endpoints.services.agent
     head = {"id": request.id, "created": int(time.time()), "model": body.model}
     if body.stream:
@@ -80,7 +80,7 @@ async def chat_completions(body: ChatBody, endpoints: Endpoints) -> object:
     return {**head, "object": "chat.completion", "choices": [choice], "usage": _usage(result), **_outcome(result)}
 
 
-async def list_models(endpoints: Endpoints) -> dict[str, object]:
+async def list_models(endpoints: RouteContext) -> dict[str, object]:
     project = endpoints.project
     models = [
         {"id": model.name, "object": "model", "created": int(model.created.timestamp()) if model.created else 0}

@@ -8,9 +8,9 @@ from afm.agent.toolbox import CODE_FAILURES
 from afm.core.concurrency import map_bounded
 from afm.core.records import validated
 from afm.ports.sandbox import MAX_CODE_CHARACTERS, ExecuteRequest, ExecuteResponse, ExecutionStatus
-from afm.runtime.grpc.contracts import decoded
+from afm.runtime.grpc.contracts import decode_off_loop
 from afm.text.code_fences import runnable_code
-from afm_services.gateway.endpoints import Endpoints, RequestBody, with_envelope
+from afm_services.gateway.endpoints import RequestBody, RouteContext, with_envelope
 
 MAX_SNIPPETS = 256
 
@@ -33,9 +33,9 @@ class CodeBody(RequestBody):
     code_str_list: list[Annotated[str, Field(max_length=MAX_CODE_CHARACTERS)]] = Field(max_length=MAX_SNIPPETS)
 
 
-async def code_exec(body: CodeBody, endpoints: Endpoints) -> object:
+async def code_exec(body: CodeBody, endpoints: RouteContext) -> object:
     async def run(text: str) -> list[object]:
-        code = await decoded(runnable_code, text)
+        code = await decode_off_loop(runnable_code, text)
         code = _WITH_FINAL_ANSWER.format(code=code) if "final_answer" in code else code
         request = validated(ExecuteRequest, {**endpoints.scope, "code": code, "output_bytes": _READ_BYTES})
         return _observation(await endpoints.services.sandbox.execute(request))

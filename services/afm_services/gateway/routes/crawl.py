@@ -7,7 +7,7 @@ from pydantic import Field
 from afm.core.records import validated
 from afm.ports.crawl import MAX_INTENT_CHARACTERS, MAX_PAGE_CHARACTERS, MAX_URLS, CrawlRequest, Page, Summary
 from afm.ports.search import MAX_QUERY_CHARACTERS, Url
-from afm_services.gateway.endpoints import Endpoints, RequestBody, with_envelope
+from afm_services.gateway.endpoints import RequestBody, RouteContext, with_envelope
 
 _SUMMARIES = {"page": Summary.EACH, "once": Summary.JOINT, "none": Summary.NONE}
 _SUMMARY_CHARACTERS = 6000
@@ -24,7 +24,7 @@ class CrawlBody(RequestBody):
     model: str | None = None
 
 
-async def crawl_page(body: CrawlBody, endpoints: Endpoints) -> object:
+async def crawl_page(body: CrawlBody, endpoints: RouteContext) -> object:
     summary = _SUMMARIES[body.summary_type]
     summariser = {"url": body.api_url, "model": body.model or "", "key": (body.api_key or "").strip()}
     half = MAX_INTENT_CHARACTERS // 2 - 1
@@ -40,7 +40,7 @@ async def crawl_page(body: CrawlBody, endpoints: Endpoints) -> object:
     return await with_envelope(_observe(validated(CrawlRequest, {**endpoints.scope, **fields}), endpoints))
 
 
-async def _observe(request: CrawlRequest, endpoints: Endpoints) -> str:
+async def _observe(request: CrawlRequest, endpoints: RouteContext) -> str:
     """A page that cannot be read keeps its number."""
     result = await endpoints.services.crawl.crawl(request)
     entries = [_entry(number, page) for number, page in enumerate(result.pages, 1) if page.text or page.error]

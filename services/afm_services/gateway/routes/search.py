@@ -14,7 +14,7 @@ from afm.core.errors import InvalidInput
 from afm.core.records import DEFAULT_CORPUS, WEB, Question, Text
 from afm.core.trajectory import Hit
 from afm.ports.search import MAX_HITS, MAX_QUERY_CHARACTERS, MAX_SNIPPET_CHARACTERS, SearchRequest
-from afm_services.gateway.endpoints import Endpoints, RequestBody
+from afm_services.gateway.endpoints import RequestBody, RouteContext
 
 MAX_JOINED_QUERIES = 20
 MAX_QUERIES = 2048
@@ -39,7 +39,7 @@ class RetrieveBody(RequestBody):
     return_scores: bool = False
 
 
-async def search(body: SearchBody, endpoints: Endpoints) -> object:
+async def search(body: SearchBody, endpoints: RouteContext) -> object:
     settings = endpoints.settings
     async with asyncio.timeout(body.timeout):
         corpus = settings.gateway_corpus or await usual_corpus(endpoints.services.search)
@@ -50,10 +50,10 @@ async def search(body: SearchBody, endpoints: Endpoints) -> object:
         if not 0 < len(queries) <= MAX_JOINED_QUERIES:
             raise InvalidInput(f"q: give from 1 to {MAX_JOINED_QUERIES} queries, with | between them")
         found = await gather_or_cancel(_hits(endpoints, query, corpus=corpus, limit=body.num) for query in queries)
-    return _as_summary(share_out(dict(zip(queries, found, strict=True)), body.num))
+    return _as_summary(allocate_hits(dict(zip(queries, found, strict=True)), body.num))
 
 
-async def retrieve(body: RetrieveBody, endpoints: Endpoints) -> object:
+async def retrieve(body: RetrieveBody, endpoints: RouteContext) -> object:
     """One list for each query, in order, also where it is empty."""
     corpus = endpoints.settings.gateway_corpus
     corpus = DEFAULT_CORPUS if corpus in ("", WEB) else corpus
@@ -82,7 +82,7 @@ async def _as_result(lists: Sequence[bytes]) -> AsyncIterator[bytes]:
     yield b"]}"
 
 
-def share_out(found: Mapping[str, Sequence[Hit]], wanted: int) -> dict[str, list[Hit]]:
+def allocate_hits(found: Mapping[str, Sequence[Hit]], wanted: int) -> dict[str, list[Hit]]:
     """Each query gets its share of what is left, and no link twice. The shortest lists make up any shortfall."""
     shown: dict[str, list[Hit]] = {query: [] for query in found}
     seen: set[str] = set()
@@ -101,7 +101,7 @@ def share_out(found: Mapping[str, Sequence[Hit]], wanted: int) -> dict[str, list
     return shown
 
 
-async def _hits(endpoints: Endpoints, query: str, **fields: object) -> Sequence[Hit]:
+async def _hits(endpoints: RouteContext, query: str, **fields: object) -> Sequence[Hit]:
     """A model wrote the query, so a long one is searched by its start and does not fail its batch."""
     if not (query := query.strip()[:MAX_QUERY_CHARACTERS]):
         return ()

@@ -8,7 +8,7 @@ MIN_PACKED_BYTES = 2**20  # A smaller matrix gains less than the kernels cost to
 _USUAL_ROWS = 16
 
 
-class Matrix:
+class PackedLinear:
     """It keeps a copy of its own, so the file or model that the weights came from can go."""
 
     def __init__(self, *weights: Tensor, bias: Tensor | None = None) -> None:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from afm_services.model.engine.attention import attend
 from afm_services.model.engine.layout import StepLayout
-from afm_services.model.engine.matrices import Matrix
+from afm_services.model.engine.matrices import PackedLinear
 
 FUSED_TYPES = {"llama", "mistral", "qwen2", "qwen3"}
 
@@ -71,7 +71,7 @@ class FusedLlama:
             return {name: value.to(self._embeddings_VE) for name, value in own.items()}
 
         self._embeddings_VE.copy_(weights["model.embed_tokens.weight"])
-        self._head = Matrix(under("lm_head.").get("weight", self._embeddings_VE))
+        self._head = PackedLinear(under("lm_head.").get("weight", self._embeddings_VE))
         self._norm_E = under("model.norm.")["weight"].clone()
         for index in range(len(self._windows)):
             self._layers[index] = _Layer(under(f"model.layers.{index}."))
@@ -106,9 +106,9 @@ class FusedLlama:
 
 class _Layer:
     def __init__(self, weights: Weights) -> None:
-        def matrix(*names: str) -> Matrix:
+        def matrix(*names: str) -> PackedLinear:
             biases = [weights[f"{name}_proj.bias"] for name in names if f"{name}_proj.bias" in weights]
-            return Matrix(
+            return PackedLinear(
                 *(weights[f"{name}_proj.weight"] for name in names), bias=torch.cat(biases) if biases else None
             )
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tenacity import retry, retry_if_exception, stop_after_attempt
 
-from afm.client.chat.refusals import BadRequest
+from afm.client.chat.errors import BadRequest
 from afm.core.errors import Conflict, Outage, Refused
 from afm.core.habits import Habits
 from afm.core.offload import offloaded

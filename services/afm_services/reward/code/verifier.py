@@ -21,7 +21,7 @@ from afm_services.reward.code import harness, prelude
 from afm_services.reward.code.results import read_report, same_output
 from afm_services.reward.code.test_formats import PackedTests, pack_tests
 from afm_services.reward.offload import Offload
-from afm_services.reward.outcome import Outcome
+from afm_services.reward.outcome import VerifierScore
 
 CPU_SECONDS_FOR_A_TEST = 6
 
@@ -36,20 +36,22 @@ class CodeVerifier:
         self._sandbox = sandbox
         self._offload = Offload(workers, _CPU_SECONDS_TO_READ)
 
-    async def __call__(self, request: ScoreRequest) -> Outcome:
+    async def __call__(self, request: ScoreRequest) -> VerifierScore:
         alternatives = [await self._read(answer) for answer in request.answers]
         program = await self._offload(final_program, request.prediction, characters=len(request.prediction))
         script = f"{_PRELUDE}prelude.run_script({program!r})"
         if len(script) > MAX_CODE_CHARACTERS or not program.strip():
-            return Outcome(score=0, reason=f"The program is empty, or near {MAX_CODE_CHARACTERS:,} characters or more.")
+            return VerifierScore(
+                score=0, reason=f"The program is empty, or near {MAX_CODE_CHARACTERS:,} characters or more."
+            )
         for tests in alternatives:
             if "streams" in tests:
                 failure = await self._first_failed_stream(script, tests, request)
             else:
                 failure = await self._run_tests(program, tests, request)
             if not failure:
-                return Outcome(score=1)
-        return Outcome(score=0, reason=failure)
+                return VerifierScore(score=1)
+        return VerifierScore(score=0, reason=failure)
 
     async def _read(self, answer: str) -> PackedTests:
         try:

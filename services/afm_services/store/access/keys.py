@@ -67,7 +67,7 @@ def find(db: sa.Connection, digest: str) -> ApiKey | None:
     return _key_of(row) if row else None
 
 
-def any_works(db: sa.Connection) -> bool:
+def has_unrevoked_key(db: sa.Connection) -> bool:
     """In any project."""
     return db.scalar(sa.select(api_keys.c.id).filter_by(revoked=None).limit(1)) is not None
 

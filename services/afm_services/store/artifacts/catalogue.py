@@ -16,7 +16,7 @@ _PAGE_CHARACTERS = 8 * 2**20
 _MICROSECOND = timedelta(microseconds=1)
 
 
-def hold(db: sa.Connection, project: str, *, to_remove: bool = False) -> None:
+def lock_catalogue(db: sa.Connection, project: str, *, to_remove: bool = False) -> None:
     """The first lock of a write that comes to need an artifact, or removes one. Only removers make others wait."""
     lock(db, "artifacts", project, shared=not to_remove)
 

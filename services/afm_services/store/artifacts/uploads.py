@@ -24,7 +24,7 @@ CLAIM_LIFE = timedelta(seconds=TRANSFER_SECONDS, hours=1)
 
 def begin(db: sa.Connection, project: str, manifest: Manifest) -> str:
     """Returns the claim, which also keeps the parents from retention."""
-    catalogue.hold(db, project)
+    catalogue.lock_catalogue(db, project)
     lock(db, "files", project, manifest.artifact_id, shared=True)
     catalogue.require_parents(db, project, manifest)
     return _claim(db, project, manifest, now() + CLAIM_LIFE)
@@ -32,7 +32,7 @@ def begin(db: sa.Connection, project: str, manifest: Manifest) -> str:
 
 def commit(db: sa.Connection, project: str, manifest: Manifest, name: str, claim: str) -> Artifact:
     """Ends the claims of all uploads of this artifact, since broken ones would keep it from being removed."""
-    catalogue.hold(db, project)
+    catalogue.lock_catalogue(db, project)
     lock(db, "files", project, manifest.artifact_id)
     ending = sa.delete(loose_files).filter_by(project=project, artifact=manifest.artifact_id)
     ended = db.scalars(ending.returning(loose_files.c.claim)).all()
@@ -50,7 +50,7 @@ def remove(db: sa.Connection, project: str, artifact_id: str) -> None:
 
 
 def discard_state(db: sa.Connection, project: str, artifact_id: str) -> None:
-    catalogue.hold(db, project, to_remove=True)
+    catalogue.lock_catalogue(db, project, to_remove=True)
     kind = db.scalar(sa.select(artifacts.c.kind).filter_by(project=project, id=artifact_id))
     if kind is None:
         return

@@ -32,10 +32,10 @@ class RequestService:
         return await self._database.read(_list_page, request)
 
     async def delete_requests(self, request: port.DeleteRequestsRequest) -> port.DeleteRequestsResponse:
-        return port.DeleteRequestsResponse(deleted=await self._database.write(delete_some, request))
+        return port.DeleteRequestsResponse(deleted=await self._database.write(delete_batch, request))
 
 
-def delete_some(db: sa.Connection, request: port.DeleteRequestsRequest) -> int:
+def delete_batch(db: sa.Connection, request: port.DeleteRequestsRequest) -> int:
     """One batch, so that others' writes never wait long."""
     matching = [requests.c.project == request.project]
     if request.ids:

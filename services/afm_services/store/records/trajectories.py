@@ -13,7 +13,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from afm.core.concurrency import while_wanted
+from afm.core.concurrency import until_cancelled
 from afm.core.errors import InvalidInput
 from afm.core.records import seed_of
 from afm.core.trajectory import Mode, Trajectory, Verdict
@@ -33,7 +33,7 @@ def rows_of(request: PutTrajectoriesRequest) -> list[Row]:
     """Of those with one id, the last stands."""
     shared = {"project": request.project, "format_version": FORMAT_VERSION, "created": now()}
     rows = {}
-    for trajectory in while_wanted(request.trajectories):
+    for trajectory in until_cancelled(request.trajectories):
         if not trajectory.id:
             raise InvalidInput("trajectories: each needs an id")
         body = trajectory.model_dump_json()

@@ -13,7 +13,7 @@ from afm_services.store.registry import versions
 
 def move(db: sa.Connection, request: MoveAliasRequest) -> AliasMove:
     """Moving an alias to where it is changes nothing, and returns the move that put it there."""
-    catalogue.hold(db, request.project)
+    catalogue.lock_catalogue(db, request.project)
     lock(db, "model", request.project, request.model)
     versions.get_version(db, request.project, request.model, request.version)
     holder = versions.holder_of(db, request.project, request.model, request.alias)

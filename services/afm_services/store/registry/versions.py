@@ -16,7 +16,7 @@ _REFERENCE = re.compile(r"(?P<model>[^:@]+)(:(?P<version>[0-9]{1,9})|@(?P<alias>
 
 
 def register(db: sa.Connection, request: RegisterVersionRequest) -> ModelVersion:
-    catalogue.hold(db, request.project)
+    catalogue.lock_catalogue(db, request.project)
     lock(db, "model", request.project, request.model)
     catalogue.find(db, request.project, request.checkpoint, Kind.CHECKPOINT)
     if not list_versions(db, request.project, request.model, checkpoint=request.checkpoint):

@@ -25,7 +25,7 @@ from afm_services.store.upkeep.copying import (
     copy_files,
     copy_rows,
     copy_store,
-    stored_in,
+    stored_manifests,
 )
 
 _INFO_FILE = "backup.json"
@@ -84,7 +84,7 @@ def _update_backup(
     for _ in range(_ATTEMPTS):
         with scratch.folder() as place:
             with closing(Database(place / SQLITE_FILE)) as draft, source.transaction(writes=False) as moment:
-                taken, rows, stored = now(), copy_rows(moment, draft, on_progress), stored_in(moment)
+                taken, rows, stored = now(), copy_rows(moment, draft, on_progress), stored_manifests(moment)
             late = {key: manifest for key, manifest in stored.items() if key not in sent}
             damaged = copy_files(late, source_files, storage_in(folder), on_progress)
             sent |= late.keys() - damaged.keys()
@@ -101,7 +101,7 @@ def _update_backup(
 
 def _listed(source: Database) -> Stored:
     with source.transaction(writes=False) as db:
-        return stored_in(db)
+        return stored_manifests(db)
 
 
 def _info_of(folder: Path) -> _BackupInfo:

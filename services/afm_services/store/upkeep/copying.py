@@ -53,7 +53,7 @@ def copy_store(
         tables = _Tables(source_db, target)
         if foreign_row := tables.first_foreign_row():
             raise Conflict(f"{target.name} holds {foreign_row} that the source does not: copy into an empty database")
-        stored = stored_in(source_db)
+        stored = stored_manifests(source_db)
         damaged = copy_files(stored, source_files, target_files, on_progress)
         rows = copy_rows(source_db, target, on_progress)
         if foreign_row := tables.first_foreign_row():
@@ -61,7 +61,7 @@ def copy_store(
     return Copied.of(stored, damaged, rows)
 
 
-def stored_in(db: sa.Connection) -> Stored:
+def stored_manifests(db: sa.Connection) -> Stored:
     rows = db.execute(sa.select(artifacts.c.project, artifacts.c.id, artifacts.c.manifest))
     return {(project, artifact): Manifest.model_validate_json(text) for project, artifact, text in rows}
 

@@ -13,7 +13,7 @@ from afm_services.store.database.connection import Database
 from afm_services.store.database.schema import requests, traffic, trajectories
 from afm_services.store.ledger import jobs
 from afm_services.store.ledger.schema import jobs as job_rows
-from afm_services.store.records.requests import delete_some
+from afm_services.store.records.requests import delete_batch
 
 _ROWS_AT_ONCE = 2000
 
@@ -35,7 +35,7 @@ class Expiry:
         count = 0
         while True:
             with self.database.transaction(writes=True) as db:
-                deleted = delete_some(db, DeleteRequestsRequest(project=self.project, before=self.before))
+                deleted = delete_batch(db, DeleteRequestsRequest(project=self.project, before=self.before))
             if not deleted:
                 return count
             count += deleted

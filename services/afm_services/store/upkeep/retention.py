@@ -68,7 +68,7 @@ class Retention:
     def prune(self) -> Pruned:
         self.preview()  # Reads files while no lock is held.
         with self._database.transaction(writes=True) as db:
-            catalogue.hold(db, self._project, to_remove=True)
+            catalogue.lock_catalogue(db, self._project, to_remove=True)
             plan = self._plan(db)
             for artifact in plan.artifacts:
                 db.execute(sa.delete(versions).filter_by(project=self._project, checkpoint=artifact.id))

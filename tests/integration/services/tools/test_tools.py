@@ -19,7 +19,7 @@ from afm.ports.store import Kind, ListTrajectoriesRequest
 from afm.ports.tools import CallToolRequest, DescribeToolsRequest
 from afm.runtime.settings import Settings
 from afm_cli.host.platform import open_platform
-from afm_services.tools.contents import text_of
+from afm_services.tools.mcp_results import text_of
 from afm_trainers.pipeline import runner
 from tests.support.chat import bodies_at, calling, chat_entry, chat_server
 from tests.support.command import ROOT

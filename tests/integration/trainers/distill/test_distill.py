@@ -9,7 +9,7 @@ import pytest
 
 from afm.core.errors import AfmError, Corrupt, Exhausted, InvalidInput, Outage
 from afm.core.teacher_run import TeacherRun
-from afm.core.trajectory import own_text
+from afm.core.trajectory import model_text
 from afm.ports.store import GetLineageRequest, Kind
 from afm.recipe.loading import load_recipe
 from afm.runtime.settings import Settings
@@ -358,5 +358,5 @@ async def test_a_recipe_in_a_role_dialect_distils_and_trains(distiller, tmp_path
     checkpoint = await distiller.artifacts.fetch(Kind.CHECKPOINT, done.run.artifact("sft", "checkpoint"))
     example = (await load_examples(done.run, 0)).train[0]
     trained = [token for token, is_trained in zip(example.token_ids, example.trained, strict=True) if is_trained]
-    assert Tokenizer.load(checkpoint).decode(trained[:-1]) == own_text(done.rows[0].segments)
+    assert Tokenizer.load(checkpoint).decode(trained[:-1]) == model_text(done.rows[0].segments)
     assert json.loads((checkpoint / "afm_habits.json").read_text())["dialect"] == dialect

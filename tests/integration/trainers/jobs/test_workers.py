@@ -214,7 +214,7 @@ async def test_workers_evaluate_as_the_command_does(pool, tmp_path, valkey, plat
     stored, evaluations = await platform.artifacts.put(checkpoint, Kind.CHECKPOINT), []
     for name, settings in (("here", platform.settings), ("there", Settings(broker_url=valkey.url))):
         run = run_on(platform, "evaluate.maxTasks=4")
-        await runner.execute(run, runner.narrow(run, await runner.plan(run, brings_corpus=True), ["tasks"]))
+        await runner.execute(run, runner.select_stages(run, await runner.plan(run, brings_corpus=True), ["tasks"]))
         metadata = run.recipe.metadata.model_copy(update={"name": name})
         run = replace(run, recipe=run.recipe.model_copy(update={"metadata": metadata}), settings=settings)
         evaluations.append(await evaluate_checkpoint(run, "promote", "", stored))

@@ -11,7 +11,7 @@ from afm.core.habits import Habits
 from afm.ports.store import Kind, ListVersionsRequest
 from afm.recipe.loading import load_recipe
 from afm_trainers.data.stage import load_split
-from afm_trainers.data.task_sets import put_collection
+from afm_trainers.data.task_sets import put_task_set
 from afm_trainers.pipeline import runner
 from afm_trainers.pipeline.stages import stages_of
 from afm_trainers.rehearsal.world import RehearsalWorld
@@ -252,7 +252,7 @@ async def test_the_gate_leaves_out_tasks_that_a_compared_model_was_trained_on(pl
     first = run_on(platform)
     await run_through(first, "distill")
     for_rl, all_tasks = {"train": await load_split(first, "train", 20)}, first.artifact("tasks", "tasks")
-    selection = await put_collection(first.artifacts, Kind.TASKS, for_rl, [all_tasks])
+    selection = await put_task_set(first.artifacts, Kind.TASKS, for_rl, [all_tasks])
     first.results["distill"].artifacts["rl_tasks"] = selection
     await runner.execute(first, stages_of(first.spec)[2:])
     seen = [{"question": task.question, "answer": "?"} for task in await load_split(first, "train", 7)]

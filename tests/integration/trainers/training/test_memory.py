@@ -12,7 +12,7 @@ from afm_trainers.pipeline.memory_estimate import describe_memory
 from afm_trainers.sft.loss import token_mean_loss
 from afm_trainers.training.learner import Learner, memory_estimate_of
 from afm_trainers.training.memory import GIB, MemoryEstimate, ModelSizes
-from afm_trainers.training.packing import cost
+from afm_trainers.training.packing import packed_token_count
 from afm_trainers.training.trainer import open_trainer
 from tests.support.models import gradient_of, write_checkpoint
 from tests.support.runs import run_on
@@ -35,7 +35,7 @@ def test_parameters_are_counted_from_a_configuration(config):
 
 def test_activations_are_computed_again_only_when_they_do_not_fit_and_the_gradient_is_the_same(tmp_path):
     checkpoint, batch, spec = write_checkpoint(tmp_path, "qwen2"), examples(100), OptimiserSpec()
-    footprint, tokens = memory_estimate_of(checkpoint, spec), cost(batch)
+    footprint, tokens = memory_estimate_of(checkpoint, spec), packed_token_count(batch)
 
     def backward_within(memory):
         learner, kept = Learner(checkpoint, spec, "cpu", memory=memory), {}
@@ -63,7 +63,7 @@ def test_what_a_recomputed_layer_keeps_is_counted_in_its_own_type(checkpoint, tm
     learner.model.model.layers[1].register_forward_pre_hook(lambda _, arguments: inputs.append(arguments[0]))
     learner.backward(examples(), token_mean_loss(examples()))
     deeper = replace(footprint, sizes=replace(footprint.sizes, layers=footprint.sizes.layers + 1))
-    tokens = cost(examples())
+    tokens = packed_token_count(examples())
     assert deeper.activations(tokens, True) - footprint.activations(tokens, True) == inputs[0].nbytes
 
 

@@ -15,8 +15,8 @@ from afm.core.trajectory import Mode, StopReason
 from afm.recipe.loading import load_recipe
 from afm.recipe.rl import ObjectiveSpec
 from afm.runtime.settings.models import ChatModelSettings
+from afm_trainers.rl.advantages import RolloutGroup
 from afm_trainers.rl.loss_rows import rows_of
-from afm_trainers.rl.rewards import RolloutGroup
 from tests.support.chat import bodies_at, calling, chat_entry, chat_server, instant
 from tests.support.command import QUICKSTART
 from tests.support.models import OPEN

@@ -5,7 +5,7 @@ import pytest
 
 from afm.evaluation.canary import StepEvidence, judge_step, latency_of
 from afm.evaluation.confidence_sequences import share_interval
-from afm.recipe.rollout import CanaryLimits, StepSpec
+from afm.recipe.promotion import CanaryLimits, StepSpec
 from tests.support.traffic import growing_traffic, traffic_of
 
 STEP = StepSpec(weight=50, seconds=60, min_requests=20, patience_seconds=100)

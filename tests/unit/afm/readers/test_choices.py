@@ -176,7 +176,7 @@ async def test_a_run_and_its_later_gates_score_with_choice_unless_told(platform,
     check_recipe(run.spec)
     await runner.execute(run, runner.stages_of(run.spec)[:1])
     later = run_of(await runner.stored_recipe(run.recipe.name, platform.artifacts))
-    await runner.reopen(later)
+    await runner.load_stored_results(later)
     assert (run.verifier, later.verifier) == (verifier, verifier)
 
 

@@ -16,7 +16,7 @@ from afm.readers.questions import ReadOptions
 from afm.readers.tasks import read_tasks
 from afm.recipe.loading import load_recipe
 from afm_cli.output.terminal import print_stderr
-from afm_trainers.evaluation.task_file import select_tasks
+from afm_trainers.evaluation.task_file_eval import select_tasks
 from afm_trainers.pipeline.preflight import check_recipe
 from tests.support.command import afm
 from tests.support.livecodebench import LCB, packed

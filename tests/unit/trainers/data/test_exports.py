@@ -18,7 +18,7 @@ from afm.recipe.loading import load_recipe
 from afm_trainers.core.run import StageResult
 from afm_trainers.data.datasets import DataSet, publish_dataset, trajectory_writer
 from afm_trainers.data.exports import export_dataset
-from afm_trainers.data.task_sets import put_collection
+from afm_trainers.data.task_sets import put_task_set
 from afm_trainers.data.verl_export import RunTasks, export_tasks
 from tests.support.command import ROOT, afm, afm_json
 from tests.support.recorded_runs import outline
@@ -41,7 +41,7 @@ async def stored_dataset(artifacts, dialect="web", name="tower", rows=2):
         (Author.MODEL, "<answer>\n1887\n</answer>"),
     ]
     segments = [Segment(author=author, text=text) for author, text in texts]
-    tasks = await put_collection(artifacts, Kind.TASKS, {"train": []})
+    tasks = await put_task_set(artifacts, Kind.TASKS, {"train": []})
     with artifacts.scratch.folder() as folder:
         with trajectory_writer(folder) as add:
             for number in range(rows):
@@ -114,7 +114,7 @@ async def test_an_export_that_fails_half_way_leaves_the_earlier_one(platform, tm
 
 
 async def stored_run(artifacts, tasks, *changes):
-    splits = await put_collection(artifacts, Kind.TASKS, {"train": tasks, "validation": [], "test": tasks[:1]})
+    splits = await put_task_set(artifacts, Kind.TASKS, {"train": tasks, "validation": [], "test": tasks[:1]})
     result = StageResult(headline="", artifacts={"tasks": splits}, id="1", after="", fingerprint="", seconds=0)
     await artifacts.put_record(load_recipe(ROOT / "recipes/quickstart.yaml", changes), Kind.RECIPE, name="tower")
     await artifacts.put_record(result, Kind.STAGE_RESULT, name="tower/tasks")
@@ -158,7 +158,7 @@ async def test_the_rl_selection_is_exported_in_place_of_the_train_split(platform
         await exported("validation")
     assert list((tmp_path / "out").iterdir()) == []
 
-    made = {"rl_tasks": await put_collection(artifacts, Kind.TASKS, {"train": tasks[2:]})}
+    made = {"rl_tasks": await put_task_set(artifacts, Kind.TASKS, {"train": tasks[2:]})}
     stale = StageResult(headline="", artifacts=made, id="2", after="0", fingerprint="", seconds=0)
     await artifacts.put_record(stale, Kind.STAGE_RESULT, name="tower/distill")
     assert await exported(None) == ("tower-train-verl-rl.parquet", ["a", "b", "c"])
@@ -183,6 +183,6 @@ async def test_the_commands_list_show_and_export(platform, settings, tmp_path):
 
 
 async def test_a_data_set_in_json_lines_is_refused_by_its_format(platform):
-    earlier = await put_collection(platform.artifacts, Kind.DATASET, {"trajectories": []})
+    earlier = await put_task_set(platform.artifacts, Kind.DATASET, {"trajectories": []})
     with pytest.raises(Conflict, match="format that this release does not read"):
         await DataSet.fetch(platform.artifacts, earlier)

@@ -8,7 +8,7 @@ import pytest
 from afm.agent.dialects import dialect_named
 from afm.core.tasks import Task
 from afm.core.teacher_run import StepKind, TeacherRun, TeacherStep, ToolExchange
-from afm.core.trajectory import Author, Mode, StopReason, Verdict, own_text
+from afm.core.trajectory import Author, Mode, StopReason, Verdict, model_text
 from afm.recipe.agent import AgentSpec
 from afm.recipe.distill import DistillSpec, OverlapSpec, TeamRole
 from afm_trainers.distill.conversion import Unconvertible, convert
@@ -105,7 +105,7 @@ async def test_any_run_passes_any_dialects_check_and_loses_no_word_or_result(dia
         results = "".join(part.text for part in trajectory.segments if part.author is Author.TOOL)
         assert all(made.result.split()[0] in results for made in run.exchanges)
         for step in (step for step in run.steps if step.text.startswith("w")):
-            assert (step.text.split()[0] in own_text(trajectory.segments)) != (
+            assert (step.text.split()[0] in model_text(trajectory.segments)) != (
                 step.act in (StepKind.MISFIRE, StepKind.REVIEW)
             )
 
@@ -141,7 +141,7 @@ async def test_a_tag_inside_a_json_call_keeps_its_meaning():
     code = "print('</tool_call></answer>')"
     trajectory, _ = await convert(run_of(called(exchange("code_execute", code=code))), habits_of("a2fm"))
     assert json.loads(trajectory.tool_calls[0].arguments_json) == {"code": code}
-    assert own_text(trajectory.segments).count("</tool_call>") == 1
+    assert model_text(trajectory.segments).count("</tool_call>") == 1
 
 
 @pytest.mark.parametrize(

@@ -11,16 +11,17 @@ from afm.core.errors import InvalidInput, Outage
 from afm.core.tasks import Task
 from afm.core.trajectory import Author, Mode, Segment, StopReason, ToolCall, Trajectory, Verdict
 from afm.evaluation.metrics import Metrics
-from afm.recipe.loading import strictly
+from afm.recipe.loading import validate_strictly
 from afm.recipe.rl import GuardsSpec, ObjectiveSpec, RlSpec
 from afm.recipe.training import OptimiserSpec
+from afm_trainers.rl.advantages import RolloutGroup, advantages
 from afm_trainers.rl.batches import queries_to_draw
-from afm_trainers.rl.checkpoint_selection import Validation, choose
+from afm_trainers.rl.checkpoint_selection import ValidatedCheckpoint, choose
 from afm_trainers.rl.guards import Guards, GuardTripped
 from afm_trainers.rl.loss_rows import rows_of
 from afm_trainers.rl.objective import PolicyObjective
 from afm_trainers.rl.queries import draw_queries
-from afm_trainers.rl.rewards import RolloutGroup, advantages, group_modes
+from afm_trainers.rl.rewards import group_modes
 from afm_trainers.training.learner import Learner
 from tests.support.models import gradient_of, plain_logprobs, plain_model
 
@@ -48,7 +49,7 @@ def group(agentic, reasoning, instant):
 
 
 def rewards_of(rollouts, **settings):
-    return RolloutGroup.of(rollouts, strictly(RlSpec, settings), max_tokens=80).rewards
+    return RolloutGroup.of(rollouts, validate_strictly(RlSpec, settings), max_tokens=80).rewards
 
 
 def test_the_papers_advantage_example():
@@ -110,7 +111,7 @@ def test_rewards_are_shaped_by_format_sampled_length_and_repeated_calls(settings
 
 
 def test_an_algorithm_is_a_set_of_defaults_that_survive_being_stored():
-    spec = strictly(RlSpec, {"algorithm": "dapo", "objective": {"dualClip": None, "klWeight": 0.1}})
+    spec = validate_strictly(RlSpec, {"algorithm": "dapo", "objective": {"dualClip": None, "klWeight": 0.1}})
     assert spec.objective == ObjectiveSpec(clip_high=0.28, mean="token", kl_weight=0.1)
     assert RlSpec.model_validate_json(spec.model_dump_json()) == spec
 
@@ -128,7 +129,7 @@ def test_an_algorithm_is_a_set_of_defaults_that_survive_being_stored():
 )
 def test_settings_that_do_not_fit_the_algorithm_are_refused(settings, message):
     with pytest.raises(InvalidInput, match=message):
-        strictly(RlSpec, settings)
+        validate_strictly(RlSpec, settings)
 
 
 def sampled(model, seed, sampler_error=0.0):
@@ -287,7 +288,7 @@ def test_the_cheapest_accurate_checkpoint_is_chosen_and_not_the_latest():
         metrics = Metrics(
             tasks=100, unscored=unscored, stop_reasons={}, mode_share={}, accuracy=accuracy, cost_of_pass=cost
         )
-        return Validation(step=step, checkpoint="", metrics=metrics)
+        return ValidatedCheckpoint(step=step, checkpoint="", metrics=metrics)
 
     entries = [
         validation(1, 0.95, 3),

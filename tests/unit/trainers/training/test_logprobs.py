@@ -14,7 +14,7 @@ from afm_trainers.training import attention
 from afm_trainers.training import lm_head as head
 from afm_trainers.training.examples import Example
 from afm_trainers.training.logprobs import LogProbModel
-from afm_trainers.training.packing import cost, micro_batches
+from afm_trainers.training.packing import micro_batches, packed_token_count
 from tests.support.command import ROOT
 from tests.support.models import ARCHITECTURES, plain_model, write_checkpoint
 
@@ -125,7 +125,7 @@ def test_a_prompt_is_computed_once_and_the_last_mlp_only_where_there_is_loss(che
         layer.mlp.up_proj.register_forward_hook(lambda _, inputs, output: rows.append(output.shape[1]))
     scorer(group)
     assert rows == [100 + 12 * 7, 1 + 12 * 7]
-    assert cost(group) == rows[0]
+    assert packed_token_count(group) == rows[0]
 
 
 def test_an_example_with_nothing_trained_gives_a_gradient_of_zero(checkpoint):
@@ -139,7 +139,9 @@ def test_micro_batches_hold_every_example_once_within_the_budget(max_tokens):
     examples = groups()
     batches = micro_batches(examples, max_tokens)
     assert sorted(index for batch in batches for index in batch) == list(range(len(examples)))
-    assert all(cost([examples[index] for index in batch]) <= max_tokens for batch in batches if len(batch) > 1)
+    assert all(
+        packed_token_count([examples[index] for index in batch]) <= max_tokens for batch in batches if len(batch) > 1
+    )
 
 
 def test_micro_batches_are_cut_between_groups():

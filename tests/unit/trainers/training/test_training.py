@@ -14,11 +14,11 @@ from afm.core.trajectory import Author, Segment, StopReason, Trajectory
 from afm.recipe.training import OptimiserSpec
 from afm.text.tokenizer import Tokenizer
 from afm_trainers.sft.loss import token_mean_loss
-from afm_trainers.training.distributed import deal
+from afm_trainers.training.distributed import micro_batches_by_rank
 from afm_trainers.training.examples import Example, ExampleTokenizer
 from afm_trainers.training.learner import Learner, NonFiniteStep
 from afm_trainers.training.optimiser import lr_factor
-from afm_trainers.training.packing import cost
+from afm_trainers.training.packing import packed_token_count
 from tests.support.models import HABITS, gradient_of, plain_logprobs, plain_model, write_checkpoint
 from tests.support.training import examples, in_bfloat16
 
@@ -115,16 +115,16 @@ def test_a_bfloat16_model_is_trained_in_float32_and_saved_as_it_came(checkpoint,
 def test_ranks_get_every_example_once_in_as_many_micro_batches_and_like_loads(ranks, max_tokens):
     chance = random.Random(0)
     batch = [Example.of([(Author.MODEL, chance.choices(range(999), k=chance.randrange(5, 300)))]) for _ in range(128)]
-    hands = deal(batch, max_tokens, ranks)
+    hands = micro_batches_by_rank(batch, max_tokens, ranks)
     assert sorted(chain(*chain(*hands))) == list(range(128))
     assert len({len(hand) for hand in hands}) == 1
-    costs = [[cost([batch[index] for index in indices]) for indices in hand] for hand in hands]
+    costs = [[packed_token_count([batch[index] for index in indices]) for indices in hand] for hand in hands]
     assert max(chain(*costs)) <= max_tokens
-    assert max(map(sum, costs)) < 1.1 * cost(batch) / ranks
+    assert max(map(sum, costs)) < 1.1 * packed_token_count(batch) / ranks
 
 
 def test_a_rank_with_no_example_gets_an_empty_micro_batch():
-    assert deal(examples(1), 100, 3) == [[[0]], [[]], [[]]]
+    assert micro_batches_by_rank(examples(1), 100, 3) == [[[0]], [[]], [[]]]
 
 
 def teacher_run(**fields):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from afm.client.chat.client import as_defaults
+from afm.client.chat.client import with_defaults_unset
 from afm.client.chat.policy import estimate_tokens
 from afm.core.cost import Prices
 from afm.core.trajectory import Author, Segment
@@ -11,7 +11,7 @@ from afm.ports.model import FinishReason
 from afm.ports.policy import ChatReply, Policy, TurnRequest
 from afm.recipe.distill import TeamSpec
 from afm_trainers.distill.team.prompts import RolePrompt
-from afm_trainers.distill.team.scripted import Teacher
+from afm_trainers.distill.team.scripted import ScriptedTeacher
 
 _MIN_BYTES_PER_TOKEN = 3
 _FREE = Prices(input_per_thousand=0, output_per_thousand=0)
@@ -45,7 +45,7 @@ class ModelBackend:
         self.name = name
         self.prices = prices
         self._policy = policy
-        self._sampling = as_defaults(spec.sampling, TeamSpec.model_fields["sampling"].default)
+        self._sampling = with_defaults_unset(spec.sampling, TeamSpec.model_fields["sampling"].default)
         self._context_length = policy.habits.limits.context_length
         self._reply_tokens = min(spec.reply_tokens, self._context_length // 2)
         self.context_bytes = float((self._context_length - self._reply_tokens) * _MIN_BYTES_PER_TOKEN)
@@ -70,7 +70,7 @@ class ScriptBackend:
     prices = _FREE
     context_bytes = float("inf")
 
-    def __init__(self, name: str, teacher: Teacher) -> None:
+    def __init__(self, name: str, teacher: ScriptedTeacher) -> None:
         self.name = name
         self._teacher = teacher
 

@@ -108,12 +108,12 @@ class RolePrompt:
         return next((step.exchanges[-1].result for step in reversed(self.seen) if step.exchanges), None)
 
     def message(self, escape: Callable[[str], str] = str) -> str:
-        work = [_CAUTION, *map(shown, self.seen)] if self.seen else []
+        work = [_CAUTION, *map(step_as_text, self.seen)] if self.seen else []
         request = [f"# Request\n{self.request}"] if self.request else []
         return escape("\n\n".join([self.instructions, f"# Question\n{self.task.question}", *work, *request]))
 
 
-def shown(step: TeacherStep) -> str:
+def step_as_text(step: TeacherStep) -> str:
     if step.act is StepKind.CALL:
         calls = (f"# Call of {made.tool}\n{made.arguments_json}\n# Result\n{made.result}" for made in step.exchanges)
         return "\n\n".join(calls)

@@ -10,7 +10,7 @@ from afm.core.teacher_run import StepKind, TeacherStep
 from afm.core.trajectory import Mode, StopReason
 from afm.recipe.distill import TeamRole
 from afm_trainers.distill.team.backends import RoleBackend
-from afm_trainers.distill.team.prompts import RolePrompt, TeamContext, shown
+from afm_trainers.distill.team.prompts import RolePrompt, TeamContext, step_as_text
 from afm_trainers.distill.team.replies import OutOfFormat, split_thinking
 
 ReadT = TypeVar("ReadT")
@@ -91,7 +91,7 @@ class RunRecorder:
     def _visible_steps(self, sees: Callable[[TeacherStep], bool], context_bytes: float) -> tuple[int, ...]:
         """The oldest results give way first, and the latest never."""
         sizes = {
-            index: len(shown(step).encode())
+            index: len(step_as_text(step).encode())
             for index, step in enumerate(self.steps)
             if step.act is not StepKind.MISFIRE and (step.text or step.exchanges) and sees(step)
         }

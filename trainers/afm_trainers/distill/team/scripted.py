@@ -7,12 +7,12 @@ from afm.core.habits import Habits
 from afm.core.tasks import Task
 from afm.core.trajectory import Mode
 from afm.recipe.distill import DistillSpec
-from afm.recipe.loading import strictly
+from afm.recipe.loading import validate_strictly
 from afm_trainers.core.plugins import find_plugin
 from afm_trainers.distill.team.prompts import RolePrompt
 
 
-class Teacher(Protocol):
+class ScriptedTeacher(Protocol):
     """A script that plays every role of the team. Made with its `Options` and the student's agent settings."""
 
     def check_task(self, task: Task) -> None:
@@ -24,7 +24,7 @@ class Teacher(Protocol):
         """In the format that the prompt asks of a model."""
 
 
-def load_teacher(spec: DistillSpec, habits: Habits) -> Teacher:
+def load_teacher(spec: DistillSpec, habits: Habits) -> ScriptedTeacher:
     plugin = find_plugin("afm.teachers", spec.teacher or "", "spec.distill.teacher")
-    teacher: Teacher = plugin(strictly(plugin.Options, spec.options, "spec.distill.options"), habits)
+    teacher: ScriptedTeacher = plugin(validate_strictly(plugin.Options, spec.options, "spec.distill.options"), habits)
     return teacher

@@ -14,7 +14,7 @@ from afm.core.trajectory import Author, StopReason, Trajectory, Verdict
 from afm.readers.questions import QuestionRow
 from afm.readers.row import as_json
 from afm.runtime.files.scratch import publish_text
-from afm.text.control_codes import plain_json
+from afm.text.control_codes import printable_json
 
 OutputRow = dict[str, Any]
 
@@ -103,7 +103,7 @@ class RoundFile:
 
 def _line(row: OutputRow) -> str:
     # The line breaks that only Unicode knows are escapes too.
-    text = plain_json(json.dumps(row, ensure_ascii=False))
+    text = printable_json(json.dumps(row, ensure_ascii=False))
     return text.translate({code: f"\\u{code:04x}" for code in (0x2028, 0x2029)}) + "\n"
 
 

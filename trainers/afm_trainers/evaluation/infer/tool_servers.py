@@ -10,7 +10,7 @@ from pydantic import BaseModel, TypeAdapter
 from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt, wait_exponential_jitter
 
 from afm.agent.dialects.base import ToolResult
-from afm.agent.toolbox import NO_OUTPUT, Toolbox, listing
+from afm.agent.toolbox import NO_OUTPUT, Toolbox, hits_as_result
 from afm.core.errors import Outage
 from afm.core.trajectory import Hit, Source
 from afm.ports.crawl import CrawlRequest
@@ -65,7 +65,7 @@ class ToolServers(Toolbox):
         reply = await self._post("search", {"q": request.query, "num": request.limit}, _SEARCH_REPLY)
         if isinstance(reply, str):
             return ToolResult(reply)
-        return listing([Hit(url=hit.link, **hit.model_dump(exclude={"link"})) for hit in reply.organic])
+        return hits_as_result([Hit(url=hit.link, **hit.model_dump(exclude={"link"})) for hit in reply.organic])
 
     async def crawl(self, request: CrawlRequest) -> ToolResult:
         if "crawl_page" not in self.urls:

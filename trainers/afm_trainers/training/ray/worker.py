@@ -15,7 +15,7 @@ from afm.core.errors import AfmError
 from afm.runtime.files.scratch import Scratch
 from afm.runtime.settings import load_settings
 from afm.telemetry.metrics import Forwarder
-from afm.telemetry.setup import telemetry, without_port
+from afm.telemetry.setup import telemetry, without_metrics_port
 from afm_trainers.core import sigterm
 from afm_trainers.core.run import ProgressReporter, Run, StageOutput
 from afm_trainers.training import distributed
@@ -43,7 +43,7 @@ async def _work(config: WorkerConfig) -> StageOutput | AfmError | None:
     has_a_home = "AFM_HOME" in os.environ and not config.own_cluster
     settings = load_settings(None if has_a_home else config.home)
     settings = settings.model_copy(update={"device": str(ray.train.torch.get_device())})
-    with Scratch.under(settings.home) as scratch, telemetry(without_port(settings), "trainer"):
+    with Scratch.under(settings.home) as scratch, telemetry(without_metrics_port(settings), "trainer"):
         async with connect(config.run["address"], settings=settings) as services:
             artifacts = ArtifactClient(
                 services.store, scratch, settings.home / "cache", config.run["recipe"].spec.project

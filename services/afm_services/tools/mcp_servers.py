@@ -19,7 +19,7 @@ from afm.core.habits import ToolDescription
 from afm.core.records import Record, validated
 from afm.ports.tools import CallToolResponse
 from afm.readers.text import read_text
-from afm_services.tools.contents import text_of
+from afm_services.tools.mcp_results import text_of
 
 MAX_TOOLS = 10_000
 

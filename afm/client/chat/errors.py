@@ -48,7 +48,7 @@ class RateLimit(ProviderError):
     """The key is over its rate."""
 
 
-def filtered() -> Refused:
+def content_filter_refusal() -> Refused:
     return Refused("The model's server refused the request (its content filter)")
 
 
@@ -72,7 +72,7 @@ def failure_of(status: int, body: bytes, key: str, wait: float = 0) -> Exception
         return ProviderError(cause, wait)
     if is_refusal and not _ABOUT_THE_ACCOUNT.search(signs):
         if _FILTERED.search(signs):
-            return filtered()
+            return content_filter_refusal()
         if status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE or _TOO_LONG.search(signs):
             return TooLong(f"The model's server refused the request ({cause})")
     if status == HTTPStatus.UNAUTHORIZED or (is_refusal and _ABOUT_THE_KEY.search(said)):

@@ -13,7 +13,7 @@ from afm_trainers.core.run import Run
 from afm_trainers.training.trainer import Trainer
 
 
-class Sampler:
+class WeightSync:
     def __init__(self, run: Run, policy: str, takes_adapters: bool) -> None:
         self.policy = policy
         self.weight_version = 0
@@ -58,14 +58,14 @@ class Sampler:
 
 
 @asynccontextmanager
-async def open_sampler(run: Run, checkpoint: str, lora: LoraSpec | None = None) -> AsyncIterator[Sampler]:
+async def open_weight_sync(run: Run, checkpoint: str, lora: LoraSpec | None = None) -> AsyncIterator[WeightSync]:
     models = run.services.model
     adapter = Adapter(rank=lora.rank, alpha=lora.alpha) if lora else None
     wanted = OpenPolicyRequest(project=run.project, checkpoint=checkpoint, adapter=adapter, owner=run.recipe.name)
     name = await models.open_policy(wanted)
     try:
         described = await models.describe_model(DescribeModelRequest(project=run.project, model=name))
-        yield Sampler(run, name, described.takes_adapters)
+        yield WeightSync(run, name, described.takes_adapters)
     finally:
         with suppress(Outage):
             await models.close_policy(ClosePolicyRequest(project=run.project, policy=name))

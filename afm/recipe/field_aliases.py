@@ -58,7 +58,7 @@ class SpecWithAliases(Spec):
         return values
 
 
-def same_number_in(name: str, old: str) -> AfterValidator:
+def require_variables_agree(name: str, old: str) -> AfterValidator:
     """Refuses two variables that disagree, where pydantic-settings would read the first and ignore the other."""
 
     def check(value: float) -> float:

@@ -6,7 +6,7 @@ from pydantic import AliasChoices, Field, PositiveFloat, StringConstraints
 from pydantic.alias_generators import to_camel
 
 from afm.core.records import VERSION_REFERENCE, CelRule, Label, Name, Share, Spec
-from afm.recipe.aliases import SpecWithAliases
+from afm.recipe.field_aliases import SpecWithAliases
 from afm.recipe.pods import PodSpec
 from afm.recipe.stages import Count
 

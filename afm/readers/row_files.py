@@ -11,8 +11,8 @@ from afm.core.errors import InvalidInput
 from afm.readers import limits
 from afm.readers.csv import csv_rows
 from afm.readers.parquet import parquet_rows
-from afm.readers.row import DECODER, Row, with_whole_characters
-from afm.readers.text import format_of, open_text, within_memory
+from afm.readers.row import DECODER, Row, with_surrogates_replaced
+from afm.readers.text import format_of, open_text, reporting_memory_errors
 
 _PIECE = 2**20
 _AS_JSONL = ": save it as JSONL, with a short row on each line"
@@ -24,7 +24,7 @@ def read_rows(path: Path, known_keys: Collection[str], encoding: str | None = No
     """A sheet's header has one of `known_keys`."""
     if format_of(path) in (".xlsx", ".xls", ".ods"):
         raise InvalidInput(f"{path} is a workbook: export its sheet as CSV")
-    with within_memory(path):
+    with reporting_memory_errors(path):
         if format_of(path) == ".parquet":
             yield from parquet_rows(path, encoding)
         elif format_of(path) in (".csv", ".tsv"):
@@ -81,11 +81,11 @@ class _JsonFile:
 
     def _parse(self, text: str, first_line: int, max_values: int, advice: str = "") -> Any:
         place = f"{self._path}, line {first_line}"
-        if limits.end_of_values(text, max_values):
+        if limits.value_limit_offset(text, max_values):
             raise InvalidInput(f"{place}: over {max_values:,} values{advice}")
         try:
             value = DECODER.decode(text if len(text) > _PIECE else text.rstrip())
-            whole = with_whole_characters(value, text)
+            whole = with_surrogates_replaced(value, text)
             if whole is not value and not self._has_mended and whole != value:
                 self._has_mended = True
                 logger.warning("%s: half a character (a lone surrogate, such as \\ud83d) is read as U+FFFD", place)
