@@ -30,7 +30,11 @@ class PolicyResolver:
         """With its lasting name: NAME:VERSION, or chat/NAME."""
         if reference.startswith(CHAT):
             if reference not in self._chats:
-                raise NotFound(f"AFM_CHAT_MODELS has no {reference!r}; it has: {', '.join(self._chats) or 'none'}")
+                entries = ", ".join(name.removeprefix(CHAT) for name in self._chats) or "none"
+                raise NotFound(
+                    f"AFM_CHAT_MODELS has no entry {reference.removeprefix(CHAT)!r}, which {reference} refers to; "
+                    f"its entries are: {entries}"
+                )
             return reference, self._chats[reference]
         wanted = validated(ResolveModelRequest, {"project": project, "reference": reference})
         version = await self._store.resolve_model(wanted)

@@ -61,7 +61,10 @@ Seed = Annotated[int, Field(ge=0, lt=2**64)]
 _PLAIN_MESSAGES = {
     HTTP_URL: "Must be a URL that starts with http:// or https://",
     TOOL_ID: "Use letters, digits, '_', '.' and '-'",
-    REQUEST_ID: "Use letters, digits, '_', '.', ':' and '-'. A response that was not stored has no id",
+    REQUEST_ID: (
+        "A response that was not stored has no id: serve with AFM_STORE_REQUESTS to store responses. "
+        "An id consists of letters, digits, '_', '.', ':' and '-'"
+    ),
     DEVICE: "Use cpu, cuda, cuda:N or mps",
     NAME: "Use lower-case letters and digits, with '-', '_' or '.' between them",
     VERSION_REFERENCE: "Must be NAME:VERSION",

@@ -52,10 +52,11 @@ def decide(candidate: Sequence[TaskResult], other: Sequence[TaskResult] | None, 
         reason = f"{metrics.tasks - scored} of {metrics.tasks} tasks are unscored, over {MAX_UNSCORED_SHARE:.0%}"
         return result(Decision.INCONCLUSIVE, reason).model_copy(update={"spoilt_by_outages": True})
     if scored < gate.min_tasks:
-        reason = f"{scored} tasks are too few: the gate needs {gate.min_tasks}"
+        reason = f"There are too few test tasks: the gate needs {gate.min_tasks}, and has {scored}"
         return result(Decision.INCONCLUSIVE, reason, tasks_to_settle=gate.min_tasks)
     if (clusters := len({task.cluster for task in candidate})) < fewest_clusters():
-        return result(Decision.INCONCLUSIVE, f"{clusters} sources are too few: the gate needs {fewest_clusters()}")
+        reason = f"There are too few source groups: the gate needs {fewest_clusters()}, and has {clusters}"
+        return result(Decision.INCONCLUSIVE, reason)
     if failures := _broken_limits(metrics, gate) + (_losses(comparison, gate.margin) if comparison else []):
         return result(Decision.FAIL, *failures)
 

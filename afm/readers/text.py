@@ -26,7 +26,10 @@ def open_text(
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as raw:
             yield io.TextIOWrapper(raw, encoding or json.detect_encoding(raw.peek(4)[:4]), errors, newline)
     except UnicodeError:
-        advice = "save it as UTF-8, or, for a task file, name its encoding"
+        advice = (
+            "save it as UTF-8, or, for a task file, name its encoding with --encoding, or with tasks.encoding in a "
+            "recipe. Excel's plain CSV is usually cp1252"
+        )
         raise InvalidInput(f"{path} is not {encoding or 'UTF-8'} text: {advice}") from None
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InvalidInput(f"{path} is not a whole gzip file: {error}") from None

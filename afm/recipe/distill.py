@@ -43,8 +43,8 @@ class TeamBehaviour(Spec):
     """The number of rounds of tool calls between the team's reflections on its progress. 0 turns reflection off.
     Default: 1 for the `code` dialect, otherwise 2."""
     retries: int = Field(default=2, ge=0, le=10)
-    """How many times a teacher model is asked again when its reply is cut off or lacks the expected marker, as a
-    refusal does."""
+    """How many times a teacher model is asked again when its reply is cut off or lacks the line that its role must
+    write, such as `ANSWER:`. A refusal lacks that line too."""
     review: bool = True
     """Whether a reviewer model reads each correct teacher run to check that it followed the instructions."""
 
@@ -218,7 +218,7 @@ class DistillSpec(Spec):
     @model_validator(mode="after")
     def _has_a_source(self) -> Self:
         if self.team and self.teacher:
-            raise ValueError("Set team or teacher, not both")
+            raise ValueError("Set team or teacher, not both. `--set distill.team=null` removes the team")
         if not (self.team or self.teacher or self.imports):
             raise ValueError("Set team, teacher or imports")
         if self.options and not self.teacher:

@@ -68,8 +68,8 @@ class RewardSpec(Spec):
     repetition_penalty: float = Field(default=0.0, ge=0, le=100)
     """The amount subtracted from the reward of an episode that makes the same tool call twice."""
     overlong_share: Share = 0.0
-    """The last share of `agent.limits.outputTokens` over which a length penalty grows from 0 to 1. 0 turns the penalty
-    off."""
+    """The share of `agent.limits.outputTokens` in which long episodes are penalised. With 0.25 and a limit of 1,000,
+    the penalty grows from 0 at 750 tokens to 1 at 1,000. 0 turns the penalty off."""
 
 
 class ObjectiveSpec(Spec):

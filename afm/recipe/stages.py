@@ -22,7 +22,7 @@ _NO_BASELINE_OR_FLOOR = "Set baseline or floor: the first version has no incumbe
 
 def _require_one(spec: Spec, *names: str) -> None:
     if sum(getattr(spec, name) is not None for name in names) != 1:
-        raise ValueError(f"Set exactly one of {', '.join(names)}")
+        raise ValueError(f"Set exactly one of {', '.join(names)}. Setting a field to null removes it, also with --set")
 
 
 def _one_of(*names: str) -> CelRule:

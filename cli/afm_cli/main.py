@@ -37,30 +37,35 @@ from afm_cli.output.terminal import print_stderr
 from afm_cli.pod.termination_message import write_termination_message
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for commands in (
-    init,
-    pipeline,
-    funnel,
-    metrics,
-    evaluate,
-    serving,
-    worker,
-    ask,
-    infer,
-    data,
-    score,
-    register,
-    registry,
-    promote,
-    doctor,
-    cluster,
+_MAKE, _DATA, _SERVE, _OPERATE = "Train and evaluate", "Look at data", "Release and serve", "Operate"
+for commands, heading in (
+    (init, _MAKE),
+    (pipeline, _MAKE),
+    (funnel, _DATA),
+    (metrics, _MAKE),
+    (evaluate, _MAKE),
+    (serving, _SERVE),
+    (worker, _OPERATE),
+    (ask, _SERVE),
+    (infer, _SERVE),
+    (data, _DATA),
+    (score, _MAKE),
+    (register, _SERVE),
+    (registry, _SERVE),
+    (promote, _SERVE),
+    (doctor, _OPERATE),
+    (cluster, _OPERATE),
 ):
+    for command in commands.app.registered_commands:
+        command.rich_help_panel = heading
     app.add_typer(commands.app)
-app.add_typer(datasets.app, name="datasets")
-app.add_typer(keys.app, name="keys")
+app.add_typer(datasets.app, name="datasets", rich_help_panel=_DATA)
+app.add_typer(keys.app, name="keys", rich_help_panel=_OPERATE)
+for command in keys.audit_app.registered_commands:
+    command.rich_help_panel = _OPERATE
 app.add_typer(keys.audit_app)
-app.add_typer(requests.app, name="requests")
-app.add_typer(store.app, name="store")
+app.add_typer(requests.app, name="requests", rich_help_panel=_DATA)
+app.add_typer(store.app, name="store", rich_help_panel=_OPERATE)
 
 
 @app.callback()

@@ -91,6 +91,12 @@ def test_every_source_path_exists():
     }
 
 
+def test_no_page_has_a_path_of_its_authors_machine_or_pasted_shell_output():
+    debris = re.compile(r"(?<![\w.$}/-])/(?:tmp|work|home|root|Users)/\w|^(?:real|user|sys)\t|\b[0-9a-f]{64}\b")
+    assert debris.search("Report: /tmp/run/report.json")
+    assert [(page.name, line) for page in PAGES for line in page.read_text().splitlines() if debris.search(line)] == []
+
+
 def test_every_make_target_exists():
     targets = set(re.findall(r"[\w-]+(?=[\w -]*:(?!=))", (ROOT / "Makefile").read_text()))
     targets |= {f"bench-{name}" for name in ("NAME", *(module.stem for module in (ROOT / "benchmarks").glob("*.py")))}
@@ -300,3 +306,16 @@ def test_a_model_is_taught_with_ones_own_documents_and_tool(follow, portal, tmp_
     assert answers
     assert answers <= {("700", "stock"), ("85", "stock"), ("12", "stock"), ("Tuesday", "web_search")}
     assert report_of(tmp_path / ".afm", "warehouse")["promotion"]["decision"] == "inconclusive"
+
+
+def test_the_route_without_a_key_or_a_download_distils_without_the_student(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for _, text, file in examples(pages=[ROOT / "docs/start/your-own-data.md"]):
+        if file:
+            file.parent.mkdir(exist_ok=True)
+            file.write_text(text)
+    assert "Would run: tasks, distill, base, sft" in afm_here("run", "offline.yaml", "--dry-run")
+
+    student = ["--set", "model.scratch=null", "--set", "model.pretrained=nobody/nothing"]
+    with mock.patch("afm_trainers.pipeline.preflight.check_model", side_effect=AssertionError):
+        assert "Would run: tasks, distill." in afm_here("distill", "offline.yaml", "--dry-run", *student)

@@ -100,7 +100,7 @@ def runs(
             good += 1
             show_json(run.model_dump(exclude_defaults=True))
     if not good:
-        raise InvalidInput(f"{file} has no run that can be read")
+        raise InvalidInput(f"{file} has no teacher run that can be read")
     if bad:
         print_stderr(f"Runs read: {good:,}. Rows left out: {bad:,}.")
 
@@ -145,7 +145,7 @@ def trajectories(
     """List stored trajectories. With --json, print each in full on one line."""
     from afm.client.paging import pages_of
     from afm.core.records import validated
-    from afm.ports.store import MAX_BATCH, ListTrajectoriesRequest
+    from afm.ports.store import MAX_BATCH, ListTrajectoriesRequest, ListVersionsRequest
 
     rows: list[tuple[object, ...]] = []
 
@@ -153,6 +153,8 @@ def trajectories(
         filters = {"project": project, "run": run, "stage": stage, "mode": mode, "verdict": verdict}
         if model:
             filters["model"] = (await platform.resolve(model)).checkpoint
+        versions = () if as_json else await platform.services.store.list_versions(ListVersionsRequest(project=project))
+        names = {version.checkpoint: version.reference for version in versions}
         request, left = validated(ListTrajectoriesRequest, {**filters, "page_size": min(limit, MAX_BATCH)}), limit
         async for page in pages_of(platform.services.store.list_trajectories, request):
             for found in page.trajectories[:left]:
@@ -160,12 +162,13 @@ def trajectories(
                     show_json(found)
                 else:
                     outcome = found.answer[:40] or f"({found.stop_reason})"
+                    author = names.get(found.model) or found.model[:12] or "-"
                     rows.append(
-                        (found.run, found.stage, found.mode or "-", found.verdict, found.question[:80], outcome)
+                        (found.run, found.stage, author, found.mode or "-", found.verdict, found.question[:80], outcome)
                     )
             if (left := left - len(page.trajectories)) <= 0:
                 return
 
     on_platform(home, project, read)
     if not as_json:
-        show_table(["run", "stage", "mode", "verdict", "question", "answer"], rows)
+        show_table(["run", "stage", "model", "mode", "verdict", "question", "answer"], rows)

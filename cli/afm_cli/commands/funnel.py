@@ -62,7 +62,7 @@ def funnel(
     )
     outcomes = list(islice(matching, 1 if run_id else limit))
     if run_id and not outcomes:
-        raise NotFound(f"The distillation {run!r} has no run {run_id!r}")
+        raise NotFound(f"The distillation {run!r} has no teacher run {run_id!r}")
     if as_json:
         for outcome in outcomes:
             drop = {"dropped_at": outcome.dropped_at, "reason": outcome.reason, "detail": outcome.detail}

@@ -148,8 +148,8 @@ def infer(
             "--round",
             min=1,
             max=10_000,
-            help="The number of the round to stop before. Each round asks every question again, and has its own "
-            "output file.",
+            help="The round at which to stop, which is not run itself: 3 runs rounds 0, 1 and 2. Each round asks every "
+            "question again, and has its own output file.",
         ),
     ] = 1,
     start_round: Annotated[int, _flag("start_round", "The number of the first round to run.", min=0)] = 0,

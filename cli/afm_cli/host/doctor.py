@@ -135,7 +135,7 @@ def _check_torch() -> CheckResult:
     import torch
 
     gpus = torch.cuda.device_count()
-    return CheckResult("torch", True, f"{torch.__version__}, with {torch.get_num_threads()} threads and {gpus} GPUs")
+    return CheckResult("torch", True, f"{torch.__version__}, threads: {torch.get_num_threads()}, GPUs: {gpus}")
 
 
 async def _check_sandbox(settings: Settings, scratch: Scratch) -> CheckResult:
@@ -174,9 +174,10 @@ def _check_providers(settings: Settings) -> CheckResult:
         "pages": ", ".join(settings.crawl_order),
         "summariser": settings.summary_url and settings.summary_model,
         "judge": settings.judge_url and settings.judge_model,
+        "MCP servers": settings.mcp_servers and f"those in {settings.mcp_servers}",
     }
     named = "; ".join(f"{role}: {name or 'none'}" for role, name in roles.items())
-    return CheckResult("providers", True, f"{named}. None was called")
+    return CheckResult("providers", True, f"{named}. This check only reads the settings")
 
 
 def _jail_remedy(settings: Settings) -> str:

@@ -26,9 +26,11 @@ def _accuracy(metrics: Metrics) -> str:
 
 
 _ROWS: dict[str, Callable[[Metrics], str]] = {
-    "cost of 1,000 passes": lambda metrics: _formatted(metrics.cost_of_pass and 1000 * metrics.cost_of_pass, "${:.4f}"),
-    "output tokens a task": lambda metrics: _formatted(metrics.mean_output_tokens, "{:.1f}"),
-    "tool calls a task": lambda metrics: _formatted(metrics.mean_tool_calls, "{:.2f}"),
+    "cost of 1,000 right answers": lambda metrics: _formatted(
+        metrics.cost_of_pass and 1000 * metrics.cost_of_pass, "${:.4f}"
+    ),
+    "output tokens per task": lambda metrics: _formatted(metrics.mean_output_tokens, "{:.1f}"),
+    "tool calls per task": lambda metrics: _formatted(metrics.mean_tool_calls, "{:.2f}"),
     "well formed": lambda metrics: _formatted(metrics.format_rate, "{:.1%}"),
     "timed out": lambda metrics: f"{metrics.timed_out_share:.1%}",
     "unscored": lambda metrics: f"{metrics.unscored:,} of {metrics.tasks:,}",
@@ -36,9 +38,11 @@ _ROWS: dict[str, Callable[[Metrics], str]] = {
 
 
 def show_funnel(funnel: Funnel) -> None:
-    show_table(["stage", "entered", "dropped", "why"], funnel.table())
+    show_table(["filter", "entered", "dropped", "why"], funnel.table())
     modes = ", ".join(f"{count:,} {mode}" for mode, count in funnel.modes.items()) or "none"
-    show(f"Kept: {modes}. {funnel.self_corrected:,} corrected themselves, which makes {funnel.rows:,} rows.")
+    show(f"Kept: {modes}. Training examples: {funnel.rows:,}.")
+    if funnel.self_corrected:
+        show(f"Teacher runs that correct a mistake, and are therefore repeated: {funnel.self_corrected:,}.")
     if dollars := sum(usage.full_cost for usage in funnel.usage.values()):
         show(f"The teacher runs cost ${dollars:,.4f}.")
 
@@ -61,6 +65,9 @@ def show_report(report: RunReport) -> None:
         for tag in list(summaries[0].slices)[:_MAX_SLICES]:
             rows.append([f"  {tag}", *(_formatted(summary.slices[tag].accuracy, "{:.1%}") for summary in summaries)])
         rows += [[f"{mode} mode", *(f"{summary.mode_share[mode]:.1%}" for summary in summaries)] for mode in Mode]
+        modeless = [1 - sum(summary.mode_share.values()) for summary in summaries]
+        if any(round(share, 3) for share in modeless):
+            rows.append(["no mode", *(f"{abs(share):.1%}" for share in modeless)])
         rows += [[name, *map(cell, summaries)] for name, cell in _ROWS.items()]
         show("")
         show_table(["", *report.evaluations], rows)
@@ -70,7 +77,8 @@ def show_report(report: RunReport) -> None:
         accuracy = format_points(comparison.accuracy.value, comparison.accuracy.interval)
         show(f"{name.replace('_', ' ')}: accuracy {accuracy}{cost}")
     if "team" in report.tokens_per_task:
-        show(f"Tokens a task: {', '.join(f'{name} {count:,.0f}' for name, count in report.tokens_per_task.items())}.")
+        tokens = {"teacher" if name == "team" else name: count for name, count in report.tokens_per_task.items()}
+        show(f"Tokens per task: {', '.join(f'{name} {count:,.0f}' for name, count in tokens.items())}.")
     if report.spending.calls:
         show(f"External calls: {report.spending.calls:,}, for ${report.spending.dollars:,.4f}.")
 
@@ -81,8 +89,10 @@ def show_promotion(promotion: GateEvidence, holder: str) -> None:
     show(f"Gate: {promotion.decision} for {promotion.candidate}{against}.")
     for reason in promotion.reasons:
         show(f"  {reason}.")
-    if promotion.tasks_to_settle:
-        show(f"  About {promotion.tasks_to_settle:,} tasks would settle it.")
+    if promotion.tasks_to_settle and promotion.tasks_to_settle != promotion.gate.min_tasks:
+        show(f"  About {promotion.tasks_to_settle:,} test tasks would settle it.")
+    if promotion.decision is Decision.INCONCLUSIVE and holder != promotion.candidate:
+        show(f"  To promote it all the same: afm promote {promotion.candidate} --override REASON")
     show(f"{holder or 'No version'} has the alias {promotion.alias}.")
     if holder == promotion.candidate and promotion.decision is Decision.FAIL:
         show("It had it before this gate. `afm rollback` gives it back.")

@@ -80,7 +80,7 @@ async def distill(run: Run) -> StageOutput:
         )
     await _store_trajectories(run, await DataSet.fetch(run.artifacts, artifacts["dataset"]))
     return StageOutput(
-        headline=f"kept {funnel.kept:,} of {funnel.runs:,} runs: data set {version}",
+        headline=f"kept {funnel.kept:,} of {funnel.runs:,} teacher runs, as the data set {version}",
         artifacts=artifacts,
         details={"version": version, **details, "funnel": funnel.model_dump(mode="json")},
     )

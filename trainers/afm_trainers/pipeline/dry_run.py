@@ -13,10 +13,12 @@ from afm_trainers.pipeline.stages import stages_of
 
 
 async def describe_run(run: Run, only: Collection[str]) -> list[str]:
+    brings_corpus = None
     try:
-        stages = await runner.plan(run, check_recipe(run.spec), only)
+        brings_corpus = check_recipe(run.spec)
+        stages = await runner.plan(run, brings_corpus, only)
     except InvalidInput:
-        if not (missing := await find_missing(run)):
+        if not (missing := await find_missing(run, only, brings_corpus)):
             raise
         stages = [stage for stage in stages_of(run.spec) if stage.name in only or not only]
         lines = ["The recipe's settings are valid, but it cannot run here yet. Missing:"]

@@ -29,10 +29,11 @@ async def describe_memory(run: Run, stage: str) -> str:
     estimate = MemoryEstimate(sizes, spec, 4 if model.precision == "float32" else 2)
     tokens = max(run.habits().limits.context_length, spec.micro_batch_tokens)
     plain, recomputed = (estimate.total(tokens, recomputed) / GIB for recomputed in (False, True))
+    gpus = "on one GPU" if spec.workers == 1 else f"per GPU on {spec.workers} GPUs"
     return (
-        f"{stage}: about {plain:,.1f} GiB per GPU on {spec.workers}, or {min(plain, recomputed):,.1f} with activation "
-        f"checkpointing, for micro-batches of up to {tokens:,} tokens. "
-        f"Weights and optimiser take {estimate.state / GIB:,.1f} of that.{source}"
+        f"{stage}: training would take about {plain:,.1f} GiB {gpus}, or {min(plain, recomputed):,.1f} GiB with "
+        f"activation checkpointing, for micro-batches of up to {tokens:,} tokens. "
+        f"Weights and optimiser take {estimate.state / GIB:,.1f} GiB of that.{source}"
     )
 
 

@@ -3,6 +3,7 @@
 import logging
 import pkgutil
 from collections import Counter
+from collections.abc import Collection
 
 from afm.agent.offered_tools import with_offered_tools
 from afm.core.errors import Exhausted, InvalidInput, MissingResource, NotFound, Outage
@@ -129,6 +130,11 @@ async def check_verifier(run: Run) -> None:
         raise error_type(f"spec.tasks.verifier: {error}") from None
 
 
+def needs_student(wanted: Collection[str]) -> bool:
+    """Distilling alone loads no model to train, so it must not wait for a download or fail on one."""
+    return set(wanted) != {"distill"}
+
+
 async def check_model(run: Run) -> None:
     try:
         await pkgutil.resolve_name("afm_trainers.base_model.stage:check_base")(run)
@@ -210,8 +216,12 @@ def _warn_if_the_gate_cannot_decide(spec: PipelineSpec, splits: Splits) -> None:
     if spec.promote and spec.evaluate:
         tasks = min(len(splits.test), spec.evaluate.max_tasks or len(splits.test))
         sources = len({task.cluster for task in splits.test})
-        if tasks < spec.promote.min_tasks or sources < fewest_clusters():
+        if tasks < spec.promote.min_tasks:
             logger.warning(
-                "The gate will be inconclusive: it needs %d test tasks from %d sources, and gets %d from %d.",
-                *(spec.promote.min_tasks, fewest_clusters(), tasks, sources),
+                "The gate will be inconclusive: it needs %d test tasks, and gets %d.", spec.promote.min_tasks, tasks
+            )
+        elif sources < fewest_clusters():
+            logger.warning(
+                "The gate will be inconclusive: it needs test tasks from %d source groups, and gets them from %d.",
+                *(fewest_clusters(), sources),
             )

@@ -1,6 +1,6 @@
 """What a recipe needs and this machine lacks. A run stops at the first of these, and a dry run lists them all."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import aclosing, contextmanager
 
 from afm.client.policy_resolver import PolicyResolver
@@ -9,8 +9,11 @@ from afm_trainers.core.run import Run
 from afm_trainers.pipeline import preflight
 
 
-async def find_missing(run: Run) -> list[str]:
-    """Makes the checks that can be made without what is missing. Any other error is raised as in a real run."""
+async def find_missing(run: Run, wanted: Collection[str] = (), brings_corpus: bool | None = None) -> list[str]:
+    """Makes the checks that can be made without what is missing. Any other error is raised as in a real run.
+
+    `brings_corpus` is the result of `check_recipe`, if that has passed already: its warnings are not repeated.
+    """
     spec = run.spec
     missing = preflight.missing_files(spec)
 
@@ -21,7 +24,8 @@ async def find_missing(run: Run) -> list[str]:
         except MissingResource as error:
             missing.append(str(error))
 
-    brings_corpus = bool(spec.tasks.corpus) if missing else preflight.check_recipe(spec)
+    if brings_corpus is None:
+        brings_corpus = bool(spec.tasks.corpus) if missing else preflight.check_recipe(spec)
     with noting():
         await preflight.check_verifier(run)
     missing += await _missing_teachers(run)
@@ -33,7 +37,7 @@ async def find_missing(run: Run) -> list[str]:
     if not brings_corpus:
         with noting():
             await preflight.find_corpus(run)
-    if spec.model and (not spec.model.folder or spec.model.folder.exists()):
+    if spec.model and preflight.needs_student(wanted) and (not spec.model.folder or spec.model.folder.exists()):
         with noting():
             await preflight.check_model(run)
     return missing

@@ -51,6 +51,8 @@ async def plan(run: Run, brings_corpus: bool, wanted: Collection[str] = ()) -> l
     pending = stages[len(run.results) :]
     if any(stage.name == "distill" for stage in pending):
         await TeacherJobs.of(run)  # Refuses a team whose models cannot be had.
+    if not preflight.needs_student(wanted):
+        return pending
     if any(stage.name == "base" for stage in pending):
         await preflight.check_model(run)
     if any(stage.needs_ray(run) for stage in pending):

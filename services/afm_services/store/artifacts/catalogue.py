@@ -26,6 +26,8 @@ def find(db: sa.Connection, project: str, reference: str, kind: str = "") -> Art
     query = sa.select(artifacts).filter_by(project=project, **({"kind": kind} if kind else {}))
     named = sa.select(artifact_names.c.artifact).filter_by(project=project, kind=kind, name=reference).scalar_subquery()
     row = db.execute(query.filter_by(id=reference)).first() or db.execute(query.filter_by(id=named)).first()
+    if row is None and kind == Kind.RUNS:
+        raise NotFound(f"Project {project!r} has no teacher runs for {reference!r}: `afm distill` makes them")
     if row is None:
         advice = ": fill it with `afm index`" if kind == Kind.CORPUS else ""
         raise NotFound(f"Project {project!r} has no {kind or 'artifact'} {reference!r}{advice}")

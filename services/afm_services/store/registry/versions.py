@@ -73,7 +73,11 @@ def resolve(db: sa.Connection, project: str, reference: str) -> ModelVersion:
 def _only_production_model(db: sa.Connection, project: str) -> str:
     models: list[str] = sorted(db.scalars(sa.select(aliases.c.model).filter_by(project=project, alias=PRODUCTION)))
     if not models:
-        raise NotFound(f"Project {project!r} has no model in production yet: `afm run` trains and promotes one")
+        raise NotFound(
+            f"Project {project!r} has no model in production yet. `afm run` trains one, and promotes it if it passes "
+            "the gate. To use a version that `afm models` lists, name it (--model NAME:1), or promote it with "
+            "`afm promote NAME:1 --override REASON`"
+        )
     if len(models) > 1:
         raise InvalidInput(f"Several models are in production, so name one: {', '.join(models)}")
     return models[0]

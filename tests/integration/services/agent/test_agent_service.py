@@ -80,7 +80,7 @@ async def test_a_stream_has_the_mode_text_calls_and_the_answer_with_sources_and_
 
         def synchronously():
             with sdk.Client(running.address) as client:
-                with pytest.raises(sdk.NotFound, match="it has: chat/m"):
+                with pytest.raises(sdk.NotFound, match="its entries are: m"):
                     client.ask("Where?", model="chat/n")
                 return (
                     list(client.stream("Where?", model="chat/m")),

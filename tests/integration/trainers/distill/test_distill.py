@@ -308,7 +308,7 @@ async def test_a_data_set_has_a_card_and_a_lineage_and_damage_is_found(distiller
     ("distill", "message"),
     [
         ({}, "spec.distill: Set team, teacher or imports"),
-        ({"team": {"model": "chat/none"}}, "spec.distill.team: AFM_CHAT_MODELS has no 'chat/none'"),
+        ({"team": {"model": "chat/none"}}, "spec.distill.team: AFM_CHAT_MODELS has no entry 'none'"),
         ({"team": TEAM | {"modelPrices": {"big": {}}}}, "modelPrices: the team has no model 'big'"),
         ({"imports": [{"file": "none.jsonl"}]}, "spec.distill.imports.0.file: there is no file"),
         ({"team": TEAM, "filters": {"instant": {"minInteractions": 1}}}, "instant.minInteractions: Unknown field"),

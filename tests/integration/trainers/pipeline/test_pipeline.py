@@ -111,7 +111,7 @@ def test_promote_moves_an_alias_through_the_gate_or_says_that_it_cannot_tell(tra
     again = overrides(
         "model={registered: 'quickstart:1'}", "distill=null", "sft=null", "rl=null", "promote.minTasks=100"
     )
-    assert "20 tasks are too few" in afm(*TINY_RUN, *again, home=trained_home, code=4).stdout
+    assert ", and has 20." in afm(*TINY_RUN, *again, home=trained_home, code=4).stdout
     assert afm_json("models", "quickstart", home=trained_home)["version"] == 2
 
 

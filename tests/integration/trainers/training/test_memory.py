@@ -95,8 +95,10 @@ async def test_a_dry_run_estimates_memory_from_a_folder_or_a_name(platform, tmp_
 
     SEVEN_B.save_pretrained(tmp_path)
     assert "per GPU on 8" in await estimate(tmp_path)
-    assert "Weights and optimiser take 14.2 of that." in await estimate(tmp_path)  # 7.6e9 × 16 bytes / 8
-    assert "take 14.0 of that. The model's size is taken from its name" in await estimate("no-one/Made2.5-7.6B-Chat")
+    assert "Weights and optimiser take 14.2 GiB of that." in await estimate(tmp_path)  # 7.6e9 × 16 bytes / 8
+    assert "take 14.0 GiB of that. The model's size is taken from its name" in await estimate(
+        "no-one/Made2.5-7.6B-Chat"
+    )
     assert "no estimate" in await estimate("no-one/made-up")
     for damaged in ("[]", "{", '{"hidden_size": "wide"}', "[" * 10**6):
         (tmp_path / "config.json").write_text(damaged)

@@ -514,7 +514,7 @@ def test_the_command_prints_runs_and_reports_bad_lines(tmp_path):
     printed = afm("runs", path, home=tmp_path)
     assert json.loads(printed.stdout)["steps"] == [{"act": "answer", "text": "a"}]
     assert printed.stderr.startswith(f"{path}, line 2: expected a JSON object at 'oops'\n")
-    assert "no run that can be read" in afm("runs", path, "--layout", "alpaca", home=tmp_path, code=2).stderr
+    assert "no teacher run that can be read" in afm("runs", path, "--layout", "alpaca", home=tmp_path, code=2).stderr
 
 
 def said(role, value):

@@ -32,7 +32,7 @@ async def test_a_dry_run_lists_all_that_is_missing_and_estimates_memory(settings
     assert "valid, but it cannot run here yet" in shown
     for need in ("spec.tasks.file", "teacher", "cannot load Qwen/", *NEEDS[recipe.stem]):
         assert need in shown
-    estimates = re.findall(r"^(sft|rl): .* or ([\d.]+) with activation checkpointing", shown, re.MULTILINE)
+    estimates = re.findall(r"^(sft|rl): .* or ([\d.]+) GiB with activation checkpointing", shown, re.MULTILINE)
     room = 48 if recipe.stem == "single-gpu" else 80 if recipe.stem == "afm-mhqa" else 130
     assert [(stage, float(gib) < room) for stage, gib in estimates] == [("sft", True), ("rl", True)]
 
