@@ -308,7 +308,7 @@ def test_a_model_is_taught_with_ones_own_documents_and_tool(follow, portal, tmp_
     assert report_of(tmp_path / ".afm", "warehouse")["promotion"]["decision"] == "inconclusive"
 
 
-def test_the_route_without_a_key_or_a_download_distils_without_the_student(tmp_path, monkeypatch):
+def test_the_route_without_a_key_or_a_download_distils_without_the_student(tmp_path, monkeypatch, caplog):
     monkeypatch.chdir(tmp_path)
     for _, text, file in examples(pages=[ROOT / "docs/start/your-own-data.md"]):
         if file:
@@ -319,3 +319,7 @@ def test_the_route_without_a_key_or_a_download_distils_without_the_student(tmp_p
     student = ["--set", "model.scratch=null", "--set", "model.pretrained=nobody/nothing"]
     with mock.patch("afm_trainers.pipeline.preflight.check_model", side_effect=AssertionError):
         assert "Would run: tasks, distill." in afm_here("distill", "offline.yaml", "--dry-run", *student)
+
+    caplog.clear()
+    assert "has no entry 'teacher'" in afm_here("distill", "--dry-run", "--set", "agent.tools.offered=[web_search]")
+    assert caplog.text.count("The gate will be inconclusive") == 1
