@@ -28,7 +28,7 @@ from afm.ports.search import SearchRequest
 from afm.ports.store import Kind
 from afm.recipe.agent import AgentSpec
 from afm.recipe.stages import ScratchSpec
-from afm_trainers.base_model.scratch import write_scratch_model
+from afm_trainers.base_model.from_scratch import write_scratch_model
 from benchmarks.harness import own_platform, print_comparison
 
 EPISODES, CALLS, TURN_TOKENS, ROUNDS = 64, 4, 32, 5

@@ -11,7 +11,7 @@ from afm.ports.model import FinishReason, GenerateResponse
 from afm.recipe.agent import AgentSpec
 from afm.recipe.stages import ScratchSpec
 from afm.text.escaping import Escaper
-from afm_trainers.base_model.scratch import write_scratch_model
+from afm_trainers.base_model.from_scratch import write_scratch_model
 
 HABITS = AgentSpec(instructions="", limits=Limits(context_length=256, output_tokens=24)).habits()
 OPEN = HABITS.forced_prefixes

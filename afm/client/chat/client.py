@@ -142,7 +142,7 @@ def _optional_fields(sampling: Sampling) -> list[str]:
     return ["stream_options", "stop", "seed", *neutral, *our_defaults]
 
 
-def with_defaults_unset(sampling: Sampling, defaults: Sampling) -> Sampling:
+def with_defaults_marked_unset(sampling: Sampling, defaults: Sampling) -> Sampling:
     """The same values, in which what only repeats these defaults of ours no longer counts as set."""
     ours = {name for name in defaults.model_fields_set if getattr(sampling, name) == getattr(defaults, name)}
     return Sampling.model_construct(sampling.model_fields_set - ours, **dict(sampling))

@@ -8,7 +8,7 @@ from itertools import groupby
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception
 
 from afm.agent.dialects import dialect_named
-from afm.client.chat.client import ChatClient, ChatRequest, with_defaults_unset
+from afm.client.chat.client import ChatClient, ChatRequest, with_defaults_marked_unset
 from afm.client.chat.replies import Completion
 from afm.core.errors import Outage
 from afm.core.habits import Framing
@@ -39,7 +39,7 @@ class ChatPolicy:
         usual_corpus = {} if "corpus" in habits.tools.model_fields_set else {"corpus": ""}
         tools = habits.tools.model_copy(update=usual_corpus)
         dialect = dialect_named(habits.dialect)
-        sampling, tags = with_defaults_unset(habits.sampling, dialect.sampling), dialect.tags
+        sampling, tags = with_defaults_marked_unset(habits.sampling, dialect.sampling), dialect.tags
         self.habits = habits.model_copy(update={"framing": Framing(after=""), "tools": tools, "sampling": sampling})
         self._settings = settings
         self._client = ChatClient(

@@ -12,7 +12,7 @@ from afm.core.records import Prose, Record
 from afm.core.teacher_run import MAX_STEPS, StepKind, TeacherStep, ToolExchange
 from afm.core.trajectory import Mode, StopReason
 from afm.readers.row import NOT_TEXT, as_json
-from afm.readers.runs.foreign_tags import holds_a_result
+from afm.readers.runs.foreign_tags import holds_call_and_result
 
 NO_RESULT = "The log has no result for this call."
 
@@ -109,7 +109,7 @@ class RunBuilder:
         if any(exchange.error == NO_RESULT for step in self.steps for exchange in step.exchanges):
             # Its answer may rest on what a student would never see.
             return StopReason.BAD_FORMAT, "The log lacks the result of a call."
-        if any(holds_a_result(step.text) for step in self.steps if step.act is not StepKind.MISFIRE):
+        if any(holds_call_and_result(step.text) for step in self.steps if step.act is not StepKind.MISFIRE):
             # A student would learn to make up what tools return.
             return StopReason.BAD_FORMAT, "A call and its result stand in the model's text, in a form that is not read."
         return StopReason.ANSWERED, ""

@@ -20,7 +20,7 @@ def names_a_result(tag: str) -> bool:
     return bool(_words(tag) & _RESULT_WORDS)
 
 
-def holds_a_result(text: str) -> bool:
+def holds_call_and_result(text: str) -> bool:
     """Whether text that passes for the model's own has a call in it, and what came back."""
     has_called = False
     closed: re.Match[str] | None = None

@@ -14,7 +14,7 @@ from afm.core.teacher_run import StepKind, ToolExchange
 from afm.core.trajectory import StopReason, ToolCall
 from afm.readers.runs.builder import NO_RESULT, RunBuilder, json_of
 from afm.readers.runs.calls import FINAL_ANSWER, LoggedCall, as_built_in, split_results
-from afm.readers.runs.foreign_tags import holds_a_result, names_a_result
+from afm.readers.runs.foreign_tags import holds_call_and_result, names_a_result
 
 Block = tuple[str, str | None]
 """A name and a body. What stands between blocks has no name, and a block that is never closed has no body."""
@@ -67,7 +67,7 @@ def ends_in_a_call(text: str) -> bool:
 
 def has_calls(text: str) -> bool:
     """Tags such as <code> are also HTML, so they count only with a result."""
-    return "</tool_call>" in text or bool(_CALL_END.search(text) and holds_a_result(text))
+    return "</tool_call>" in text or bool(_CALL_END.search(text) and holds_call_and_result(text))
 
 
 def are_instructions(text: str) -> bool:
@@ -146,7 +146,7 @@ def blocks_in(text: str, rest: str = "") -> Iterator[Block]:
             end = text.rfind(closing, end, following if following >= 0 else None)
             name = name if name in _RESULTS else _RESULTS[0]
         body, at = text[opening.end() : end].strip(), end + len(closing)
-        if name in ("think", "reasoning") and _CALL_END.search(body) and holds_a_result(body):
+        if name in ("think", "reasoning") and _CALL_END.search(body) and holds_call_and_result(body):
             yield from blocks_in(body)
         elif body or name != "think":
             yield name, body

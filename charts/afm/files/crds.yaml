@@ -674,7 +674,7 @@ spec:
                         type: object
                       reflectEvery: {description: "The number of rounds of tool calls between the team's reflections on its progress. 0 turns reflection off.\nDefault: 1 for the `code` dialect, otherwise 2.", maximum: 1000, minimum: 0, nullable: true, type: integer}
                       replyTokens: {description: "The most tokens in one reply of a teacher model, limited to half of its context. If a prompt does not fit in the\nrest, its oldest tool results are left out. Default: 4096.", maximum: 1048576, minimum: 16, type: integer}
-                      retries: {description: "How many times a teacher model is asked again when its reply is cut off or lacks the expected marker, as a\nrefusal does. Default: 2.", maximum: 10, minimum: 0, type: integer}
+                      retries: {description: "How many times a teacher model is asked again when its reply is cut off or lacks the line that its role must\nwrite, such as `ANSWER:`. A refusal lacks that line too. Default: 2.", maximum: 10, minimum: 0, type: integer}
                       review: {description: 'Whether a reviewer model reads each correct teacher run to check that it followed the instructions. Default: true.', type: boolean}
                       roles:
                         description: 'A different teacher model for some roles, such as `{planner: chat/large}`. It takes precedence over `modes`.'
@@ -846,7 +846,7 @@ spec:
                     properties:
                       badFormatReward: {description: "If set, an episode that breaks the dialect's format gets exactly this reward, whatever it answered.", maximum: 1, minimum: -100, nullable: true, type: number}
                       formatWeight: {description: "The share of the reward that is given for following the dialect's format. The rest is for the answer. Default: 0.0.", maximum: 1, minimum: 0, type: number}
-                      overlongShare: {description: "The last share of `agent.limits.outputTokens` over which a length penalty grows from 0 to 1. 0 turns the penalty\noff. Default: 0.0.", maximum: 1, minimum: 0, type: number}
+                      overlongShare: {description: "The share of `agent.limits.outputTokens` in which long episodes are penalised. With 0.25 and a limit of 1,000,\nthe penalty grows from 0 at 750 tokens to 1 at 1,000. 0 turns the penalty off. Default: 0.0.", maximum: 1, minimum: 0, type: number}
                       repetitionPenalty: {description: 'The amount subtracted from the reward of an episode that makes the same tool call twice. Default: 0.0.', maximum: 100, minimum: 0, type: number}
                       requireFormat: {description: "If true, an episode that breaks the dialect's format earns nothing for its answer, even a correct one. Default: false.", type: boolean}
                     type: object
@@ -1258,7 +1258,7 @@ spec:
                             type: object
                           reflectEvery: {description: "The number of rounds of tool calls between the team's reflections on its progress. 0 turns reflection off.\nDefault: 1 for the `code` dialect, otherwise 2.", maximum: 1000, minimum: 0, nullable: true, type: integer}
                           replyTokens: {description: "The most tokens in one reply of a teacher model, limited to half of its context. If a prompt does not fit in the\nrest, its oldest tool results are left out. Default: 4096.", maximum: 1048576, minimum: 16, type: integer}
-                          retries: {description: "How many times a teacher model is asked again when its reply is cut off or lacks the expected marker, as a\nrefusal does. Default: 2.", maximum: 10, minimum: 0, type: integer}
+                          retries: {description: "How many times a teacher model is asked again when its reply is cut off or lacks the line that its role must\nwrite, such as `ANSWER:`. A refusal lacks that line too. Default: 2.", maximum: 10, minimum: 0, type: integer}
                           review: {description: 'Whether a reviewer model reads each correct teacher run to check that it followed the instructions. Default: true.', type: boolean}
                           roles:
                             description: 'A different teacher model for some roles, such as `{planner: chat/large}`. It takes precedence over `modes`.'
@@ -1430,7 +1430,7 @@ spec:
                         properties:
                           badFormatReward: {description: "If set, an episode that breaks the dialect's format gets exactly this reward, whatever it answered.", maximum: 1, minimum: -100, nullable: true, type: number}
                           formatWeight: {description: "The share of the reward that is given for following the dialect's format. The rest is for the answer. Default: 0.0.", maximum: 1, minimum: 0, type: number}
-                          overlongShare: {description: "The last share of `agent.limits.outputTokens` over which a length penalty grows from 0 to 1. 0 turns the penalty\noff. Default: 0.0.", maximum: 1, minimum: 0, type: number}
+                          overlongShare: {description: "The share of `agent.limits.outputTokens` in which long episodes are penalised. With 0.25 and a limit of 1,000,\nthe penalty grows from 0 at 750 tokens to 1 at 1,000. 0 turns the penalty off. Default: 0.0.", maximum: 1, minimum: 0, type: number}
                           repetitionPenalty: {description: 'The amount subtracted from the reward of an episode that makes the same tool call twice. Default: 0.0.', maximum: 100, minimum: 0, type: number}
                           requireFormat: {description: "If true, an episode that breaks the dialect's format earns nothing for its answer, even a correct one. Default: false.", type: boolean}
                         type: object

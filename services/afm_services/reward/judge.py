@@ -12,7 +12,7 @@ from afm.core.errors import InvalidInput, RetriesExhausted
 from afm.core.records import RecordT
 from afm.ports.reward import ChooseRequest, ChooseResponse, ScoreRequest
 from afm.runtime.http.errors import PROVIDER_REFUSED
-from afm_services.reward.outcome import VerifierScore
+from afm_services.reward.verifier import VerifierScore
 from afm_services.upstream.caller import UpstreamCaller, UpstreamClients
 from afm_services.upstream.chat import ChatModel, Prompt
 from afm_services.upstream.providers import ProviderChain

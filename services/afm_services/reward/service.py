@@ -17,7 +17,7 @@ from afm_services.reward.choice import picked_letter, picks_an_answer
 from afm_services.reward.code.verifier import CodeVerifier
 from afm_services.reward.judge import Judge
 from afm_services.reward.offload import Offload
-from afm_services.reward.outcome import Verifier, VerifierScore
+from afm_services.reward.verifier import Verifier, VerifierScore
 from afm_services.reward.voting import majority
 from afm_services.upstream.caller import UpstreamClients
 

@@ -8,8 +8,8 @@ from afm.core.errors import InvalidInput
 from afm.core.habits import HABITS_FILE, Habits
 from afm.ports.store import Kind
 from afm.recipe.stages import ModelSpec
+from afm_trainers.base_model.from_scratch import write_scratch_model
 from afm_trainers.base_model.pretrained import check_pretrained, write_pretrained_model
-from afm_trainers.base_model.scratch import write_scratch_model
 from afm_trainers.core.run import Run, StageOutput
 from afm_trainers.data.datasets import DataSet
 from afm_trainers.data.stage import load_split

@@ -9,7 +9,7 @@ from afm.core.errors import Outage
 from afm.ports.ledger import BATCH_BYTES, MAX_BATCH, ItemResult, PutResultsRequest, first_batch
 from afm.telemetry.metrics import ITEMS
 from afm_trainers.jobs.job_type import ItemOutcome, ItemT, ResultT
-from afm_trainers.jobs.ledger_client import LedgerClient, body_of, retry_outages
+from afm_trainers.jobs.ledger_client import LedgerClient, encode_body, retry_outages
 
 
 async def process_item(
@@ -18,7 +18,7 @@ async def process_item(
     """Processes one item. The pauses after an outage keep doubling, because each attempt may cost money."""
     done = await retry_outages(lambda: process(item), retry_seconds, math.inf)
     ITEMS.record(1, "spoilt" if done.unscored else "done")
-    body = body_of(done.result, f"The result of item {name}")
+    body = encode_body(done.result, f"The result of item {name}")
     return ItemResult(id=name, body=body, dollars=done.dollars, spoilt=done.unscored)
 
 

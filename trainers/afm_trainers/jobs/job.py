@@ -17,7 +17,7 @@ from afm.runtime.http.errors import PROVIDER_REFUSED
 from afm.runtime.settings import Settings
 from afm_trainers.jobs.execution import ResultBuffer, process_item, too_many_unscored, until_first_ends
 from afm_trainers.jobs.job_type import ItemT, JobType, PlanT, ResultT
-from afm_trainers.jobs.ledger_client import LedgerClient, best_effort, body_of
+from afm_trainers.jobs.ledger_client import LedgerClient, best_effort, encode_body
 
 _UNSAVED_SECONDS = 0.5
 _NANODOLLAR_DIGITS = 9
@@ -77,7 +77,7 @@ class Job(Generic[PlanT, ItemT, ResultT]):
         """Returns with items left only if the budget is spent. Items that have begun by then are finished."""
         client = self._client
         terms = {"concurrency": concurrency, "max_dollars": max_dollars, "lease_seconds": self.settings.lease_seconds}
-        plan = body_of(self.plan, "The job's plan")
+        plan = encode_body(self.plan, "The job's plan")
         started = await client.ask(
             client.ledger.start_job, StartJobRequest, work=self.job_type.name, plan=plan, **terms
         )
@@ -150,7 +150,7 @@ class Job(Generic[PlanT, ItemT, ResultT]):
         from afm_trainers.jobs.scheduler import Scheduler
 
         def item_named(name: str) -> JobItem:
-            return validated(JobItem, {"id": name, "body": body_of(self.items[name], f"Item {name}")})
+            return validated(JobItem, {"id": name, "body": encode_body(self.items[name], f"Item {name}")})
 
         scheduler = Scheduler(
             self._client, self.settings, round_, concurrency, self._max_unscored(concurrency), self.say

@@ -52,7 +52,7 @@ async def retry_outages(
     return await retrying(attempt)
 
 
-def body_of(record: Record, name: str) -> bytes:
+def encode_body(record: Record, name: str) -> bytes:
     """JSON, in which half of a surrogate pair becomes a question mark."""
     try:
         body = record.model_dump_json().encode()

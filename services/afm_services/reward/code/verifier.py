@@ -21,7 +21,7 @@ from afm_services.reward.code import harness, prelude
 from afm_services.reward.code.results import read_report, same_output
 from afm_services.reward.code.test_formats import PackedTests, pack_tests
 from afm_services.reward.offload import Offload
-from afm_services.reward.outcome import VerifierScore
+from afm_services.reward.verifier import VerifierScore
 
 CPU_SECONDS_FOR_A_TEST = 6
 

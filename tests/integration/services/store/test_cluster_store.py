@@ -145,7 +145,7 @@ async def test_doctor_tries_the_database_and_the_bucket(cluster, tmp_path, monke
         assert not any(secret in str(found) for secret in (PASSWORD, SECRET_KEY))
         return {finding.part: finding.ok for finding in found if finding.part in ("database", "bucket")}
 
-    monkeypatch.setattr(doctor, "_torch", lambda: doctor.CheckResult("torch", True, "It takes long to import."))
+    monkeypatch.setattr(doctor, "_check_torch", lambda: doctor.CheckResult("torch", True, "It takes long to import."))
     assert await findings() == {"database": True, "bucket": True}
     read_only = f"{cluster['database_url']}?options=-cdefault_transaction_read_only=on"
     with socket.socket() as deaf:

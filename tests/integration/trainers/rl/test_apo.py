@@ -9,7 +9,7 @@ from afm.agent.dialects.blocks import block
 from afm.core.trajectory import Mode
 from afm.recipe.agent import AgentSpec
 from afm.recipe.stages import ScratchSpec
-from afm_trainers.base_model.scratch import write_scratch_model
+from afm_trainers.base_model.from_scratch import write_scratch_model
 from tests.support.rl import finish
 from tests.support.runs import run_on
 

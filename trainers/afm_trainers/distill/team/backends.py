@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from afm.client.chat.client import with_defaults_unset
+from afm.client.chat.client import with_defaults_marked_unset
 from afm.client.chat.policy import estimate_tokens
 from afm.core.cost import Prices
 from afm.core.trajectory import Author, Segment
@@ -45,7 +45,7 @@ class ModelBackend:
         self.name = name
         self.prices = prices
         self._policy = policy
-        self._sampling = with_defaults_unset(spec.sampling, TeamSpec.model_fields["sampling"].default)
+        self._sampling = with_defaults_marked_unset(spec.sampling, TeamSpec.model_fields["sampling"].default)
         self._context_length = policy.habits.limits.context_length
         self._reply_tokens = min(spec.reply_tokens, self._context_length // 2)
         self.context_bytes = float((self._context_length - self._reply_tokens) * _MIN_BYTES_PER_TOKEN)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from afm.agent.dialects.a2fm import WIRE_LABELS
 from afm.agent.loop import EpisodeOptions, check_mode
-from afm.client.chat.client import with_defaults_unset
+from afm.client.chat.client import with_defaults_marked_unset
 from afm.client.policy_resolver import PolicyResolver
 from afm.core.errors import InvalidInput
 from afm.core.records import Question, Record, digest_of, validated
@@ -91,7 +91,7 @@ async def run_rounds(
         if verifier == "exact":
             progress.say("No judge is set (OPENAI_API_URL or AFM_JUDGE_URL), so llm_judge is 0 or 1 by exact match.")
         urls, summariser = variables.tool_urls, variables.summariser(settings)
-        sampling = with_defaults_unset(model.habits.sampling, config.default_sampling)
+        sampling = with_defaults_marked_unset(model.habits.sampling, config.default_sampling)
         runner = RoundRunner(
             questions,
             model,
