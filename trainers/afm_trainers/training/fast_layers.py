@@ -9,20 +9,25 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from afm.core.architectures import is_like_llama
 from afm_trainers.training.attention import RowLayout, attend
-
-_LIKE_LLAMA = {"llama", "mistral", "qwen2", "qwen3"}
 
 
 def use_fast_layers(model: Any) -> None:
-    for module in model.modules() if model.config.model_type in _LIKE_LLAMA else ():
+    for module in model.modules() if is_like_llama(model.config.to_dict()) else ():
         if type(module).__name__.endswith("RMSNorm"):
             module.forward = MethodType(_rms_norm, module)
         elif type(module).__name__.endswith("Attention"):
             module.forward = MethodType(_self_attention, module)
-    layers = [module for module in model.modules() if "mlp" in dict(module.named_children())]
-    if layers and type(layers[-1].mlp).__name__.endswith("MLP") and not hasattr(layers[-1], "wanted_only"):
-        layers[-1].wanted_only = _WantedOnly(layers[-1])
+    mlps = [
+        (module, child)
+        for module in model.modules()
+        for name, child in module.named_children()
+        if name in ("mlp", "shared_mlp")
+    ]
+    for layer, mlp in mlps[-1:]:
+        if type(mlp).__name__.endswith("MLP") and not hasattr(mlp, "experts") and not hasattr(layer, "wanted_only"):
+            layer.wanted_only = _WantedOnly(layer, mlp)
 
 
 class _WantedOnly:
@@ -31,12 +36,12 @@ class _WantedOnly:
     The places come with the layer's arguments, so a checkpointed layer finds them again when it is run again.
     """
 
-    def __init__(self, layer: Any) -> None:
+    def __init__(self, layer: Any, mlp: Any) -> None:
         self._wanted: Tensor | None = None
         self._shape = torch.Size()
         layer.register_forward_pre_hook(self._note, with_kwargs=True)
-        layer.mlp.register_forward_pre_hook(self._select)
-        layer.mlp.register_forward_hook(self._spread)
+        mlp.register_forward_pre_hook(self._select)
+        mlp.register_forward_hook(self._spread)
 
     def _note(self, layer: Any, arguments: Any, options: dict[str, Any]) -> None:
         layout = options.get("row_layout")

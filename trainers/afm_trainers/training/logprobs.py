@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from afm.core.architectures import Multipliers
 from afm.core.errors import InvalidInput
 from afm_trainers.training.attention import PACKED_ATTENTION, RowLayout
 from afm_trainers.training.examples import Example
@@ -37,7 +38,9 @@ class LogProbModel(torch.nn.Module):
         layer_types = set(getattr(config, "layer_types", None) or ())
         if not model.is_backend_compatible() or layer_types - {"full_attention", "sliding_attention"}:
             raise InvalidInput(f"The trainers cannot keep packed examples apart in {config.model_type} models")
-        if changes := [name for name in _LOGIT_CHANGES if getattr(config, name, None) not in (None, 1)]:
+        self._logits_divisor = Multipliers.of(config.to_dict()).logits_divisor
+        changes = [name for name in _LOGIT_CHANGES if getattr(config, name, None) not in (None, 1)]
+        if changes and self._logits_divisor == 1:
             raise InvalidInput(f"The trainers do not run models that change their logits, as {changes[0]} does")
         config._attn_implementation = PACKED_ATTENTION
         use_fast_layers(model)
@@ -56,6 +59,5 @@ class LogProbModel(torch.nn.Module):
             row_layout=RowLayout(row, wanted_P),
         ).last_hidden_state
         hidden_PE = hidden_1TE.squeeze(0).index_select(0, wanted_P)
-        return TokenLogProbs(
-            *logprobs_and_entropy(hidden_PE, self.model.get_output_embeddings(), places_N, targets_N, temperature)
-        )
+        head, divisor = self.model.get_output_embeddings(), temperature * self._logits_divisor
+        return TokenLogProbs(*logprobs_and_entropy(hidden_PE, head, places_N, targets_N, divisor))

@@ -9,11 +9,10 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
+from afm.core.architectures import Multipliers, is_like_llama
 from afm_services.model.engine.attention import attend
 from afm_services.model.engine.layout import StepLayout
 from afm_services.model.engine.matrices import PackedLinear
-
-FUSED_TYPES = {"llama", "mistral", "qwen2", "qwen3"}
 
 Weights = Mapping[str, Tensor]
 
@@ -26,7 +25,7 @@ class Network(Protocol):
 
 
 def network_of(model: Any) -> Network:
-    fused = model.config.model_type in FUSED_TYPES and model.config.hidden_act == "silu"
+    fused = is_like_llama(model.config.to_dict()) and model.config.hidden_act == "silu"
     return FusedLlama(model) if fused and not getattr(model, "is_quantized", False) else TransformersNetwork(model)
 
 
@@ -56,6 +55,7 @@ class FusedLlama:
 
     def __init__(self, model: Any) -> None:
         self._config = model.config
+        self._multipliers = Multipliers.of(model.config.to_dict())
         self._rotary = model.model.rotary_emb
         attentions = [layer.self_attn for layer in model.model.layers]
         self._head_size: int = attentions[0].head_dim
@@ -82,8 +82,8 @@ class FusedLlama:
             self._config.num_key_value_heads,
             self._head_size // 2,
         )
-        epsilon = self._config.rms_norm_eps
-        hidden_TE = self._embeddings_VE.index_select(0, tokens_T)
+        epsilon, scales = self._config.rms_norm_eps, self._multipliers
+        hidden_TE = _scale(self._embeddings_VE.index_select(0, tokens_T), scales.embeddings)
         cos_T1D, sin_T1D = (part.transpose(0, 1) for part in self._rotary(hidden_TE, layout.positions_T[None]))
         sin_T1D[..., :half].neg_()
         for index, layer in self._layers.items():
@@ -95,13 +95,13 @@ class FusedLlama:
                 rotated_THD = _norm(rotated_THD, layer.head_norms_HD, epsilon)
             rotated_THD = rotated_THD.roll(half, 2).mul_(sin_T1D).addcmul_(rotated_THD, cos_T1D)
             query_THD, key_THD = rotated_THD.split([heads, key_heads], 1)
-            attended_THD = attend(layout, index, query_THD, key_THD, value_THD, None, self._windows[index])
+            attended_THD = attend(layout, index, query_THD, key_THD, value_THD, scales.attention, self._windows[index])
             if index == len(self._layers) - 1:
                 hidden_TE, attended_THD = hidden_TE[rows_R], attended_THD[rows_R]
-            hidden_TE += layer.output(attended_THD.flatten(1))
+            hidden_TE += _scale(layer.output(attended_THD.flatten(1)), scales.residuals)
             gate, up = layer.gate_up(_norm(hidden_TE, layer.mlp_norm_E, epsilon)).chunk(2, 1)
-            hidden_TE += layer.down(torch.nn.functional.silu(gate).mul_(up))
-        return self._head(_norm(hidden_TE, self._norm_E, epsilon))
+            hidden_TE += _scale(layer.down(torch.nn.functional.silu(gate).mul_(up)), scales.residuals)
+        return _scale(self._head(_norm(hidden_TE, self._norm_E, epsilon)), 1 / scales.logits_divisor)
 
 
 class _Layer:
@@ -116,14 +116,22 @@ class _Layer:
         self.query_key_value = matrix("self_attn.q", "self_attn.k", "self_attn.v")
         self.output = matrix("self_attn.o")
         self.mlp_norm_E = weights["post_attention_layernorm.weight"].clone()
-        self.gate_up = matrix("mlp.gate", "mlp.up")
-        self.down = matrix("mlp.down")
+        if "shared_mlp.input_linear.weight" in weights:  # Granite 4 stores gate and up as one matrix.
+            self.gate_up = PackedLinear(weights["shared_mlp.input_linear.weight"])
+            self.down = PackedLinear(weights["shared_mlp.output_linear.weight"])
+        else:
+            self.gate_up = matrix("mlp.gate", "mlp.up")
+            self.down = matrix("mlp.down")
         self.head_norms_HD = None
         if "self_attn.q_norm.weight" in weights:
             pairs = [
                 (weights[f"self_attn.{name}_norm.weight"], weights[f"self_attn.{name}_proj.weight"]) for name in "qk"
             ]
             self.head_norms_HD = torch.cat([norm_D.expand(len(rows) // len(norm_D), -1) for norm_D, rows in pairs])
+
+
+def _scale(states: Tensor, factor: float) -> Tensor:
+    return states if factor == 1 else states.mul_(factor)
 
 
 def _norm(hidden: Tensor, weight: Tensor, epsilon: float) -> Tensor:

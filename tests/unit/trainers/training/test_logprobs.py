@@ -155,10 +155,10 @@ def test_only_the_models_own_tokens_are_trained():
     assert example == Example((0, 1, 2, 3, 4), (False, False, True, False, True))
 
 
-def test_a_model_that_scales_its_logits_is_refused():
+def test_a_model_that_changes_its_logits_in_an_unknown_way_is_refused():
     sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
-    with pytest.raises(InvalidInput, match="logits_scaling"):
-        LogProbModel(transformers.GraniteForCausalLM(transformers.GraniteConfig(**sizes, logits_scaling=8.0)))
+    with pytest.raises(InvalidInput, match="logit_scale"):
+        LogProbModel(transformers.CohereForCausalLM(transformers.CohereConfig(**sizes)))
 
 
 def test_the_training_core_the_engine_and_their_benchmarks_import_on_a_bare_machine():
