@@ -33,13 +33,13 @@ class Usage(Record):
 
 def usage_of(trajectory: Trajectory, prices: Prices) -> Usage:
     """An episode in which the model wrote nothing, as when its prompt was refused, costs nothing."""
-    if not any(part.author is Author.MODEL for part in trajectory.segments):
+    if not any(part.author is Author.MODEL for part in trajectory.all_segments):
         return Usage()
-    return usage_so_far(trajectory.segments, trajectory.tool_calls, prices)
+    return usage_so_far(trajectory.all_segments, trajectory.tool_calls, prices)
 
 
 def usage_so_far(segments: Sequence[Segment], calls: Iterable[ToolCall], prices: Prices) -> Usage:
-    """Each token counts once: context that a later turn reads again comes from the cache."""
+    """Each token counts once: context that a later turn reads again comes from the cache. A new branch is read anew."""
     output_tokens = sum(part.size for part in segments if part.author is Author.MODEL)
     input_tokens = sum(part.size for part in segments) - output_tokens
     cost = (input_tokens * prices.input_per_thousand + output_tokens * prices.output_per_thousand) / 1000

@@ -7,14 +7,16 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from afm.core.records import DEFAULT_CORPUS, NAME, TOOL_ID, Record, Spec, Text
+from afm.core.messages import ToolDescription as ToolDescription
+from afm.core.messages import ToolId as ToolId
+from afm.core.records import DEFAULT_CORPUS, NAME, Record, Spec, Text
 from afm.core.trajectory import Mode, Sampling
 
 HABITS_FILE = "afm_habits.json"
 MAX_TOOLS = 64
 
-DialectName = Literal["a2fm", "web", "mhqa", "code"]
-ToolId = Annotated[str, Field(pattern=TOOL_ID, max_length=128)]
+DialectName = Literal["a2fm", "web", "mhqa", "code", "native"]
+NATIVE = "native"
 
 OWN_TOOLS = """\
 These tools are called between <tool_call> and </tool_call>, as {"name": "TOOL", "arguments": {"PARAMETER": VALUE}}:"""
@@ -29,12 +31,6 @@ class ToolName(StrEnum):
 
 
 BUILT_IN_TOOLS = tuple(tool.value for tool in ToolName)
-
-
-class ToolDescription(Record):
-    name: ToolId
-    description: str = Field(default="", max_length=20_000)
-    parameters_json: str = Field(default="{}", min_length=1, max_length=100_000)
 
 
 class Limits(Spec):

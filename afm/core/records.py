@@ -48,6 +48,11 @@ def without_lone_surrogates(value: object) -> object:
     return value
 
 
+def is_empty(value: object) -> bool:
+    """For `exclude_if`: a record that does not use a newer field is stored and digested as it was without it."""
+    return not value
+
+
 Prose = Annotated[str, BeforeValidator(without_lone_surrogates)]
 # Safe as a folder's name and as a Kubernetes label, and too short to be taken for an artifact's id.
 Name = Annotated[str, StringConstraints(pattern=NAME, max_length=63)]

@@ -1,15 +1,29 @@
-"""Tasks, which are questions with known answers, and their split into training, validation and test sets."""
+"""Tasks, which are questions or conversations to reply to, and their split into training, validation and test sets."""
 
+import json
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any, Self
 
-from pydantic import Field
+from pydantic import Field, JsonValue, TypeAdapter, model_validator
 
-from afm.core.habits import ToolId
-from afm.core.records import MAX_ANSWER_CHARACTERS, Label, Question, Record, digest_of, seed_of
+from afm.core.messages import (
+    CallerTools,
+    Conversation,
+    Message,
+    Messages,
+    Role,
+    ToolId,
+    question_in,
+    why_no_reply_is_due,
+)
+from afm.core.records import MAX_ANSWER_CHARACTERS, Label, Question, Record, digest_of, is_empty, seed_of
+
+MAX_METADATA_CHARACTERS = 1_000_000
+
+_MESSAGES = TypeAdapter(tuple[Message, ...])
 
 
 def wording_of(question: str) -> str:
@@ -20,19 +34,53 @@ def wording_of(question: str) -> str:
 class Task(Record):
     id: Annotated[Label, Field(min_length=1)]
     question: Question
+    """Where there are messages, it defaults to the last of the user's."""
     answers: tuple[Annotated[str, Field(pattern=r"\S", max_length=MAX_ANSWER_CHARACTERS)], ...] = Field(
-        min_length=1, max_length=1000
+        default=(), max_length=1000
     )
+    """Empty only if the verifier needs none."""
     tags: tuple[Label, ...] = Field(default=(), max_length=32)
     """Tasks that share a tag form a slice."""
     source: Label = ""
     """Tasks that share a source, such as an article, are split and resampled together."""
     needs: tuple[ToolId, ...] = ()
     """The task is left out where one of these tools cannot be had."""
+    messages: Messages = Field(default=(), exclude_if=is_empty)
+    tools: CallerTools = Field(default=(), exclude_if=is_empty)
+    verifier: Label = Field(default="", exclude_if=is_empty)
+    """Empty means the run's."""
+    metadata: dict[str, JsonValue] = Field(default_factory=dict, exclude_if=is_empty)
+    """For the verifier. The model never sees it."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_question(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("messages") and not given.get("question"):
+            messages = _MESSAGES.validate_python(given["messages"])
+            return given | {"messages": messages, "question": question_in(messages)}
+        return given
+
+    @model_validator(mode="after")
+    def _can_be_answered(self) -> Self:
+        if reason := why_no_reply_is_due(self.messages):
+            raise ValueError(f"messages: {reason}")
+        if self.metadata and len(json.dumps(self.metadata, ensure_ascii=False)) > MAX_METADATA_CHARACTERS:
+            raise ValueError(f"metadata: Holds at most {MAX_METADATA_CHARACTERS:,} characters of JSON")
+        return self
+
+    def __hash__(self) -> int:
+        return hash((self.id, self.question))
+
+    @property
+    def conversation(self) -> Conversation:
+        messages = self.messages or (Message(role=Role.USER, content=self.question),)
+        return Conversation.model_construct(messages=messages, tools=self.tools)
 
     @property
     def wording(self) -> str:
-        return wording_of(self.question)
+        """What makes two tasks the same one: all that is said, and the names of the tools."""
+        said = [message.content for message in self.messages] or [self.question]
+        return wording_of(" ".join([*said, *sorted(tool.name for tool in self.tools)]))
 
     @property
     def cluster(self) -> str:

@@ -6,7 +6,11 @@ from typing import Annotated
 
 from pydantic import Field
 
-from afm.core.records import Label, Prose, Record, Share, Spec
+from afm.core.messages import Conversation, Message, ToolDescription
+from afm.core.messages import ToolCall as ToolCall
+from afm.core.records import Label, Prose, Record, Share, Spec, is_empty
+
+MAX_PART_SCORES = 32
 
 
 class Mode(StrEnum):
@@ -69,6 +73,13 @@ class SamplingChanges(Record):
         return sampling.model_copy(update=self.model_dump(exclude_none=True))
 
 
+class TopLogprobs(Record):
+    """The likeliest tokens at one place, likeliest first."""
+
+    token_ids: tuple[int, ...] = ()
+    logprobs: tuple[float, ...] = ()
+
+
 class Segment(Record):
     """A stretch of text by one author. Sampled ids are the record: their text is never tokenised again."""
 
@@ -79,6 +90,8 @@ class Segment(Record):
     weight_version: int | None = None
     token_count: int = 0
     """In place of ids, for a chat model."""
+    top_logprobs: tuple[TopLogprobs, ...] = Field(default=(), exclude_if=is_empty)
+    """One for each sampled token, if the caller asked for them."""
 
     @property
     def size(self) -> int:
@@ -102,11 +115,10 @@ class Hit(Record):
     source: str = ""
 
 
-class ToolCall(Record):
-    name: Prose = ""
-    arguments_json: Prose = ""
-    error: Prose = ""
-    """Why the call was not run."""
+class Branch(Record):
+    """A token sequence that was only ever appended to. What the model wrote in an earlier branch is prompt here."""
+
+    segments: tuple[Segment, ...] = ()
 
 
 class Trajectory(Record):
@@ -122,6 +134,7 @@ class Trajectory(Record):
     forced_mode: Mode | None = None
     mode: Mode | None = None
     segments: tuple[Segment, ...] = ()
+    """The last branch, which is usually the only one."""
     tool_calls: tuple[ToolCall, ...] = ()
     answer: Prose = ""
     stop_reason: StopReason
@@ -132,11 +145,39 @@ class Trajectory(Record):
     seconds: float = 0.0
     sources: tuple[Source, ...] = ()
     shortened: bool = False
+    messages: tuple[Message, ...] = Field(default=(), exclude_if=is_empty)
+    """Those that were given, then the episode's own. A bare question in a tag dialect has only its segments."""
+    given_messages: int = Field(default=0, ge=0, exclude_if=is_empty)
+    """How many of the messages came before the episode. Training leaves those out."""
+    tools: tuple[ToolDescription, ...] = Field(default=(), exclude_if=is_empty)
+    """The caller's."""
+    earlier_branches: tuple[Branch, ...] = Field(default=(), exclude_if=is_empty)
+    part_scores: dict[Label, float] = Field(default_factory=dict, max_length=MAX_PART_SCORES, exclude_if=is_empty)
+
+    @property
+    def branches(self) -> tuple[Branch, ...]:
+        """Each sampled token is the model's in exactly one of them."""
+        return (*self.earlier_branches, Branch.model_construct(segments=self.segments))
+
+    @property
+    def all_segments(self) -> tuple[Segment, ...]:
+        return tuple(segment for branch in self.branches for segment in branch.segments)
+
+    @property
+    def conversation(self) -> Conversation:
+        if not self.messages:
+            return Conversation.of(self.question)
+        return Conversation.model_construct(messages=self.messages, tools=self.tools)
+
+    @property
+    def pending_calls(self) -> tuple[ToolCall, ...]:
+        """The calls to the caller's tools with which the episode ended. The answer then lists them as JSON."""
+        return self.messages[-1].tool_calls if self.messages and self.stop_reason is StopReason.ANSWERED else ()
 
     @property
     def text(self) -> str:
         """Everything after the prompt."""
-        return "".join(segment.text for segment in self.segments if segment.author is not Author.PROMPT)
+        return "".join(segment.text for segment in self.all_segments if segment.author is not Author.PROMPT)
 
 
 def model_text(segments: Iterable[Segment]) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from afm.core.habits import Habits
+from afm.core.messages import Conversation, ToolCall
 from afm.core.trajectory import Author, Sampling, Segment
 from afm.ports.model import GenerateResponse
 
@@ -18,6 +19,12 @@ class TurnRequest:
     seed: int | None
     on_text: Callable[[str], None] | None = None
     """May be given the start of the turn's text, piece by piece."""
+    json_schema: str = ""
+    """If set, the turn is JSON that fits this schema."""
+    top_logprobs: int = 0
+    conversation: Conversation | None = None
+    """With every tool on offer, for a chat model in the native dialect, whose provider renders it."""
+    tool_choice: str = "auto"
 
 
 class ChatReply(GenerateResponse):
@@ -27,6 +34,8 @@ class ChatReply(GenerateResponse):
     output_tokens: int
     thinking: str = ""
     """What a reasoning model's server sends beside the message."""
+    tool_calls: tuple[ToolCall, ...] = ()
+    """Those that the provider read, in the native dialect."""
 
 
 class Policy(Protocol):

@@ -22,31 +22,44 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from afm.v1 import tools_pb2 as afm_dot_v1_dot_tools__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x61\x66m/v1/trajectory.proto\x12\x06\x61\x66m.v1\"\xbc\x01\n\x08Sampling\x12\x18\n\x0btemperature\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x12\n\x05top_p\x18\x02 \x01(\x01H\x01\x88\x01\x01\x12\x1d\n\x10presence_penalty\x18\x03 \x01(\x01H\x02\x88\x01\x01\x12\x1e\n\x11\x66requency_penalty\x18\x04 \x01(\x01H\x03\x88\x01\x01\x42\x0e\n\x0c_temperatureB\x08\n\x06_top_pB\x13\n\x11_presence_penaltyB\x14\n\x12_frequency_penalty\"\xa1\x01\n\x07Segment\x12\x1e\n\x06\x61uthor\x18\x01 \x01(\x0e\x32\x0e.afm.v1.Author\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\x11\n\ttoken_ids\x18\x03 \x03(\r\x12\x10\n\x08logprobs\x18\x04 \x03(\x02\x12\x1b\n\x0eweight_version\x18\x05 \x01(\x04H\x00\x88\x01\x01\x12\x13\n\x0btoken_count\x18\x06 \x01(\rB\x11\n\x0f_weight_version\"$\n\x06Source\x12\x0b\n\x03url\x18\x01 \x01(\t\x12\r\n\x05title\x18\x02 \x01(\t\"?\n\x08ToolCall\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x16\n\x0e\x61rguments_json\x18\x02 \x01(\t\x12\r\n\x05\x65rror\x18\x03 \x01(\t\"\x9b\x04\n\nTrajectory\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0b\n\x03run\x18\x02 \x01(\t\x12\r\n\x05stage\x18\x03 \x01(\t\x12\x0f\n\x07task_id\x18\x04 \x01(\t\x12\x10\n\x08question\x18\x05 \x01(\t\x12\r\n\x05model\x18\x06 \x01(\t\x12\x0f\n\x07\x64ialect\x18\x07 \x01(\t\x12\x1d\n\x15tokenizer_fingerprint\x18\x08 \x01(\t\x12\"\n\x08sampling\x18\t \x01(\x0b\x32\x10.afm.v1.Sampling\x12!\n\x0b\x66orced_mode\x18\n \x01(\x0e\x32\x0c.afm.v1.Mode\x12\x1a\n\x04mode\x18\x0b \x01(\x0e\x32\x0c.afm.v1.Mode\x12!\n\x08segments\x18\x0c \x03(\x0b\x32\x0f.afm.v1.Segment\x12$\n\ntool_calls\x18\r \x03(\x0b\x32\x10.afm.v1.ToolCall\x12\x0e\n\x06\x61nswer\x18\x0e \x01(\t\x12\'\n\x0bstop_reason\x18\x0f \x01(\x0e\x32\x12.afm.v1.StopReason\x12\x13\n\x0bstop_detail\x18\x10 \x01(\t\x12\x13\n\x0bwell_formed\x18\x11 \x01(\x08\x12 \n\x07verdict\x18\x12 \x01(\x0e\x32\x0f.afm.v1.Verdict\x12\r\n\x05score\x18\x13 \x01(\x01\x12\x0f\n\x07seconds\x18\x14 \x01(\x01\x12\x1f\n\x07sources\x18\x15 \x03(\x0b\x32\x0e.afm.v1.Source\x12\x11\n\tshortened\x18\x16 \x01(\x08*T\n\x04Mode\x12\x14\n\x10MODE_UNSPECIFIED\x10\x00\x12\x10\n\x0cMODE_INSTANT\x10\x01\x12\x12\n\x0eMODE_REASONING\x10\x02\x12\x10\n\x0cMODE_AGENTIC\x10\x03*i\n\x06\x41uthor\x12\x16\n\x12\x41UTHOR_UNSPECIFIED\x10\x00\x12\x11\n\rAUTHOR_PROMPT\x10\x01\x12\x11\n\rAUTHOR_FORCED\x10\x02\x12\x10\n\x0c\x41UTHOR_MODEL\x10\x03\x12\x0f\n\x0b\x41UTHOR_TOOL\x10\x04*\x9c\x02\n\nStopReason\x12\x1b\n\x17STOP_REASON_UNSPECIFIED\x10\x00\x12\x18\n\x14STOP_REASON_ANSWERED\x10\x01\x12\x19\n\x15STOP_REASON_NO_ANSWER\x10\x02\x12\x1a\n\x16STOP_REASON_BAD_FORMAT\x10\x03\x12\x1a\n\x16STOP_REASON_STEP_LIMIT\x10\x04\x12\x1b\n\x17STOP_REASON_TOKEN_LIMIT\x10\x05\x12\x1a\n\x16STOP_REASON_TIME_LIMIT\x10\x06\x12\x16\n\x12STOP_REASON_OUTAGE\x10\x07\x12\x1a\n\x16STOP_REASON_COST_LIMIT\x10\x08\x12\x17\n\x13STOP_REASON_REFUSED\x10\t*`\n\x07Verdict\x12\x17\n\x13VERDICT_UNSPECIFIED\x10\x00\x12\x13\n\x0fVERDICT_CORRECT\x10\x01\x12\x11\n\rVERDICT_WRONG\x10\x02\x12\x14\n\x10VERDICT_UNSCORED\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x61\x66m/v1/trajectory.proto\x12\x06\x61\x66m.v1\x1a\x12\x61\x66m/v1/tools.proto\"\xbc\x01\n\x08Sampling\x12\x18\n\x0btemperature\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x12\n\x05top_p\x18\x02 \x01(\x01H\x01\x88\x01\x01\x12\x1d\n\x10presence_penalty\x18\x03 \x01(\x01H\x02\x88\x01\x01\x12\x1e\n\x11\x66requency_penalty\x18\x04 \x01(\x01H\x03\x88\x01\x01\x42\x0e\n\x0c_temperatureB\x08\n\x06_top_pB\x13\n\x11_presence_penaltyB\x14\n\x12_frequency_penalty\"2\n\x0bTopLogprobs\x12\x11\n\ttoken_ids\x18\x01 \x03(\r\x12\x10\n\x08logprobs\x18\x02 \x03(\x02\"\xcc\x01\n\x07Segment\x12\x1e\n\x06\x61uthor\x18\x01 \x01(\x0e\x32\x0e.afm.v1.Author\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\x11\n\ttoken_ids\x18\x03 \x03(\r\x12\x10\n\x08logprobs\x18\x04 \x03(\x02\x12\x1b\n\x0eweight_version\x18\x05 \x01(\x04H\x00\x88\x01\x01\x12\x13\n\x0btoken_count\x18\x06 \x01(\r\x12)\n\x0ctop_logprobs\x18\x07 \x03(\x0b\x32\x13.afm.v1.TopLogprobsB\x11\n\x0f_weight_version\"+\n\x06\x42ranch\x12!\n\x08segments\x18\x01 \x03(\x0b\x32\x0f.afm.v1.Segment\"$\n\x06Source\x12\x0b\n\x03url\x18\x01 \x01(\t\x12\r\n\x05title\x18\x02 \x01(\t\"K\n\x08ToolCall\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x16\n\x0e\x61rguments_json\x18\x02 \x01(\t\x12\r\n\x05\x65rror\x18\x03 \x01(\t\x12\n\n\x02id\x18\x04 \x01(\t\"\x9a\x01\n\x07Message\x12!\n\x04role\x18\x01 \x01(\x0e\x32\x13.afm.v1.MessageRole\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\t\x12\x11\n\treasoning\x18\x03 \x01(\t\x12$\n\ntool_calls\x18\x04 \x03(\x0b\x32\x10.afm.v1.ToolCall\x12\x14\n\x0ctool_call_id\x18\x05 \x01(\t\x12\x0c\n\x04name\x18\x06 \x01(\t\"\x94\x06\n\nTrajectory\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0b\n\x03run\x18\x02 \x01(\t\x12\r\n\x05stage\x18\x03 \x01(\t\x12\x0f\n\x07task_id\x18\x04 \x01(\t\x12\x10\n\x08question\x18\x05 \x01(\t\x12\r\n\x05model\x18\x06 \x01(\t\x12\x0f\n\x07\x64ialect\x18\x07 \x01(\t\x12\x1d\n\x15tokenizer_fingerprint\x18\x08 \x01(\t\x12\"\n\x08sampling\x18\t \x01(\x0b\x32\x10.afm.v1.Sampling\x12!\n\x0b\x66orced_mode\x18\n \x01(\x0e\x32\x0c.afm.v1.Mode\x12\x1a\n\x04mode\x18\x0b \x01(\x0e\x32\x0c.afm.v1.Mode\x12!\n\x08segments\x18\x0c \x03(\x0b\x32\x0f.afm.v1.Segment\x12$\n\ntool_calls\x18\r \x03(\x0b\x32\x10.afm.v1.ToolCall\x12\x0e\n\x06\x61nswer\x18\x0e \x01(\t\x12\'\n\x0bstop_reason\x18\x0f \x01(\x0e\x32\x12.afm.v1.StopReason\x12\x13\n\x0bstop_detail\x18\x10 \x01(\t\x12\x13\n\x0bwell_formed\x18\x11 \x01(\x08\x12 \n\x07verdict\x18\x12 \x01(\x0e\x32\x0f.afm.v1.Verdict\x12\r\n\x05score\x18\x13 \x01(\x01\x12\x0f\n\x07seconds\x18\x14 \x01(\x01\x12\x1f\n\x07sources\x18\x15 \x03(\x0b\x32\x0e.afm.v1.Source\x12\x11\n\tshortened\x18\x16 \x01(\x08\x12!\n\x08messages\x18\x17 \x03(\x0b\x32\x0f.afm.v1.Message\x12\x16\n\x0egiven_messages\x18\x18 \x01(\r\x12&\n\x05tools\x18\x19 \x03(\x0b\x32\x17.afm.v1.ToolDescription\x12(\n\x10\x65\x61rlier_branches\x18\x1a \x03(\x0b\x32\x0e.afm.v1.Branch\x12\x37\n\x0bpart_scores\x18\x1b \x03(\x0b\x32\".afm.v1.Trajectory.PartScoresEntry\x1a\x31\n\x0fPartScoresEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01*T\n\x04Mode\x12\x14\n\x10MODE_UNSPECIFIED\x10\x00\x12\x10\n\x0cMODE_INSTANT\x10\x01\x12\x12\n\x0eMODE_REASONING\x10\x02\x12\x10\n\x0cMODE_AGENTIC\x10\x03*i\n\x06\x41uthor\x12\x16\n\x12\x41UTHOR_UNSPECIFIED\x10\x00\x12\x11\n\rAUTHOR_PROMPT\x10\x01\x12\x11\n\rAUTHOR_FORCED\x10\x02\x12\x10\n\x0c\x41UTHOR_MODEL\x10\x03\x12\x0f\n\x0b\x41UTHOR_TOOL\x10\x04*\x9c\x02\n\nStopReason\x12\x1b\n\x17STOP_REASON_UNSPECIFIED\x10\x00\x12\x18\n\x14STOP_REASON_ANSWERED\x10\x01\x12\x19\n\x15STOP_REASON_NO_ANSWER\x10\x02\x12\x1a\n\x16STOP_REASON_BAD_FORMAT\x10\x03\x12\x1a\n\x16STOP_REASON_STEP_LIMIT\x10\x04\x12\x1b\n\x17STOP_REASON_TOKEN_LIMIT\x10\x05\x12\x1a\n\x16STOP_REASON_TIME_LIMIT\x10\x06\x12\x16\n\x12STOP_REASON_OUTAGE\x10\x07\x12\x1a\n\x16STOP_REASON_COST_LIMIT\x10\x08\x12\x17\n\x13STOP_REASON_REFUSED\x10\t*`\n\x07Verdict\x12\x17\n\x13VERDICT_UNSPECIFIED\x10\x00\x12\x13\n\x0fVERDICT_CORRECT\x10\x01\x12\x11\n\rVERDICT_WRONG\x10\x02\x12\x14\n\x10VERDICT_UNSCORED\x10\x03*\x8e\x01\n\x0bMessageRole\x12\x1c\n\x18MESSAGE_ROLE_UNSPECIFIED\x10\x00\x12\x17\n\x13MESSAGE_ROLE_SYSTEM\x10\x01\x12\x15\n\x11MESSAGE_ROLE_USER\x10\x02\x12\x1a\n\x16MESSAGE_ROLE_ASSISTANT\x10\x03\x12\x15\n\x11MESSAGE_ROLE_TOOL\x10\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'afm.v1.trajectory_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_MODE']._serialized_start=1035
-  _globals['_MODE']._serialized_end=1119
-  _globals['_AUTHOR']._serialized_start=1121
-  _globals['_AUTHOR']._serialized_end=1226
-  _globals['_STOPREASON']._serialized_start=1229
-  _globals['_STOPREASON']._serialized_end=1513
-  _globals['_VERDICT']._serialized_start=1515
-  _globals['_VERDICT']._serialized_end=1611
-  _globals['_SAMPLING']._serialized_start=36
-  _globals['_SAMPLING']._serialized_end=224
-  _globals['_SEGMENT']._serialized_start=227
-  _globals['_SEGMENT']._serialized_end=388
-  _globals['_SOURCE']._serialized_start=390
-  _globals['_SOURCE']._serialized_end=426
-  _globals['_TOOLCALL']._serialized_start=428
-  _globals['_TOOLCALL']._serialized_end=491
-  _globals['_TRAJECTORY']._serialized_start=494
-  _globals['_TRAJECTORY']._serialized_end=1033
+  _globals['_TRAJECTORY_PARTSCORESENTRY']._loaded_options = None
+  _globals['_TRAJECTORY_PARTSCORESENTRY']._serialized_options = b'8\001'
+  _globals['_MODE']._serialized_start=1613
+  _globals['_MODE']._serialized_end=1697
+  _globals['_AUTHOR']._serialized_start=1699
+  _globals['_AUTHOR']._serialized_end=1804
+  _globals['_STOPREASON']._serialized_start=1807
+  _globals['_STOPREASON']._serialized_end=2091
+  _globals['_VERDICT']._serialized_start=2093
+  _globals['_VERDICT']._serialized_end=2189
+  _globals['_MESSAGEROLE']._serialized_start=2192
+  _globals['_MESSAGEROLE']._serialized_end=2334
+  _globals['_SAMPLING']._serialized_start=56
+  _globals['_SAMPLING']._serialized_end=244
+  _globals['_TOPLOGPROBS']._serialized_start=246
+  _globals['_TOPLOGPROBS']._serialized_end=296
+  _globals['_SEGMENT']._serialized_start=299
+  _globals['_SEGMENT']._serialized_end=503
+  _globals['_BRANCH']._serialized_start=505
+  _globals['_BRANCH']._serialized_end=548
+  _globals['_SOURCE']._serialized_start=550
+  _globals['_SOURCE']._serialized_end=586
+  _globals['_TOOLCALL']._serialized_start=588
+  _globals['_TOOLCALL']._serialized_end=663
+  _globals['_MESSAGE']._serialized_start=666
+  _globals['_MESSAGE']._serialized_end=820
+  _globals['_TRAJECTORY']._serialized_start=823
+  _globals['_TRAJECTORY']._serialized_end=1611
+  _globals['_TRAJECTORY_PARTSCORESENTRY']._serialized_start=1562
+  _globals['_TRAJECTORY_PARTSCORESENTRY']._serialized_end=1611
 # @@protoc_insertion_point(module_scope)

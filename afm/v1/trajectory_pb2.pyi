@@ -7,6 +7,7 @@ Conventions for the whole package: an empty `project` means "default", and a fie
 that is left unset takes the default that its comment names.
 """
 
+from afm.v1 import tools_pb2 as _tools_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -155,6 +156,36 @@ VERDICT_UNSCORED: Verdict.ValueType  # 3
 """The answer was not checked, for example because of an outage."""
 Global___Verdict: _TypeAlias = Verdict  # noqa: Y015
 
+class _MessageRole:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _MessageRoleEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_MessageRole.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    MESSAGE_ROLE_UNSPECIFIED: _MessageRole.ValueType  # 0
+    MESSAGE_ROLE_SYSTEM: _MessageRole.ValueType  # 1
+    """The instructions of whoever built the agent."""
+    MESSAGE_ROLE_USER: _MessageRole.ValueType  # 2
+    """The person or program that asks."""
+    MESSAGE_ROLE_ASSISTANT: _MessageRole.ValueType  # 3
+    """The model."""
+    MESSAGE_ROLE_TOOL: _MessageRole.ValueType  # 4
+    """The result of one tool call."""
+
+class MessageRole(_MessageRole, metaclass=_MessageRoleEnumTypeWrapper):
+    """Who speaks in a message. The name Role is taken by the roles of keys."""
+
+MESSAGE_ROLE_UNSPECIFIED: MessageRole.ValueType  # 0
+MESSAGE_ROLE_SYSTEM: MessageRole.ValueType  # 1
+"""The instructions of whoever built the agent."""
+MESSAGE_ROLE_USER: MessageRole.ValueType  # 2
+"""The person or program that asks."""
+MESSAGE_ROLE_ASSISTANT: MessageRole.ValueType  # 3
+"""The model."""
+MESSAGE_ROLE_TOOL: MessageRole.ValueType  # 4
+"""The result of one tool call."""
+Global___MessageRole: _TypeAlias = MessageRole  # noqa: Y015
+
 @_typing.final
 class Sampling(_message.Message):
     """How tokens are drawn."""
@@ -207,6 +238,36 @@ class Sampling(_message.Message):
 Global___Sampling: _TypeAlias = Sampling  # noqa: Y015
 
 @_typing.final
+class TopLogprobs(_message.Message):
+    """The likeliest tokens at one place in a sample, likeliest first."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TOKEN_IDS_FIELD_NUMBER: _builtins.int
+    LOGPROBS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def token_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The ids of the tokens."""
+
+    @_builtins.property
+    def logprobs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """The log-probability of each token."""
+
+    def __init__(
+        self,
+        *,
+        token_ids: _abc.Iterable[_builtins.int] | None = ...,
+        logprobs: _abc.Iterable[_builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["logprobs", b"logprobs", "token_ids", b"token_ids"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TopLogprobs: _TypeAlias = TopLogprobs  # noqa: Y015
+
+@_typing.final
 class Segment(_message.Message):
     """A stretch of text by one author."""
 
@@ -218,6 +279,7 @@ class Segment(_message.Message):
     LOGPROBS_FIELD_NUMBER: _builtins.int
     WEIGHT_VERSION_FIELD_NUMBER: _builtins.int
     TOKEN_COUNT_FIELD_NUMBER: _builtins.int
+    TOP_LOGPROBS_FIELD_NUMBER: _builtins.int
     author: Global___Author.ValueType
     """Who wrote this part of the episode."""
     text: _builtins.str
@@ -234,6 +296,10 @@ class Segment(_message.Message):
     def logprobs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """The log-probability of each token of a sampled segment, after temperature and top-p."""
 
+    @_builtins.property
+    def top_logprobs(self) -> _containers.RepeatedCompositeFieldContainer[Global___TopLogprobs]:
+        """The likeliest tokens at the place of each sampled token. It is empty unless the caller asked for them."""
+
     def __init__(
         self,
         *,
@@ -243,16 +309,41 @@ class Segment(_message.Message):
         logprobs: _abc.Iterable[_builtins.float] | None = ...,
         weight_version: _builtins.int | None = ...,
         token_count: _builtins.int = ...,
+        top_logprobs: _abc.Iterable[Global___TopLogprobs] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_weight_version", b"_weight_version", "weight_version", b"weight_version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_weight_version", b"_weight_version", "author", b"author", "logprobs", b"logprobs", "text", b"text", "token_count", b"token_count", "token_ids", b"token_ids", "weight_version", b"weight_version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_weight_version", b"_weight_version", "author", b"author", "logprobs", b"logprobs", "text", b"text", "token_count", b"token_count", "token_ids", b"token_ids", "top_logprobs", b"top_logprobs", "weight_version", b"weight_version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__weight_version: _TypeAlias = _typing.Literal["weight_version"]  # noqa: Y015
     _WhichOneofArgType__weight_version: _TypeAlias = _typing.Literal["_weight_version", b"_weight_version"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__weight_version) -> _WhichOneofReturnType__weight_version | None: ...
 
 Global___Segment: _TypeAlias = Segment  # noqa: Y015
+
+@_typing.final
+class Branch(_message.Message):
+    """A token sequence that was only ever appended to. What the model wrote in an earlier branch is prompt in a later one."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SEGMENTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def segments(self) -> _containers.RepeatedCompositeFieldContainer[Global___Segment]:
+        """The branch's whole text in order, split by who wrote each part."""
+
+    def __init__(
+        self,
+        *,
+        segments: _abc.Iterable[Global___Segment] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["segments", b"segments"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Branch: _TypeAlias = Branch  # noqa: Y015
 
 @_typing.final
 class Source(_message.Message):
@@ -289,32 +380,100 @@ class ToolCall(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     ARGUMENTS_JSON_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The name of the tool that the model called."""
     arguments_json: _builtins.str
     """The arguments of the call, as a JSON object."""
     error: _builtins.str
     """Why the call was not run. The model is shown this in place of a result."""
+    id: _builtins.str
+    """The id that a tool message names to say that it is this call's result."""
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
         arguments_json: _builtins.str = ...,
         error: _builtins.str = ...,
+        id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments_json", b"arguments_json", "error", b"error", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments_json", b"arguments_json", "error", b"error", "id", b"id", "name", b"name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ToolCall: _TypeAlias = ToolCall  # noqa: Y015
 
 @_typing.final
+class Message(_message.Message):
+    """One message of a conversation."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ROLE_FIELD_NUMBER: _builtins.int
+    CONTENT_FIELD_NUMBER: _builtins.int
+    REASONING_FIELD_NUMBER: _builtins.int
+    TOOL_CALLS_FIELD_NUMBER: _builtins.int
+    TOOL_CALL_ID_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    role: Global___MessageRole.ValueType
+    """Who speaks."""
+    content: _builtins.str
+    """What is said, or the tool's result."""
+    reasoning: _builtins.str
+    """What the assistant thought before it wrote the content or the calls."""
+    tool_call_id: _builtins.str
+    """The id of the call whose result a tool message is."""
+    name: _builtins.str
+    """The speaker's name, or the tool's. The model sees it only if its chat template shows it."""
+    @_builtins.property
+    def tool_calls(self) -> _containers.RepeatedCompositeFieldContainer[Global___ToolCall]:
+        """The calls that the assistant makes, each with an id of its own. At most 128."""
+
+    def __init__(
+        self,
+        *,
+        role: Global___MessageRole.ValueType = ...,
+        content: _builtins.str = ...,
+        reasoning: _builtins.str = ...,
+        tool_calls: _abc.Iterable[Global___ToolCall] | None = ...,
+        tool_call_id: _builtins.str = ...,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "name", b"name", "reasoning", b"reasoning", "role", b"role", "tool_call_id", b"tool_call_id", "tool_calls", b"tool_calls"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Message: _TypeAlias = Message  # noqa: Y015
+
+@_typing.final
 class Trajectory(_message.Message):
     """One episode, from the question to its stop reason."""
 
     DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class PartScoresEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     ID_FIELD_NUMBER: _builtins.int
     RUN_FIELD_NUMBER: _builtins.int
@@ -338,6 +497,11 @@ class Trajectory(_message.Message):
     SECONDS_FIELD_NUMBER: _builtins.int
     SOURCES_FIELD_NUMBER: _builtins.int
     SHORTENED_FIELD_NUMBER: _builtins.int
+    MESSAGES_FIELD_NUMBER: _builtins.int
+    GIVEN_MESSAGES_FIELD_NUMBER: _builtins.int
+    TOOLS_FIELD_NUMBER: _builtins.int
+    EARLIER_BRANCHES_FIELD_NUMBER: _builtins.int
+    PART_SCORES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The id of the trajectory. Writing an id again replaces the record."""
     run: _builtins.str
@@ -359,7 +523,7 @@ class Trajectory(_message.Message):
     mode: Global___Mode.ValueType
     """The mode of the episode. It is unspecified if the model named no valid mode."""
     answer: _builtins.str
-    """The model's final answer. It is empty if the model gave none."""
+    """The model's final answer, or the JSON list of its calls to the caller's tools. It is empty if it gave neither."""
     stop_reason: Global___StopReason.ValueType
     """The reason why the episode ended."""
     stop_detail: _builtins.str
@@ -374,13 +538,15 @@ class Trajectory(_message.Message):
     """The seconds that the episode took."""
     shortened: _builtins.bool
     """Whether some turn was shown less than all the segments before it, to fit the context."""
+    given_messages: _builtins.int
+    """How many of the messages came before the episode."""
     @_builtins.property
     def sampling(self) -> Global___Sampling:
         """The settings with which the tokens were sampled."""
 
     @_builtins.property
     def segments(self) -> _containers.RepeatedCompositeFieldContainer[Global___Segment]:
-        """The episode's whole text in order, split by who wrote each part."""
+        """The text of the episode's last branch, which is usually its only one, split by who wrote each part."""
 
     @_builtins.property
     def tool_calls(self) -> _containers.RepeatedCompositeFieldContainer[Global___ToolCall]:
@@ -389,6 +555,22 @@ class Trajectory(_message.Message):
     @_builtins.property
     def sources(self) -> _containers.RepeatedCompositeFieldContainer[Global___Source]:
         """The episode's citations, with each URL once, in the order in which they appeared."""
+
+    @_builtins.property
+    def messages(self) -> _containers.RepeatedCompositeFieldContainer[Global___Message]:
+        """The messages that were given, then the episode's own. It is empty for a bare question in a tag dialect."""
+
+    @_builtins.property
+    def tools(self) -> _containers.RepeatedCompositeFieldContainer[_tools_pb2.ToolDescription]:
+        """The caller's own tools, whose calls end the episode and are handed back."""
+
+    @_builtins.property
+    def earlier_branches(self) -> _containers.RepeatedCompositeFieldContainer[Global___Branch]:
+        """The branches before the last. A new branch starts where the chat template rewrites what came before."""
+
+    @_builtins.property
+    def part_scores(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """The named parts of the score, if the verifier gives any."""
 
     def __init__(
         self,
@@ -415,10 +597,15 @@ class Trajectory(_message.Message):
         seconds: _builtins.float = ...,
         sources: _abc.Iterable[Global___Source] | None = ...,
         shortened: _builtins.bool = ...,
+        messages: _abc.Iterable[Global___Message] | None = ...,
+        given_messages: _builtins.int = ...,
+        tools: _abc.Iterable[_tools_pb2.ToolDescription] | None = ...,
+        earlier_branches: _abc.Iterable[Global___Branch] | None = ...,
+        part_scores: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["sampling", b"sampling"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "dialect", b"dialect", "forced_mode", b"forced_mode", "id", b"id", "mode", b"mode", "model", b"model", "question", b"question", "run", b"run", "sampling", b"sampling", "score", b"score", "seconds", b"seconds", "segments", b"segments", "shortened", b"shortened", "sources", b"sources", "stage", b"stage", "stop_detail", b"stop_detail", "stop_reason", b"stop_reason", "task_id", b"task_id", "tokenizer_fingerprint", b"tokenizer_fingerprint", "tool_calls", b"tool_calls", "verdict", b"verdict", "well_formed", b"well_formed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "dialect", b"dialect", "earlier_branches", b"earlier_branches", "forced_mode", b"forced_mode", "given_messages", b"given_messages", "id", b"id", "messages", b"messages", "mode", b"mode", "model", b"model", "part_scores", b"part_scores", "question", b"question", "run", b"run", "sampling", b"sampling", "score", b"score", "seconds", b"seconds", "segments", b"segments", "shortened", b"shortened", "sources", b"sources", "stage", b"stage", "stop_detail", b"stop_detail", "stop_reason", b"stop_reason", "task_id", b"task_id", "tokenizer_fingerprint", b"tokenizer_fingerprint", "tool_calls", b"tool_calls", "tools", b"tools", "verdict", b"verdict", "well_formed", b"well_formed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

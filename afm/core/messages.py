@@ -1,0 +1,165 @@
+"""Conversations: messages in four roles, the tool calls in them, and the tools that a caller offers."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from afm.core.records import MAX_TEXT_CHARACTERS, TOOL_ID, Label, Prose, Record, is_empty
+
+MAX_MESSAGES = 4096
+MAX_CALLS_PER_MESSAGE = 128
+MAX_CALLER_TOOLS = 128
+MAX_CONVERSATION_CHARACTERS = 4 * MAX_TEXT_CHARACTERS
+MAX_JSON_NESTING = 64
+
+ToolId = Annotated[str, Field(pattern=TOOL_ID, max_length=128)]
+
+
+class Role(StrEnum):
+    SYSTEM = "system"
+    USER = "user"
+    ASSISTANT = "assistant"
+    TOOL = "tool"
+
+
+class ToolDescription(Record):
+    name: ToolId
+    description: str = Field(default="", max_length=20_000)
+    parameters_json: str = Field(default="{}", min_length=1, max_length=100_000)
+
+
+class ToolCall(Record):
+    name: Prose = ""
+    arguments_json: Prose = ""
+    error: Prose = ""
+    """Why the call was not run."""
+    id: Label = Field(default="", exclude_if=is_empty)
+    """What a tool message names to say that it is this call's result."""
+
+
+class Message(Record):
+    role: Role
+    content: Prose = ""
+    reasoning: Prose = Field(default="", exclude_if=is_empty)
+    """What the assistant thought before it wrote the content or the calls."""
+    tool_calls: tuple[ToolCall, ...] = Field(default=(), max_length=MAX_CALLS_PER_MESSAGE, exclude_if=is_empty)
+    tool_call_id: Label = Field(default="", exclude_if=is_empty)
+    name: Label = Field(default="", exclude_if=is_empty)
+    """The speaker's name, or the tool's. The model sees it only if its chat template shows it."""
+
+    @model_validator(mode="after")
+    def _fits_its_role(self) -> Self:
+        if self.role is not Role.ASSISTANT and (self.tool_calls or self.reasoning):
+            raise ValueError(f"Only an assistant message has tool calls or reasoning, and this is a {self.role} one")
+        if (self.role is Role.TOOL) != bool(self.tool_call_id):
+            raise ValueError("A tool message needs the tool_call_id of its call, and no other message has one")
+        return self
+
+    @property
+    def characters(self) -> int:
+        calls = sum(len(call.name) + len(call.arguments_json) for call in self.tool_calls)
+        return len(self.content) + len(self.reasoning) + calls
+
+
+def is_json_object(text: str) -> bool:
+    """Whether it is one that nests at most MAX_JSON_NESTING deep."""
+    try:
+        level = [json.loads(text)]
+    except (ValueError, RecursionError):
+        return False
+    if not isinstance(level[0], dict):
+        return False
+    for _ in range(MAX_JSON_NESTING):
+        inner = (one for part in level for one in (part.values() if isinstance(part, dict) else part))
+        if not (level := [one for one in inner if isinstance(one, dict | list)]):
+            return True
+    return False
+
+
+def _in_order(messages: tuple[Message, ...]) -> tuple[Message, ...]:
+    """Each call's result follows it before anyone speaks again. The last calls may still be waiting for theirs."""
+    if sum(message.characters for message in messages) > MAX_CONVERSATION_CHARACTERS:
+        raise ValueError(f"A conversation holds at most {MAX_CONVERSATION_CHARACTERS:,} characters")
+    waiting: list[str] = []
+    for number, message in enumerate(messages, 1):
+        if message.role is Role.TOOL:
+            if message.tool_call_id not in waiting:
+                raise ValueError(f"Message {number} is a tool's result, but no call before it is waiting for one")
+            waiting.remove(message.tool_call_id)
+            continue
+        if waiting:
+            raise ValueError(f"Message {number} comes before the result of the call {waiting[0]!r}")
+        waiting = [call.id for call in message.tool_calls]
+        if not all(waiting) or len(set(waiting)) < len(waiting):
+            raise ValueError(f"Each call of message {number} needs an id of its own")
+        if not all(call.error or (call.name and is_json_object(call.arguments_json)) for call in message.tool_calls):
+            raise ValueError(
+                f"Each call of message {number} needs a name, and arguments that are a JSON object "
+                f"nested at most {MAX_JSON_NESTING} deep"
+            )
+    if messages and not any(message.role is Role.USER for message in messages):
+        raise ValueError("A conversation needs a user message")
+    return messages
+
+
+def _distinct_and_described(tools: tuple[ToolDescription, ...]) -> tuple[ToolDescription, ...]:
+    for name, count in Counter(tool.name for tool in tools).items():
+        if count > 1:
+            raise ValueError(f"Two tools are named {name}")
+    for tool in tools:
+        if not is_json_object(tool.parameters_json):
+            raise ValueError(f"The parameters of {tool.name} must be a JSON object, at most {MAX_JSON_NESTING} deep")
+    return tools
+
+
+Messages = Annotated[tuple[Message, ...], Field(max_length=MAX_MESSAGES), AfterValidator(_in_order)]
+CallerTools = Annotated[
+    tuple[ToolDescription, ...], Field(max_length=MAX_CALLER_TOOLS), AfterValidator(_distinct_and_described)
+]
+
+
+def question_in(messages: Sequence[Message]) -> str:
+    """The last user message that says anything, which stands for a conversation in lists and reports."""
+    said = (one.content for one in reversed(messages) if one.role is Role.USER and one.content.strip())
+    return next(said, "")[:MAX_TEXT_CHARACTERS]
+
+
+def why_no_reply_is_due(messages: Sequence[Message]) -> str:
+    """Empty if it is the assistant's turn."""
+    last = next((message for message in reversed(messages) if message.role is not Role.TOOL), None)
+    if last is None or last.role is not Role.ASSISTANT:
+        return ""
+    if not last.tool_calls:
+        return "The last message is the assistant's, so there is nothing to reply to"
+    is_answered = all(message.role is Role.TOOL for message in messages[-len(last.tool_calls) :])
+    return "" if is_answered else "A call of the last assistant message has no result"
+
+
+class Conversation(Record):
+    messages: Annotated[Messages, Field(min_length=1)]
+    tools: CallerTools = ()
+    """The caller's own. The agent loop does not run them: it hands their calls back."""
+
+    @classmethod
+    def of(cls, question: "str | Conversation") -> "Conversation":
+        if isinstance(question, Conversation):
+            return question
+        return cls.model_construct(messages=(Message(role=Role.USER, content=question),), tools=())
+
+    @property
+    def question(self) -> str:
+        return self.messages[0].content if self.is_bare else question_in(self.messages)
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether it is one question and nothing else."""
+        return len(self.messages) == 1 and not self.tools
+
+    @property
+    def characters(self) -> int:
+        described = sum(len(tool.description) + len(tool.parameters_json) for tool in self.tools)
+        return described + sum(message.characters for message in self.messages)
