@@ -8,7 +8,7 @@ from typing import Literal
 from pydantic import Field
 
 from afm.core.cost import Prices, Usage, usage_of
-from afm.core.records import Record
+from afm.core.records import Record, is_empty
 from afm.core.tasks import Task
 from afm.core.trajectory import Mode, StopReason, Trajectory, Verdict
 from afm.evaluation.intervals import Interval, accuracy_interval
@@ -25,6 +25,7 @@ class TaskResult(Record):
     stop_reason: StopReason
     well_formed: bool
     usage: Usage
+    part_scores: dict[str, float] = Field(default_factory=dict, exclude_if=is_empty)
 
     @classmethod
     def of(cls, task: Task, trajectory: Trajectory, prices: Prices) -> "TaskResult":
@@ -37,6 +38,7 @@ class TaskResult(Record):
             stop_reason=trajectory.stop_reason,
             well_formed=trajectory.well_formed,
             usage=usage_of(trajectory, prices),
+            part_scores=trajectory.part_scores,
         )
 
     @property
@@ -67,6 +69,8 @@ class Metrics(Record):
     mean_input_tokens: float | None = None
     mean_output_tokens: float | None = None
     mean_tool_calls: float | None = None
+    part_scores: dict[str, float] = Field(default_factory=dict, exclude_if=is_empty)
+    """The mean of each, over the episodes that have it."""
 
     @property
     def spoilt_by_outages(self) -> bool:
@@ -104,8 +108,17 @@ def measure(results: Sequence[TaskResult]) -> Metrics:
         "mean_input_tokens": fmean(result.usage.input_tokens for result in scored),
         "mean_output_tokens": fmean(result.usage.output_tokens for result in scored),
         "mean_tool_calls": fmean(result.usage.tool_calls for result in scored),
+        "part_scores": _mean_part_scores(scored),
     }
     return counts.model_copy(update=values)
+
+
+def _mean_part_scores(results: Iterable[TaskResult]) -> dict[str, float]:
+    by_name: dict[str, list[float]] = defaultdict(list)
+    for result in results:
+        for name, value in result.part_scores.items():
+            by_name[name].append(value)
+    return {name: fmean(values) for name, values in sorted(by_name.items())}
 
 
 def distinct_tasks(results: Iterable[TaskResult]) -> int:

@@ -1,16 +1,23 @@
 """The reward service: scores an answer with a verifier, and chooses among several answers."""
 
 from enum import StrEnum
-from typing import Annotated, Protocol
+from typing import Annotated, Protocol, Self
 
-from pydantic import AfterValidator, Field, NonNegativeFloat
+from pydantic import AfterValidator, Field, NonNegativeFloat, model_validator
 
-from afm.core.records import MAX_ANSWER_CHARACTERS, Name, Record, Share, Text
+from afm.core.episode import PartScores
+from afm.core.messages import CallerTools, Message, is_json_object
+from afm.core.records import MAX_ANSWER_CHARACTERS, Label, Name, Record, Share, Text, is_empty
 from afm.core.reward_shaping import Conduct, Shaping
-from afm.core.trajectory import Verdict
+from afm.core.trajectory import Mode, Verdict
 from afm.core.upstream import Upstream, UpstreamRequest
 
 MAX_CANDIDATES = 256
+MAX_EPISODE_MESSAGES = 140_000  # Above a task's messages and an episode's most turns, each with its most calls.
+
+TEXT_VERIFIERS = ("exact", "exact-all", "exact-first", "f1", "choice", "math", "code")
+"""They read only the question, the prediction and the answers."""
+VERIFIERS_WITH_ANSWERS = (*TEXT_VERIFIERS, "judge", "calls")
 
 
 def _fit_in_all(answers: tuple[str, ...]) -> tuple[str, ...]:
@@ -19,13 +26,31 @@ def _fit_in_all(answers: tuple[str, ...]) -> tuple[str, ...]:
     return answers
 
 
+def _is_object(text: str) -> str:
+    if text and not is_json_object(text):
+        raise ValueError("Must be a JSON object, nested at most 64 deep")
+    return text
+
+
 class ScoreRequest(UpstreamRequest):
     verifier: Name = "exact"
     question: Text = ""
     prediction: Text = ""
-    answers: Annotated[tuple[str, ...], Field(min_length=1, max_length=1000), AfterValidator(_fit_in_all)]
+    answers: Annotated[tuple[str, ...], Field(max_length=1000), AfterValidator(_fit_in_all)] = ()
     shaping: Shaping = Field(default_factory=Shaping)
     conduct: Conduct = Field(default_factory=Conduct)
+    task_id: Label = ""
+    messages: tuple[Message, ...] = Field(default=(), max_length=MAX_EPISODE_MESSAGES)
+    given_messages: int = Field(default=0, ge=0, le=MAX_EPISODE_MESSAGES)
+    tools: CallerTools = ()
+    metadata_json: Annotated[Text, AfterValidator(_is_object)] = ""
+    mode: Mode | None = None
+
+    @model_validator(mode="after")
+    def _has_what_its_verifier_needs(self) -> Self:
+        if not self.answers and self.verifier in VERIFIERS_WITH_ANSWERS:
+            raise ValueError(f"answers: The verifier {self.verifier!r} needs at least 1")
+        return self
 
 
 class ScoreResponse(Record):
@@ -33,6 +58,7 @@ class ScoreResponse(Record):
     score: Share = 0.0
     reward: float = 0.0
     reason: str = ""
+    part_scores: PartScores = Field(default_factory=dict, exclude_if=is_empty)
 
 
 class CheckVerifierRequest(Record):

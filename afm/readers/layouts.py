@@ -72,6 +72,7 @@ PRESETS = {
     "livecodebench": Layout("code", benchmarks.livecodebench, ("question_content", "public_test_cases")),
     "codecontests": Layout("code", benchmarks.codecontests, ("description", "public_tests")),
     "humaneval": Layout("code", benchmarks.humaneval, ("prompt", "test", "entry_point")),
+    "bfcl": Layout("calls"),
     **dict.fromkeys(("nq", "triviaqa", "popqa", "hotpotqa", "2wiki", "musique", "bamboogle"), _MULTI_HOP),
 }
 _USUAL = Layout(reads_options=True)

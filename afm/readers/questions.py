@@ -1,20 +1,36 @@
 """Reads the questions of a file in any layout, each with whatever else its row says."""
 
+import logging
 import re
 import sys
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from itertools import chain
 from pathlib import Path
 from string import ascii_uppercase
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from afm.core.errors import InvalidInput
-from afm.core.records import MAX_ANSWER_CHARACTERS, MAX_TEXT_CHARACTERS, Label, Spec, digest_of, validated
+from afm.core.messages import Message, question_in
+from afm.core.records import (
+    MAX_ANSWER_CHARACTERS,
+    MAX_TEXT_CHARACTERS,
+    NAME,
+    Label,
+    Spec,
+    digest_of,
+    is_empty,
+    validated,
+)
+from afm.core.rubric import read_rubric
 from afm.core.tasks import Task
-from afm.readers import choices, limits
+from afm.ports.reward import VERIFIERS_WITH_ANSWERS
+from afm.readers import bfcl, choices, conversations, limits
+from afm.readers.calls import ANY_CALL, call_answers, is_list_of_calls
 from afm.readers.layouts import ID_KEYS, LEVEL_KEYS, QUESTION_KEYS, Fields, answer_keys_of, layout_of, preset_named
 from afm.readers.row import Row, parse_if_container, texts_of
 from afm.readers.row_files import read_rows
@@ -24,7 +40,10 @@ from afm.readers.text import reporting_memory_errors
 MAX_TASKS = 2_000_000
 
 _BYTES_BESIDE_TEXT = 1000  # Of a task in memory.
+_BESIDE_THE_QUESTION = ("messages", "tools", "verifier", "metadata")
 _UNREAD_MESSAGES = re.compile(r"""\s*\[\s*\{\s*["'](?:role|content)["']\s*:.*["']role["']|\s*\[\s*\{\s*["']role["']""")
+
+logger = logging.getLogger(__name__)
 
 
 class ReadOptions(Spec):
@@ -40,6 +59,8 @@ class ReadOptions(Spec):
     """The field of each row that holds the correct answers, if it is not found automatically."""
     encoding: Label | None = None
     """The text encoding of the task file, such as `cp1252`. It is needed only if the file is not Unicode."""
+    include: tuple[Annotated[Label, Field(min_length=1)], ...] = Field(default=(), max_length=100, exclude_if=is_empty)
+    """Where `file` is a folder, the names of the task files in it to read together. A name may hold `*` and `?`."""
 
     @model_validator(mode="after")
     def _names_are_known(self) -> Self:
@@ -63,36 +84,67 @@ class QuestionRow:
     """Those of a task. There may be no answers."""
     level: Any
     verifier: str
+    """What its layout calls for."""
     lists_answers: bool
     has_attachment: bool
     """A file or an image, which no model is shown."""
     unsettled: choices.AnsweredRow | None = None
     """A multiple-choice answer, until the rest of the file shows which letter it is."""
+    needs_no_answer: bool = False
+    unused_column: str = ""
+    """Why a column with the name of a task's field is not used, if one is not."""
+
+    @property
+    def can_be_scored(self) -> bool:
+        return bool(self.fields["answers"]) or self.needs_no_answer
 
     def task(self) -> Task:
         return validated(Task, self.fields, self.row.place)
 
 
-def read_question_rows(path: Path, reading: ReadOptions, *, need_answers: bool = True) -> Iterator[QuestionRow]:
-    entries = _unsettled_rows(path, reading, need_answers)
+def task_files(path: Path, reading: ReadOptions) -> list[Path]:
+    if not path.is_dir():
+        if reading.include:
+            raise InvalidInput(f"`include` names files in a folder, and {path} is not one")
+        return [path]
+    if not reading.include:
+        raise InvalidInput(f"{path} is a folder: name the task files in it with `include`")
+    present = sorted(file for file in path.iterdir() if file.is_file() and not file.name.startswith("."))
+    found = {name: [file for file in present if fnmatchcase(file.name, name)] for name in reading.include}
+    if missing := [name for name, files in found.items() if not files]:
+        raise InvalidInput(f"{path} has no file named {missing[0]}")
+    return sorted(set(chain(*found.values())))
+
+
+def read_question_rows(
+    path: Path, reading: ReadOptions, *, need_answers: bool = True, verifier: str | None = None
+) -> Iterator[QuestionRow]:
+    """`verifier` is the one that was chosen for the rows that name none, if one was."""
+    entries = _unsettled_rows(path, reading, need_answers, verifier)
     with reporting_memory_errors(path):
         for entry in entries:
             yield from _settled([entry, *entries], reading) if entry.unsettled else [_with_id(entry)]
 
 
-def _unsettled_rows(path: Path, reading: ReadOptions, need_answers: bool) -> Iterator[QuestionRow]:
-    entry, has_answers = None, False
+def _unsettled_rows(
+    path: Path, reading: ReadOptions, need_answers: bool, verifier: str | None
+) -> Iterator[QuestionRow]:
+    entry, has_answers, has_warned = None, False, False
     room = max_bytes = limits.max_task_bytes()
     for number, row in enumerate(_question_rows(path, reading), 1):
         if number > MAX_TASKS:
             raise InvalidInput(f"{path} has more than {MAX_TASKS:,} tasks")
         try:
-            entry = _read_question(row, reading, need_answers)
+            entry = _read_question(row, reading, need_answers, verifier)
         except InvalidInput as error:
             raise InvalidInput(f"{row.place}: {str(error).removeprefix(f'{row.place}: ')}") from None
+        if entry.unused_column and not has_warned:
+            has_warned = True
+            logger.warning("%s: %s", row.place, entry.unused_column)
         has_answers = has_answers or bool(entry.fields["answers"] or entry.unsettled)
         # With no need of answers, as in inference, rows are kept whole, and so are those that wait to be settled.
         kept = [entry.fields["question"], *entry.fields["answers"]]
+        kept += [repr(entry.fields[name]) for name in _BESIDE_THE_QUESTION if name in entry.fields]
         kept += [] if need_answers and not entry.unsettled else row.values.values()
         if (room := room - _BYTES_BESIDE_TEXT - sum(map(sys.getsizeof, kept))) < 0:
             raise InvalidInput(f"{row.place}: the tasks take over a third of memory, {max_bytes:,} bytes")
@@ -103,7 +155,7 @@ def _unsettled_rows(path: Path, reading: ReadOptions, need_answers: bool) -> Ite
 
 def _settled(entries: list[QuestionRow], reading: ReadOptions) -> Iterator[QuestionRow]:
     answered = [entry.unsettled for entry in entries if entry.unsettled]
-    is_mmlu = bool(reading.preset and preset_named(reading.preset).verifier == "choice")
+    is_mmlu = _presets_verifier(reading) == "choice"
     letters = choices.letters_of(answered, counts_from_0=is_mmlu)
     for entry in entries:
         answers = [next(letters)] if entry.unsettled else entry.fields["answers"]
@@ -112,18 +164,24 @@ def _settled(entries: list[QuestionRow], reading: ReadOptions) -> Iterator[Quest
 
 def _with_id(entry: QuestionRow) -> QuestionRow:
     """An id made from the content stays the same when rows are added or moved."""
-    entry.fields["id"] = entry.fields.pop("id") or digest_of(entry.fields)[:16]
+    given = entry.fields.pop("id")
+    asked = {name: value for name, value in entry.fields.items() if name not in _BESIDE_THE_QUESTION}
+    entry.fields["id"] = given or digest_of(asked)[:16]
     return entry
 
 
 def file_rows(path: Path, reading: ReadOptions) -> Iterator[Row]:
-    return read_rows(path, (*reading.question_keys, "question_content", *choices.QUESTION_KEYS), reading.encoding)
+    keys = (*reading.question_keys, "question_content", "messages", *choices.QUESTION_KEYS)
+    return read_rows(path, keys, reading.encoding)
 
 
 def _question_rows(path: Path, reading: ReadOptions) -> Iterator[Row]:
     """A row that only wraps a list of questions gives those."""
-    question_keys = reading.question_keys
-    for row in file_rows(path, reading):
+    question_keys, rows = (*reading.question_keys, "messages"), file_rows(path, reading)
+    for row in rows:
+        if bfcl.is_bfcl(row) or (_presets_verifier(reading) == "calls" and not row.has("messages")):
+            yield from bfcl.as_task_rows(path, chain([row], rows))
+            return
         lists = [value for value in row.values.values() if value and isinstance(value, list)]
         if is_squad(row):
             yield from squad_rows(row)
@@ -135,7 +193,11 @@ def _question_rows(path: Path, reading: ReadOptions) -> Iterator[Row]:
             yield row
 
 
-def _read_question(row: Row, reading: ReadOptions, need_answers: bool) -> QuestionRow:
+def _presets_verifier(reading: ReadOptions) -> str | None:
+    return preset_named(reading.preset).verifier if reading.preset else None
+
+
+def _read_question(row: Row, reading: ReadOptions, need_answers: bool, chosen_verifier: str | None) -> QuestionRow:
     layout = layout_of(row, reading.preset)
     try:
         own = layout.fields(row)
@@ -146,26 +208,37 @@ def _read_question(row: Row, reading: ReadOptions, need_answers: bool) -> Questi
     keys_beside_options = tuple(key for key in answer_keys if key != "a" or reading.answer_key)
     open_answer = row.first_of(*(key for key in keys_beside_options if key not in choices.ANSWER_KEYS))
     options = choices.options_of(row, open_answer) if layout.reads_options else None
-    if reading.question_key:
-        question = row.required(reading.question_key)
-    else:
-        question = own.get("question") or (options and _stem_of(row)) or _question_of(row)
-    question, has_other_parts = _text_of(question)
+    asked = row.required(reading.question_key) if reading.question_key else own.get("question")
+    question, messages, has_other_parts = _conversation_of(row, asked or (options and _stem_of(row)))
+    beside = _fields_beside_the_question(
+        row,
+        chosen_verifier,
+        has_answer=bool(own.get("answers") or options) or row.first_of(*answer_keys) not in (None, ""),
+    )
+    named = beside.get("verifier") or chosen_verifier
+    needs_no_answer = bool(named) and named not in VERIFIERS_WITH_ANSWERS
     if "answers" in own and not reading.answer_key:
         answers = own["answers"]
     elif options and options.marked:
         answers = list(options.marked)
     else:
         keys = (*keys_beside_options, *choices.ANSWER_KEYS) if options and not reading.answer_key else answer_keys
-        answers = row.required(*keys) if need_answers else row.first_of(*keys)
+        answers = row.required(*keys) if need_answers and not needs_no_answer else row.first_of(*keys)
     source = own.get("source", row.first_of("source"))
     if isinstance(answers, dict) and "text" in answers:  # SQuAD as Hugging Face exports it.
         source = source or row.first_of("title")
     level = row.first_of(*LEVEL_KEYS)
     tags = [*texts_of(own.get("tags") or row.first_of("tags") or []), *_level_tags(level)]
-    texts = [] if answers is None else texts_of(_unwrapped(answers))
+    verifier = _presets_verifier(reading) or own.get("verifier", layout.verifier)
+    is_about_tools = "tools" in beside or (row.has("tools", "messages") and answers == [])
+    verifier = "calls" if is_about_tools and (answers == ANY_CALL or _expects_calls(answers)) else verifier
+    if answers is None or (needs_no_answer and answers == ""):
+        texts = []
+    elif named == "calls" or (verifier == "calls" and (needs_no_answer or not named)):
+        texts = call_answers(answers)
+    else:
+        texts = texts_of(_unwrapped(answers))
     _check_lengths(question, texts)
-    verifier = preset_named(reading.preset).verifier if reading.preset else own.get("verifier", layout.verifier)
     question, texts, unsettled = _stripped(question), list(map(_stripped, texts)), None
     if options and question:
         passage = choices.passage_of(row)
@@ -186,10 +259,64 @@ def _read_question(row: Row, reading: ReadOptions, need_answers: bool) -> Questi
         "needs": texts_of(row.first_of("needs") or []),
         "id": _stripped(own.get("id") or row.first_of(*ID_KEYS)),
     }
-    has_attachment = has_other_parts or bool(own.get("attachment"))
+    if kept := conversations.with_question(messages, question):
+        beside["messages"] = kept
     return QuestionRow(
-        row, fields, level, verifier, isinstance(answers, list) and not options, has_attachment, unsettled
+        row,
+        fields | beside,
+        level,
+        verifier,
+        lists_answers=isinstance(answers, list) and not options,
+        has_attachment=has_other_parts or bool(own.get("attachment")),
+        unsettled=unsettled,
+        # An empty list of answers marks a question as unanswerable, unless its own row says how to score it.
+        needs_no_answer=needs_no_answer and (answers != [] or "verifier" in beside),
+        unused_column=_unused_column(row, messages),
     )
+
+
+def _conversation_of(row: Row, asked: Any) -> tuple[Any, tuple[Message, ...], bool]:
+    """The question, the messages that end in it, and whether it has a part that is not text."""
+    listed = row.first_of("messages")
+    if listed and not (asked or row.first_of(*QUESTION_KEYS)):
+        messages = conversations.messages_in(listed)
+        return question_in(messages), messages, False
+    asked = asked or _question_of(row)
+    question, has_other_parts = _text_of(asked)
+    if has_other_parts or not isinstance(question, str):
+        return question, (), has_other_parts
+    return question, conversations.messages_around(question, listed or asked), False
+
+
+def _fields_beside_the_question(row: Row, chosen_verifier: str | None, *, has_answer: bool) -> Fields:
+    verifier, metadata = _stripped(row.first_of("verifier") or ""), conversations.metadata_of(row)
+    if verifier and not (isinstance(verifier, str) and re.fullmatch(NAME, verifier)):
+        raise InvalidInput("verifier: Must be a verifier's name, such as exact or math")
+    rubric = row.first_of("rubric") or metadata.get("rubric")
+    if rubric and (verifier == "judge" or (not (verifier or has_answer) and chosen_verifier in (None, "judge"))):
+        verifier = "rubric"
+    if (verifier or chosen_verifier) == "rubric":
+        metadata["rubric"] = conversations.plain_json(rubric)
+        read_rubric(metadata["rubric"])
+    has_tools = conversations.lists_tools(row) or (
+        row.first_of("tools") and not row.first_of(*QUESTION_KEYS) and row.has("messages")
+    )
+    fields = {"tools": conversations.tools_of(row) if has_tools else (), "verifier": verifier, "metadata": metadata}
+    return {name: value for name, value in fields.items() if value}
+
+
+def _expects_calls(answers: Any) -> bool:
+    answers = parse_if_container(answers)
+    return is_list_of_calls(answers) or (isinstance(answers, list) and all(map(is_list_of_calls, answers)))
+
+
+def _unused_column(row: Row, messages: tuple[Message, ...]) -> str:
+    listed = parse_if_container(row.first_of("messages"))
+    if listed and not messages and not (isinstance(listed, list) and len(listed) == 1):
+        return "`messages` is not used, because it does not end in the row's question"
+    if parse_if_container(row.first_of("tools")) and not conversations.lists_tools(row):
+        return "`tools` is not used, because it is not a list of functions with their names and parameters"
+    return ""
 
 
 def _check_lengths(question: Any, answers: list[Any]) -> None:

@@ -1,13 +1,18 @@
-"""Reads a task file: questions that each have an id of their own and at least one answer."""
+"""Reads a task file: tasks that each have an id of their own, and an answer if their verifier needs one."""
 
 import logging
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from afm.core.errors import InvalidInput
+from afm.core.openai_format import write_message, write_tools
+from afm.core.records import digest_of
 from afm.core.tasks import Task
-from afm.readers.questions import ReadOptions, read_question_rows
+from afm.readers import bfcl
+from afm.readers.layouts import ID_KEYS
+from afm.readers.questions import MAX_TASKS, QuestionRow, ReadOptions, read_question_rows, task_files
 
 _LIST_IN_A_STRING = re.compile(r"""\[["'].*["']\]""")
 
@@ -18,40 +23,86 @@ logger = logging.getLogger(__name__)
 class TaskFile:
     tasks: list[Task]
     verifiers: set[str]
-    """What its rows' layouts call for."""
+    """What the layouts call for, of the rows that name no verifier."""
 
 
-def read_tasks(path: Path, reading: ReadOptions | None = None) -> TaskFile:
+def read_tasks(path: Path, reading: ReadOptions | None = None, verifier: str | None = None) -> TaskFile:
+    """Reads a file, or those that `reading` includes from a folder. `verifier` is for the rows that name none."""
+    reading = reading or ReadOptions()
     tasks: dict[str, Task] = {}
-    verifiers = set()
+    called_for: dict[str, str] = {}
     unanswerable = repeated = attached = 0
-    for question in read_question_rows(path, reading or ReadOptions()):
+    files = task_files(path, reading)
+    for question in (one for file in files for one in read_question_rows(file, reading, verifier=verifier)):
         if question.has_attachment:
             attached += 1
             continue
-        if not question.fields["answers"]:
+        if not question.can_be_scored:
             unanswerable += 1
             continue
-        task = question.task()
+        task = _task_of(question, tasks)
         repeated += task.id in tasks
         if tasks.setdefault(task.id, task) != task:
             raise InvalidInput(f"{question.row.place}: another task already has the id {task.id!r}")
-        verifiers.add(question.verifier)
+        if len(tasks) > MAX_TASKS:
+            raise InvalidInput(f"{path} has more than {MAX_TASKS:,} tasks")
+        if not task.verifier:
+            called_for[task.id] = question.verifier
+    verifiers = set(called_for.values())
     if attached:
         logger.warning("%s: left out %d questions that come with a file or an image", path, attached)
     if not tasks:
         raise InvalidInput(f"{path} has no tasks")
     if unanswerable or repeated:
         logger.warning("%s: left out %d questions with no answer and %d exact repeats", path, unanswerable, repeated)
-    if listed := [task.id for task in tasks.values() if any(map(_LIST_IN_A_STRING.fullmatch, task.answers))]:
+    texts = [tasks[name] for name, kind in called_for.items() if kind != "calls" and tasks[name].answers]
+    if listed := [task.id for task in texts if any(map(_LIST_IN_A_STRING.fullmatch, task.answers))]:
         logger.warning(
             "%s: %d tasks, such as %r, have a list inside a string: it is one answer", path, len(listed), listed[0]
         )
-    if "code" not in verifiers and (odd := [task.id for task in tasks.values() if task.answers[0].startswith('{"')]):
+    if "code" not in verifiers and (odd := [task.id for task in texts if task.answers[0].startswith('{"')]):
         advice = "Unless the verifier reads JSON, name their text's key, as in answer.name"
         logger.warning("%s: %d tasks, such as %r, have an object for an answer. %s", path, len(odd), odd[0], advice)
-    if "choice" in verifiers and len(verifiers) > 1:
-        verifiers.remove("choice")
-        advice = "so only a bare letter may count as right. Put them in a file of their own to use `choice`"
-        logger.warning("%s: its multiple-choice rows are scored as its open questions are, %s", path, advice)
-    return TaskFile(list(tasks.values()), verifiers)
+    # Rows of these kinds can be scored in no other way, so they name their verifier where the file's is another.
+    own = {"calls", "choice"} if len(verifiers) > 1 else {"calls"}
+    for name, kind in called_for.items():
+        if kind in own and not verifier:
+            tasks[name] = tasks[name].model_copy(update={"verifier": kind})
+    grouped = {task.id for task in tasks.values() if task.source == bfcl.GROUP and task.tools}
+    return TaskFile(_grouped_by_tools(list(tasks.values()), grouped), verifiers - own)
+
+
+def task_row(task: Task) -> dict[str, Any]:
+    """As a row of a task file."""
+    written = {"messages": list(map(write_message, task.messages)), "tools": write_tools(task.tools)}
+    return task.model_dump(exclude_defaults=True) | {key: value for key, value in written.items() if value}
+
+
+def _task_of(question: QuestionRow, earlier: dict[str, Task]) -> Task:
+    """An id that was made from the question and the answers covers the rest too, if those alone are not unique."""
+    task = question.task()
+    if earlier.get(task.id, task) == task or question.row.first_of(*ID_KEYS):
+        return task
+    if (task.question, task.answers) != (earlier[task.id].question, earlier[task.id].answers):
+        return task
+    return task.model_copy(update={"id": digest_of(task.model_dump(mode="json"))[:16]})
+
+
+def _grouped_by_tools(tasks: list[Task], grouped: set[str]) -> list[Task]:
+    """Of the tasks with these ids, those that share a function, directly or through others, get one source."""
+    leaders: dict[str, str] = {}
+
+    def leader_of(name: str) -> str:
+        while (above := leaders.setdefault(name, name)) != name:
+            leaders[name] = leaders[above]
+            name = leaders[name]
+        return name
+
+    for task in tasks:
+        if task.id in grouped:
+            joined = {leader_of(tool.name) for tool in task.tools}
+            leaders.update(dict.fromkeys(joined, min(joined)))
+    return [
+        task.model_copy(update={"source": bfcl.GROUP + leader_of(task.tools[0].name)}) if task.id in grouped else task
+        for task in tasks
+    ]

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, PositiveFloat, model_validator
 
 from afm.core.cost import Prices
-from afm.core.records import CHAT, PRODUCTION, CelRule, Label, Name, Share, Spec, cel_field
+from afm.core.records import CHAT, PRODUCTION, CelRule, Label, Name, Share, Spec, cel_field, is_empty
 from afm.ports.search import Stemmer
 from afm.readers.layouts import preset_named
 from afm.readers.questions import MAX_TASKS, ReadOptions
@@ -51,7 +51,10 @@ class ProductionSpec(Spec):
 
 class TasksSpec(ReadOptions):
     file: Path | None = None
-    """The path of a task file, which holds questions with their correct answers."""
+    """The path of a task file, which holds questions or conversations with their correct answers. With `include`, the
+    path of a folder of such files."""
+    max_characters: Count | None = Field(default=None, exclude_if=is_empty)
+    """Leaves out the tasks whose messages and tool definitions have more characters than this. Default: no limit."""
     generator: Label | None = None
     """The name of a task generator, such as `rehearsal`, to use in place of a file. It makes its own splits and
     corpus."""
@@ -65,8 +68,9 @@ class TasksSpec(ReadOptions):
     index: IndexSpec = Field(default_factory=IndexSpec)
     """How the corpus is indexed for search."""
     verifier: Name | None = None
-    """The name of the verifier that checks answers. Default: the preset's, `choice` for multiple-choice rows, or else
-    `exact`. It must be set if the file's layout calls for another."""
+    """The name of the verifier that checks the tasks that name none. Default: the preset's, `choice` for
+    multiple-choice rows, `calls` for expected tool calls, or else `exact`.
+    It must be set if the file's layout calls for another."""
     validation_share: Share = 0.1
     """The share of a file's tasks that is held out to choose RL's checkpoint. Tasks of one source group stay in the
     same split."""
@@ -74,7 +78,7 @@ class TasksSpec(ReadOptions):
     """The share of a file's tasks that is held out for the evaluation and the gate."""
 
     rules = (
-        CelRule("has(self.file) ? !has(self.generator) : has(self.generator) || has(self.production)", _NO_SOURCE),
+        CelRule("!has(self.file) || !has(self.generator)", _NO_SOURCE),
         CelRule(
             f"{cel_field('validationShare', validation_share)} + {cel_field('testShare', test_share)} <= 1.0",
             "validationShare and testShare add up to more than 1",
@@ -87,13 +91,19 @@ class TasksSpec(ReadOptions):
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
         sources = [source for source in (self.file, self.generator) if source is not None]
-        if len(sources) > 1 or not (sources or self.production):
+        if len(sources) > 1:
             raise ValueError(_NO_SOURCE)
         if self.validation_share + self.test_share > 1:
             raise ValueError("validationShare and testShare add up to more than 1")
         if self.options and self.generator is None:
             raise ValueError("options are a generator's, and none is named")
+        if self.include and self.file is None:
+            raise ValueError("include names files in the folder `file`, which is not set")
         return self
+
+    @property
+    def has_source(self) -> bool:
+        return self.file is not None or self.generator is not None or self.production is not None
 
     @property
     def chosen_verifier(self) -> str:
@@ -168,6 +178,9 @@ class EvaluateSpec(Spec):
     """The prices with which the cost of an answer is calculated."""
     concurrency: Concurrency = 256
     """The number of episodes that run at the same time."""
+    greedy: bool = Field(default=False, exclude_if=is_empty)
+    """Whether each checkpoint is also evaluated at temperature 0, and reported as `base_greedy`, `rl_greedy` and so on.
+    The gate still uses the checkpoint's own sampling."""
 
 
 class GateSpec(Spec):

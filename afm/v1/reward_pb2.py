@@ -22,35 +22,40 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from afm.v1 import tools_pb2 as afm_dot_v1_dot_tools__pb2
 from afm.v1 import trajectory_pb2 as afm_dot_v1_dot_trajectory__pb2
 from afm.v1 import upstream_pb2 as afm_dot_v1_dot_upstream__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x13\x61\x66m/v1/reward.proto\x12\x06\x61\x66m.v1\x1a\x17\x61\x66m/v1/trajectory.proto\x1a\x15\x61\x66m/v1/upstream.proto\"\xb6\x01\n\x07Shaping\x12\x16\n\x0erequire_format\x18\x01 \x01(\x08\x12\x15\n\rformat_weight\x18\x02 \x01(\x01\x12\x1e\n\x11\x62\x61\x64_format_reward\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x1a\n\x12repetition_penalty\x18\x04 \x01(\x01\x12\x12\n\nmax_tokens\x18\x05 \x01(\r\x12\x16\n\x0eoverlong_share\x18\x06 \x01(\x01\x42\x14\n\x12_bad_format_reward\"?\n\x07\x43onduct\x12\x12\n\nbad_format\x18\x01 \x01(\x08\x12\x10\n\x08repeated\x18\x02 \x01(\x08\x12\x0e\n\x06tokens\x18\x03 \x01(\r\"\xdd\x01\n\x0cScoreRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0b\n\x03run\x18\x02 \x01(\t\x12\x10\n\x08verifier\x18\x03 \x01(\t\x12\x10\n\x08question\x18\x04 \x01(\t\x12\x12\n\nprediction\x18\x05 \x01(\t\x12\x0f\n\x07\x61nswers\x18\x06 \x03(\t\x12 \n\x07shaping\x18\x07 \x01(\x0b\x32\x0f.afm.v1.Shaping\x12 \n\x07\x63onduct\x18\x08 \x01(\x0b\x32\x0f.afm.v1.Conduct\x12\"\n\x08upstream\x18\t \x01(\x0b\x32\x10.afm.v1.Upstream\"`\n\rScoreResponse\x12 \n\x07verdict\x18\x01 \x01(\x0e\x32\x0f.afm.v1.Verdict\x12\r\n\x05score\x18\x02 \x01(\x01\x12\x0e\n\x06reward\x18\x03 \x01(\x01\x12\x0e\n\x06reason\x18\x04 \x01(\t\"L\n\x14\x43heckVerifierRequest\x12\x10\n\x08verifier\x18\x01 \x01(\t\x12\"\n\x08upstream\x18\x02 \x01(\x0b\x32\x10.afm.v1.Upstream\"\x17\n\x15\x43heckVerifierResponse\"\xd3\x01\n\rChooseRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0b\n\x03run\x18\x02 \x01(\t\x12\x10\n\x08question\x18\x03 \x01(\t\x12\x12\n\ncandidates\x18\x04 \x03(\t\x12$\n\tselection\x18\x05 \x01(\x0e\x32\x11.afm.v1.Selection\x12\x10\n\x08verifier\x18\x06 \x01(\t\x12\x15\n\x08max_cost\x18\x07 \x01(\x01H\x00\x88\x01\x01\x12\"\n\x08upstream\x18\x08 \x01(\x0b\x32\x10.afm.v1.UpstreamB\x0b\n\t_max_cost\"-\n\x0e\x43hooseResponse\x12\r\n\x05index\x18\x01 \x01(\r\x12\x0c\n\x04\x63ost\x18\x02 \x01(\x01*O\n\tSelection\x12\x19\n\x15SELECTION_UNSPECIFIED\x10\x00\x12\x12\n\x0eSELECTION_VOTE\x10\x01\x12\x13\n\x0fSELECTION_JUDGE\x10\x02\x32\xcc\x01\n\rRewardService\x12\x34\n\x05Score\x12\x14.afm.v1.ScoreRequest\x1a\x15.afm.v1.ScoreResponse\x12L\n\rCheckVerifier\x12\x1c.afm.v1.CheckVerifierRequest\x1a\x1d.afm.v1.CheckVerifierResponse\x12\x37\n\x06\x43hoose\x12\x15.afm.v1.ChooseRequest\x1a\x16.afm.v1.ChooseResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x13\x61\x66m/v1/reward.proto\x12\x06\x61\x66m.v1\x1a\x12\x61\x66m/v1/tools.proto\x1a\x17\x61\x66m/v1/trajectory.proto\x1a\x15\x61\x66m/v1/upstream.proto\"\xb6\x01\n\x07Shaping\x12\x16\n\x0erequire_format\x18\x01 \x01(\x08\x12\x15\n\rformat_weight\x18\x02 \x01(\x01\x12\x1e\n\x11\x62\x61\x64_format_reward\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x1a\n\x12repetition_penalty\x18\x04 \x01(\x01\x12\x12\n\nmax_tokens\x18\x05 \x01(\r\x12\x16\n\x0eoverlong_share\x18\x06 \x01(\x01\x42\x14\n\x12_bad_format_reward\"?\n\x07\x43onduct\x12\x12\n\nbad_format\x18\x01 \x01(\x08\x12\x10\n\x08repeated\x18\x02 \x01(\x08\x12\x0e\n\x06tokens\x18\x03 \x01(\r\"\x84\x03\n\x0cScoreRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0b\n\x03run\x18\x02 \x01(\t\x12\x10\n\x08verifier\x18\x03 \x01(\t\x12\x10\n\x08question\x18\x04 \x01(\t\x12\x12\n\nprediction\x18\x05 \x01(\t\x12\x0f\n\x07\x61nswers\x18\x06 \x03(\t\x12 \n\x07shaping\x18\x07 \x01(\x0b\x32\x0f.afm.v1.Shaping\x12 \n\x07\x63onduct\x18\x08 \x01(\x0b\x32\x0f.afm.v1.Conduct\x12\"\n\x08upstream\x18\t \x01(\x0b\x32\x10.afm.v1.Upstream\x12\x0f\n\x07task_id\x18\n \x01(\t\x12!\n\x08messages\x18\x0b \x03(\x0b\x32\x0f.afm.v1.Message\x12\x16\n\x0egiven_messages\x18\x0c \x01(\r\x12&\n\x05tools\x18\r \x03(\x0b\x32\x17.afm.v1.ToolDescription\x12\x15\n\rmetadata_json\x18\x0e \x01(\t\x12\x1a\n\x04mode\x18\x0f \x01(\x0e\x32\x0c.afm.v1.Mode\"\xcf\x01\n\rScoreResponse\x12 \n\x07verdict\x18\x01 \x01(\x0e\x32\x0f.afm.v1.Verdict\x12\r\n\x05score\x18\x02 \x01(\x01\x12\x0e\n\x06reward\x18\x03 \x01(\x01\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12:\n\x0bpart_scores\x18\x05 \x03(\x0b\x32%.afm.v1.ScoreResponse.PartScoresEntry\x1a\x31\n\x0fPartScoresEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"L\n\x14\x43heckVerifierRequest\x12\x10\n\x08verifier\x18\x01 \x01(\t\x12\"\n\x08upstream\x18\x02 \x01(\x0b\x32\x10.afm.v1.Upstream\"\x17\n\x15\x43heckVerifierResponse\"\xd3\x01\n\rChooseRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0b\n\x03run\x18\x02 \x01(\t\x12\x10\n\x08question\x18\x03 \x01(\t\x12\x12\n\ncandidates\x18\x04 \x03(\t\x12$\n\tselection\x18\x05 \x01(\x0e\x32\x11.afm.v1.Selection\x12\x10\n\x08verifier\x18\x06 \x01(\t\x12\x15\n\x08max_cost\x18\x07 \x01(\x01H\x00\x88\x01\x01\x12\"\n\x08upstream\x18\x08 \x01(\x0b\x32\x10.afm.v1.UpstreamB\x0b\n\t_max_cost\"-\n\x0e\x43hooseResponse\x12\r\n\x05index\x18\x01 \x01(\r\x12\x0c\n\x04\x63ost\x18\x02 \x01(\x01*O\n\tSelection\x12\x19\n\x15SELECTION_UNSPECIFIED\x10\x00\x12\x12\n\x0eSELECTION_VOTE\x10\x01\x12\x13\n\x0fSELECTION_JUDGE\x10\x02\x32\xcc\x01\n\rRewardService\x12\x34\n\x05Score\x12\x14.afm.v1.ScoreRequest\x1a\x15.afm.v1.ScoreResponse\x12L\n\rCheckVerifier\x12\x1c.afm.v1.CheckVerifierRequest\x1a\x1d.afm.v1.CheckVerifierResponse\x12\x37\n\x06\x43hoose\x12\x15.afm.v1.ChooseRequest\x1a\x16.afm.v1.ChooseResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'afm.v1.reward_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_SELECTION']._serialized_start=1015
-  _globals['_SELECTION']._serialized_end=1094
-  _globals['_SHAPING']._serialized_start=80
-  _globals['_SHAPING']._serialized_end=262
-  _globals['_CONDUCT']._serialized_start=264
-  _globals['_CONDUCT']._serialized_end=327
-  _globals['_SCOREREQUEST']._serialized_start=330
-  _globals['_SCOREREQUEST']._serialized_end=551
-  _globals['_SCORERESPONSE']._serialized_start=553
-  _globals['_SCORERESPONSE']._serialized_end=649
-  _globals['_CHECKVERIFIERREQUEST']._serialized_start=651
-  _globals['_CHECKVERIFIERREQUEST']._serialized_end=727
-  _globals['_CHECKVERIFIERRESPONSE']._serialized_start=729
-  _globals['_CHECKVERIFIERRESPONSE']._serialized_end=752
-  _globals['_CHOOSEREQUEST']._serialized_start=755
-  _globals['_CHOOSEREQUEST']._serialized_end=966
-  _globals['_CHOOSERESPONSE']._serialized_start=968
-  _globals['_CHOOSERESPONSE']._serialized_end=1013
-  _globals['_REWARDSERVICE']._serialized_start=1097
-  _globals['_REWARDSERVICE']._serialized_end=1301
+  _globals['_SCORERESPONSE_PARTSCORESENTRY']._loaded_options = None
+  _globals['_SCORERESPONSE_PARTSCORESENTRY']._serialized_options = b'8\001'
+  _globals['_SELECTION']._serialized_start=1314
+  _globals['_SELECTION']._serialized_end=1393
+  _globals['_SHAPING']._serialized_start=100
+  _globals['_SHAPING']._serialized_end=282
+  _globals['_CONDUCT']._serialized_start=284
+  _globals['_CONDUCT']._serialized_end=347
+  _globals['_SCOREREQUEST']._serialized_start=350
+  _globals['_SCOREREQUEST']._serialized_end=738
+  _globals['_SCORERESPONSE']._serialized_start=741
+  _globals['_SCORERESPONSE']._serialized_end=948
+  _globals['_SCORERESPONSE_PARTSCORESENTRY']._serialized_start=899
+  _globals['_SCORERESPONSE_PARTSCORESENTRY']._serialized_end=948
+  _globals['_CHECKVERIFIERREQUEST']._serialized_start=950
+  _globals['_CHECKVERIFIERREQUEST']._serialized_end=1026
+  _globals['_CHECKVERIFIERRESPONSE']._serialized_start=1028
+  _globals['_CHECKVERIFIERRESPONSE']._serialized_end=1051
+  _globals['_CHOOSEREQUEST']._serialized_start=1054
+  _globals['_CHOOSEREQUEST']._serialized_end=1265
+  _globals['_CHOOSERESPONSE']._serialized_start=1267
+  _globals['_CHOOSERESPONSE']._serialized_end=1312
+  _globals['_REWARDSERVICE']._serialized_start=1396
+  _globals['_REWARDSERVICE']._serialized_end=1600
 # @@protoc_insertion_point(module_scope)

@@ -3,6 +3,7 @@
 isort:skip_file
 """
 
+from afm.v1 import tools_pb2 as _tools_pb2
 from afm.v1 import trajectory_pb2 as _trajectory_pb2
 from afm.v1 import upstream_pb2 as _upstream_pb2
 from collections import abc as _abc
@@ -132,21 +133,37 @@ class ScoreRequest(_message.Message):
     SHAPING_FIELD_NUMBER: _builtins.int
     CONDUCT_FIELD_NUMBER: _builtins.int
     UPSTREAM_FIELD_NUMBER: _builtins.int
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    MESSAGES_FIELD_NUMBER: _builtins.int
+    GIVEN_MESSAGES_FIELD_NUMBER: _builtins.int
+    TOOLS_FIELD_NUMBER: _builtins.int
+    METADATA_JSON_FIELD_NUMBER: _builtins.int
+    MODE_FIELD_NUMBER: _builtins.int
     project: _builtins.str
     """The project that this belongs to. Default: "default"."""
     run: _builtins.str
     """The name of the run that the call is made for, whose budget pays for any external calls."""
     verifier: _builtins.str
-    """The verifier to use: "exact" (the default), "exact-all", "exact-first", "f1", "choice", "math", "code", "judge", or
-    the name of an installed one.
+    """The verifier to use: "exact" (the default), "exact-all", "exact-first", "f1", "choice", "math", "code", "calls",
+    "judge", "rubric", or the name of an installed one.
     """
     question: _builtins.str
     """The question that was asked, which a judge model is shown."""
     prediction: _builtins.str
     """The model's answer, in at most 1,000,000 characters."""
+    task_id: _builtins.str
+    """The id of the task, which an installed verifier is given."""
+    given_messages: _builtins.int
+    """How many of the messages are the task's."""
+    metadata_json: _builtins.str
+    """The task's metadata, as a JSON object of at most 1,000,000 characters. "rubric" reads its key "rubric"."""
+    mode: _trajectory_pb2.Mode.ValueType
+    """The mode of the episode, which an installed verifier is given."""
     @_builtins.property
     def answers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The accepted answers: from 1 to 1,000, of at most 32,000,000 characters in all. For "code", each is a set of tests."""
+        """The accepted answers: up to 1,000, of at most 32,000,000 characters in all. For "code", each is a set of tests, and
+        for "calls" a JSON list of expected calls. Only "rubric" and installed verifiers can do without one.
+        """
 
     @_builtins.property
     def shaping(self) -> Global___Shaping:
@@ -160,6 +177,16 @@ class ScoreRequest(_message.Message):
     def upstream(self) -> _upstream_pb2.Upstream:
         """The run's budget for external calls, and whether they are recorded or replayed."""
 
+    @_builtins.property
+    def messages(self) -> _containers.RepeatedCompositeFieldContainer[_trajectory_pb2.Message]:
+        """The whole episode: the task's messages, then the model's turns and the results of its calls. If it is empty, the
+        question and the prediction stand for it.
+        """
+
+    @_builtins.property
+    def tools(self) -> _containers.RepeatedCompositeFieldContainer[_tools_pb2.ToolDescription]:
+        """The task's own tools. "calls" checks the types of arguments against their schemas."""
+
     def __init__(
         self,
         *,
@@ -172,10 +199,16 @@ class ScoreRequest(_message.Message):
         shaping: Global___Shaping | None = ...,
         conduct: Global___Conduct | None = ...,
         upstream: _upstream_pb2.Upstream | None = ...,
+        task_id: _builtins.str = ...,
+        messages: _abc.Iterable[_trajectory_pb2.Message] | None = ...,
+        given_messages: _builtins.int = ...,
+        tools: _abc.Iterable[_tools_pb2.ToolDescription] | None = ...,
+        metadata_json: _builtins.str = ...,
+        mode: _trajectory_pb2.Mode.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["conduct", b"conduct", "shaping", b"shaping", "upstream", b"upstream"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "conduct", b"conduct", "prediction", b"prediction", "project", b"project", "question", b"question", "run", b"run", "shaping", b"shaping", "upstream", b"upstream", "verifier", b"verifier"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "conduct", b"conduct", "given_messages", b"given_messages", "messages", b"messages", "metadata_json", b"metadata_json", "mode", b"mode", "prediction", b"prediction", "project", b"project", "question", b"question", "run", b"run", "shaping", b"shaping", "task_id", b"task_id", "tools", b"tools", "upstream", b"upstream", "verifier", b"verifier"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -185,10 +218,31 @@ Global___ScoreRequest: _TypeAlias = ScoreRequest  # noqa: Y015
 class ScoreResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class PartScoresEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     VERDICT_FIELD_NUMBER: _builtins.int
     SCORE_FIELD_NUMBER: _builtins.int
     REWARD_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
+    PART_SCORES_FIELD_NUMBER: _builtins.int
     verdict: _trajectory_pb2.Verdict.ValueType
     """The verdict, which is correct if the score is at least 0.5."""
     score: _builtins.float
@@ -197,6 +251,10 @@ class ScoreResponse(_message.Message):
     """The reward, which is the score after shaping."""
     reason: _builtins.str
     """The judge's rationale, the test that failed, or the limit that was reached."""
+    @_builtins.property
+    def part_scores(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """The named parts of the score, if the verifier gives any. At most 32."""
+
     def __init__(
         self,
         *,
@@ -204,10 +262,11 @@ class ScoreResponse(_message.Message):
         score: _builtins.float = ...,
         reward: _builtins.float = ...,
         reason: _builtins.str = ...,
+        part_scores: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["reason", b"reason", "reward", b"reward", "score", b"score", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["part_scores", b"part_scores", "reason", b"reason", "reward", b"reward", "score", b"score", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -275,8 +334,8 @@ class ChooseRequest(_message.Message):
     selection: Global___Selection.ValueType
     """How the answer is picked. Default: a majority vote."""
     verifier: _builtins.str
-    """The verifier that says when two answers are the same: equal value for "math", equal text for "code", and otherwise
-    equal words.
+    """The verifier that says when two answers are the same: equal value for "math", equal text for "code", equal calls
+    for "calls", and otherwise equal words.
     """
     max_cost: _builtins.float
     """The most dollars that the judge may cost. If it could cost more, the vote decides."""

@@ -16,6 +16,7 @@ from afm_cli.commands.options import (
     Encoding,
     History,
     Home,
+    Include,
     Instructions,
     ModelName,
     ModelUrl,
@@ -79,8 +80,8 @@ def evaluate(
     verifier: Annotated[
         str | None,
         typer.Option(
-            help="The verifier that scores the answers, such as exact, math or judge. Default: the one that the "
-            "file's layout calls for."
+            help="The verifier that scores the tasks that name none, such as exact, math or judge. Default: the one "
+            "that the file's layout calls for."
         ),
     ] = None,
     report: Annotated[
@@ -136,6 +137,7 @@ def evaluate(
     question_key: QuestionKey = None,
     answer_key: AnswerKey = None,
     encoding: Encoding = None,
+    include: Include = None,
     overrides: Overrides = None,
     dry_run: Annotated[
         bool,
@@ -183,7 +185,7 @@ def evaluate(
     if settings.broker_url and variables.model_url:
         print_stderr("Workers do not know a model at a URL, so this process runs it. They know AFM_CHAT_MODELS.")
         settings = settings.model_copy(update={"broker_url": None})
-    read = read_tasks(file, read_options(preset, question_key, answer_key, encoding))
+    read = read_tasks(file, read_options(preset, question_key, answer_key, encoding, include), verifier)
     plan = validated(
         EvaluationPlan,
         {

@@ -58,6 +58,13 @@ Encoding = Annotated[
         help="The text encoding of a file that is not Unicode, such as cp1252. Default: the file is read as Unicode."
     ),
 ]
+Include = Annotated[
+    list[str] | None,
+    typer.Option(
+        help="Where a folder is given in place of a task file, the name of a file in it to read. It may hold * and ?. "
+        "Repeat the flag for several."
+    ),
+]
 
 ModelName = Annotated[
     str | None,
@@ -115,14 +122,17 @@ ToolNames = Annotated[
 
 
 def read_options(
-    preset: str | None, question_key: str | None, answer_key: str | None, encoding: str | None
+    preset: str | None,
+    question_key: str | None,
+    answer_key: str | None,
+    encoding: str | None,
+    include: list[str] | None = None,
 ) -> "ReadOptions":
     from afm.core.records import validated
     from afm.readers.questions import ReadOptions
 
-    return validated(
-        ReadOptions, {"preset": preset, "question_key": question_key, "answer_key": answer_key, "encoding": encoding}
-    )
+    keys = {"question_key": question_key, "answer_key": answer_key}
+    return validated(ReadOptions, {"preset": preset, **keys, "encoding": encoding, "include": include or ()})
 
 
 def offered_tools(names: list[str] | None) -> list[str] | None:

@@ -20,12 +20,14 @@ app = typer.Typer()
 
 @app.command()
 def score(
-    file: Annotated[Path, typer.Argument(help="The file to score. Each row needs a `prediction` and an `answer`.")],
+    file: Annotated[
+        Path, typer.Argument(help="The file to score. Each row needs a `prediction`, and usually an `answer`.")
+    ],
     verifier: Annotated[
         str,
         typer.Option(
-            help="The verifier that scores each prediction: exact, exact-all, exact-first, f1, choice, math, code, "
-            "judge, or one from a plugin."
+            help="The verifier that scores each row that names none: exact, exact-all, exact-first, f1, choice, math, "
+            "code, calls, judge, rubric, or one from a plugin."
         ),
     ] = "exact",
     run: Annotated[

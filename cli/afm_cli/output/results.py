@@ -9,6 +9,7 @@ from afm.evaluation.gate import GateEvidence, format_points
 from afm.evaluation.metrics import Metrics
 from afm_cli.output.terminal import show, show_table
 from afm_trainers.distill.funnel import Funnel
+from afm_trainers.evaluation.report_tables import part_score
 from afm_trainers.pipeline.report import RunReport
 
 _MAX_SLICES = 12
@@ -64,6 +65,8 @@ def show_report(report: RunReport) -> None:
         rows = [["accuracy (95%)", *map(_accuracy, summaries)]]
         for tag in list(summaries[0].slices)[:_MAX_SLICES]:
             rows.append([f"  {tag}", *(_formatted(summary.slices[tag].accuracy, "{:.1%}") for summary in summaries)])
+        for name in sorted({name for summary in summaries for name in summary.part_scores})[:_MAX_SLICES]:
+            rows.append([f"part score {name}", *(part_score(summary, name) for summary in summaries)])
         rows += [[f"{mode} mode", *(f"{summary.mode_share[mode]:.1%}" for summary in summaries)] for mode in Mode]
         modeless = [1 - sum(summary.mode_share.values()) for summary in summaries]
         if any(round(share, 3) for share in modeless):

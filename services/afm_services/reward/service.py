@@ -5,7 +5,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from importlib.metadata import entry_points
 
+from afm.core.episode import Score
 from afm.core.errors import InvalidInput, Outage
+from afm.core.records import validated
 from afm.core.reward_shaping import shaped_reward
 from afm.core.trajectory import Verdict
 from afm.ports.reward import CheckVerifierRequest, ChooseRequest, ChooseResponse, ScoreRequest, ScoreResponse, Selection
@@ -13,11 +15,12 @@ from afm.ports.sandbox import Sandbox
 from afm.runtime.processes.pool import ProcessPool, ResourceLimitExceeded
 from afm.telemetry.metrics import VERDICTS
 from afm_services.reward import text_match
+from afm_services.reward.calls import MAX_CALLS, first_mismatch, normalised_calls
 from afm_services.reward.choice import picked_letter, picks_an_answer
 from afm_services.reward.code.verifier import CodeVerifier
 from afm_services.reward.judge import Judge
 from afm_services.reward.offload import Offload
-from afm_services.reward.verifier import Verifier, VerifierScore
+from afm_services.reward.verifier import Verifier, VerifierScore, episode_of
 from afm_services.reward.voting import majority
 from afm_services.upstream.caller import UpstreamClients
 
@@ -25,6 +28,8 @@ CORRECT_FROM = 0.5
 PLUGINS = "afm.verifiers"
 
 _MATH = "afm_services.reward.math.equivalence:is_equivalent"
+_CALL_PLUGIN = "afm_services.reward.plugins:call_plugin"
+_MAX_REASON_CHARACTERS = 2000
 
 
 class RewardService:
@@ -38,14 +43,16 @@ class RewardService:
         self._judge = Judge(upstream)
         self._verifiers: dict[str, Verifier] = {
             **{
-                plugin.name: partial(self._in_worker, self._plugin_workers, f"{plugin.module}:{plugin.attr}")
+                plugin.name: partial(self._call_plugin, f"{plugin.module}:{plugin.attr}")
                 for plugin in entry_points(group=PLUGINS)
             },
             **{name: partial(self._match_text, match) for name, match in text_match.MATCHES.items()},
             "choice": self._match_choice,
-            "math": partial(self._in_worker, self._own_workers, _MATH),
+            "math": self._match_math,
             "code": CodeVerifier(sandbox, self._own_workers),
+            "calls": self._match_calls,
             "judge": self._judge,
+            "rubric": self._judge.by_rubric,
         }
 
     async def score(self, request: ScoreRequest) -> ScoreResponse:
@@ -57,12 +64,13 @@ class RewardService:
             score=outcome.score,
             reward=shaped_reward(outcome.score, request.conduct, request.shaping),
             reason=outcome.reason,
+            part_scores=outcome.parts,
         )
 
     async def check_verifier(self, request: CheckVerifierRequest) -> None:
-        verifier = self._named(request.verifier)
-        if isinstance(verifier, Judge) and not request.upstream.within(self._settings.upstream).replay:
-            verifier.require_model()
+        asks_a_model = self._named(request.verifier) in (self._judge, self._judge.by_rubric)
+        if asks_a_model and not request.upstream.within(self._settings.upstream).replay:
+            self._judge.require_model()
 
     async def choose(self, request: ChooseRequest) -> ChooseResponse:
         async def have_one_value(one: str, other: str) -> bool:
@@ -89,12 +97,37 @@ class RewardService:
         except ResourceLimitExceeded as reason:
             return VerifierScore(score=0, reason=f"Checking the answer {reason}.")
 
-    async def _in_worker(self, workers: ProcessPool, function: str, request: ScoreRequest) -> VerifierScore:
+    async def _match_math(self, request: ScoreRequest) -> VerifierScore:
         arguments = (request.question, request.prediction, list(request.answers))
-        score = await workers.run(function, *arguments, cpu_seconds=self._settings.worker_seconds)
-        if not isinstance(score, int | float) or not 0 <= score <= 1:
-            raise Outage(f"The verifier {request.verifier!r} gave no score from 0 to 1")
+        score = await self._own_workers.run(_MATH, *arguments, cpu_seconds=self._settings.worker_seconds)
         return VerifierScore(score=float(score))
+
+    async def _call_plugin(self, function: str, request: ScoreRequest) -> VerifierScore:
+        episode, seconds = episode_of(request), self._settings.worker_seconds
+        try:
+            result = await self._plugin_workers.run(_CALL_PLUGIN, function, episode, cpu_seconds=seconds)
+        except Outage as outage:
+            raise Outage(str(outage).replace(_CALL_PLUGIN, function)) from None
+        if not isinstance(result, dict):
+            result = {"score": float(result) if isinstance(result, int | float) and 0 <= result <= 1 else None}
+        try:
+            given = validated(Score, result)
+        except InvalidInput as error:
+            raise Outage(
+                f"The verifier {request.verifier!r} gave no score from 0 to 1 that can be read. {error}"
+            ) from None
+        return VerifierScore(score=given.score, reason=given.reason[:_MAX_REASON_CHARACTERS], parts=given.parts)
+
+    async def _match_calls(self, request: ScoreRequest) -> VerifierScore:
+        prediction, answers = request.prediction, list(request.answers)
+        schemas = {tool.name: tool.parameters_json for tool in request.tools}
+        size = len(prediction) + sum(map(len, (*answers, *schemas.values())))
+        mismatch = await self._offload(first_mismatch, prediction, answers, schemas, characters=size)
+        if mismatch is None:
+            raise InvalidInput(
+                f"An answer must be a JSON list of at most {MAX_CALLS} calls, each as {{NAME: {{ARGUMENT: [VALUES]}}}}"
+            )
+        return VerifierScore(score=float(not mismatch), reason=mismatch)
 
     async def _match_text(self, match: Callable[[str, Sequence[str]], float], request: ScoreRequest) -> VerifierScore:
         size = len(request.prediction) * len(request.answers) + sum(map(len, request.answers))
@@ -117,6 +150,7 @@ class RewardService:
             if request.verifier == "choice":
                 size = len(request.question) + len(candidate)
                 return await self._offload(picked_letter, request.question, candidate, characters=size)
-            return await self._offload(text_match.normalised, candidate, characters=len(candidate))
+            normalised = normalised_calls if request.verifier == "calls" else text_match.normalised
+            return await self._offload(normalised, candidate, characters=len(candidate))
         except ResourceLimitExceeded:
             return candidate.strip()

@@ -9,6 +9,7 @@ from collections import Counter
 import pytest
 
 from afm.core.errors import InvalidInput
+from afm.readers.questions import ReadOptions, read_question_rows
 from afm_trainers.evaluation.infer.output import RoundFile
 from tests.support.chat import bodies_at, calling, chat_server, instant, question_of
 from tests.support.command import AFM, afm
@@ -194,11 +195,13 @@ async def test_a_killed_run_leaves_its_rows_in_a_file_that_needs_no_home_to_go_o
 def test_a_file_that_a_kill_cut_short_is_taken_up_and_any_other_file_is_left_alone(tmp_path):
     path, whole = tmp_path / "x.jsonl", '{"question": "A?", "question_id": 0, "prediction": "a"}\n'
     path.write_text(whole + '{"question": "B?", "que')
-    output = RoundFile(path, ["B?", "A?"])
+    (tmp_path / "in.json").write_text(json.dumps(asked("B?", "A?")))
+    questions = list(read_question_rows(tmp_path / "in.json", ReadOptions()))
+    output = RoundFile(path, questions)
     assert (output.rows, output.ids) == ([None, json.loads(whole)], [2, 0])
     path.write_text("My notes\n")
     with pytest.raises(InvalidInput, match="line 1: not a row of an earlier run"):
-        RoundFile(path, ["A?"])
+        RoundFile(path, questions)
 
 
 async def test_a_second_run_follows_corrected_answers_and_mixes_no_modes(infer, stand_ins):

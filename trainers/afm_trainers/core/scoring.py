@@ -1,14 +1,27 @@
 """Gives an episode its verdict. The model's own failures are wrong, and only an outage is unscored."""
 
+import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from afm.agent.transcript import messages_of
 from afm.core.errors import InvalidInput, Outage
-from afm.core.records import MAX_TEXT_CHARACTERS
+from afm.core.messages import Message, Role
+from afm.core.records import MAX_TEXT_CHARACTERS, validated
+from afm.core.reward_shaping import Conduct
 from afm.core.tasks import Task
 from afm.core.trajectory import Author, StopReason, Trajectory, Verdict
 from afm.core.upstream import Upstream
-from afm.ports.reward import CheckVerifierRequest, Reward, ScoreRequest, ScoreResponse
+from afm.ports.reward import (
+    TEXT_VERIFIERS,
+    VERIFIERS_WITH_ANSWERS,
+    CheckVerifierRequest,
+    Reward,
+    ScoreRequest,
+    ScoreResponse,
+)
+
+_MALFORMED_CALL = '[{"name": ""}]'
 
 
 @dataclass(frozen=True)
@@ -17,6 +30,7 @@ class EpisodeScorer:
     project: str
     run: str
     verifier: str
+    """For the tasks that name none."""
     upstream: Upstream = field(default_factory=Upstream)
 
     async def with_verdict(self, task: Task, trajectory: Trajectory) -> Trajectory:
@@ -24,25 +38,76 @@ class EpisodeScorer:
             is_outage = trajectory.stop_reason is StopReason.OUTAGE
             return trajectory.model_copy(update={"verdict": Verdict.UNSCORED if is_outage else Verdict.WRONG})
         try:
-            scored = await self.score(task, trajectory.answer)
+            scored = await self.score(task, trajectory.answer, trajectory)
         except Outage as outage:
             return trajectory.model_copy(update={"verdict": Verdict.UNSCORED, "stop_detail": str(outage)})
-        return trajectory.model_copy(update={"verdict": scored.verdict, "score": scored.score})
-
-    async def score(self, task: Task, prediction: str) -> ScoreResponse:
-        request = ScoreRequest(
-            project=self.project,
-            run=self.run,
-            verifier=self.verifier,
-            question=task.question,
-            prediction=prediction[:MAX_TEXT_CHARACTERS],
-            answers=task.answers,
-            upstream=self.upstream,
+        return trajectory.model_copy(
+            update={"verdict": scored.verdict, "score": scored.score, "part_scores": scored.part_scores}
         )
+
+    async def score(self, task: Task, prediction: str, trajectory: Trajectory | None = None) -> ScoreResponse:
+        verifier = task.verifier or self.verifier
+        if verifier == "calls" and trajectory and task.tools and not trajectory.pending_calls:
+            # Text that only looks like calls would reach no caller as calls. A call that was refused is still one.
+            prediction = _MALFORMED_CALL if any(call.error for call in trajectory.tool_calls) else "[]"
+        request = {
+            "project": self.project,
+            "run": self.run,
+            "verifier": verifier,
+            "question": task.question,
+            "prediction": prediction[:MAX_TEXT_CHARACTERS],
+            "answers": task.answers,
+            "upstream": self.upstream,
+            **_episode_fields(verifier, task, prediction, trajectory),
+        }
         try:
-            return await self.reward.score(request)
+            return await self.reward.score(validated(ScoreRequest, request))
         except InvalidInput as error:
             raise InvalidInput(f"Task {task.id!r}: {error}") from None
+
+
+def _episode_fields(verifier: str, task: Task, prediction: str, trajectory: Trajectory | None) -> dict[str, object]:
+    """Only what the verifier reads, since an episode can be far longer than its answer."""
+    if verifier in TEXT_VERIFIERS:
+        return {}
+    if verifier == "judge":
+        return {"messages": task.messages, "given_messages": len(task.messages)}
+    given = task.conversation.messages
+    fields: dict[str, object] = {
+        "task_id": task.id,
+        "messages": messages_of(trajectory)
+        if trajectory
+        else (*given, Message(role=Role.ASSISTANT, content=prediction)),
+        "given_messages": len(given),
+        "tools": task.tools,
+        "metadata_json": json.dumps(task.metadata, ensure_ascii=False),
+    }
+    if trajectory:
+        tokens = sum(segment.size for segment in trajectory.all_segments if segment.author is Author.MODEL)
+        fields |= {"mode": trajectory.mode, "conduct": Conduct(bad_format=not trajectory.well_formed, tokens=tokens)}
+    return fields
+
+
+async def check_verifiers(reward: Reward, tasks: Iterable[Task], default: str, upstream: Upstream) -> None:
+    """Refuses, before any episode runs, a task that could not be scored."""
+    checked = {""}
+    for task in tasks:
+        if not task.answers and (verifier := task.verifier or default) in VERIFIERS_WITH_ANSWERS:
+            raise InvalidInput(f"Task {task.id!r}: The verifier {verifier!r} needs an answer")
+        if task.verifier not in checked:
+            checked.add(task.verifier)
+            try:
+                request = validated(CheckVerifierRequest, {"verifier": task.verifier, "upstream": upstream})
+                await reward.check_verifier(request)
+            except InvalidInput as error:
+                raise InvalidInput(f"Task {task.id!r}: {error}") from None
+
+
+def scoring_terms(task: Task, default: str) -> list[object]:
+    """What decides a task's episodes and verdicts beside its question and answers. For a bare question, nothing."""
+    reads_metadata = (task.verifier or default) not in VERIFIERS_WITH_ANSWERS
+    terms = task.model_dump(mode="json", include={"messages", "tools", "verifier", *["metadata"] * reads_metadata})
+    return [terms] if terms else []
 
 
 async def has_judge(reward: Reward) -> bool:
@@ -59,7 +124,7 @@ def first_outage(trajectories: Iterable[Trajectory]) -> str:
 
 def was_refused(trajectory: Trajectory) -> bool:
     """By the model's server, or because the question alone fills the context."""
-    never_began = not any(segment.author is Author.MODEL for segment in trajectory.segments)
+    never_began = not any(segment.author is Author.MODEL for segment in trajectory.all_segments)
     return trajectory.stop_reason is StopReason.REFUSED or (
         trajectory.stop_reason is StopReason.TOKEN_LIMIT and never_began
     )

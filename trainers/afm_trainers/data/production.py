@@ -9,6 +9,7 @@ from afm.core.records import digest_of
 from afm.core.tasks import Splits, Task, wording_of
 from afm.ports.requests import ListRequestsRequest, Rating, StoredRequest
 from afm.ports.store import MAX_BATCH, GetLineageRequest, Kind, ListVersionsRequest
+from afm.readers.calls import call_answers, is_list_of_calls
 from afm_trainers.core.run import Run
 from afm_trainers.data.task_sets import task_set_records
 
@@ -19,14 +20,15 @@ _MAX_ANSWERS = 20
 class _QuestionFeedback:
     """Callers' feedback on the answers to one question. It is added newest first."""
 
-    question: str
+    asked: Task
+    """With no answers yet."""
     right_answer: str = ""
     good: dict[str, str] = field(default_factory=dict)
     bad: set[str] = field(default_factory=set)
 
-    def add(self, request: StoredRequest) -> None:
+    def add(self, request: StoredRequest, asked: Task) -> None:
         assert request.feedback is not None
-        self.question = request.question  # The oldest stands, so that asking again does not change the task.
+        self.asked = asked  # The oldest stands, so that asking again does not change the task.
         self.right_answer = self.right_answer or request.feedback.right_answer.strip()
         if request.feedback.rating is Rating.BAD:
             self.bad.add(wording_of(request.answer))
@@ -41,8 +43,11 @@ class _QuestionFeedback:
             answers, tag = undisputed[:_MAX_ANSWERS], "approved"
         else:
             return None
-        name = f"production-{digest_of(wording_of(self.question))[:20]}"
-        return Task(id=name, question=self.question, answers=tuple(answers), tags=(tag,))
+        name = f"production-{digest_of(self.asked.wording)[:20]}"
+        fields = {"id": name, "answers": tuple(answers), "tags": (tag,)}
+        if self.asked.tools and all(is_list_of_calls(answer) for answer in answers):
+            fields |= {"answers": tuple(call_answers(answers)), "verifier": "calls"}
+        return Task.model_validate(dict(self.asked) | fields)
 
 
 async def production_tasks(run: Run) -> list[Task]:
@@ -53,8 +58,11 @@ async def production_tasks(run: Run) -> list[Task]:
     by_question: dict[str, _QuestionFeedback] = {}
     wanted, read = ListRequestsRequest(project=run.project, with_feedback=True, page_size=MAX_BATCH), 0
     async for request in stored_requests(run.services.requests, wanted):
-        if spec.model in (None, request.model.partition(":")[0]) and (wording := wording_of(request.question)):
-            by_question.setdefault(wording, _QuestionFeedback(request.question)).add(request)
+        if spec.model in (None, request.model.partition(":")[0]) and request.question.strip():
+            asked = Task(
+                id=request.id, question=request.question, messages=request.messages, tools=request.caller_tools
+            )
+            by_question.setdefault(asked.wording, _QuestionFeedback(asked)).add(request, asked)
             if (read := read + 1) == spec.max_requests:
                 break
     return sorted(filter(None, (each.task(spec.approved) for each in by_question.values())), key=lambda task: task.id)

@@ -1,8 +1,9 @@
 """The `tasks` stage: splits and stores the tasks, and indexes the corpus that the tools search."""
 
 import random
+from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from afm.client.bulk_upload import index_documents
@@ -11,12 +12,15 @@ from afm.core.records import WEB
 from afm.core.tasks import Splits, Task, split_by_source, split_by_wording, without_leaks
 from afm.ports.search import Document, IndexCorpusRequest
 from afm.ports.store import Kind
+from afm.readers import bfcl
 from afm.readers.corpus import read_documents
 from afm.readers.questions import file_rows
 from afm.readers.squad import is_squad
 from afm.readers.tasks import read_tasks
 from afm.recipe.manifest import PipelineSpec
+from afm.recipe.stages import TasksSpec
 from afm_trainers.core.run import Run, StageOutput
+from afm_trainers.core.scoring import check_verifiers
 from afm_trainers.data.generators import load_generator
 from afm_trainers.data.production import digest_of_tasks, production_tasks, without_seen_held_out
 from afm_trainers.data.task_sets import get_task_set, put_task_set
@@ -30,31 +34,58 @@ class TaskData:
     """What was taken from production, for the stage's result."""
     verifier: str = ""
     """What the file calls for, where the recipe names none."""
+    too_long: int = 0
+    """How many tasks `maxCharacters` left out."""
 
 
 def read_task_data(spec: PipelineSpec) -> TaskData:
     """All but the tasks from production, which need the store."""
     splits = Splits([], [], [])
     documents: Iterable[Document] | None = None
-    verifier = ""
+    verifier, too_long = "", 0
     if spec.tasks.file:
         try:
-            read = read_tasks(spec.tasks.file, spec.tasks)
+            read = read_tasks(spec.tasks.file, spec.tasks, spec.tasks.verifier)
         except InvalidInput as error:
             raise InvalidInput(f"spec.tasks.file: {error}") from None
         if not (spec.tasks.verifier or spec.tasks.production) and read.verifiers == {"choice"}:
             verifier = "choice"
         elif not spec.tasks.verifier and (others := read.verifiers - {spec.tasks.chosen_verifier, "choice"}):
             raise InvalidInput(f"spec.tasks.verifier: Must be set, because the file's layout calls for {min(others)}")
-        splits = split_by_source(read.tasks, spec.tasks.validation_share, spec.tasks.test_share)
-        has_paragraphs = is_squad(next(file_rows(spec.tasks.file, spec.tasks)))
+        tasks = _short_enough(read.tasks, spec.tasks)
+        splits, too_long = _split(tasks, spec.tasks), len(read.tasks) - len(tasks)
+        has_paragraphs = not spec.tasks.include and is_squad(next(file_rows(spec.tasks.file, spec.tasks)))
         documents = read_documents(spec.tasks.file) if has_paragraphs else None
     elif spec.tasks.generator is not None:
         generator = load_generator(spec.tasks, spec.seed)
         splits, documents = generator.splits(), generator.documents()
+        short = {name: _short_enough(tasks, spec.tasks) for name, tasks in vars(splits).items()}
+        splits, too_long = Splits(**short), sum(len(tasks) - len(short[name]) for name, tasks in vars(splits).items())
     if spec.agent.tools.corpus == WEB:
-        return TaskData(splits, None, verifier=verifier)
-    return TaskData(splits, read_documents(spec.tasks.corpus) if spec.tasks.corpus else documents, verifier=verifier)
+        return TaskData(splits, None, verifier=verifier, too_long=too_long)
+    documents = read_documents(spec.tasks.corpus) if spec.tasks.corpus else documents
+    return TaskData(splits, documents, verifier=verifier, too_long=too_long)
+
+
+def _short_enough(tasks: list[Task], spec: TasksSpec) -> list[Task]:
+    return [task for task in tasks if not spec.max_characters or task.conversation.characters <= spec.max_characters]
+
+
+def _split(tasks: list[Task], spec: TasksSpec) -> Splits:
+    """Shared functions can chain most tasks into one group. One that would swamp a held-out split is trained on."""
+    shares = spec.validation_share, spec.test_share
+    most = max(1, min(filter(None, shares), default=1) * len(tasks) / 2) if sum(shares) < 1 else len(tasks)
+    sizes = Counter(task.source for task in tasks if task.source.startswith(bfcl.GROUP))
+    dealt = [task for task in tasks if sizes[task.source] <= most]
+    if len(dealt) == len(tasks) or len(dealt) < sum(shares) * len(tasks):
+        return split_by_source(tasks, *shares)
+    splits = split_by_source(dealt, *(share * len(tasks) / len(dealt) for share in shares))
+    return replace(splits, train=splits.train + [task for task in tasks if sizes[task.source] > most])
+
+
+async def check_task_verifiers(run: Run, task_data: TaskData) -> None:
+    tasks = (task for split in vars(task_data.splits).values() for task in split)
+    await check_verifiers(run.services.reward, tasks, run.spec.tasks.chosen_verifier, run.spec.upstream)
 
 
 async def gather_task_data(run: Run) -> TaskData:
@@ -64,13 +95,15 @@ async def gather_task_data(run: Run) -> TaskData:
         return task_data
     own, found = vars(task_data.splits), await production_tasks(run)
     asked = {task.wording for tasks in own.values() for task in tasks}
-    new = [task for task in found if task.wording not in asked]
+    unasked = [task for task in found if task.wording not in asked]
+    new = _short_enough(unasked, spec)
     dealt = vars(split_by_wording(new, spec.validation_share, spec.test_share))
     joined = Splits(**{name: own[name] + dealt[name] for name in own})
     splits = await without_seen_held_out(run, joined)
     learned = len(joined.validation) + len(joined.test) - len(splits.validation) - len(splits.test)
     counts = {"tasks": len(new), "learned_before": learned}
-    return TaskData(splits, task_data.documents, {**counts, "digest": digest_of_tasks(found)})
+    too_long = task_data.too_long + len(unasked) - len(new)
+    return TaskData(splits, task_data.documents, {**counts, "digest": digest_of_tasks(found)}, too_long=too_long)
 
 
 async def has_new_feedback(run: Run) -> bool:
@@ -81,6 +114,9 @@ async def has_new_feedback(run: Run) -> bool:
 
 async def prepare_tasks(run: Run) -> StageOutput:
     task_data = await gather_task_data(run)
+    await check_task_verifiers(run, task_data)
+    if task_data.too_long:
+        run.progress.say(f"Left out {task_data.too_long:,} tasks that are longer than tasks.maxCharacters.")
     offered = set(run.habits().tools.offered)
     unleaked = vars(without_leaks(task_data.splits))
     splits = {name: [task for task in tasks if offered.issuperset(task.needs)] for name, tasks in unleaked.items()}
@@ -105,6 +141,7 @@ async def prepare_tasks(run: Run) -> StageOutput:
     elif run.named_corpus:
         artifacts["corpus"] = run.named_corpus
     left_out = {"asked_again_in_held_out": read - kept, "need_a_missing_tool": kept - usable}
+    left_out |= {"too_long": task_data.too_long} if task_data.too_long else {}
     details = {**counts, "left_out": left_out, "missing_tools": sorted(run.missing_tools)}
     details |= {"production": task_data.production} if task_data.production else {}
     details |= {"verifier": task_data.verifier} if task_data.verifier else {}

@@ -40,7 +40,9 @@ async def estimate(model: EvaluatedModel, job: EpisodeJob, items: list[EpisodeIt
         low = high = sum(means[item.forced_mode] for item in items)
         method = f"That is at the mean cost, by forced mode, of {len(known):,} of its stored episodes, at AFM_PRICES."
     else:
-        prompts = sum(len(model.habits.prompt(item.task.question).encode()) for item in items) / _BYTES_PER_TOKEN
+        beside = sum(item.task.conversation.characters - len(item.task.question) for item in items)
+        asked = sum(len(model.habits.prompt(item.task.question).encode()) for item in items)
+        prompts = (asked + beside) / _BYTES_PER_TOKEN
         low = prompts * prices.input_per_thousand / 1000
         high = low + len(items) * model.habits.limits.output_tokens * prices.output_per_thousand / 1000
         method = (

@@ -5,6 +5,8 @@ from contextlib import aclosing, asynccontextmanager
 from functools import partial
 from typing import Literal
 
+from pydantic import Field
+
 from afm.agent.loop import EpisodeOptions, run_episode
 from afm.agent.telemetry import EpisodeTelemetry
 from afm.agent.toolbox import Toolbox
@@ -13,7 +15,7 @@ from afm.client.policy_resolver import PolicyResolver
 from afm.client.served_policy import ServedPolicy
 from afm.core.cost import Prices, usage_of
 from afm.core.errors import Conflict, InvalidInput
-from afm.core.records import Record, Request, Seed
+from afm.core.records import Record, Request, Seed, is_empty
 from afm.core.tasks import Task
 from afm.core.trajectory import Mode, Trajectory, Verdict
 from afm.core.upstream import Upstream
@@ -56,6 +58,7 @@ class EpisodeItem(Record):
     task: Task
     seed: Seed
     forced_mode: Mode | None = None
+    greedy: bool = Field(default=False, exclude_if=is_empty)
 
 
 EpisodeJob = Job[EpisodeJobConfig, EpisodeItem, Trajectory]
@@ -77,11 +80,11 @@ async def _open(
         )
 
         async def run_item(item: EpisodeItem) -> ItemOutcome[Trajectory]:
-            options = EpisodeOptions(item.forced_mode, seed=item.seed, habits=model.habits, shorten=True)
-            with telemetry.episode(question := item.task.question) as ended:
-                trajectory = ended(
-                    await scorer.with_verdict(item.task, await run_episode(question, model.policy, tools, options))
-                )
+            sampling = model.habits.sampling.model_copy(update={"temperature": 0.0}) if item.greedy else None
+            options = EpisodeOptions(item.forced_mode, sampling, seed=item.seed, habits=model.habits, shorten=True)
+            with telemetry.episode(item.task.question) as ended:
+                trajectory = await run_episode(item.task.conversation, model.policy, tools, options)
+                trajectory = ended(await scorer.with_verdict(item.task, trajectory))
             return ItemOutcome(
                 trajectory,
                 usage_of(trajectory, config.prices).full_cost,
@@ -127,7 +130,7 @@ async def store_episodes(job: EpisodeJob) -> AsyncIterator[Trajectory]:
         place = {"id": name, "run": job.plan.run, "stage": job.plan.stage, "task_id": job.items[name].task.id}
         buffered.append(trajectory.model_copy(update=place))
         yield buffered[-1]
-        characters += sum(len(segment.text) for segment in trajectory.segments)
+        characters += sum(len(segment.text) for segment in trajectory.all_segments)
         if len(buffered) == MAX_BATCH or characters >= _BUFFERED_CHARACTERS:
             await store()
             characters = 0

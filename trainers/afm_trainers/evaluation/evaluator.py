@@ -13,6 +13,7 @@ from afm.client.chat.errors import was_no_fault_of_the_question
 from afm.core.concurrency import map_bounded
 from afm.core.cost import Prices
 from afm.core.errors import Exhausted, Outage
+from afm.core.habits import NATIVE
 from afm.core.records import CHAT, Name, Record, Seed, digest_of, seed_of
 from afm.core.tasks import Task
 from afm.core.trajectory import Mode, StopReason
@@ -22,7 +23,7 @@ from afm.ports.reward import MAX_CANDIDATES, ChooseRequest, Selection
 from afm.ports.services import Services
 from afm.runtime.settings import Settings
 from afm_trainers.core.run import ProgressReporter
-from afm_trainers.core.scoring import has_judge, was_refused
+from afm_trainers.core.scoring import has_judge, scoring_terms, was_refused
 from afm_trainers.evaluation.cost_estimate import CostEstimate, estimate
 from afm_trainers.evaluation.episode_job import (
     EPISODE_JOB,
@@ -103,7 +104,7 @@ class Evaluator:
                 "episodes left. To go on, add --resume and raise --max-dollars"
             )
 
-        all_series = [ModeSamples(model, mode) for model in models for mode in self._modes_of(model)]
+        all_series = [ModeSamples(model, mode) for model in models for mode in self._modes_of(model, tasks)]
         for series in all_series:
             by_task = samples[series.model.name]
             series.samples = [by_task[series.forced_mode, task.id] for task in tasks]
@@ -116,8 +117,11 @@ class Evaluator:
             self.progress.say(f"{name}: {CANNOT_FORCE}. Those are not measured.")
         return all_series
 
-    def _modes_of(self, model: EvaluatedModel) -> list[Mode | None]:
-        modes = model.habits.forced_prefixes
+    def _modes_of(self, model: EvaluatedModel, tasks: Sequence[Task]) -> list[Mode | None]:
+        """In its own format, a model cannot be made to call a tool on a task that gives it none."""
+        habits = model.habits
+        can_call = habits.dialect != NATIVE or habits.tools.offered or all(task.tools for task in tasks)
+        modes = [mode for mode in habits.forced_prefixes if can_call or mode is not Mode.AGENTIC]
         return [None, *(modes if self.plan.forced_modes and len(modes) > 1 else ())]
 
     async def _job_of(self, model: EvaluatedModel, tasks: Sequence[Task]) -> EpisodeJob:
@@ -131,9 +135,10 @@ class Evaluator:
         changed_fields = [entry.omit, entry.extra] if entry and (entry.omit or entry.extra) else []
         identity = digest_of(plan.name, named.name, named.habits_digest, plan.verifier, *changed_fields)
         items = {}
-        for mode, task, number in product(self._modes_of(model), tasks, range(plan.samples)):
+        for mode, task, number in product(self._modes_of(model, tasks), tasks, range(plan.samples)):
             item = EpisodeItem(task=task, seed=seed_of(plan.seed, task.id, number), forced_mode=mode)
-            items[digest_of(identity, mode, task.question, task.answers, item.seed)[:32]] = item
+            terms = task.question, task.answers, item.seed, *scoring_terms(task, plan.verifier)
+            items[digest_of(identity, mode, *terms)[:32]] = item
         job = Job(EPISODE_JOB, config, items, project, self.services, self.settings, identity, self.progress.say)
         return await _retrying_misjudged(job) if plan.resume and named.name.startswith(CHAT) else job
 
@@ -179,7 +184,7 @@ class Evaluator:
                 question=tasks[index].question,
                 candidates=tuple(sample.answer for sample in series.samples[index]),
                 selection=selection,
-                verifier=self.plan.verifier,
+                verifier=tasks[index].verifier or self.plan.verifier,
             )
             try:
                 return (await self.services.reward.choose(request)).index

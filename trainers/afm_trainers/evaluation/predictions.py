@@ -47,8 +47,9 @@ async def _score_row(row: Row, number: int, reward: Reward, scope: dict[str, str
     given_id = row.first_of("id", "task_id", "question_id")
     line = {"id": number if given_id is None else plain_value(given_id), "outcome": "unscored", "score": None}
     try:
-        result = await reward.score(validated(ScoreRequest, {**scope, **scoring_fields(row)}))
+        result = await reward.score(validated(ScoreRequest, {**scope, **scoring_fields(row, scope["verifier"])}))
     except AfmError as error:
         return ScoredRow({**line, "reason": f"{row.place}: {str(error).removeprefix(f'{row.place}: ')}"}, error)
     reason = {"reason": result.reason} if result.reason else {}
-    return ScoredRow({**line, "outcome": result.verdict, "score": result.score, **reason})
+    parts = {"part_scores": result.part_scores} if result.part_scores else {}
+    return ScoredRow({**line, "outcome": result.verdict, "score": result.score, **parts, **reason})

@@ -36,6 +36,7 @@ class EvaluationReport(Record):
     version: Literal[1] = 1
     name: str
     verifier: str
+    """Where the tasks have several, all their names."""
     tasks: int
     samples: int
     models: list[ModelReport]
@@ -51,7 +52,7 @@ class EvaluationReport(Record):
         is_pair = len(adaptive) == 2
         return cls(
             name=name,
-            verifier=verifier,
+            verifier=", ".join(sorted({task.verifier or verifier for task in tasks})),
             tasks=len(tasks),
             samples=len(adaptive[0].samples[0]),
             models=[_model_report(series, all_series) for series in adaptive],

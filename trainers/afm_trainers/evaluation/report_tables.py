@@ -26,6 +26,10 @@ def with_interval(value: float | None, interval: Interval | None) -> str:
     )
 
 
+def part_score(metrics: Metrics, name: str) -> str:
+    return f"{metrics.part_scores[name]:.3f}" if name in metrics.part_scores else "-"
+
+
 def tables_of(report: EvaluationReport) -> list[Table]:
     models, k = report.models, report.samples
 
@@ -45,10 +49,13 @@ def tables_of(report: EvaluationReport) -> list[Table]:
     tags = sorted(models[0].adaptive.slices, key=lambda tag: not tag.startswith("level "))[:MAX_SLICES]
     slices = [[tag, *(_accuracy(model.adaptive.slices[tag]) for model in models)] for tag in tags]
     chosen = [[mode, *(_chosen(model, mode) for model in models)] for mode in Mode]
+    names = sorted({name for model in models for name in model.adaptive.part_scores})[:MAX_SLICES]
+    parts = [[name, *(part_score(model.adaptive, name) for model in models)] for name in names]
     tables = [
         Table("Accuracy, with 95% intervals", headers, overall),
         Table("By the mode that the model chose: its share, and its accuracy", headers, chosen),
         Table("By level and tag", headers, slices),
+        Table("Mean part scores", headers, parts),
         *map(_costs, models),
     ]
     return [table for table in tables if table.rows]

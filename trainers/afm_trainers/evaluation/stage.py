@@ -3,6 +3,8 @@
 The job ledger keeps the episodes until enough are scored, so a kill or an outage costs only those that it hit.
 """
 
+from itertools import pairwise, product
+
 from afm.core.records import digest_of
 from afm.evaluation.comparison import compare
 from afm.evaluation.metrics import Evaluation, TaskResult, summarise
@@ -13,19 +15,22 @@ from afm_trainers.data.stage import load_split
 from afm_trainers.evaluation.episode_job import EPISODE_JOB, EpisodeItem, EpisodeJob, EpisodeJobConfig, store_episodes
 from afm_trainers.jobs.job import Job
 
+_GREEDY = "_greedy"
+
 
 async def evaluate(run: Run) -> StageOutput:
     artifacts: dict[str, str] = {}
     summaries, results, jobs = {}, {}, []
-    for name in run.spec.checkpoints:
-        checkpoint = run.artifact(name, "checkpoint")
-        jobs.append(await _job_of(run, "evaluate", checkpoint))
+    suffixes = ["", _GREEDY] if run.spec.evaluate and run.spec.evaluate.greedy else [""]
+    for suffix, stage in product(suffixes, run.spec.checkpoints):
+        name, checkpoint = stage + suffix, run.artifact(stage, "checkpoint")
+        jobs.append(await _job_of(run, "evaluate", checkpoint, greedy=bool(suffix)))
         artifacts[name], evaluation = await _measure(run, jobs[-1], name, checkpoint)
         results[name], summaries[name] = evaluation.results, summarise(evaluation.results)
     if finished := not any(summary.spoilt_by_outages for summary in summaries.values()):
         for job in jobs:
             await job.forget()
-    steps = zip(run.spec.checkpoints, run.spec.checkpoints[1:], strict=False)
+    steps = (step for suffix in suffixes for step in pairwise(stage + suffix for stage in run.spec.checkpoints))
     comparisons = {f"{after}_vs_{before}": compare(results[after], results[before]) for before, after in steps}
     return StageOutput(
         headline=f"{', '.join(summaries)} on {len(evaluation.results):,} test tasks",
@@ -46,7 +51,7 @@ async def evaluate_checkpoint(run: Run, stage: str, label: str, checkpoint: str)
     return artifact, evaluation
 
 
-async def _job_of(run: Run, stage: str, checkpoint: str) -> EpisodeJob:
+async def _job_of(run: Run, stage: str, checkpoint: str, *, greedy: bool = False) -> EpisodeJob:
     """Every checkpoint gets the same seed for a task, which keeps chance out of their differences."""
     spec = run.spec.evaluate
     assert spec is not None
@@ -61,8 +66,9 @@ async def _job_of(run: Run, stage: str, checkpoint: str) -> EpisodeJob:
         upstream=run.spec.upstream,
     )
     identity = digest_of(config.model_dump(exclude={"upstream"}), run.artifact("tasks", "tasks"), run.fingerprint)
+    identity = digest_of(identity, _GREEDY) if greedy else identity
     tasks = await load_split(run, "test", spec.max_tasks)
-    episodes = (EpisodeItem(task=task, seed=run.seed_for("evaluate", task.id)) for task in tasks)
+    episodes = (EpisodeItem(task=task, seed=run.seed_for("evaluate", task.id), greedy=greedy) for task in tasks)
     items = {digest_of(identity, item.seed)[:32]: item for item in episodes}
     return Job(EPISODE_JOB, config, items, run.project, run.services, run.settings, identity, run.progress.say)
 

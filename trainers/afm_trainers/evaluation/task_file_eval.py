@@ -9,11 +9,13 @@ from afm.client.policy_resolver import PolicyResolver
 from afm.core.errors import InvalidInput
 from afm.core.records import digest_of
 from afm.core.tasks import Task
+from afm.core.upstream import Upstream
 from afm.evaluation.comparison import fewest_clusters
 from afm.ports.reward import CheckVerifierRequest
 from afm.readers.tasks import TaskFile
 from afm.runtime.files.scratch import publish_text
 from afm.text.control_codes import report_json
+from afm_trainers.core.scoring import check_verifiers
 from afm_trainers.evaluation.cost_estimate import CostEstimate
 from afm_trainers.evaluation.evaluator import Evaluator
 from afm_trainers.evaluation.html_report import render_html
@@ -28,7 +30,7 @@ def default_name(file: Path) -> str:
 def default_verifier(file: TaskFile) -> str:
     if len(file.verifiers) > 1:
         raise InvalidInput(f"The file's rows call for {' and '.join(sorted(file.verifiers))}: choose with --verifier")
-    return min(file.verifiers)
+    return min(file.verifiers, default="exact")
 
 
 def select_tasks(tasks: list[Task], limit: int | None, warn: Callable[[str], None]) -> list[Task]:
@@ -47,7 +49,7 @@ def select_tasks(tasks: list[Task], limit: int | None, warn: Callable[[str], Non
 
 
 async def estimate_costs(evaluator: Evaluator, references: Sequence[str], tasks: Sequence[Task]) -> list[CostEstimate]:
-    async with _open_models(evaluator, references) as models:
+    async with _open_models(evaluator, references, tasks) as models:
         return [await evaluator.estimate(model, tasks) for model in models]
 
 
@@ -55,7 +57,7 @@ async def evaluate_and_report(
     evaluator: Evaluator, references: Sequence[str], tasks: Sequence[Task], json_file: Path, html_file: Path
 ) -> tuple[EvaluationReport, str | None]:
     """Returns the report, and the cause of the first unscored episode if there is one."""
-    async with _open_models(evaluator, references) as models:
+    async with _open_models(evaluator, references, tasks) as models:
         evaluator.progress.start("eval")
         all_series = await evaluator.evaluate(models, tasks)
     report = EvaluationReport.of(evaluator.plan.name, evaluator.plan.verifier, tasks, all_series)
@@ -66,9 +68,12 @@ async def evaluate_and_report(
 
 
 @asynccontextmanager
-async def _open_models(evaluator: Evaluator, references: Sequence[str]) -> AsyncIterator[list[EvaluatedModel]]:
-    """Checks the verifier and finds every model before any episode runs."""
+async def _open_models(
+    evaluator: Evaluator, references: Sequence[str], tasks: Sequence[Task]
+) -> AsyncIterator[list[EvaluatedModel]]:
+    """Checks the verifiers and finds every model before any episode runs."""
     services = evaluator.services
     async with aclosing(PolicyResolver(services, evaluator.settings.chat_models)) as policies:
         await services.reward.check_verifier(CheckVerifierRequest(verifier=evaluator.plan.verifier))
+        await check_verifiers(services.reward, tasks, evaluator.plan.verifier, Upstream())
         yield [await EvaluatedModel.find(name, evaluator.overrides, policies, services) for name in references]

@@ -160,10 +160,12 @@ def test_a_question_that_shows_its_options_keeps_its_text_and_id(file, options):
     assert read_tasks(file([row | {"options": options}])).tasks == read_tasks(file([row])).tasks
 
 
-def test_beside_open_questions_choices_take_their_verifier_with_a_warning(file, caplog):
-    found = read_tasks(file([LAYOUTS["mmlu"], {"question": "1 + 1?", "answer": 2}]))
+def test_beside_open_questions_choices_name_their_own_verifier_unless_one_is_chosen(file):
+    path = file([LAYOUTS["mmlu"], {"question": "1 + 1?", "answer": 2}])
+    found = read_tasks(path)
     assert ([task.answers for task in found.tasks], found.verifiers) == ([("C",), ("2",)], {"exact"})
-    assert "scored as its open questions are" in caplog.text
+    assert [task.verifier for task in found.tasks] == ["choice", ""]
+    assert [task.verifier for task in read_tasks(path, verifier="judge").tasks] == ["", ""]
 
 
 @pytest.mark.parametrize(("changes", "verifier"), [([], "choice"), (["tasks.verifier=f1"], "f1")])

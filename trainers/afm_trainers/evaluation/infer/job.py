@@ -11,14 +11,17 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 
+from pydantic import Field
 from tenacity import AsyncRetrying, retry_if_result, stop_after_attempt
 
 from afm.agent.loop import EpisodeOptions, run_episode
 from afm.agent.telemetry import EpisodeTelemetry
 from afm.agent.toolbox import Toolbox
 from afm.core.errors import InvalidInput, Outage
-from afm.core.records import Record, digest_of
+from afm.core.records import Record, digest_of, is_empty
+from afm.core.tasks import Task
 from afm.core.trajectory import StopReason, Trajectory, Verdict
+from afm.ports.reward import TEXT_VERIFIERS
 from afm.ports.services import Services
 from afm.readers.questions import QuestionRow
 from afm.runtime.http.errors import PROVIDER_REFUSED
@@ -53,6 +56,7 @@ class QuestionResult(Record):
     """There is none if an earlier answer was scored again."""
     attempts: int = 0
     verdict: Verdict = Verdict.UNSCORED
+    part_scores: dict[str, float] = Field(default_factory=dict, exclude_if=is_empty)
     outage: str | None = None
     """What kept the question from getting an answer or a verdict."""
 
@@ -105,12 +109,18 @@ class RoundRunner:
         for index in sorted(range(len(rows)), key=lambda index: _was_refused_before(rows[index])):
             row, question = rows[index], self.questions[index]
             golden_answer = golden_answer_of(question)
-            is_current = (row.get("golden_answer"), row.get("verifier")) == (golden_answer, self.scorer.verifier)
-            needs_verdict = question.fields["answers"] and (row.get("llm_judge") is None or not is_current)
+            verifier = self._verifier_of(question)
+            is_current = (row.get("golden_answer"), row.get("verifier")) == (golden_answer, verifier)
+            needs_verdict = question.can_be_scored and (row.get("llm_judge") is None or not is_current)
             if needs_verdict or not row.get("prediction"):
                 name = digest_of(index, question.fields["question"], golden_answer, row)
-                items[name] = QuestionItem(index=index, prediction=str(row.get("prediction") or ""))
+                # A row does not hold the whole episode, so a verifier that reads it needs a new one.
+                prediction = row.get("prediction") if verifier in (*TEXT_VERIFIERS, "judge") else None
+                items[name] = QuestionItem(index=index, prediction=str(prediction or ""))
         return items
+
+    def _verifier_of(self, question: QuestionRow) -> str:
+        return str(question.fields.get("verifier", self.scorer.verifier))
 
     async def _keep_saving(self, job: RoundJob, output: RoundFile, has_news: asyncio.Event) -> None:
         """Each save rewrites the file, so a larger file is saved less often."""
@@ -132,8 +142,10 @@ class RoundRunner:
                 row = row_of(question, output.ids[index], result.trajectory, result.attempts)
             else:
                 row = {**(output.rows[index] or {}), "error": None, "golden_answer": golden_answer_of(question)}
-            if row["prediction"] and question.fields["answers"]:
-                row["verifier"] = self.scorer.verifier
+            if row["prediction"] and question.can_be_scored:
+                row["verifier"] = self._verifier_of(question)
+            if result.part_scores:
+                row["part_scores"] = result.part_scores
             if result.outage is not None:
                 row["error"] = result.outage
                 outages.append(result.outage)
@@ -161,29 +173,32 @@ class RoundRunner:
             stop=stop_after_attempt(self.attempts),
             retry_error_callback=lambda state: state.outcome and state.outcome.result(),
         )
-        trajectory: Trajectory = await retrying(self._run_episode, question.fields["question"])
+        trajectory: Trajectory = await retrying(self._run_episode, question.task())
         if trajectory.answer:
-            result = await self._score(question, trajectory.answer)
+            result = await self._score(question, trajectory.answer, trajectory)
         elif trajectory.stop_reason is StopReason.OUTAGE:
             result = QuestionResult(outage=trajectory.stop_detail)
         else:
-            result = QuestionResult(verdict=Verdict.WRONG if question.fields["answers"] else Verdict.UNSCORED)
+            result = QuestionResult(verdict=Verdict.WRONG if question.can_be_scored else Verdict.UNSCORED)
         if was_refused(trajectory):
             self.progress.say(f"{question.row.place} ({question.fields['question'][:60]!r}): {trajectory.stop_detail}")
         return result.model_copy(update={"trajectory": trajectory, "attempts": retrying.statistics["attempt_number"]})
 
-    async def _run_episode(self, question: str) -> Trajectory:
+    async def _run_episode(self, task: Task) -> Trajectory:
         telemetry = EpisodeTelemetry("infer", self.tools.project, self.model.name, self.options.prices)
-        with telemetry.episode(question) as ended:
-            return ended(await run_episode(question, self.model.policy, self.tools, self.options))
+        with telemetry.episode(task.question) as ended:
+            return ended(await run_episode(task.conversation, self.model.policy, self.tools, self.options))
 
-    async def _score(self, question: QuestionRow, prediction: str) -> QuestionResult:
-        if not question.fields["answers"]:
+    async def _score(
+        self, question: QuestionRow, prediction: str, trajectory: Trajectory | None = None
+    ) -> QuestionResult:
+        if not question.can_be_scored:
             return QuestionResult()
         try:
-            return QuestionResult(verdict=(await self.scorer.score(question.task(), prediction)).verdict)
+            scored = await self.scorer.score(question.task(), prediction, trajectory)
         except (Outage, InvalidInput) as error:
             return QuestionResult(outage=str(error))
+        return QuestionResult(verdict=scored.verdict, part_scores=scored.part_scores)
 
 
 def _was_refused_before(row: dict[str, object]) -> bool:

@@ -7,9 +7,13 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from afm.agent.dialects import dialect_named
+from afm.agent.dialects import tag_dialect_named
 from afm.agent.dialects.a2fm import WIRE_LABELS
 from afm.core.errors import InvalidInput
+from afm.core.habits import NATIVE
+from afm.core.messages import Role
+from afm.core.openai_format import write_message
+from afm.core.records import digest_of
 from afm.core.trajectory import Author, StopReason, Trajectory, Verdict
 from afm.readers.questions import QuestionRow
 from afm.readers.row import as_json
@@ -30,6 +34,12 @@ def golden_answer_of(question: QuestionRow) -> object:
     return answers if len(answers) > 1 or question.lists_answers else next(iter(answers), None)
 
 
+def conversation_of(question: QuestionRow) -> dict[str, str]:
+    """A digest that tells apart rows which end in the same question. A bare question has none."""
+    parts = [part.model_dump(mode="json") for name in ("messages", "tools") for part in question.fields.get(name, ())]
+    return {"conversation": digest_of(parts)[:16]} if parts else {}
+
+
 def row_of(question: QuestionRow, question_id: int, trajectory: Trajectory, attempts: int) -> OutputRow:
     """The row for an episode, without its verdict."""
     if trajectory.stop_reason in _FORMAT_FAILURES:
@@ -39,6 +49,7 @@ def row_of(question: QuestionRow, question_id: int, trajectory: Trajectory, atte
     return {
         "question_id": question_id,
         "question": question.fields["question"],
+        **conversation_of(question),
         "Level": "-1" if question.level is None else json.loads(as_json(question.level)),
         "golden_answer": golden_answer_of(question),
         "prediction": trajectory.answer or None,
@@ -62,7 +73,15 @@ def with_verdict(row: OutputRow, verdict: Verdict) -> OutputRow:
 
 
 def _steps_of(trajectory: Trajectory) -> list[dict[str, str]]:
-    dialect, steps, pending = dialect_named(trajectory.dialect), [], ""
+    if trajectory.dialect == NATIVE:
+        turns = [one for one in trajectory.messages[trajectory.given_messages :] if one.role is Role.ASSISTANT]
+        return [
+            {"type": "tool_call", "content": json.dumps(write_message(turn), ensure_ascii=False)}
+            if turn.tool_calls
+            else {"type": "answer", "content": turn.content}
+            for turn in turns
+        ]
+    dialect, steps, pending = tag_dialect_named(trajectory.dialect), [], ""
     for segment in trajectory.segments[1:]:
         pending += segment.text
         is_answer = segment.author is Author.MODEL and dialect.read_turn(segment.text).answer
@@ -73,14 +92,19 @@ def _steps_of(trajectory: Trajectory) -> list[dict[str, str]]:
 
 
 class RoundFile:
-    """A row belongs to a question by its text, so the input may be reordered or extended between runs."""
+    """A row belongs to a question by what was asked, so the input may be reordered or extended between runs."""
 
-    def __init__(self, path: Path, questions: Sequence[str]) -> None:
+    def __init__(self, path: Path, questions: Sequence[QuestionRow]) -> None:
         self.path = path
-        earlier: dict[str, deque[OutputRow]] = defaultdict(deque)
+        earlier: dict[tuple[str, str], deque[OutputRow]] = defaultdict(deque)
         for row in sorted(_read(path), key=lambda row: not row.get("prediction")):
-            earlier[row["question"].strip()].append(row)
-        self.rows = [earlier[question].popleft() if earlier[question] else None for question in questions]
+            earlier[row["question"].strip(), str(row.get("conversation", ""))].append(row)
+        self.rows: list[OutputRow | None] = []
+        for question in questions:
+            text, conversation = question.fields["question"].strip(), conversation_of(question).get("conversation", "")
+            # A row that names no conversation was asked as its last question alone, and is still that question's.
+            found = earlier[text, conversation] or earlier[text, ""]
+            self.rows.append(found.popleft() if found else None)
         # Rows whose questions are no longer in the input stay in the file.
         self._other_rows = [row for rows in earlier.values() for row in rows]
         taken = {row.get("question_id") for row in (*filter(None, self.rows), *self._other_rows)}

@@ -11,8 +11,9 @@ from afm.agent.loop import EpisodeOptions, check_mode
 from afm.client.chat.client import with_defaults_marked_unset
 from afm.client.policy_resolver import PolicyResolver
 from afm.core.errors import InvalidInput
-from afm.core.records import Question, Record, digest_of, validated
+from afm.core.records import digest_of
 from afm.core.trajectory import Mode, Sampling
+from afm.core.upstream import Upstream
 from afm.ports.services import Services
 from afm.readers.questions import QuestionRow, ReadOptions, read_question_rows
 from afm.runtime.files.locks import file_lock
@@ -20,7 +21,7 @@ from afm.runtime.files.scratch import publish_text
 from afm.runtime.http.session import open_session
 from afm.runtime.settings import Settings
 from afm_trainers.core.run import ProgressReporter
-from afm_trainers.core.scoring import EpisodeScorer, has_judge
+from afm_trainers.core.scoring import EpisodeScorer, check_verifiers, has_judge
 from afm_trainers.evaluation.infer.job import RoundPlan, RoundRunner
 from afm_trainers.evaluation.infer.output import RoundFile, round_file
 from afm_trainers.evaluation.infer.tool_servers import ToolServers
@@ -54,21 +55,19 @@ class RoundSummary:
     """The cause of each question that an outage left unscored."""
 
 
-class _CheckedQuestion(Record):
-    question: Question
-
-
 def read_questions(file: Path, options: ReadOptions, warn: Callable[[str], None]) -> list[QuestionRow]:
     """A blank answer is no answer: its question is asked, and not scored."""
     questions = []
     for question in read_question_rows(file, options, need_answers=False):
         question.fields["answers"] = [answer for answer in question.fields["answers"] if answer != ""]
-        if question.fields["answers"]:
-            question.task()
-        validated(_CheckedQuestion, {"question": question.fields["question"]}, question.row.place)
+        question.task()
         questions.append(question)
     if not questions:
         raise InvalidInput(f"{file} has no questions")
+    own = {"calls", "choice"} if any(question.verifier != "choice" for question in questions) else set()
+    for question in questions:
+        if question.verifier in own:
+            question.fields.setdefault("verifier", question.verifier)
     if attached := sum(question.has_attachment for question in questions):
         warn(f"{attached:,} questions come with a file or an image, and are asked without it.")
     return questions
@@ -88,7 +87,9 @@ async def run_rounds(
         check_mode(model.habits, config.forced_mode)
         is_choice = all(question.verifier == "choice" for question in questions)
         verifier = "choice" if is_choice else "judge" if await has_judge(services.reward) else "exact"
-        if verifier == "exact":
+        scored = [question.task() for question in questions if question.can_be_scored]
+        await check_verifiers(services.reward, scored, verifier, Upstream())
+        if verifier == "exact" and not (scored and all(task.verifier for task in scored)):
             progress.say("No judge is set (OPENAI_API_URL or AFM_JUDGE_URL), so llm_judge is 0 or 1 by exact match.")
         urls, summariser = variables.tool_urls, variables.summariser(settings)
         sampling = with_defaults_marked_unset(model.habits.sampling, config.default_sampling)
@@ -112,7 +113,7 @@ async def _run_round(config: InferenceConfig, runner: RoundRunner, number: int) 
     path, stats_file = (round_file(config.output_file, number, suffix) for suffix in ("jsonl", "param_stats.json"))
     path_digest = digest_of(str(path.resolve()))
     with file_lock(runner.settings.home / "locks" / path_digest, f"Another run is writing {path}"):
-        output = RoundFile(path, [question.fields["question"] for question in runner.questions])
+        output = RoundFile(path, runner.questions)
         stats = {**_settings_of(config, runner.model, runner.scorer.verifier), "round": number}
         if output.counts()["success"]:
             _check_against_earlier(stats, stats_file, runner.progress.say)
