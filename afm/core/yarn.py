@@ -14,6 +14,10 @@ def yarn_overrides(checkpoint: Path, context_length: int) -> dict[str, Any]:
 
 
 def yarn_overrides_of(config: Mapping[str, Any], context_length: int) -> dict[str, Any]:
+    if text := config.get("text_config"):
+        if yarn_overrides_of(text, context_length):
+            raise InvalidInput("YaRN does not stretch the positions of a model that also reads images")
+        return {}
     positions = config.get("max_position_embeddings") or config.get("n_positions") or context_length
     rope = {
         "rope_theta": config.get("rope_theta"),

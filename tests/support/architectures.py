@@ -5,7 +5,7 @@ import transformers
 
 from tests.support.models import write_checkpoint
 
-_SIZES = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2}
+_SIZES = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2}
 _SIZES |= {"num_attention_heads": 4, "num_key_value_heads": 2, "initializer_range": 0.2}
 _GRANITE = {"embedding_multiplier": 3, "residual_multiplier": 0.4, "attention_multiplier": 0.2, "logits_scaling": 2}
 _GRANITE_4 = _GRANITE | {"shared_intermediate_size": 40, "mamba_n_heads": 8, "mamba_d_state": 8, "mamba_chunk_size": 16}
@@ -49,6 +49,16 @@ RECURRENT = {
 }
 CURRENT = ATTENTION_ONLY | RECURRENT
 
+_VISION = {"hidden_size": 16, "intermediate_size": 16}
+WITH_IMAGES = {
+    "gemma-3": (
+        "gemma3",
+        _VISION | {"num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 16, "patch_size": 4},
+        {"mm_tokens_per_image": 4},
+    ),
+    "qwen3.5": ("qwen3_5", _VISION | {"depth": 1, "num_heads": 2, "out_hidden_size": 32}, {}),
+}
+
 
 def config_of(architecture, vocabulary=512):
     model_type, own = CURRENT[architecture]
@@ -67,4 +77,13 @@ def write_architecture(folder, architecture, seed=0):
         elif weight.ndim == 1 or name.endswith("bias"):
             weight.detach().add_(torch.randn_like(weight) / 10)
     model.save_pretrained(folder)
+    return folder
+
+
+def write_with_images(folder, architecture):
+    """As these families are published: the text model is a part of one that also reads images."""
+    model_type, vision, own = WITH_IMAGES[architecture]
+    text = config_of(architecture, transformers.AutoConfig.from_pretrained(write_checkpoint(folder)).vocab_size)
+    config = transformers.AutoConfig.for_model(model_type, text_config=text.to_dict(), vision_config=vision, **own)
+    transformers.AutoModelForImageTextToText.from_config(config).save_pretrained(folder)
     return folder

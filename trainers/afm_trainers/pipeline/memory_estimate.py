@@ -39,7 +39,7 @@ async def describe_memory(run: Run, stage: str) -> str:
 
 async def _sizes_of(run: Run, model: ModelSpec) -> ModelSizes | None:
     if scratch := model.scratch:
-        return ModelSizes(scratch.layers, scratch.width, 3 * scratch.width, scratch.width, scratch.vocabulary)
+        return ModelSizes.of_scratch(scratch)
     with suppress(OSError, ValueError, RecursionError, NotFound), (await _config_file(run, model)).open("rb") as file:
         config = json.loads(file.read(_MAX_CONFIG_BYTES))
         return ModelSizes.of(config) if isinstance(config, dict) else None

@@ -140,6 +140,13 @@ async def check_model(run: Run) -> None:
         await pkgutil.resolve_name("afm_trainers.base_model.stage:check_base")(run)
     except NotFound as error:
         raise MissingResource(f"spec.model.registered: {error}") from None
+    await pkgutil.resolve_name("afm_trainers.training.feasibility:check_architecture")(run)
+
+
+async def check_memory(run: Run, training: Collection[str], wanted: Collection[str]) -> None:
+    """Of the pending `training` stages that this command will run. The others may get another machine."""
+    if stages := [stage for stage in training if stage in wanted or not wanted]:
+        await pkgutil.resolve_name("afm_trainers.training.feasibility:check_memory")(run, stages)
 
 
 def check_ray(run: Run) -> None:

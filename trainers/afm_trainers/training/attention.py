@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.attention.bias import causal_lower_right
+from torch.utils.checkpoint import checkpoint as recomputed
 from transformers import AttentionInterface
 
-from afm.core.errors import InvalidInput
 from afm_trainers.training.packing import PackedRow
 
 PACKED_ATTENTION = "afm_packed"
@@ -23,11 +23,12 @@ PACKED_ATTENTION = "afm_packed"
 TILE_QUERIES = {"cpu": 128, "cuda": 1024}
 # Where the kernel skips what is causally hidden by itself, a long branch needs neither cutting nor a mask.
 CAUSAL_KERNELS = {"cuda"}
+SCORES_AT_ONCE = 2**24
 
 
 class _Tiles:
-    def __init__(self, row: PackedRow, window: int | None, like: Tensor) -> None:
-        causal_kernel = like.device.type in CAUSAL_KERNELS and window is None
+    def __init__(self, row: PackedRow, window: int | None, like: Tensor, fused: bool) -> None:
+        causal_kernel = fused and like.device.type in CAUSAL_KERNELS and window is None
         edges = [0, *_tile_ends(row, TILE_QUERIES.get(like.device.type, 128), window, cut_branches=not causal_kernel)]
         self.masks: list[Tensor] = []
         keys = []
@@ -72,13 +73,13 @@ class RowLayout:
         """The places whose output is used."""
         self._row = row
         self._longest = int(row.positions_T.max()) + 1
-        self._tiles: dict[int | None, _Tiles] = {}
+        self._tiles: dict[tuple[int | None, bool], _Tiles] = {}
 
-    def tiles(self, window: int | None, like: Tensor) -> _Tiles:
+    def tiles(self, window: int | None, like: Tensor, *, fused: bool = True) -> _Tiles:
         window = window if window is not None and window < self._longest else None
-        if window not in self._tiles:
-            self._tiles[window] = _Tiles(self._row, window, like)
-        return self._tiles[window]
+        if (window, fused) not in self._tiles:
+            self._tiles[window, fused] = _Tiles(self._row, window, like, fused)
+        return self._tiles[window, fused]
 
 
 def _packed_attention(
@@ -91,24 +92,44 @@ def _packed_attention(
     row_layout: RowLayout,
     scaling: float | None = None,
     sliding_window: int | None = None,
-    **options: Any,
+    softcap: float | None = None,
+    s_aux: Tensor | None = None,
+    **_: Any,
 ) -> tuple[Tensor, None]:
-    if options.get("softcap") is not None or options.get("s_aux") is not None:
-        raise InvalidInput("The trainers do not run models with capped attention scores or attention sinks")
     query, key, value = (states.squeeze(0).transpose(0, 1) for states in (query_1HTD, key_1HTD, value_1HTD))
-    return attend(row_layout, query, key, value, scaling, sliding_window)[None], None
+    return attend(row_layout, query, key, value, scaling, sliding_window, softcap, s_aux)[None], None
 
 
 def attend(
-    layout: RowLayout, query_THD: Tensor, key_THD: Tensor, value_THD: Tensor, scaling: float | None, window: int | None
+    layout: RowLayout,
+    query_THD: Tensor,
+    key_THD: Tensor,
+    value_THD: Tensor,
+    scaling: float | None,
+    window: int | None,
+    cap: float | None = None,
+    sinks_H: Tensor | None = None,
 ) -> Tensor:
-    tiles = layout.tiles(window, value_THD)
+    fused = cap is None and sinks_H is None
+    tiles = layout.tiles(window, value_THD, fused=fused)
     queries = query_THD.to(value_THD.dtype).split(tiles.query_counts)
     keys, values = (
         states.to(value_THD.dtype).index_select(0, tiles.key_index).split(tiles.key_counts)
         for states in (key_THD, value_THD)
     )
-    return torch.cat([_attend_tile(*tile, scaling) for tile in zip(queries, keys, values, tiles.masks, strict=True)])
+    each_tile = zip(queries, keys, values, tiles.masks, strict=True)
+    if fused:
+        return torch.cat([_attend_tile(*tile, scaling) for tile in each_tile])
+    # The scores are computed again in the backward pass: kept, they would grow with the square of the length.
+    pieces = []
+    for query_QHD, key_KHD, value_KHD, mask_QK in each_tile:
+        at_once = max(1, SCORES_AT_ONCE // (query_QHD.shape[1] * len(key_KHD)))
+        scaled_QHD = query_QHD * (scaling or query_QHD.shape[2] ** -0.5)
+        pieces += [
+            recomputed(_attend_unfused, query, key_KHD, value_KHD, mask, cap, sinks_H, use_reentrant=False)
+            for query, mask in zip(scaled_QHD.split(at_once), mask_QK.split(at_once), strict=True)
+        ]
+    return torch.cat(pieces)
 
 
 def _attend_tile(
@@ -123,6 +144,22 @@ def _attend_tile(
         query, key, value, mask_QK, scale=scaling, enable_gqa=query.shape[1] != key.shape[1]
     )
     return attended_1HQD.transpose(1, 2).squeeze(0)
+
+
+def _attend_unfused(
+    query_QHD: Tensor, key_KHD: Tensor, value_KHD: Tensor, mask_QK: Tensor, cap: float | None, sinks_H: Tensor | None
+) -> Tensor:
+    """torch's kernel can neither cap the scores, as Gemma 2 does, nor give a share to gpt-oss's sinks."""
+    key_heads = key_KHD.shape[1]
+    scores_HQK = torch.einsum("qhgd,khd->hgqk", query_QHD.unflatten(1, (key_heads, -1)), key_KHD).flatten(0, 1).float()
+    if cap is not None:
+        scores_HQK = torch.tanh(scores_HQK / cap) * cap
+    scores_HQK = scores_HQK + mask_QK
+    totals_HQ1 = scores_HQK.logsumexp(2, keepdim=True)
+    if sinks_H is not None:
+        totals_HQ1 = totals_HQ1.logaddexp(sinks_H[:, None, None].float())
+    shares_HQK = (scores_HQK - totals_HQ1).exp().to(value_KHD.dtype)
+    return torch.einsum("hgqk,khd->qhgd", shares_HQK.unflatten(0, (key_heads, -1)), value_KHD).flatten(1, 2)
 
 
 AttentionInterface.register(PACKED_ATTENTION, _packed_attention)

@@ -14,7 +14,7 @@ from afm_trainers.training.attention import RowLayout, attend
 
 
 def use_fast_layers(model: Any) -> None:
-    for module in model.modules() if is_like_llama(model.config.to_dict()) else ():
+    for module in model.modules() if is_like_llama(model.config) else ():
         if type(module).__name__.endswith("RMSNorm"):
             module.forward = MethodType(_rms_norm, module)
         elif type(module).__name__.endswith("Attention"):

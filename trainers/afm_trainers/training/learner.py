@@ -18,14 +18,16 @@ import transformers
 from safetensors.torch import save_file
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint as recomputed
+from transformers.core_model_loading import revert_weight_conversion
 
-from afm.core.errors import AfmError
+from afm.core.errors import AfmError, InvalidInput
 from afm.core.habits import HABITS_FILE, Habits
 from afm.core.yarn import yarn_overrides
 from afm.recipe.training import OptimiserSpec
 from afm_trainers.training import distributed
 from afm_trainers.training.devices import device_for, memory_of
 from afm_trainers.training.examples import Example
+from afm_trainers.training.loading import quantization_of
 from afm_trainers.training.logprobs import LogProbModel, TokenLogProbs
 from afm_trainers.training.memory import MemoryEstimate, ModelSizes
 from afm_trainers.training.optimiser import Optimiser
@@ -63,8 +65,12 @@ class Learner:
         self._device = device_for(device)
         if self._device.type == "cuda" and self._device.index is not None:
             torch.cuda.set_device(self._device)  # NCCL uses the calling thread's.
-        self._precision: torch.dtype = transformers.AutoConfig.from_pretrained(checkpoint).dtype
+        config = transformers.AutoConfig.from_pretrained(checkpoint)
+        if method := quantization_of(config):
+            raise InvalidInput(f"Weights that are quantized by {method} cannot be trained. Name the original model")
+        self._precision: torch.dtype = config.dtype
         self.model = self._load()
+        self._stored_buffers = self.model.state_dict().keys() & dict(self.model.named_buffers()).keys()
         self.adapters = None
         if spec.lora:
             from afm_trainers.training.lora import Adapters  # peft takes seconds to import.
@@ -116,7 +122,10 @@ class Learner:
         return [found[index] for index in range(len(examples))]
 
     def save_weights(self, path: Path) -> None:
-        """Every parameter once, in the checkpoint's precision, with adapters merged. Only rank 0 holds them all."""
+        """Every parameter once, in the checkpoint's precision, with adapters merged. Only rank 0 holds them all.
+
+        They have the names and shapes that they have in the starting checkpoint, which is what vLLM reads.
+        """
         plain = ((name, gather_full_tensor(parameter)) for name, parameter in self.model.named_parameters())
         weights = {
             name: value.to("cpu", self._precision)
@@ -127,7 +136,9 @@ class Learner:
         if not all(math.isfinite(extreme) for value in weights.values() for extreme in value.aminmax()):
             raise NonFiniteStep("The weights are no longer finite")
         if weights:
-            save_file(weights, path, metadata={"format": "pt"})
+            weights |= {name: self.model.get_buffer(name).cpu() for name in self._stored_buffers}
+            stored = revert_weight_conversion(self.model, weights)
+            save_file({name: value.contiguous() for name, value in stored.items()}, path, metadata={"format": "pt"})
 
     def save_adapter(self, folder: Path) -> None:
         assert self.adapters is not None
@@ -182,9 +193,10 @@ class Learner:
         self, logprob_model: LogProbModel, examples: Sequence[Example], temperature: float
     ) -> Iterator[tuple[list[int], TokenLogProbs]]:
         """This rank's micro-batches."""
-        for indices in distributed.micro_batches_by_rank(
-            examples, self._spec.micro_batch_tokens, distributed.world_size()
-        )[distributed.rank()]:
+        max_tokens = self._spec.micro_batch_tokens if logprob_model.packs else 1  # Then each example goes alone.
+        for indices in distributed.micro_batches_by_rank(examples, max_tokens, distributed.world_size())[
+            distributed.rank()
+        ]:
             with torch.autocast(self._device.type, self._precision, enabled=self._precision != torch.float32):
                 scores = logprob_model([examples[index] for index in indices] or [_FILLER], temperature)
             yield indices, scores

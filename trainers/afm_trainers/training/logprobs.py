@@ -1,6 +1,6 @@
 """A causal model as the trainers see it: examples in, their trained tokens' log-probs out.
 
-Shapes: T tokens in the row, P places that predict a trained token, N trained tokens, E hidden size.
+Shapes: B examples, T tokens in a row, P places that predict a trained token, N trained tokens, E hidden size.
 """
 
 from collections.abc import Sequence
@@ -9,16 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
-from afm.core.architectures import Multipliers
-from afm.core.errors import InvalidInput
+from afm.core.architectures import Multipliers, is_recurrent, require_training
 from afm_trainers.training.attention import PACKED_ATTENTION, RowLayout
 from afm_trainers.training.examples import Example
 from afm_trainers.training.fast_layers import use_fast_layers
 from afm_trainers.training.lm_head import logprobs_and_entropy
 from afm_trainers.training.packing import PackedRow
-
-_LOGIT_CHANGES = ("final_logit_softcapping", "logit_scale", "logits_scaling", "lm_head_multiplier", "output_multiplier")
 
 
 class TokenLogProbs(NamedTuple):
@@ -34,19 +32,24 @@ class LogProbModel(torch.nn.Module):
 
     def __init__(self, model: Any) -> None:
         super().__init__()
-        config = model.config
-        layer_types = set(getattr(config, "layer_types", None) or ())
-        if not model.is_backend_compatible() or layer_types - {"full_attention", "sliding_attention"}:
-            raise InvalidInput(f"The trainers cannot keep packed examples apart in {config.model_type} models")
-        self._logits_divisor = Multipliers.of(config.to_dict()).logits_divisor
-        changes = [name for name in _LOGIT_CHANGES if getattr(config, name, None) not in (None, 1)]
-        if changes and self._logits_divisor == 1:
-            raise InvalidInput(f"The trainers do not run models that change their logits, as {changes[0]} does")
-        config._attn_implementation = PACKED_ATTENTION
-        use_fast_layers(model)
+        config = model.config.get_text_config()
+        require_training(config, type(model))
+        self.packs = not is_recurrent(config)
+        """Whether examples share a row. A recurrent layer would carry its state from one into the next."""
+        self._logits_divisor = Multipliers.of(config).logits_divisor
+        self._logits_cap: float | None = getattr(config, "final_logit_softcapping", None)
+        if self.packs:
+            model.config._attn_implementation = PACKED_ATTENTION
+            use_fast_layers(model)
         self.model = model
 
     def forward(self, examples: Sequence[Example], temperature: float = 1.0) -> TokenLogProbs:
+        hidden_PE, places_N, targets_N = self._packed(examples) if self.packs else self._apart(examples)
+        head, divisor = self.model.get_output_embeddings(), temperature * self._logits_divisor
+        return TokenLogProbs(*logprobs_and_entropy(hidden_PE, head, places_N, targets_N, divisor, self._logits_cap))
+
+    def _packed(self, examples: Sequence[Example]) -> tuple[Tensor, Tensor, Tensor]:
+        """The hidden states that predict trained tokens; and for each such token, which of them does, and its id."""
         row = PackedRow(examples)
         tokens_T, positions_T, targets_N, wanted_P, places_N = (
             torch.from_numpy(array).to(self.model.device)
@@ -58,6 +61,14 @@ class LogProbModel(torch.nn.Module):
             use_cache=False,
             row_layout=RowLayout(row, wanted_P),
         ).last_hidden_state
-        hidden_PE = hidden_1TE.squeeze(0).index_select(0, wanted_P)
-        head, divisor = self.model.get_output_embeddings(), temperature * self._logits_divisor
-        return TokenLogProbs(*logprobs_and_entropy(hidden_PE, head, places_N, targets_N, divisor))
+        return hidden_1TE.squeeze(0).index_select(0, wanted_P), places_N, targets_N
+
+    def _apart(self, examples: Sequence[Example]) -> tuple[Tensor, Tensor, Tensor]:
+        """The same by transformers' own forward pass, with a row for each example and its padding after it."""
+        tokens_BT, trained_BT = (
+            pad_sequence([torch.tensor(row) for row in rows], batch_first=True).to(self.model.device)
+            for rows in ([example.token_ids for example in examples], [example.trained for example in examples])
+        )
+        hidden_BTE = self.model.base_model(input_ids=tokens_BT[:, :-1], use_cache=False).last_hidden_state
+        targets_N = tokens_BT[:, 1:][trained_BT[:, 1:]]
+        return hidden_BTE[trained_BT[:, 1:]], torch.arange(len(targets_N), device=targets_N.device), targets_N

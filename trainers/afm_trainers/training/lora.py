@@ -1,4 +1,4 @@
-"""Low-rank adapters on every linear layer but the head, by peft."""
+"""Low-rank adapters on every linear layer but the head, by peft. Routed experts stay frozen."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,7 +27,7 @@ class Adapters:
             task_type="CAUSAL_LM",
             r=spec.rank,
             lora_alpha=spec.alpha,
-            target_modules="all-linear",
+            target_modules=_linear_layers(model),
             fan_in_fan_out=any(isinstance(module, Conv1D) for module in model.modules()),
         )
         with torch.random.fork_rng(devices=[]):
@@ -70,6 +70,16 @@ class Adapters:
         if distributed.rank() == 0:
             save_file(weights, folder / "adapter_model.safetensors", metadata={"format": "pt"})
             self._config.save_pretrained(str(folder))
+
+
+def _linear_layers(model: Any) -> list[str]:
+    """peft's own "all-linear" takes in the stacked experts of some models, whose adapters are merged another way."""
+    head = model.get_output_embeddings()
+    return [
+        name
+        for name, module in model.named_modules()
+        if isinstance(module, torch.nn.Linear | Conv1D) and module is not head
+    ]
 
 
 def _factors(layer: Any) -> tuple[Tensor, Tensor]:

@@ -3,9 +3,11 @@
 from bisect import bisect_right
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from afm.core.errors import InvalidInput
+from afm.recipe.stages import ScratchSpec
 from afm.recipe.training import OptimiserSpec
 
 GIB = 2**30
@@ -13,6 +15,31 @@ _TRAINED_BYTES = 16  # A weight, its gradient and two moments, in float32.
 _CHUNK_LOGITS = 2**28
 _MAX_TOKENS = 2**27
 _MAX_WORKERS = 1024
+
+
+@dataclass(frozen=True)
+class RecurrentLayers:
+    """The layers of a hybrid that have a recurrence in place of attention."""
+
+    count: int = 0
+    projected_width: int = 0
+    """Of a layer's projections in and out together."""
+    kept: int = 0
+    """The float32 numbers that one layer keeps of each token for the backward pass, in transformers' plain code."""
+
+    @classmethod
+    def of(cls, config: Mapping[str, Any], width: int) -> "RecurrentLayers":
+        size, kinds = partial(_size, config), config.get("layer_types")
+        count = sum(kind in ("linear_attention", "mamba", "conv") for kind in kinds) if isinstance(kinds, list) else 0
+        if heads := size("linear_num_value_heads"):  # Qwen's gated delta rule, in chunks of 64 tokens.
+            key, value = size("linear_key_head_dim"), size("linear_value_head_dim")
+            projected = 2 * size("linear_num_key_heads") * key + 3 * heads * value
+            return cls(count, projected, heads * (12 * (key + value) + 6 * 64 + key * value // 32))
+        if heads := size("mamba_n_heads"):
+            inner, state, chunk = size("mamba_expand") * width, size("mamba_d_state"), size("mamba_chunk_size")
+            projected = 3 * inner + 2 * size("mamba_n_groups") * state + heads
+            return cls(count, projected, 12 * inner + heads * (4 * chunk + 4 * state))
+        return cls(count, 4 * width, 4 * width)  # A short convolution.
 
 
 @dataclass(frozen=True)
@@ -30,14 +57,20 @@ class ModelSizes:
     active_experts: int = 1
     query_width: int | None = None
     """Of all the queries' heads together, where that is not the model's width."""
+    shared_width: int = 0
+    """Of the MLP that every token passes through beside its experts."""
+    layer_embeddings: int = 0
+    """The parameters of the embeddings that Gemma 4 has for each layer."""
+    norm_copies: int = 2
+    """The float32 copies of a token's state that a layer's norms keep for the backward pass."""
+    recurrent: RecurrentLayers = RecurrentLayers()
 
     @classmethod
     def of(cls, config: Mapping[str, Any]) -> "ModelSizes | None":
-        """From a config.json, if it names its sizes as Llama's or GPT-2's does."""
-
-        def size(*names: str, otherwise: int = 0) -> int:
-            return next((config[name] for name in names if type(config.get(name)) is int), otherwise)
-
+        """From a config.json, if it names its sizes as Llama's or GPT-2's does. Only the text model is counted."""
+        if isinstance(text := config.get("text_config"), Mapping):
+            config = {**config, **text}
+        size = partial(_size, config)
         layers, width, heads = (
             size(*names)
             for names in (
@@ -48,18 +81,34 @@ class ModelSizes:
         )
         if min(layers, width, heads, size("vocab_size")) <= 0:
             return None
+        experts = size("num_experts", "num_local_experts", "n_routed_experts")
+        dense = size("shared_intermediate_size", "intermediate_size", "n_inner", otherwise=4 * width)
+        if config.get("block_auto_adjust_ff_dim"):  # LFM2 gives the width of an MLP of two matrices.
+            dense = 2 * dense // 3
+        expert = size("moe_intermediate_size", "intermediate_size", otherwise=dense)
+        shared = (
+            size("shared_expert_intermediate_size", "shared_intermediate_size") or size("n_shared_experts") * expert
+        )
         return cls(
             layers=layers,
             width=width,
-            inner_width=size("moe_intermediate_size", "intermediate_size", "n_inner", otherwise=4 * width),
+            inner_width=expert if experts else dense,
             key_width=size("num_key_value_heads", otherwise=heads) * size("head_dim", otherwise=width // heads),
             vocabulary=size("vocab_size"),
             tied=bool(config.get("tie_word_embeddings", "n_embd" in config)),
             mlp_matrices=2 if "n_embd" in config else 3,
-            experts=size("num_experts", "num_local_experts", otherwise=1),
-            active_experts=size("num_experts_per_tok", otherwise=1),
+            experts=experts or 1,
+            active_experts=size("num_experts_per_tok", "top_k_experts") if experts else 1,
             query_width=heads * size("head_dim", otherwise=width // heads),
+            shared_width=dense if config.get("enable_moe_block") else shared if experts else 0,
+            layer_embeddings=layers * size("vocab_size_per_layer_input") * size("hidden_size_per_layer_input"),
+            norm_copies=8 if str(config.get("model_type")).startswith("gemma") else 2,
+            recurrent=RecurrentLayers.of(config, width),
         )
+
+    @classmethod
+    def of_scratch(cls, spec: ScratchSpec) -> "ModelSizes":
+        return cls(spec.layers, spec.width, 3 * spec.width, spec.width, spec.vocabulary)
 
     @classmethod
     def typical(cls, parameters: float) -> "ModelSizes":
@@ -70,23 +119,27 @@ class ModelSizes:
 
     @property
     def attention_width(self) -> int:
-        """Of the queries, keys, values and attention's output together."""
-        return 2 * (self.query_width or self.width) + 2 * self.key_width
+        """Of the queries, keys, values and attention's output together. In a hybrid, the mean over its layers."""
+        attention = 2 * (self.query_width or self.width) + 2 * self.key_width
+        return attention + (self.recurrent.projected_width - attention) * self.recurrent.count // self.layers
 
     @property
     def in_a_layer(self) -> int:
-        return self.width * (self.attention_width + self.mlp_matrices * self.inner_width * self.experts)
+        return self.width * (
+            self.attention_width + self.mlp_matrices * (self.inner_width * self.experts + self.shared_width)
+        )
 
     @property
     def outside_layers(self) -> int:
-        return self.vocabulary * self.width * (1 if self.tied else 2)
+        return self.vocabulary * self.width * (1 if self.tied else 2) + self.layer_embeddings
 
     @property
     def parameters(self) -> int:
         return self.layers * self.in_a_layer + self.outside_layers
 
     def in_adapters(self, rank: int) -> int:
-        edges = 4 * self.width + self.attention_width + self.mlp_matrices * (self.width + self.inner_width)
+        adapted_mlp = self.inner_width if self.experts == 1 else self.shared_width
+        edges = 4 * self.width + self.attention_width + self.mlp_matrices * (self.width + adapted_mlp)
         return self.layers * rank * edges
 
 
@@ -117,11 +170,18 @@ class MemoryEstimate:
 
     def activations(self, tokens: int, recomputed: bool) -> float:
         sizes = self.sizes
-        kept = 2 * sizes.width + sizes.attention_width + 4 * sizes.inner_width * sizes.active_experts
+        kept = (
+            2 * sizes.width
+            + sizes.attention_width
+            + 4 * (sizes.inner_width * sizes.active_experts + sizes.shared_width)
+        )
+        if sizes.experts > 1:
+            kept += 3 * sizes.width * sizes.active_experts  # Its input and output are copied for each expert.
         # What passes between layers has the embeddings' type: float32 only where one process trains them.
         between_layers = sizes.width * (self.number_bytes if self.spec.lora or self.spec.workers > 1 else 4)
-        in_a_layer = kept * self.number_bytes + 2 * sizes.width * 4
+        in_a_layer = kept * self.number_bytes + sizes.norm_copies * sizes.width * 4
         in_all = sizes.layers * between_layers + 2 * in_a_layer if recomputed else (sizes.layers + 1) * in_a_layer
+        in_all += 4 * sizes.recurrent.kept * (min(sizes.recurrent.count, 2) if recomputed else sizes.recurrent.count)
         return tokens * in_all + 3 * 4 * min(tokens * sizes.vocabulary, _CHUNK_LOGITS)
 
     def total(self, tokens: int, recomputed: bool) -> float:
@@ -151,3 +211,7 @@ class MemoryEstimate:
             f"each worker, and there are {capacity / GIB:.3g}. You could "
             + ", or ".join([*remedies, "set AFM_TRAINER_MEMORY_GIB if there is more"])
         )
+
+
+def _size(config: Mapping[str, Any], *names: str, otherwise: int = 0) -> int:
+    return next((config[name] for name in names if type(config.get(name)) is int), otherwise)

@@ -6,7 +6,8 @@ ones, so every sample comes from exactly one version.
 """
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+import logging
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,18 +15,19 @@ from typing import Any
 
 import torch
 import transformers
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 
-from afm.core.errors import Conflict, Exhausted, InvalidInput
+from afm.core.architectures import is_recurrent, require_sampling
+from afm.core.errors import Conflict, Exhausted
 from afm.core.offload import offloaded
 from afm.core.yarn import yarn_overrides
 from afm.ports.model import GenerateRequest, GenerateResponse
 from afm_services.model.engine.attention import PAGED_ATTENTION
 from afm_services.model.engine.block_pool import BLOCK_TOKENS
 from afm_services.model.engine.generation import Generation
-from afm_services.model.engine.networks import network_of
+from afm_services.model.engine.networks import Network, network_of
 from afm_services.model.engine.scheduler import BatchScheduler, blocks_for
+from afm_services.model.engine.unbatched import UnbatchedScheduler
+from afm_services.model.engine.weight_updates import UpdateReader
 from afm_services.model.vocabulary import Vocabulary
 
 MAX_REQUESTS = 8192
@@ -34,6 +36,7 @@ MAX_REQUESTS = 8192
 _COMPUTE = ThreadPoolExecutor(max_workers=1, thread_name_prefix="engine")
 
 transformers.logging.disable_progress_bar()
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -47,11 +50,11 @@ class EngineOptions:
 class Engine:
     def __init__(self, checkpoint: Path, options: EngineOptions) -> None:
         model = _load_model(checkpoint, options)
-        self._shapes = _shapes(dict(model.named_parameters()))
+        self._updates = UpdateReader(model)
         self._network = network_of(model)
         self._vocabulary = Vocabulary(checkpoint)
         self._context_length = options.context_length
-        self._scheduler = BatchScheduler(self._network, model.device, _cache_blocks(model, options), options.batch_size)
+        self._scheduler = _scheduler_for(model, self._network, options)
         self._replies: dict[Generation, asyncio.Future[GenerateResponse]] = {}
         self._listeners: dict[Generation, Callable[[Sequence[int]], None]] = {}
         self._arrived: list[Generation] = []
@@ -70,7 +73,7 @@ class Engine:
         if len(self._replies) >= MAX_REQUESTS:
             raise Exhausted(f"The engine already has {MAX_REQUESTS} requests")
         await offloaded(len(request.token_ids), self._vocabulary.check, request, self._context_length)
-        generation = Generation(request, self._vocabulary)
+        generation = await Generation.start(request, self._vocabulary)
         reply: asyncio.Future[GenerateResponse] = asyncio.get_running_loop().create_future()
         async with self._admission:
             self._replies[generation] = reply
@@ -135,43 +138,48 @@ class Engine:
             raise
 
     def _replace(self, safetensors_file: Path, weight_version: int) -> None:
-        try:
-            weights = load_file(safetensors_file)
-        except SafetensorError as error:
-            raise InvalidInput(f"The weights are not a whole safetensors file: {error}") from None
-        if mismatches := _shapes(weights) ^ self._shapes:
-            raise InvalidInput(
-                f"The weights do not fit the model: {min(mismatches)[0]} is missing, unknown or misshapen"
-            )
-        self._network.load(weights)
+        self._network.load(self._updates.read(safetensors_file))
         self._scheduler.reset()
         self.weight_version = weight_version
 
 
-def _shapes(tensors: Mapping[str, torch.Tensor]) -> set[tuple[str, torch.Size]]:
-    return {(name, tensor.shape) for name, tensor in tensors.items()}
-
-
 def _load_model(checkpoint: Path, options: EngineOptions) -> Any:
+    config = transformers.AutoConfig.from_pretrained(checkpoint, trust_remote_code=False)
+    text = config.get_text_config()
+    if type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:  # Otherwise, loading says what is wrong.
+        require_sampling(text, transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)])
     model: Any = transformers.AutoModelForCausalLM.from_pretrained(
         checkpoint,
         dtype="auto",
-        attn_implementation=PAGED_ATTENTION,
+        attn_implementation=None if is_recurrent(text) else PAGED_ATTENTION,
         use_safetensors=True,
         trust_remote_code=False,
         **yarn_overrides(checkpoint, options.context_length),
     )
-    layer_types = set(getattr(model.config, "layer_types", None) or ())
-    if not model.is_backend_compatible() or layer_types - {"full_attention", "sliding_attention"}:
-        raise InvalidInput(f"The embedded engine does not run {model.config.model_type} models")
     return model.to(options.device or ("cuda" if torch.cuda.is_available() else "cpu")).eval()
+
+
+def _scheduler_for(model: Any, network: Network, options: EngineOptions) -> BatchScheduler | UnbatchedScheduler:
+    config, cache_blocks = model.config.get_text_config(), _cache_blocks(model, options)
+    if not is_recurrent(config):
+        return BatchScheduler(network, model.device, cache_blocks, options.batch_size)
+    logger.warning(
+        "This %s model has recurrent layers, so the embedded engine runs transformers' own forward pass, "
+        "one request at a time. vLLM is much faster for many requests.",
+        config.model_type,
+    )
+    return UnbatchedScheduler(model, cache_blocks, options.batch_size)
 
 
 def _cache_blocks(model: Any, options: EngineOptions) -> int:
     """What the budget pays for, but no more than a full batch can use and no less than one context."""
-    config = model.config
-    heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
-    head_size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-    block_bytes: int = 2 * config.num_hidden_layers * heads * head_size * model.dtype.itemsize * BLOCK_TOKENS
+    key_widths = sum(map(_key_width, model.config.get_text_config().per_layer_config))
+    block_bytes: int = 2 * key_widths * model.dtype.itemsize * BLOCK_TOKENS
     one_context = blocks_for(options.context_length)
     return max(one_context, min(options.cache_mib * 2**20 // block_bytes, options.batch_size * one_context))
+
+
+def _key_width(layer: Any) -> int:
+    heads: int = getattr(layer, "num_key_value_heads", None) or layer.num_attention_heads
+    head_size: int = getattr(layer, "head_dim", None) or layer.hidden_size // layer.num_attention_heads
+    return heads * head_size

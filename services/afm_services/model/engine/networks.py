@@ -25,7 +25,7 @@ class Network(Protocol):
 
 
 def network_of(model: Any) -> Network:
-    fused = is_like_llama(model.config.to_dict()) and model.config.hidden_act == "silu"
+    fused = is_like_llama(model.config) and model.config.hidden_act == "silu"
     return FusedLlama(model) if fused and not getattr(model, "is_quantized", False) else TransformersNetwork(model)
 
 
@@ -55,7 +55,7 @@ class FusedLlama:
 
     def __init__(self, model: Any) -> None:
         self._config = model.config
-        self._multipliers = Multipliers.of(model.config.to_dict())
+        self._multipliers = Multipliers.of(model.config)
         self._rotary = model.model.rotary_emb
         attentions = [layer.self_attn for layer in model.model.layers]
         self._head_size: int = attentions[0].head_dim

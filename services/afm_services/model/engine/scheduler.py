@@ -16,7 +16,7 @@ from afm_services.model.engine.block_pool import BLOCK_TOKENS, BlockPool
 from afm_services.model.engine.generation import Generation
 from afm_services.model.engine.layout import KvCache, StepLayout, TokenSpan
 from afm_services.model.engine.networks import Network
-from afm_services.model.engine.sampler import penalise, sample_tokens
+from afm_services.model.engine.sampler import sample_next_tokens
 
 STEP_TOKENS = 2048
 
@@ -76,14 +76,7 @@ class BatchScheduler:
         ready = [generation for leader in leaders for generation in (leader, *leader.duplicates)]
         if len(ready) > len(leaders):
             logits = logits[[row for row, leader in enumerate(leaders) for _ in (leader, *leader.duplicates)]]
-        settings = [generation.request.sampling for generation in ready]
-        for row, (generation, sampling) in enumerate(zip(ready, settings, strict=True)):
-            if sampling.presence_penalty or sampling.frequency_penalty:
-                logits = logits.float()
-                penalise(logits[row], generation.sampled, sampling)
-        drawn = sample_tokens(logits, settings, [generation.random.random() for generation in ready])
-        for generation, token, logprob in zip(ready, *drawn, strict=True):
-            generation.append(token, logprob)
+        sample_next_tokens(logits, ready)
         for leader in leaders:
             if leader.duplicates:
                 self._split_diverged(leader)

@@ -14,6 +14,7 @@ from afm_trainers.training.learner import Learner, memory_estimate_of
 from afm_trainers.training.memory import GIB, MemoryEstimate, ModelSizes
 from afm_trainers.training.packing import packed_token_count
 from afm_trainers.training.trainer import open_trainer
+from tests.support.architectures import config_of
 from tests.support.models import gradient_of, write_checkpoint
 from tests.support.runs import run_on
 from tests.support.training import examples, in_bfloat16
@@ -31,6 +32,23 @@ def test_parameters_are_counted_from_a_configuration(config):
     with torch.device("meta"):
         real = transformers.AutoModelForCausalLM.from_config(config).num_parameters()
     assert ModelSizes.of(config.to_dict()).parameters == pytest.approx(real, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    "model_type", ["gemma2", "gemma4_text", "gpt_oss", "qwen2_moe", "glm4_moe", "qwen3_5", "qwen3_next", "lfm2"]
+)
+def test_parameters_are_counted_for_experts_hybrids_and_text_models_within_others(model_type):
+    config = transformers.AutoConfig.for_model(model_type)
+    with torch.device("meta"):
+        real = transformers.AutoModelForCausalLM.from_config(config).num_parameters()
+    assert ModelSizes.of(config.to_dict()).parameters == pytest.approx(real, rel=0.03)
+
+
+@pytest.mark.parametrize("architecture", ["granite-4", "granite-4-h"])
+def test_parameters_are_counted_for_granite_with_and_without_experts(architecture):
+    config = config_of(architecture)
+    real = transformers.AutoModelForCausalLM.from_config(config).num_parameters()
+    assert ModelSizes.of(config.to_dict()).parameters == pytest.approx(real, rel=0.03)
 
 
 def test_activations_are_computed_again_only_when_they_do_not_fit_and_the_gradient_is_the_same(tmp_path):

@@ -1,0 +1,81 @@
+"""Refuses a model that a recipe cannot run, or that will not fit, from its configuration alone."""
+
+from collections.abc import Collection
+from typing import Any
+
+import transformers
+
+from afm.core.architectures import is_recurrent, require_sampling, require_training
+from afm.core.errors import InvalidInput
+from afm.ports.store import Kind
+from afm.recipe.training import OptimiserSpec
+from afm_trainers.core.run import Run
+from afm_trainers.training.devices import device_for, dtype_for, memory_of
+from afm_trainers.training.loading import causal_model_class, quantization_of
+from afm_trainers.training.memory import GIB, MemoryEstimate, ModelSizes
+from afm_trainers.training.rank_worker import in_compute_thread
+
+
+async def check_architecture(run: Run) -> None:
+    """Also says where the model will be slower, or trained less, than the recipe suggests."""
+    model = run.spec.model
+    assert model is not None
+    if model.scratch:
+        return
+    config = await _config_of(run)
+    training = [spec for spec in (run.spec.sft, run.spec.rl) if spec]
+    try:
+        model_class = await in_compute_thread(lambda: causal_model_class(config))
+        text = config.get_text_config()
+        if training:
+            require_training(text, model_class)
+            if (method := quantization_of(config)) not in ("", "mxfp4"):
+                raise InvalidInput(f"Weights that are quantized by {method} cannot be trained. Name the original model")
+        elif run.settings.model_backend == "embedded" and not _models_are_served_elsewhere(run):
+            require_sampling(text, model_class)
+    except InvalidInput as error:
+        raise InvalidInput(f"spec.model.{'registered' if model.registered else 'pretrained'}: {error}") from None
+    if is_recurrent(text):
+        run.progress.say(
+            "This model has recurrent layers, so training and the embedded engine use transformers' own forward pass, "
+            "one sequence at a time. That is slower: no prompt is shared, and microBatchTokens joins no examples."
+        )
+    sizes = ModelSizes.of(text.to_dict())
+    if sizes and sizes.experts > 1 and any(spec.lora for spec in training):
+        run.progress.say("This model is a mixture of experts. LoRA leaves its routed experts as they are.")
+
+
+async def check_memory(run: Run, stages: Collection[str]) -> None:
+    """Refuses only what the stage itself is sure to refuse: the length of SFT's examples is not known yet."""
+    model, settings = run.spec.model, run.settings
+    assert model is not None
+    if settings.ray_address and not settings.trainer_memory_gib:
+        return  # The workers' devices are not this machine's.
+    sizes = ModelSizes.of_scratch(model.scratch) if model.scratch else ModelSizes.of((await _config_of(run)).to_dict())
+    if sizes is None:
+        return
+    precision = dtype_for(model.precision, settings.device)
+    for stage in stages:
+        spec: OptimiserSpec = getattr(run.spec, stage)
+        capacity = (settings.trainer_memory_gib or 0) * GIB or memory_of(device_for(settings.device), spec.workers)
+        longest_example = run.habits().limits.context_length if stage == "rl" else 1
+        MemoryEstimate(sizes, spec, precision.itemsize).require_fit(capacity, longest_example, stage)
+
+
+def _models_are_served_elsewhere(run: Run) -> bool:
+    return bool(run.settings.address or run.settings.addresses.get("model"))
+
+
+async def _config_of(run: Run) -> Any:
+    model = run.spec.model
+    assert model is not None
+    checkpoint = run.artifact("base", "checkpoint")
+    if model.registered and not checkpoint:
+        checkpoint = (await run.resolve(model.registered)).checkpoint
+    source = await run.artifacts.fetch(Kind.CHECKPOINT, checkpoint) if checkpoint else model.folder or model.pretrained
+    try:
+        return await in_compute_thread(
+            lambda: transformers.AutoConfig.from_pretrained(str(source), trust_remote_code=False)
+        )
+    except ValueError as error:
+        raise InvalidInput(f"spec.model: cannot read its configuration: {str(error).splitlines()[0]}") from None
