@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 
-from afm.agent.dialects.base import Dialect
+from afm.agent.dialects.base import TagDialect
+from afm.core.messages import Message, Role
 from afm.core.trajectory import Author, Segment, model_text
 from afm.ports.policy import Policy
 
 _CUT = "\n[The rest is left out.]\n"
+_LEFT_OUT = "[This result is left out.]"
 _CLOSING_CHARACTERS = 32  # Enough for the tag that closes a tool's results.
 
 
@@ -14,7 +16,7 @@ def size_of(segments: Sequence[Segment]) -> int:
     return sum(segment.size for segment in segments)
 
 
-def shortened(record: Sequence[Segment], dialect: Dialect, policy: Policy, max_tokens: int) -> list[Segment]:
+def shortened(record: Sequence[Segment], dialect: TagDialect, policy: Policy, max_tokens: int) -> list[Segment]:
     """The prompt, the plan, the latest reflections, and the newest turns with their results.
 
     Those turns take half of the room, so that several more can follow before the cached prefix changes again.
@@ -38,6 +40,15 @@ def shortened(record: Sequence[Segment], dialect: Dialect, policy: Policy, max_t
     if newest[-1].author is Author.TOOL:
         newest[-1] = _cut(newest[-1], policy, room - carried.size - size_of(newest[:-1]))
     return [prompt, carried, *newest] if carried.text else [prompt, *newest]
+
+
+def without_older_results(messages: Sequence[Message]) -> list[Message]:
+    """For the native dialect: only the results of the newest calls stay."""
+    newest = max(index for index, message in enumerate(messages) if message.role is Role.ASSISTANT)
+    return [
+        message.model_copy(update={"content": _LEFT_OUT}) if message.role is Role.TOOL and index < newest else message
+        for index, message in enumerate(messages)
+    ]
 
 
 def _cut(results: Segment, policy: Policy, max_tokens: int) -> Segment:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from afm.agent.dialects import dialect_named
 from afm.core.errors import InvalidInput
-from afm.core.habits import BUILT_IN_TOOLS, Habits, ToolDescription
+from afm.core.habits import BUILT_IN_TOOLS, NATIVE, Habits, ToolDescription
 from afm.ports.tools import DescribeToolsRequest, Tools
 
 
@@ -35,5 +35,5 @@ def with_tools(habits: Habits, offered: tuple[str, ...], known: Sequence[ToolDes
 
 def check_offered(dialect: str, offered: Sequence[str]) -> None:
     for name in offered:
-        if name in BUILT_IN_TOOLS and name not in dialect_named(dialect).tools.offered:
+        if dialect != NATIVE and name in BUILT_IN_TOOLS and name not in dialect_named(dialect).tools.offered:
             raise InvalidInput(f"The {dialect} dialect has no tag for {name}")

@@ -9,7 +9,7 @@ from afm.agent.dialects.base import ToolResult
 from afm.agent.sandbox_queue import execute_queued
 from afm.agent.telemetry import traced_tool_call
 from afm.core.errors import AfmError, InvalidInput, Outage
-from afm.core.habits import BUILT_IN_TOOLS, ToolHabits, ToolName
+from afm.core.habits import BUILT_IN_TOOLS, ToolDescription, ToolHabits, ToolName
 from afm.core.records import DEFAULT_CORPUS, DEFAULT_PROJECT, WEB, validated
 from afm.core.trajectory import Hit, Source, ToolCall
 from afm.core.upstream import Upstream
@@ -30,6 +30,30 @@ CODE_FAILURES = {
     ExecutionStatus.PROCESS_LIMIT: "The code started too many processes or threads.",
     ExecutionStatus.DISK_LIMIT: "The code ran out of disk space.",
 }
+
+
+def _described(tool: ToolName, description: str, **parameters: str) -> ToolDescription:
+    properties = {name: {"type": "string", "description": text} for name, text in parameters.items()}
+    schema = {"type": "object", "properties": properties, "required": [REQUIRED_ARGUMENTS[tool]]}
+    return ToolDescription(name=tool.value, description=description, parameters_json=json.dumps(schema))
+
+
+BUILT_IN_DESCRIPTIONS = (
+    _described(ToolName.SEARCH, "Lists pages that match, each with a URL and a snippet.", query="What to search for."),
+    _described(
+        ToolName.CRAWL,
+        "Returns the parts of a page that bear on a query.",
+        url="The page's address.",
+        query="What to look for in the page.",
+    ),
+    _described(
+        ToolName.CODE,
+        "Runs Python with no network, and returns what it prints. Nothing carries over between runs.",
+        code="The whole program.",
+        stdin="The program's input, if it reads any.",
+    ),
+)
+"""For the native dialect. The tag dialects describe these tools in their instructions."""
 
 CODE_SECONDS_LEFT: ContextVar[float | None] = ContextVar("code_seconds_left", default=None)
 """The time for code that the calling episode has left. The sandbox stops a snippet that runs for longer."""

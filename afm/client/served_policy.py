@@ -12,6 +12,7 @@ from afm.core.records import digest_of
 from afm.core.trajectory import Author, Segment
 from afm.ports.model import DescribeModelRequest, GenerateRequest, GenerateResponse, GenerateStreamRequest, Model
 from afm.ports.policy import TurnRequest
+from afm.text.chat_template import ChatTemplate
 from afm.text.escaping import Escaper
 from afm.text.tokenizer import Tokenizer
 
@@ -21,13 +22,22 @@ _LONG_CONTEXT_TOKENS = 65_536
 class ServedPolicy:
     """Bound to one checkpoint or policy, so an episode stays on it whatever happens to an alias."""
 
-    def __init__(self, models: Model, project: str, name: str, habits: Habits, tokenizer: Tokenizer) -> None:
+    def __init__(
+        self,
+        models: Model,
+        project: str,
+        name: str,
+        habits: Habits,
+        tokenizer: Tokenizer,
+        template: ChatTemplate | None = None,
+    ) -> None:
         self.name = name
         self.habits = habits
         self.tokenizer_fingerprint = tokenizer.fingerprint
         self._models = models
         self._project = project
-        self._tokenizer = tokenizer
+        self.tokenizer = tokenizer
+        self.template = template
         self._one_long_request = asyncio.Lock()
         self._escape = Escaper([*dialect_named(habits.dialect).tags, *tokenizer.control_tokens])
 
@@ -35,13 +45,14 @@ class ServedPolicy:
     async def load(cls, models: Model, project: str, name: str) -> "ServedPolicy":
         described = await models.describe_model(DescribeModelRequest(project=project, model=name))
         habits = Habits.model_validate_json(described.habits_json)
-        return cls(models, project, name, habits, await asyncio.to_thread(Tokenizer, described.tokenizer_json))
+        tokenizer = await asyncio.to_thread(Tokenizer, described.tokenizer_json)
+        return cls(models, project, name, habits, tokenizer, ChatTemplate.from_json(described.chat_template_json))
 
     def escape(self, text: str) -> str:
         return self._escape(text)
 
     def segment(self, author: Author, text: str) -> Segment:
-        return Segment(author=author, text=text, token_ids=self._tokenizer.encode(text))
+        return Segment(author=author, text=text, token_ids=self.tokenizer.encode(text))
 
     async def write_turn(self, request: TurnRequest) -> GenerateResponse:
         if (tokens := size_of(request.context)) < _LONG_CONTEXT_TOKENS:
@@ -51,7 +62,7 @@ class ServedPolicy:
                 generate = await offloaded(tokens, self._generate_request, request)
         if request.on_text is None:
             return await self._models.generate(generate)
-        decode, result = self._tokenizer.piecewise_decoder(), None
+        decode, result = self.tokenizer.piecewise_decoder(), None
         async for piece in self._models.generate_stream(GenerateStreamRequest(generate=generate)):
             if text := decode(piece.token_ids):
                 request.on_text(text)
@@ -69,6 +80,8 @@ class ServedPolicy:
             sampling=request.sampling,
             stop=request.stop,
             seed=request.seed,
+            json_schema=request.json_schema,
+            top_logprobs=request.top_logprobs,
             # By the prompt, so that a group's rollouts share a replica as an episode's turns do.
             affinity=digest_of(request.context[0].text),
         )

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from afm.core.records import MAX_TEXT_CHARACTERS, TOOL_ID, Label, Prose, Record, is_empty
 
-MAX_MESSAGES = 4096
+MAX_MESSAGES = 10_000
 MAX_CALLS_PER_MESSAGE = 128
 MAX_CALLER_TOOLS = 128
 MAX_CONVERSATION_CHARACTERS = 4 * MAX_TEXT_CHARACTERS

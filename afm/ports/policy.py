@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from afm.core.habits import Habits
-from afm.core.messages import Conversation, ToolCall
+from afm.core.messages import Conversation, Message, ToolCall
 from afm.core.trajectory import Author, Sampling, Segment
 from afm.ports.model import GenerateResponse
+
+NAMED_TOOL = "function:"  # Leads the name of a tool in a `tool_choice`.
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class TurnRequest:
     conversation: Conversation | None = None
     """With every tool on offer, for a chat model in the native dialect, whose provider renders it."""
     tool_choice: str = "auto"
+    opening: Sequence[Message] = ()
+    """For a chat model in a tag dialect: the messages that take the place of the context's first segment."""
 
 
 class ChatReply(GenerateResponse):

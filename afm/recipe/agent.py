@@ -20,16 +20,16 @@ class AgentSpec(Spec):
     """The agent settings (prompt, sampling, limits and tools) that the run's checkpoints will carry."""
 
     dialect: DialectName = "a2fm"
-    """The text format in which the model plans, calls tools and answers. It also sets the defaults of `sampling`,
-    `limits` and `tools`."""
+    """The text format in which the model plans, calls tools and answers. `native` is the model's own chat
+    template, and the others are written in tags. It also sets the defaults of `sampling`, `limits` and `tools`."""
     instructions: Text | None = None
-    """The instructions that come before each question in the prompt. Default: the dialect's own, which describe the
-    offered tools."""
+    """The instructions that come before each question in the prompt, or in `native`, at the start of the system
+    message. Default: a tag dialect's own, which describe the offered tools, and none in `native`."""
     instructions_file: Path | None = None
     """The path of a text file that holds the instructions. Set this or `instructions`, not both."""
     rationales: dict[Mode, Label] = Field(default_factory=dict)
-    """The sentence with which a reply starts before it names its mode, for each mode of the `a2fm` dialect. Default:
-    the dialect's own."""
+    """The sentence with which a reply starts before it names its mode, for each mode of the `a2fm` dialect. In
+    `native`, the words with which a forced instant answer or forced thinking starts. Default: the dialect's own."""
     sampling: Sampling = Field(default_factory=Sampling, validate_default=True)
     """How the model's tokens are sampled when it is evaluated and served."""
     limits: Limits = Field(default_factory=Limits, validate_default=True)
@@ -55,6 +55,7 @@ class AgentSpec(Spec):
             raise ValueError("Set instructions or instructionsFile, not both")
         try:
             check_offered(self.dialect, self.tools.offered)
+            dialect_named(self.dialect).forced_prefixes(self.rationales)
         except InvalidInput as error:
             raise ValueError(str(error)) from None
         return self

@@ -21,6 +21,9 @@ class ParsedTurn:
     answer: str | None = None
     plans_or_reflects: bool = False
     """Whether it plans or reflects."""
+    content: str = ""
+    reasoning: str = ""
+    """These two are the native dialect's: all that it says beside its calls, and what it thinks."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,6 @@ class ToolResult:
 
 class Dialect(Protocol):
     tags: tuple[str, ...]
-    stop_strings: tuple[str, ...]
     limits: Limits
     sampling: Sampling
     tools: ToolHabits
@@ -45,6 +47,10 @@ class Dialect(Protocol):
 
     def forced_prefixes(self, rationales: Mapping[Mode, str]) -> dict[Mode, str]:
         """The text that opens each mode that the dialect has. One with no rationale given gets the dialect's own."""
+
+
+class TagDialect(Dialect, Protocol):
+    stop_strings: tuple[str, ...]
 
     def read_turn(self, text: str) -> ParsedTurn: ...
 

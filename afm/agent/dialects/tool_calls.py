@@ -20,7 +20,7 @@ _STRING_OR_BRACKET = re.compile(r"""('{3}|"{3}|'|")(?:\\.?|(?!\1).)*+(?:\1|\Z)|[
 def read_calls(block: str) -> tuple[ToolCall, ...]:
     """A call that cannot be read keeps its place, with an error. There is always at least one entry."""
     calls: list[ToolCall] = []
-    for literal, nesting in _objects(block):
+    for literal, nesting in objects_in(block):
         if len(calls) == MAX_CALLS:
             calls.append(ToolCall(error=f"Only the first {MAX_CALLS} calls of a block are run."))
             break
@@ -31,7 +31,7 @@ def read_calls(block: str) -> tuple[ToolCall, ...]:
     return tuple(calls) or (ToolCall(error="The block holds no call."),)
 
 
-def _objects(block: str) -> Iterator[tuple[str, int]]:
+def objects_in(block: str) -> Iterator[tuple[str, int]]:
     """Each outermost {...} and how deeply it nests."""
     end = 0
     while (start := block.find("{", end)) >= 0:
@@ -49,7 +49,7 @@ def _objects(block: str) -> Iterator[tuple[str, int]]:
 
 def _read_call(literal: str) -> ToolCall:
     try:
-        call = _evaluate(literal)
+        call = evaluate_literal(literal)
         name, arguments = call["name"], call["arguments"]
         if isinstance(name, str) and isinstance(arguments, dict):
             arguments_json = json.dumps(arguments, ensure_ascii=False, allow_nan=False)
@@ -60,7 +60,7 @@ def _read_call(literal: str) -> ToolCall:
     return ToolCall(error='The call is malformed. Write {"name": ..., "arguments": {...}}.')
 
 
-def _evaluate(literal: str) -> Any:
+def evaluate_literal(literal: str) -> Any:
     try:
         return json.loads(literal, strict=False)
     except ValueError:

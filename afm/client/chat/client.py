@@ -36,7 +36,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class ChatRequest:
-    messages: Sequence[Mapping[str, str]]
+    messages: Sequence[Mapping[str, Any]]
     max_tokens: int
     sampling: Sampling = field(default_factory=Sampling)
     """What it has set is honoured or refused. Its other values are defaults of ours, which a server may decline."""
@@ -47,6 +47,8 @@ class ChatRequest:
     """Then the server, which knows what fits, may be left to cap the reply."""
     is_forced: bool = False
     """The model must go on with the last message, which is the assistant's."""
+    fields: Mapping[str, Any] = field(default_factory=dict)
+    """Further fields, such as the tools. They are never given up."""
 
 
 @dataclass
@@ -121,6 +123,7 @@ class ChatClient:
             **{name: value for name, value in fields.items() if value is not None and name not in unsent},
             **({"stream": True} if self.stream else {}),
             **self.extra,
+            **request.fields,
         }
 
     def _field_to_drop(self, refusal: str, body: Mapping[str, Any], request: ChatRequest) -> str:

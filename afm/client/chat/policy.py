@@ -3,16 +3,19 @@
 import math
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import groupby
+from typing import Any
 
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception
 
 from afm.agent.dialects import dialect_named
 from afm.client.chat.client import ChatClient, ChatRequest, with_defaults_marked_unset
+from afm.client.chat.native import calls_in, request_fields, request_messages
 from afm.client.chat.replies import Completion
 from afm.core.errors import Outage
-from afm.core.habits import Framing
-from afm.core.trajectory import Author, Segment
+from afm.core.habits import NATIVE, Framing
+from afm.core.trajectory import Author, Mode, Segment
 from afm.ports.model import FinishReason
 from afm.ports.policy import ChatReply, TurnRequest
 from afm.runtime.http.errors import ProviderError, ProviderRejection, backoff
@@ -40,6 +43,8 @@ class ChatPolicy:
         tools = habits.tools.model_copy(update=usual_corpus)
         dialect = dialect_named(habits.dialect)
         sampling, tags = with_defaults_marked_unset(habits.sampling, dialect.sampling), dialect.tags
+        if habits.dialect == NATIVE:  # No provider has a way to force thinking.
+            habits = habits.model_copy(update={"forced_prefixes": dict.fromkeys((Mode.INSTANT, Mode.AGENTIC), "")})
         self.habits = habits.model_copy(update={"framing": Framing(after=""), "tools": tools, "sampling": sampling})
         self._settings = settings
         self._client = ChatClient(
@@ -74,14 +79,17 @@ class ChatPolicy:
             raise Outage(self._last_failure) from None
         self._failures, self._retry_until = 0, math.inf
         text = completion.text
-        if not (completion.cut_off or completion.ends_with_stop):
-            text += self._dropped_stop(text, request.stop)
+        if not (completion.cut_off or completion.ends_with_stop or request.conversation):
+            forced = request.context[-1].text if request.context[-1].author is Author.FORCED else ""
+            text += self._dropped_stop(forced + text, request.stop)
         return ChatReply(
             text=text,
             finish_reason=FinishReason.LENGTH if completion.cut_off else FinishReason.STOP_STRING,
             thinking=completion.thinking,
             input_tokens=completion.usage.prompt_tokens,
-            output_tokens=completion.usage.completion_tokens or estimate_tokens(text),
+            output_tokens=completion.usage.completion_tokens
+            or estimate_tokens(text + "".join(map("".join, completion.calls))),
+            tool_calls=calls_in(completion, request.conversation.tools) if request.conversation else (),
         )
 
     async def aclose(self) -> None:
@@ -114,7 +122,7 @@ class ChatPolicy:
 
         free = self.habits.limits.context_length - sum(segment.size for segment in request.context)
         asked = ChatRequest(
-            chat_messages(request.context, one_reply=settings.history == "single"),
+            self._messages(request),
             max(1, min(request.max_tokens, free - _MARGIN_TOKENS)),
             request.sampling,
             request.stop,
@@ -123,8 +131,21 @@ class ChatPolicy:
             is_cap_the_context=request.max_tokens >= free,
             is_forced=request.context[-1].author is Author.FORCED,
         )
+        if request.conversation:
+            asked = replace(
+                asked, fields=request_fields(request.conversation, request.tool_choice, request.json_schema)
+            )
         retrying = AsyncRetrying(retry=retry_if_exception(is_retryable), stop=should_stop, wait=pause, reraise=True)
         return await retrying(self._client.complete, self._session, settings.key.get_secret_value(), asked)
+
+    def _messages(self, request: TurnRequest) -> list[dict[str, Any]]:
+        if request.conversation:
+            return request_messages(request.conversation, self._escape)
+        opening = [{"role": message.role.value, "content": message.content} for message in request.opening]
+        return [
+            *opening,
+            *chat_messages(request.context[bool(opening) :], one_reply=self._settings.history == "single"),
+        ]
 
     def _dropped_stop(self, text: str, stops: Sequence[str]) -> str:
         """Servers drop the stop string: that of the block opened last. A tag that another only mentions opens none."""

@@ -1,10 +1,13 @@
 """A chat model's reply, gathered from one message or from a stream."""
 
+import json
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from pydantic import BaseModel, Field
 
 from afm.client.chat.errors import content_filter_refusal
+from afm.core.messages import MAX_CALLS_PER_MESSAGE
 from afm.core.records import MAX_TEXT_CHARACTERS, Label, Prose, without_lone_surrogates
 from afm.runtime.http.errors import ProviderError
 
@@ -24,7 +27,19 @@ class _ReplyPart(_Text):
     thinking: Prose | list[_Text] = ""
 
 
+class _ReplyFunction(BaseModel):
+    name: Prose | None = None
+    arguments: Prose | dict[str, Any] | None = None
+
+
+class _ReplyCall(BaseModel):
+    index: int | None = None
+    id: Prose | None = None
+    function: _ReplyFunction = Field(default_factory=_ReplyFunction)
+
+
 class _ReplyContent(BaseModel):
+    tool_calls: list[_ReplyCall] | None = None
     content: Prose | list[_ReplyPart] | None = None
     refusal: Prose | None = None
     reasoning_content: Prose | None = None
@@ -59,7 +74,10 @@ class Completion:
     def __init__(self, max_tokens: int, stop: Sequence[str], on_text: Callable[[str], None] | None) -> None:
         self.text = ""
         self.thinking = ""
+        self.calls: list[tuple[str, str]] = []
+        """The name of each tool that is called, and its arguments as they were written."""
         self.usage = _ReplyUsage()
+        self._call_places: dict[int | None, tuple[str, int]] = {}
         self.ends_with_stop = False
         self._most_characters = max_tokens * _MOST_CHARACTERS_PER_TOKEN
         self._stop = stop
@@ -81,6 +99,10 @@ class Completion:
                 raise content_filter_refusal()
             if len(self.thinking) < MAX_TEXT_CHARACTERS:
                 self.thinking += "".join(map(_thinking_in, parts))
+            for call in content.tool_calls or ():
+                if not self._add_call(call, is_whole=choice.message is not None):
+                    self._finish = "length"
+                    return False
             if text := "".join(part.text for part in parts if part.type in ("text", "output_text")):
                 return not self.ends_with_stop and self._add(text)
         return True
@@ -88,6 +110,18 @@ class Completion:
     def require_end(self) -> None:
         if not (self.ends_with_stop or self._finish in _WHOLE | _CUT_OFF):
             raise ProviderError(f"the reply broke off ({self._finish or 'no finish reason'})")
+
+    def _add_call(self, piece: _ReplyCall, is_whole: bool) -> bool:
+        """In a stream, a piece goes on with the call of its index, unless it brings another id. Says if it fits."""
+        known = None if is_whole else self._call_places.get(piece.index)
+        if known is None or (piece.id and piece.id != known[0]):
+            known = self._call_places[piece.index] = (piece.id or "", len(self.calls))
+            self.calls.append(("", ""))
+        name, arguments = self.calls[known[1]]
+        more = piece.function.arguments or ""
+        arguments += more if isinstance(more, str) else json.dumps(more)
+        self.calls[known[1]] = (name or piece.function.name or "", arguments)
+        return len(self.calls) <= MAX_CALLS_PER_MESSAGE and len(arguments) <= self._most_characters
 
     def _add(self, piece: str) -> bool:
         known = len(self.text)

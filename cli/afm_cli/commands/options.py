@@ -92,8 +92,8 @@ Streaming = Annotated[bool, typer.Option("--stream", help="Ask the server at --m
 Dialect = Annotated[
     str | None,
     typer.Option(
-        help="The text format in which the model plans, calls tools and answers: a2fm, web, mhqa or code. "
-        "Default: a checkpoint's own, or else a2fm."
+        help="The text format in which the model plans, calls tools and answers: a2fm, web, mhqa, code, or "
+        "native, which is the model's own chat template. Default: a checkpoint's own, or else a2fm."
     ),
 ]
 Instructions = Annotated[

@@ -15,7 +15,7 @@ from afm_cli.commands.options import (
     offered_tools,
 )
 from afm_cli.host.run_command import on_platform
-from afm_cli.output.terminal import show, show_json
+from afm_cli.output.terminal import print_stderr, show, show_json
 
 app = typer.Typer()
 
@@ -56,7 +56,9 @@ def register(
         corpus=corpus,
     )
     require_extra("torch")
-    version = on_platform(home, project, lambda platform: registration.register(platform.services, platform.artifacts))
+    version = on_platform(
+        home, project, lambda platform: registration.register(platform.services, platform.artifacts, print_stderr)
+    )
     if as_json:
         show_json(version)
     else:

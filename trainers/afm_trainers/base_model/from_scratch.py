@@ -7,8 +7,10 @@ import torch
 import transformers
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
 
-from afm.core.habits import Habits
+from afm.agent.native.stand_ins import PLAIN_TEMPLATE
+from afm.core.habits import NATIVE, Habits
 from afm.recipe.stages import ScratchSpec
+from afm.text.chat_template import TEMPLATE_FILE
 
 _END = "<|end|>"
 # A tag with its line breaks, a word, one digit, or a run of marks. Digits stay apart, to be copied and added.
@@ -22,6 +24,8 @@ def write_scratch_model(
     transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token=_END, pad_token=_END).save_pretrained(
         folder
     )
+    if habits.dialect == NATIVE:
+        (folder / TEMPLATE_FILE).write_text(PLAIN_TEMPLATE.source, encoding="utf-8")
     config = transformers.LlamaConfig(
         vocab_size=tokenizer.get_vocab_size(),
         hidden_size=spec.width,

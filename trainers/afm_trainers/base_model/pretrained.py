@@ -14,6 +14,8 @@ from safetensors import SafetensorError, safe_open
 from afm.core.errors import InvalidInput, MissingResource
 from afm.core.habits import Framing
 from afm.core.yarn import yarn_overrides_of
+from afm.text.chat_template import TEMPLATE_FILES
+from afm_trainers.training.loading import dequantizing
 
 _MODEL_FILES = ["config.json", "generation_config.json", "model*.safetensors", "model.safetensors.index.json"]
 _DEFAULTED = (
@@ -34,10 +36,16 @@ def check_pretrained(source: str, context_length: int) -> None:
         raise InvalidInput(f"spec.agent.limits.contextLength: {context_length} is too long. {error}") from None
 
 
+def template_folder(source: str) -> Path:
+    """Holds the model's chat template. Nothing else of a model on the hub is fetched."""
+    with _as_bad_input(source):
+        return Path(source if Path(source).is_dir() else snapshot_download(source, allow_patterns=list(TEMPLATE_FILES)))
+
+
 def write_pretrained_model(folder: Path, source: str, precision: torch.dtype) -> Framing:
     with _as_bad_input(source):
         model = transformers.AutoModelForCausalLM.from_pretrained(
-            source, dtype=precision, use_safetensors=True, trust_remote_code=False
+            source, dtype=precision, use_safetensors=True, trust_remote_code=False, **dequantizing(source)
         )
     model.save_pretrained(folder)
     return _write_tokenizer(folder, source)
@@ -96,7 +104,7 @@ def _write_tokenizer(folder: Path, source: str) -> Framing:
     tokenizer.save_pretrained(folder)
     if not tokenizer.chat_template:
         return Framing(before=tokenizer.bos_token or "")
-    # The template is rendered this once. It is not append-only, so an episode never passes through it.
+    # A tag dialect puts a bare question into this wrapper.
     chat = tokenizer.apply_chat_template(
         [{"role": "user", "content": _MESSAGE}], tokenize=False, add_generation_prompt=True
     )

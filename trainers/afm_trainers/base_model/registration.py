@@ -1,12 +1,14 @@
 """Brings a checkpoint from a folder or the Hugging Face hub into the registry, for `afm register`."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from afm.agent.offered_tools import with_offered_tools
+from afm.agent.rendering import check_template, save_fitted
 from afm.client.artifacts import ArtifactClient
-from afm.core.habits import HABITS_FILE, Habits
+from afm.core.habits import HABITS_FILE, NATIVE, Habits
 from afm.core.records import validated
 from afm.core.yarn import yarn_overrides
 from afm.ports.services import Services
@@ -57,14 +59,21 @@ class Registration:
             habits = own.model_copy(update=changes)
         return cls(source, request, habits, own, tools)
 
-    async def register(self, services: Services, artifacts: ArtifactClient) -> ModelVersion:
-        from afm_trainers.base_model.pretrained import link_pretrained_model  # It imports torch, which is slow.
+    async def register(
+        self, services: Services, artifacts: ArtifactClient, say: Callable[[str], None] = lambda note: None
+    ) -> ModelVersion:
+        # It imports torch, which is slow.
+        from afm_trainers.base_model.pretrained import link_pretrained_model, template_folder
 
         habits = await with_offered_tools(self.habits, self.tools, services.tools)
+        if habits.dialect == NATIVE:  # Before any weights are downloaded.
+            for note in check_template(habits, await asyncio.to_thread(template_folder, self.source)):
+                say(note)
         with artifacts.scratch.folder() as folder:
             framing = await asyncio.to_thread(link_pretrained_model, folder, self.source)
             yarn_overrides(folder, self.habits.limits.context_length)  # Refuses a length that the model cannot reach.
-            habits.model_copy(update={"framing": self.own_habits.framing if self.own_habits else framing}).save(folder)
+            framing = self.own_habits.framing if self.own_habits else framing
+            save_fitted(habits.model_copy(update={"framing": framing}), folder)
             origin = Path(self.source).resolve().name if Path(self.source).is_dir() else self.source
             checkpoint = await artifacts.put(folder, Kind.CHECKPOINT, labels={"origin": origin})
         return await services.store.register_version(self.request.model_copy(update={"checkpoint": checkpoint}))

@@ -4,12 +4,15 @@ from pathlib import Path
 
 import torch
 
+from afm.agent.rendering import Renderer, check_template, format_for, save_fitted
 from afm.core.errors import InvalidInput
-from afm.core.habits import HABITS_FILE, Habits
+from afm.core.habits import HABITS_FILE, NATIVE, Habits
+from afm.core.tasks import Task
+from afm.core.trajectory import Trajectory
 from afm.ports.store import Kind
 from afm.recipe.stages import ModelSpec
 from afm_trainers.base_model.from_scratch import write_scratch_model
-from afm_trainers.base_model.pretrained import check_pretrained, write_pretrained_model
+from afm_trainers.base_model.pretrained import check_pretrained, template_folder, write_pretrained_model
 from afm_trainers.core.run import Run, StageOutput
 from afm_trainers.data.datasets import DataSet
 from afm_trainers.data.stage import load_split
@@ -28,6 +31,21 @@ async def check_base(run: Run) -> None:
         await in_compute_thread(lambda: check_pretrained(spec.pretrained or "", run.habits().limits.context_length))
     elif spec.registered:
         await run.resolve(spec.registered)
+    if run.habits().dialect == NATIVE and not spec.scratch:
+        await _check_template(run, spec)
+
+
+async def _check_template(run: Run, spec: ModelSpec) -> None:
+    if spec.registered:
+        folder = await run.artifacts.fetch(Kind.CHECKPOINT, (await run.resolve(spec.registered)).checkpoint)
+    else:
+        folder = await in_compute_thread(lambda: template_folder(str(spec.folder or spec.pretrained)))
+    try:
+        notes = check_template(run.habits(), folder)
+    except InvalidInput as error:
+        raise InvalidInput(f"spec.agent.dialect: {error}") from None
+    for note in notes:
+        run.progress.say(note)
 
 
 async def make_base(run: Run) -> StageOutput:
@@ -48,16 +66,25 @@ async def _from_scratch(run: Run, spec: ModelSpec, folder: Path) -> str:
     assert scratch is not None
     if source := run.artifact("distill", "dataset"):
         trajectories = (await DataSet.fetch(run.artifacts, source)).trajectories()
-        texts = [segment.text for trajectory in trajectories for segment in trajectory.segments]
+        texts = [text for trajectory in trajectories for text in _texts_of(trajectory, habits)]
     else:
         source = run.artifact("tasks", "tasks")
-        texts = [habits.prompt(task.question) for task in await load_split(run, "train")]
+        texts = [_prompt_of(task, habits) for task in await load_split(run, "train")]
     precision = dtype_for(spec.precision, run.settings.device)
     await in_compute_thread(
         lambda: write_scratch_model(folder, scratch, habits, texts, precision, run.seed_for("base"))
     )
-    habits.save(folder)
+    save_fitted(habits, folder)
     return source
+
+
+def _texts_of(trajectory: Trajectory, habits: Habits) -> list[str]:
+    branches = trajectory.branches if trajectory.segments else Renderer(habits).branches(trajectory.conversation)
+    return [segment.text for branch in branches for segment in branch.segments]
+
+
+def _prompt_of(task: Task, habits: Habits) -> str:
+    return format_for(habits, None, str, task.tools).prompt(task.conversation.messages)
 
 
 async def _from_existing(run: Run, spec: ModelSpec, folder: Path) -> str:
@@ -69,5 +96,5 @@ async def _from_existing(run: Run, spec: ModelSpec, folder: Path) -> str:
         lambda: write_pretrained_model(folder, source, dtype_for(spec.precision, run.settings.device))
     )
     carried = Habits.load(local) if local and (local / HABITS_FILE).exists() else None
-    run.habits().model_copy(update={"framing": carried.framing if carried else framing}).save(folder)
+    save_fitted(run.habits().model_copy(update={"framing": carried.framing if carried else framing}), folder)
     return parent

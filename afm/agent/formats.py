@@ -1,0 +1,53 @@
+"""What the agent loop and training need of a dialect, once it is bound to a checkpoint and to the tools on offer."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from afm.agent.dialects.base import ParsedTurn, Round, ToolResult
+from afm.core.messages import Message, ToolCall
+from afm.core.trajectory import Author, Mode, Segment
+
+Escape = Callable[[str], str]
+Piece = tuple[Author, str]
+
+
+@dataclass(frozen=True)
+class TurnStart:
+    text: str = ""
+    """What the model is made to say before it writes."""
+    markup: str = ""
+    """What of that is read as part of its reply."""
+
+
+class NextContext(NamedTuple):
+    text: str
+    is_new_branch: bool = False
+    """Then the text is the whole context. Otherwise it is appended."""
+
+
+class Format(Protocol):
+    stop_strings: tuple[str, ...]
+
+    def prompt(self, messages: Sequence[Message]) -> str:
+        """Raises InvalidInput if the chat template refuses them."""
+
+    def start(self, mode: Mode | None) -> TurnStart:
+        """Forces the mode, if one is given."""
+
+    def call_start(self, tool: str, is_first_turn: bool) -> TurnStart:
+        """Forces a call of this tool, or of any if the name is empty."""
+
+    def read_turn(self, text: str) -> ParsedTurn: ...
+
+    def settle_calls(self, calls: Round, earlier: Sequence[Round], in_a_row: int) -> Round: ...
+
+    def text_of(self, call: ToolCall, result: ToolResult) -> str: ...
+
+    def after_results(self, messages: Sequence[Message], results: Sequence[str]) -> NextContext:
+        """The messages end with the turn that made the calls."""
+
+    def is_well_formed(self, mode: Mode, segments: Sequence[Segment], calls: Round) -> bool: ...
+
+    def replies(self, messages: Sequence[Message], first: int) -> Iterator[tuple[str, list[Piece]]]:
+        """Each of the assistant's replies from the message `first` on: the prompt before it, and its own text."""

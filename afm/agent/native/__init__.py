@@ -1,0 +1,1 @@
+"""The native dialect: a model is spoken to in its own chat template."""

@@ -1,0 +1,51 @@
+"""Splits what a model wrote into its thinking, its content and the text of its calls."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from afm.agent.native.call_syntax import BARE_JSON, CHANNELS, CallSyntax
+
+THINKING_TAGS = (("<think>", "</think>"), ("[THINK]", "[/THINK]"))
+
+_BARE_CALL = re.compile(
+    r'<\|python_tag\|>|\{\s*"(name"\s*:\s*"[^"]*"\s*,\s*"(parameters|arguments)"|type"\s*:\s*"function")'
+)
+
+
+class Reply(NamedTuple):
+    reasoning: str = ""
+    content: str = ""
+    calls: str = ""
+
+
+def split_reply(text: str, syntax: CallSyntax, has_tools: bool) -> Reply:
+    """What stands in the thinking is never a call. Thinking that is never closed takes up the whole reply."""
+    if syntax is CHANNELS:
+        return _split_channels(text)
+    reasoning, text = "", text.lstrip()
+    for opening, closing in THINKING_TAGS:
+        if text.startswith((opening, closing)):
+            reasoning, _, text = text.removeprefix(opening).partition(closing)
+    if syntax is BARE_JSON:
+        is_call = has_tools and _BARE_CALL.match(text.lstrip())
+        return Reply(reasoning.strip(), calls=text) if is_call else Reply(reasoning.strip(), text.strip())
+    content, opening, calls = text.partition(syntax.opening)
+    return Reply(reasoning.strip(), content.strip(), opening + calls)
+
+
+def _split_channels(text: str) -> Reply:
+    thoughts, said, calls = [], [], ""
+    for message in text.split("<|end|>"):
+        header, _, body = message.partition("<|message|>")
+        if "to=" in header:
+            calls = message
+            break
+        (thoughts if "analysis" in header else said).append(body.strip())
+    return Reply("\n\n".join(filter(None, thoughts)), "\n\n".join(filter(None, said)), calls)
+
+
+def without_unfinished(text: str, markers: Iterable[str]) -> str:
+    """Without an end that may yet turn into one of the markers."""
+    held = (size for marker in markers for size in range(1, len(marker)) if text.endswith(marker[:size]))
+    return text[: len(text) - max(held, default=0)]
