@@ -27,7 +27,7 @@ def _has_a_positive_weight(weights: dict[str, float]) -> dict[str, float]:
 
 class ApoSpec(Spec):
     forced_rollouts: int = Field(default=3, ge=0, le=64)
-    """The number of rollouts of each query that are forced into each of the three modes (ρ in the paper)."""
+    """The number of rollouts of each query that are forced into each of the model's modes (ρ in the paper)."""
     adaptive_rollouts: int = Field(default=3, ge=1, le=64)
     """The number of rollouts of each query in which the model chooses its own mode (γ in the paper)."""
     penalty_exponent: PositiveFloat = 2.0
@@ -56,6 +56,32 @@ class GroupsSpec(SpecWithAliases):
     refills: int = Field(default=0, ge=0, le=100, validation_alias=AliasChoices("maxResamples", "refills"))
     """Above 0, this turns on dynamic sampling: groups whose rewards are all equal are dropped and new queries replace
     them, up to this many times `queriesPerStep` in one step."""
+
+
+class SelectionSpec(Spec):
+    tasks: Count | None = None
+    """The number of training tasks to choose. The first pass ends when it has found them. Default: every task whose
+    pass rate is in range."""
+    tries: int = Field(default=8, ge=2, le=64)
+    """The number of rollouts that are sampled for each task, at RL's temperature, to measure its pass rate."""
+    min_pass_rate: Share = 0.1
+    """A task is chosen only if the starting model's pass rate on it, from 0 to 1, is at least this."""
+    max_pass_rate: Share = 0.9
+    """A task is chosen only if the starting model's pass rate on it, from 0 to 1, is at most this."""
+
+    rules = (
+        CelRule(
+            f"{cel_field('minPassRate', min_pass_rate)} <= {cel_field('maxPassRate', max_pass_rate)}",
+            "is over maxPassRate",
+            ".minPassRate",
+        ),
+    )
+
+    @model_validator(mode="after")
+    def _can_be_met(self) -> Self:
+        if self.min_pass_rate > self.max_pass_rate:
+            raise ValueError("minPassRate is over maxPassRate")
+        return self
 
 
 class RewardSpec(Spec):
@@ -129,7 +155,7 @@ _APO_DEFAULTS = ApoSpec().model_dump(by_alias=True)
 class RlSpec(OptimiserSpec):
     algorithm: Literal["apo", "grpo", "dapo"] = "apo"
     """The RL algorithm. It sets the defaults of `groups`, `reward` and `objective`. `apo` also forces modes in some
-    rollouts, and needs the `a2fm` dialect."""
+    rollouts, and needs the `a2fm` or `native` dialect."""
     apo: ApoSpec = Field(default_factory=ApoSpec)
     """The settings of APO (Adaptive Policy Optimization), which teaches the model to choose the cheapest mode that
     works."""
@@ -157,6 +183,9 @@ class RlSpec(OptimiserSpec):
     mix: Annotated[dict[Label, NonNegativeFloat], AfterValidator(_has_a_positive_weight)] = Field(default_factory=dict)
     """The relative weights with which queries are drawn, by task tag, such as `{fact: 3, math: 1}`. Default: every
     training task is equally likely."""
+    selection: SelectionSpec | None = None
+    """Has the starting model attempt the training tasks first, and trains only on those that it sometimes solves and
+    sometimes fails. If unset, every training task is used."""
     temperature: float = Field(default=1.0, ge=0.01, le=2)
     """The sampling temperature of rollouts. They use no top-p and no penalties, and their context is never
     shortened."""

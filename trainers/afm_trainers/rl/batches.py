@@ -13,12 +13,13 @@ from dataclasses import dataclass
 from itertools import islice
 
 from afm.core.concurrency import as_stream
+from afm.core.habits import Habits
 from afm.core.tasks import Task
-from afm.core.trajectory import Sampling, Trajectory
+from afm.core.trajectory import Trajectory
 from afm.recipe.rl import RlSpec
 from afm_trainers.rl.advantages import RolloutGroup
-from afm_trainers.rl.rewards import group_modes
-from afm_trainers.rl.rollouts import RolloutRequest, RunRollouts
+from afm_trainers.rl.rewards import group_modes, modes_for
+from afm_trainers.rl.rollouts import RolloutRequest, RunRollouts, sampling_of
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class BatchSampler:
     queries: Iterator[Task]
     run_rollouts: RunRollouts
     seed_for: Callable[..., int]
-    max_tokens: int
+    habits: Habits
 
     async def stream(self, steps: range) -> AsyncGenerator[RolloutBatch]:
         """A batch is begun only once the caller is done with the one that lies maxStaleness + 1 before it."""
@@ -67,18 +68,17 @@ class BatchSampler:
         return RolloutBatch(step, drawn, kept, time.monotonic() - started)
 
     async def _groups(self, step: int, first: int, count: int) -> list[RolloutGroup]:
-        modes = group_modes(self.spec)
-        # No top-p: the trainer must be able to compute the very distribution that was drawn from.
-        sampling = Sampling(temperature=self.spec.temperature, top_p=1)
-        rollouts = await self.run_rollouts(
+        sampling = sampling_of(self.spec)
+        groups = [
             [
                 RolloutRequest(task, self.seed_for("rl", step, query, sample_index), mode, sampling)
-                for query, task in enumerate(islice(self.queries, count), first)
-                for sample_index, mode in enumerate(modes)
+                for sample_index, mode in enumerate(group_modes(self.spec, modes_for(task, self.habits)))
             ]
-        )
-        starts = range(0, len(rollouts), len(modes))
-        return [RolloutGroup.of(rollouts[start : start + len(modes)], self.spec, self.max_tokens) for start in starts]
+            for query, task in enumerate(islice(self.queries, count), first)
+        ]
+        rollouts = iter(await self.run_rollouts([request for group in groups for request in group]))
+        max_tokens = self.habits.limits.output_tokens
+        return [RolloutGroup.of(list(islice(rollouts, len(group))), self.spec, max_tokens) for group in groups]
 
 
 def queries_to_draw(wanted: int, drawn: int, kept: int, refills: int) -> int:

@@ -1,4 +1,4 @@
-"""Stops a run that has gone wrong, and says which guard did."""
+"""Stops a run that has gone wrong and says which guard did, and explains a run that learns nothing."""
 
 from collections.abc import Sequence
 from statistics import fmean
@@ -65,3 +65,22 @@ class Guards:
         """The metric in each of the last `patience` steps, or nothing if one lacks it."""
         values = [step_metrics[name] for step_metrics in self._recent if name in step_metrics]
         return values if len(values) == self._spec.patience else []
+
+
+def steps_that_taught(steps: Sequence[MetricValues]) -> int:
+    """Those in which the rewards of at least one group varied."""
+    return sum(step_metrics["skipped_group_share"] < 1 for step_metrics in steps)
+
+
+def why_nothing_varied(steps: Sequence[MetricValues]) -> str:
+    accuracies = [step_metrics["accuracy"] for step_metrics in steps if "accuracy" in step_metrics]
+    if not accuracies:
+        advice = "Outages left the rollouts unscored."
+    elif max(accuracies) == 0:
+        advice = "Every rollout was wrong: check the verifier and the limits, use easier tasks, or begin with SFT."
+    elif min(accuracies) == 1:
+        advice = "Every rollout was right: use harder tasks."
+    else:
+        advice = "Each task was always right or always wrong: set rl.selection, or raise rl.temperature."
+    groups = round(sum(step_metrics["queries"] for step_metrics in steps))
+    return f"In each of {groups:,} groups, all rollouts got the same reward. {advice}"

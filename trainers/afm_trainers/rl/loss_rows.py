@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from afm.core.trajectory import Trajectory
 from afm.recipe.rl import ObjectiveSpec
 from afm_trainers.rl.advantages import RolloutGroup
 from afm_trainers.rl.rewards import sampled_tokens
@@ -11,7 +12,7 @@ from afm_trainers.training.examples import Example, sampled_example
 
 @dataclass
 class LossRow:
-    """Stands for all rollouts with the same tokens from the same weights: the loss is linear in its three weights."""
+    """Stands for all branches with the same tokens from the same weights: the loss is linear in its three weights."""
 
     example: Example
     sampler_logprobs: tuple[float, ...]
@@ -27,7 +28,10 @@ class LossRow:
 
 
 def rows_of(groups: Sequence[RolloutGroup], spec: ObjectiveSpec) -> list[LossRow]:
-    """Without KL, a rollout with no advantage adds no gradient. It gets no row, and stays in the denominators."""
+    """A row for each branch. Means are over a rollout's sampled tokens, however many branches they lie in.
+
+    Without KL, a rollout with no advantage adds no gradient. It gets no row, and stays in the denominators.
+    """
     scored = [
         [(rollout, advantage) for rollout, advantage in pairs if advantage is not None]
         for pairs in (zip(group.rollouts, group.advantages, strict=True) for group in groups)
@@ -37,18 +41,25 @@ def rows_of(groups: Sequence[RolloutGroup], spec: ObjectiveSpec) -> list[LossRow
     rows: dict[object, LossRow] = {}
     for group in scored:
         for rollout, advantage in group:
-            example = sampled_example(rollout)
-            logprobs = tuple(logprob for segment in rollout.segments for logprob in segment.logprobs)
-            if logprobs and (advantage or spec.kl_weight):
-                share = 1 / (tokens if spec.mean == "token" else len(logprobs) * len(group) * scored_groups)
-                versions = tuple(segment.weight_version for segment in rollout.segments)
-                row = rows.setdefault((example, versions), LossRow(example, logprobs))
-                row.share += share
-                row.positive_weight += share * max(advantage, 0)
-                row.negative_weight += share * min(advantage, 0)
+            examples, own_tokens = sampled_examples(rollout), sampled_tokens(rollout)
+            if not (own_tokens and (advantage or spec.kl_weight)):
+                continue
+            share = 1 / (tokens if spec.mean == "token" else own_tokens * len(group) * scored_groups)
+            for branch, example in zip(rollout.branches, examples, strict=True):
+                if logprobs := tuple(logprob for segment in branch.segments for logprob in segment.logprobs):
+                    versions = tuple(segment.weight_version for segment in branch.segments)
+                    row = rows.setdefault((example, versions), LossRow(example, logprobs))
+                    row.share += share
+                    row.positive_weight += share * max(advantage, 0)
+                    row.negative_weight += share * min(advantage, 0)
     return list(rows.values())
 
 
 def mini_batches(groups: Sequence[RolloutGroup], count: int) -> list[Sequence[RolloutGroup]]:
     """Whole groups, dealt in turn."""
     return [groups[first::count] for first in range(min(count, len(groups)))]
+
+
+def sampled_examples(rollout: Trajectory) -> list[Example]:
+    alone = ({"segments": branch.segments, "earlier_branches": ()} for branch in rollout.branches)
+    return [sampled_example(rollout.model_copy(update=branch)) for branch in alone]

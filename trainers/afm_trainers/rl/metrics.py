@@ -11,6 +11,8 @@ from afm_trainers.rl.rewards import sampled_tokens
 
 MetricValues = dict[str, float]
 
+MAX_PARTS_SHOWN = 128  # Each verifier of a run names its own parts, and a step holds at most 200 metrics.
+
 
 class Stopwatch:
     def __init__(self) -> None:
@@ -31,9 +33,10 @@ def batch_metrics(batch: RolloutBatch) -> MetricValues:
         "accuracy": (rollout.verdict is Verdict.CORRECT for rollout in free),
         "format_rate": (rollout.well_formed for rollout in free),
         # Nothing is cut from the distribution, so the mean surprise of what was drawn estimates its entropy.
-        "entropy": (-logprob for rollout in scored for part in rollout.segments for logprob in part.logprobs),
+        "entropy": (-logprob for rollout in scored for part in rollout.all_segments for logprob in part.logprobs),
         "output_tokens": map(sampled_tokens, scored),
-        "episode_tokens": (sum(part.size for part in rollout.segments) for rollout in scored),
+        "episode_tokens": (sum(part.size for part in rollout.all_segments) for rollout in scored),
+        "branches": (len(rollout.branches) for rollout in scored),
         "tool_calls": (len(rollout.tool_calls) for rollout in scored),
         "truncated_share": (rollout.stop_reason is StopReason.TOKEN_LIMIT for rollout in scored),
         "timed_out_share": (rollout.stop_reason is StopReason.TIME_LIMIT for rollout in scored),
@@ -43,6 +46,8 @@ def batch_metrics(batch: RolloutBatch) -> MetricValues:
     for mode in Mode:
         series[f"mode_share/{mode}"] = [rollout.mode is mode for rollout in free]
         series[f"forced_format_rate/{mode}"] = [one.well_formed for one in scored if one.forced_mode is mode]
+    for part in sorted({part for rollout in free for part in rollout.part_scores})[:MAX_PARTS_SHOWN]:
+        series[f"score/{part}"] = [rollout.part_scores[part] for rollout in free if part in rollout.part_scores]
     return {
         **{name: fmean(listed) for name, values in series.items() if (listed := list(values))},
         "queries": len(groups),

@@ -19,6 +19,11 @@ def draw_queries(tasks: Sequence[Task], mix: Mapping[str, float], rng: random.Ra
     return (next(rng.choices(streams, weights)[0]) for _ in count())
 
 
+def drawable(tasks: Sequence[Task], mix: Mapping[str, float]) -> list[Task]:
+    """The tasks that the mix can draw at all."""
+    return list({task.id: task for pool, _ in _pools(tasks, mix) for task in pool}.values() if mix else tasks)
+
+
 def _pools(tasks: Sequence[Task], mix: Mapping[str, float]) -> list[tuple[list[Task], float]]:
     """A tag of weight 0 keeps a task out, whatever its other tags are."""
     allowed = [task for task in tasks if all(mix.get(tag, 1) for tag in task.tags)]

@@ -1,26 +1,36 @@
-"""From a query's rollouts to their rewards. None stands for an unscored rollout."""
+"""From a query's rollouts to their rewards. None stands for a rollout that is unscored, or must not be trained on."""
 
 import json
 from collections.abc import Sequence
 from statistics import fmean
 
+from afm.core.habits import NATIVE, Habits
 from afm.core.reward_shaping import Conduct, Shaping, shaped_reward
-from afm.core.trajectory import Author, Mode, Trajectory, Verdict
+from afm.core.tasks import Task
+from afm.core.trajectory import Author, Mode, StopReason, Trajectory, Verdict
 from afm.recipe.rl import ApoSpec, RewardSpec, RlSpec
 
 
-def group_modes(spec: RlSpec) -> list[Mode | None]:
+def modes_for(task: Task, habits: Habits) -> list[Mode]:
+    """Those that the model can be forced into. In its own format, a call needs a tool to name."""
+    can_call = habits.dialect != NATIVE or bool(task.tools or habits.tools.offered)
+    return [mode for mode in Mode if mode in habits.forced_prefixes and (can_call or mode is not Mode.AGENTIC)]
+
+
+def group_modes(spec: RlSpec, modes: Sequence[Mode]) -> list[Mode | None]:
     """The forced mode of each rollout of a query, and None for each that is left to choose."""
     if spec.algorithm != "apo":
         return [None] * spec.groups.size
-    return [*(mode for mode in Mode for _ in range(spec.apo.forced_rollouts)), *[None] * spec.apo.adaptive_rollouts]
+    return [*(mode for mode in modes for _ in range(spec.apo.forced_rollouts)), *[None] * spec.apo.adaptive_rollouts]
 
 
 def rewards_of(rollouts: Sequence[Trajectory], spec: RlSpec, max_tokens: int) -> list[float | None]:
     shaping = _shaping(spec.reward, max_tokens)
     scores = apo_scores(rollouts, spec.apo) if spec.algorithm == "apo" else [one.score for one in rollouts]
     return [
-        None if rollout.verdict is Verdict.UNSCORED else shaped_reward(score, _conduct(rollout), shaping)
+        None
+        if rollout.verdict is Verdict.UNSCORED or _called_without_a_cue(rollout)
+        else shaped_reward(score, _conduct(rollout), shaping)
         for rollout, score in zip(rollouts, scores, strict=True)
     ]
 
@@ -38,7 +48,16 @@ def apo_scores(rollouts: Sequence[Trajectory], spec: ApoSpec) -> list[float]:
 
 
 def sampled_tokens(rollout: Trajectory) -> int:
-    return sum(segment.size for segment in rollout.segments if segment.author is Author.MODEL)
+    return sum(segment.size for segment in rollout.all_segments if segment.author is Author.MODEL)
+
+
+def _called_without_a_cue(rollout: Trajectory) -> bool:
+    """A chat template has no prefix that forbids a call, and a free rollout may rightly call after the same tokens.
+
+    So a call shows that the forced mode did not solve the query, but penalising it would teach the model not to call.
+    """
+    forbids_calls = rollout.forced_mode in (Mode.INSTANT, Mode.REASONING)
+    return rollout.dialect == NATIVE and forbids_calls and rollout.stop_reason is StopReason.BAD_FORMAT
 
 
 def _shaping(spec: RewardSpec, max_tokens: int) -> Shaping:
@@ -55,7 +74,10 @@ def _conduct(rollout: Trajectory) -> Conduct:
 
 
 def _in_key_order(arguments_json: str) -> str:
-    return json.dumps(json.loads(arguments_json), sort_keys=True)
+    try:
+        return json.dumps(json.loads(arguments_json), sort_keys=True)
+    except (ValueError, RecursionError):  # A malformed call keeps what the model wrote.
+        return arguments_json
 
 
 def _success_rate(rollouts: Sequence[Trajectory]) -> float:

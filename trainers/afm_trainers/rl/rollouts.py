@@ -16,6 +16,7 @@ from afm.core.trajectory import Mode, Sampling, Trajectory
 from afm.core.upstream import Upstream
 from afm.ports.policy import Policy
 from afm.ports.services import Services
+from afm.recipe.rl import RlSpec
 from afm_trainers.core.run import Run
 from afm_trainers.core.scoring import EpisodeScorer
 
@@ -27,6 +28,11 @@ class RolloutRequest:
     """With the task, this tells a rollout from all others of its run."""
     forced_mode: Mode | None = None
     sampling: Sampling | None = None
+
+
+def sampling_of(spec: RlSpec) -> Sampling:
+    """No top-p: the trainer must be able to compute the very distribution that was drawn from."""
+    return Sampling(temperature=spec.temperature, top_p=1)
 
 
 RunRollouts = Callable[[Sequence[RolloutRequest]], Awaitable[list[Trajectory]]]
@@ -72,6 +78,8 @@ class RolloutRunner:
         options = EpisodeOptions(request.forced_mode, request.sampling, request.seed)
         task = request.task
         with EpisodeTelemetry("rl", self.project, self.run, self.prices).episode(task.question) as ended:
-            scored = ended(await scorer.with_verdict(task, await run_episode(task.question, policy, tools, options)))
+            scored = ended(
+                await scorer.with_verdict(task, await run_episode(task.conversation, policy, tools, options))
+            )
         place = {"run": self.run, "stage": "rl", "task_id": request.task.id}
         return scored.model_copy(update={"id": digest_of(place, self.fingerprint, request.seed)[:32], **place})

@@ -18,13 +18,16 @@ from afm.ports.store import Kind
 from afm.recipe.rl import RlSpec
 from afm_trainers.core.run import Run, StageOutput
 from afm_trainers.core.scoring import first_outage
+from afm_trainers.data.pass_rates import RlSelection
 from afm_trainers.data.stage import load_rl_tasks, load_split
 from afm_trainers.metrics.log import metrics_log
 from afm_trainers.rl.batches import BatchSampler
 from afm_trainers.rl.checkpoint_selection import ValidatedCheckpoint, choose, shortlist
-from afm_trainers.rl.guards import Guards, GuardTripped
+from afm_trainers.rl.first_pass import FirstPass
+from afm_trainers.rl.guards import Guards, GuardTripped, steps_that_taught, why_nothing_varied
 from afm_trainers.rl.metrics import MetricValues, Stopwatch, batch_metrics, cost_metrics
 from afm_trainers.rl.queries import draw_queries
+from afm_trainers.rl.rewards import modes_for
 from afm_trainers.rl.rollouts import RolloutRequest, RolloutRunner, RunRollouts
 from afm_trainers.rl.update import update_policy
 from afm_trainers.rl.weight_sync import open_weight_sync
@@ -55,19 +58,24 @@ async def train_rl(run: Run) -> StageOutput:
     async with open_trainer(run, "rl", spec, start, data) as trainer:
         progress = trainer.progress(RlState) or RlState()
         try:
-            await _train(run, spec, start, trainer, progress)
+            selection = await _train(run, spec, start, trainer, progress)
         except GuardTripped as error:
             kept = await run.register(trainer.last_good, "rl")
             raise GuardTripped(
                 f"RL stopped at step {trainer.step + 1}, by {error}. The best checkpoint is {kept}."
             ) from None
-    return await _register_best(run, spec, progress)
+    return await _register_best(run, spec, progress, selection)
 
 
-async def _train(run: Run, spec: RlSpec, start: str, trainer: Trainer, progress: RlState) -> None:
-    queries = draw_queries(await load_rl_tasks(run), spec.mix, random.Random(run.seed_for("rl")))
+async def _train(run: Run, spec: RlSpec, start: str, trainer: Trainer, progress: RlState) -> RlSelection | None:
+    tasks, selection = await load_rl_tasks(run), None
     validation_tasks = await load_split(run, "validation", spec.validation_tasks)
-    max_tokens = Habits.load(await run.artifacts.fetch(Kind.CHECKPOINT, start)).limits.output_tokens
+    habits = Habits.load(await run.artifacts.fetch(Kind.CHECKPOINT, start))
+    if spec.algorithm == "apo" and all(len(modes_for(task, habits)) < 2 for task in tasks):
+        run.progress.say(
+            "Warning: APO has no choice of mode to teach, because the model does not think and no task has a tool. "
+            "It trains for accuracy alone, as spec.rl.algorithm: grpo does."
+        )
     guards = Guards(spec.guards, progress.steps)
 
     async with (
@@ -75,9 +83,12 @@ async def _train(run: Run, spec: RlSpec, start: str, trainer: Trainer, progress:
         open_weight_sync(run, start, spec.lora) as sampler,
         _open_rollouts(run, spec, sampler.policy) as run_rollouts,
     ):
+        if spec.selection:
+            tasks, selection = await FirstPass(run, spec, start, run_rollouts).select(tasks)
+        queries = draw_queries(tasks, spec.mix, random.Random(run.seed_for("rl")))
         if progress.weight_version:
             await sampler.publish(trainer, progress.weight_version)
-        source = BatchSampler(spec, islice(queries, progress.queries, None), run_rollouts, run.seed_for, max_tokens)
+        source = BatchSampler(spec, islice(queries, progress.queries, None), run_rollouts, run.seed_for, habits)
         async with aclosing(source.stream(range(trainer.step + 1, spec.steps + 1))) as batches:
             stopwatch = Stopwatch()
             async for batch in batches:
@@ -97,8 +108,11 @@ async def _train(run: Run, spec: RlSpec, start: str, trainer: Trainer, progress:
                 progress.steps.append(step_metrics)
                 log.add(batch.step, step_metrics)
                 run.progress.update(batch.step, spec.steps, _progress_note(spec, progress.steps[-10:]))
+                if batch.step == spec.guards.patience < spec.steps and not steps_that_taught(progress.steps):
+                    run.progress.say(f"Warning: RL has learned nothing so far. {why_nothing_varied(progress.steps)}")
                 guards.check(step_metrics, first_outage(batch.rollouts))
                 await trainer.end_step(lambda: progress)
+    return selection
 
 
 @asynccontextmanager
@@ -121,7 +135,7 @@ async def _validate(
     return ValidatedCheckpoint(step=trainer.step + 1, checkpoint=await trainer.save(trainer.step + 1), metrics=metrics)
 
 
-async def _register_best(run: Run, spec: RlSpec, progress: RlState) -> StageOutput:
+async def _register_best(run: Run, spec: RlSpec, progress: RlState, selection: RlSelection | None) -> StageOutput:
     chosen = choose(progress.validations, spec.validation_tolerance)
     version = await run.register(chosen.checkpoint, "rl")
     unscored = fmean(step_metrics["unscored_share"] for step_metrics in progress.steps)
@@ -131,13 +145,23 @@ async def _register_best(run: Run, spec: RlSpec, progress: RlState) -> StageOutp
             " Outages disrupted the training or every validation, so this stage runs again next time." * unreliable
         )
         run.progress.say(f"{unscored:.1%} of the rollouts were unscored.{consequence}")
+    outcome, until_chosen = f"step {chosen.step} did best on validation: {version}", progress.steps[: chosen.step]
+    if not steps_that_taught(until_chosen):
+        # A KL term trains on groups without spread too, which moves the weights by rounding and decay alone.
+        effect = "learned nothing" if any(step["trained_rows"] for step in until_chosen) else "changed no weight"
+        until = f" up to step {chosen.step}, which did best on validation" * (steps_that_taught(progress.steps) > 0)
+        run.progress.say(f"Warning: RL {effect}{until}. {why_nothing_varied(until_chosen)}")
+        outcome = f"RL {effect}{until}, because no group's rewards varied: {version}"
     return StageOutput(
         finished=not unreliable,
-        headline=f"{spec.steps:,} steps; step {chosen.step} did best on validation: {version}",
+        headline=f"{spec.steps:,} steps; {outcome}",
         artifacts={"checkpoint": chosen.checkpoint},
         details={
             "version": version,
             "chosen_step": chosen.step,
+            "steps_with_varied_rewards": steps_that_taught(progress.steps),
+            "weights_changed": any(step["trained_rows"] for step in until_chosen),
+            **({"selection": selection.model_dump()} if selection else {}),
             **progress.model_dump(mode="json", exclude={"version"}),
         },
     )

@@ -37,7 +37,7 @@ class WeightSync:
 
     def staleness(self, rollouts: Iterable[Trajectory], at_most: int) -> int:
         """How many versions the oldest token is behind. An episode that runs ahead may span several."""
-        parts = (part for rollout in rollouts for part in rollout.segments if part.author is Author.MODEL)
+        parts = (part for rollout in rollouts for part in rollout.all_segments if part.author is Author.MODEL)
         lags = {self.weight_version - (part.weight_version or 0) for part in parts if part.token_ids}
         if wrong := [lag for lag in lags if not 0 <= lag <= at_most]:
             raise Conflict(

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from afm.core.errors import InvalidInput, Outage
+from afm.core.habits import Habits
 from afm.core.tasks import Task
 from afm.core.trajectory import Author, Mode, Segment, StopReason, ToolCall, Trajectory, Verdict
 from afm.evaluation.metrics import Metrics
@@ -21,7 +22,7 @@ from afm_trainers.rl.guards import Guards, GuardTripped
 from afm_trainers.rl.loss_rows import rows_of
 from afm_trainers.rl.objective import PolicyObjective
 from afm_trainers.rl.queries import draw_queries
-from afm_trainers.rl.rewards import group_modes
+from afm_trainers.rl.rewards import group_modes, modes_for
 from afm_trainers.training.learner import Learner
 from tests.support.models import gradient_of, plain_logprobs, plain_model
 
@@ -58,7 +59,7 @@ def test_the_papers_advantage_example():
 
 
 def test_a_group_has_three_rollouts_of_each_forced_mode_and_three_adaptive():
-    assert Counter(group_modes(RlSpec())) == {INSTANT: 3, REASONING: 3, AGENTIC: 3, None: 3}
+    assert Counter(group_modes(RlSpec(), list(Mode))) == {INSTANT: 3, REASONING: 3, AGENTIC: 3, None: 3}
 
 
 @pytest.mark.parametrize(
@@ -75,6 +76,29 @@ def test_a_group_has_three_rollouts_of_each_forced_mode_and_three_adaptive():
 def test_only_adaptive_over_thinking_on_an_easy_query_is_charged(forced, adaptive):
     unchanged = [score for scores in forced for score in scores]
     assert rewards_of(group(*forced)) == pytest.approx(unchanged + adaptive)
+
+
+@pytest.mark.parametrize(
+    ("dialect", "modes", "offered", "tools", "expected"),
+    [
+        ("native", [AGENTIC, INSTANT], [], [{"name": "find"}], [INSTANT, AGENTIC]),
+        ("native", list(Mode), ["web_search"], [], list(Mode)),
+        ("native", list(Mode), [], [], [INSTANT, REASONING]),
+        ("a2fm", list(Mode), [], [], list(Mode)),
+    ],
+)
+def test_a_query_is_forced_only_into_the_modes_that_can_be_had(dialect, modes, offered, tools, expected):
+    prefixes = dict.fromkeys(modes, "")
+    habits = Habits(dialect=dialect, instructions="", forced_prefixes=prefixes, tools={"offered": offered})
+    assert modes_for(Task(id="1", question="?", tools=tools), habits) == expected
+
+
+@pytest.mark.parametrize(("dialect", "reward"), [("native", None), ("a2fm", 0)])
+def test_a_call_in_a_forced_instant_rollout_is_penalised_only_if_the_model_was_told_its_mode(dialect, reward):
+    """Either way the query is not easy, so the free rollout that rightly calls keeps its whole reward."""
+    called = rollout(INSTANT, 0).model_copy(update={"dialect": dialect, "stop_reason": StopReason.BAD_FORMAT})
+    rollouts = [called, called, rollout(INSTANT, 1), rollout(AGENTIC, 1, forced=False)]
+    assert rewards_of(rollouts) == [reward, reward, 1, 1]
 
 
 def test_a_right_answer_in_a_bad_format_earns_nothing():
@@ -279,6 +303,7 @@ def test_only_the_same_call_is_a_repeat():
         return ToolCall(name="find", arguments_json=arguments)
 
     assert reward(*[ToolCall(error="Malformed.")] * 2, *[ToolCall(name="code", error="No fence.")] * 2) == 1
+    assert reward(*[ToolCall(name="find", arguments_json='{"a": ', error="Malformed.")] * 2) == 0.5
     assert reward(call('{"a": 1, "b": 2}'), call('{"a": 2, "b": 1}')) == 1
     assert reward(call('{"a": 1, "b": 2}'), call('{"b": 2, "a": 1}')) == 0.5
 
