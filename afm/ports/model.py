@@ -7,9 +7,14 @@ from typing import Annotated, Protocol
 from pydantic import Field
 
 from afm.core.records import Digest, Label, Record, Request, Seed
-from afm.core.trajectory import Sampling
+from afm.core.trajectory import Sampling, TopLogprobs
 
 MAX_ADAPTER_RANK = 512
+MAX_TOP_LOGPROBS = 20
+MAX_STOP_STRINGS = 16
+
+JsonSchema = Annotated[str, Field(max_length=100_000)]
+StopString = Annotated[str, Field(min_length=1, max_length=256)]
 
 
 class FinishReason(StrEnum):
@@ -26,6 +31,7 @@ class DescribeModelResponse(Record):
     habits_json: str
     tokenizer_json: str
     takes_adapters: bool = False
+    chat_template_json: str = ""
 
 
 class GenerateRequest(Request):
@@ -33,9 +39,11 @@ class GenerateRequest(Request):
     token_ids: tuple[int, ...] = Field(min_length=1, max_length=1_048_576)
     max_tokens: int = Field(ge=1)
     sampling: Sampling = Field(default_factory=Sampling)
-    stop: tuple[Annotated[str, Field(min_length=1, max_length=256)], ...] = Field(default=(), max_length=16)
+    stop: tuple[StopString, ...] = Field(default=(), max_length=MAX_STOP_STRINGS)
     seed: Seed | None = None
     affinity: Label = ""
+    json_schema: JsonSchema = ""
+    top_logprobs: int = Field(default=0, ge=0, le=MAX_TOP_LOGPROBS)
 
 
 class GenerateResponse(Record):
@@ -44,6 +52,7 @@ class GenerateResponse(Record):
     text: str = ""
     finish_reason: FinishReason
     weight_version: int = 0
+    top_logprobs: tuple[TopLogprobs, ...] = ()
 
 
 class GenerateStreamRequest(Record):

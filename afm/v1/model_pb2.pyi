@@ -77,22 +77,26 @@ class DescribeModelResponse(_message.Message):
     HABITS_JSON_FIELD_NUMBER: _builtins.int
     TOKENIZER_JSON_FIELD_NUMBER: _builtins.int
     TAKES_ADAPTERS_FIELD_NUMBER: _builtins.int
+    CHAT_TEMPLATE_JSON_FIELD_NUMBER: _builtins.int
     habits_json: _builtins.str
     """The checkpoint's agent settings, as the contents of its afm_habits.json."""
     tokenizer_json: _builtins.str
     """The checkpoint's tokenizer, as the contents of its tokenizer.json."""
     takes_adapters: _builtins.bool
     """Whether this policy's updates are LoRA adapters, and not whole weights."""
+    chat_template_json: _builtins.str
+    """The checkpoint's chat template and the special tokens that it names, as JSON. It is empty if there is no template."""
     def __init__(
         self,
         *,
         habits_json: _builtins.str = ...,
         tokenizer_json: _builtins.str = ...,
         takes_adapters: _builtins.bool = ...,
+        chat_template_json: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["habits_json", b"habits_json", "takes_adapters", b"takes_adapters", "tokenizer_json", b"tokenizer_json"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chat_template_json", b"chat_template_json", "habits_json", b"habits_json", "takes_adapters", b"takes_adapters", "tokenizer_json", b"tokenizer_json"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -110,6 +114,8 @@ class GenerateRequest(_message.Message):
     STOP_FIELD_NUMBER: _builtins.int
     SEED_FIELD_NUMBER: _builtins.int
     AFFINITY_FIELD_NUMBER: _builtins.int
+    JSON_SCHEMA_FIELD_NUMBER: _builtins.int
+    TOP_LOGPROBS_FIELD_NUMBER: _builtins.int
     project: _builtins.str
     """The project that this belongs to. Default: "default"."""
     model: _builtins.str
@@ -120,6 +126,12 @@ class GenerateRequest(_message.Message):
     """Fixes the random draws, whatever else is in the batch."""
     affinity: _builtins.str
     """Requests with the same value go to the same replica, whose cache has their prefix."""
+    json_schema: _builtins.str
+    """A JSON Schema, as JSON of at most 100,000 characters. Only tokens that lead to a value that fits it are sampled,
+    and then the text ends. INVALID_ARGUMENT if it cannot be enforced. Default: any text.
+    """
+    top_logprobs: _builtins.int
+    """How many of the likeliest tokens to report at each position, at most 20. Default: none."""
     @_builtins.property
     def token_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The prompt to continue, as token ids."""
@@ -143,10 +155,12 @@ class GenerateRequest(_message.Message):
         stop: _abc.Iterable[_builtins.str] | None = ...,
         seed: _builtins.int | None = ...,
         affinity: _builtins.str = ...,
+        json_schema: _builtins.str = ...,
+        top_logprobs: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "sampling", b"sampling", "seed", b"seed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "affinity", b"affinity", "max_tokens", b"max_tokens", "model", b"model", "project", b"project", "sampling", b"sampling", "seed", b"seed", "stop", b"stop", "token_ids", b"token_ids"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "affinity", b"affinity", "json_schema", b"json_schema", "max_tokens", b"max_tokens", "model", b"model", "project", b"project", "sampling", b"sampling", "seed", b"seed", "stop", b"stop", "token_ids", b"token_ids", "top_logprobs", b"top_logprobs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
@@ -163,6 +177,7 @@ class GenerateResponse(_message.Message):
     TEXT_FIELD_NUMBER: _builtins.int
     FINISH_REASON_FIELD_NUMBER: _builtins.int
     WEIGHT_VERSION_FIELD_NUMBER: _builtins.int
+    TOP_LOGPROBS_FIELD_NUMBER: _builtins.int
     text: _builtins.str
     """The ids decoded, less an end-of-text token. It may run a little past a stop string."""
     finish_reason: Global___FinishReason.ValueType
@@ -177,6 +192,10 @@ class GenerateResponse(_message.Message):
     def logprobs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """The log-probability of each sampled token."""
 
+    @_builtins.property
+    def top_logprobs(self) -> _containers.RepeatedCompositeFieldContainer[_trajectory_pb2.TopLogprobs]:
+        """The likeliest tokens at each sampled position. It is empty unless the request asked for them."""
+
     def __init__(
         self,
         *,
@@ -185,10 +204,11 @@ class GenerateResponse(_message.Message):
         text: _builtins.str = ...,
         finish_reason: Global___FinishReason.ValueType = ...,
         weight_version: _builtins.int = ...,
+        top_logprobs: _abc.Iterable[_trajectory_pb2.TopLogprobs] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["finish_reason", b"finish_reason", "logprobs", b"logprobs", "text", b"text", "token_ids", b"token_ids", "weight_version", b"weight_version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["finish_reason", b"finish_reason", "logprobs", b"logprobs", "text", b"text", "token_ids", b"token_ids", "top_logprobs", b"top_logprobs", "weight_version", b"weight_version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -10,6 +10,7 @@ from collections import Counter
 import torch
 import transformers
 from aiohttp import web
+from llguidance import LLMatcher, LLTokenizer
 from safetensors.torch import load_file
 from tokenizers import Tokenizer
 
@@ -72,32 +73,48 @@ class Vllm:
         return response
 
     def reply(self, asked, steps):
-        ids, logprobs, reasons = zip(*steps, strict=True)
+        ids, logprobs, tops, reasons = zip(*steps, strict=True)
         choice = {"index": 0, "text": self.tokenizer.decode(list(ids)), "finish_reason": reasons[-1]}
         choice["token_ids"] = ids if asked.get("return_token_ids") else None
-        choice["logprobs"] = None if asked.get("logprobs") is None else {"token_logprobs": logprobs}
+        choice["logprobs"] = (
+            None if asked.get("logprobs") is None else {"token_logprobs": logprobs, "top_logprobs": tops}
+        )
         return {"object": "text_completion", "choices": [choice]}
+
+    def matcher(self, asked):
+        if schema := asked.get("structured_outputs", {}).get("json"):
+            tokenizer = LLTokenizer(self.tokenizer.to_str(), self.model.config.vocab_size, asked["stop_token_ids"])
+            return LLMatcher(tokenizer, LLMatcher.grammar_from_json_schema(schema, {"whitespace_flexible": False}))
+        return None
 
     async def steps(self, asked):
         chance = torch.Generator()
         chance.seed() if asked.get("seed") is None else chance.manual_seed(asked["seed"])
         sampled, reason, temperature = [], None, asked.get("temperature", 1)
         model = self.adapted.get(asked["model"], self.model)
+        matcher = self.matcher(asked)
         while not reason:
             with torch.no_grad():
                 raw = model(torch.tensor([asked["prompt"] + sampled])).logits[0, -1]
             logits = raw.clone()
             for token, count in Counter(sampled).items():
                 logits[token] -= asked.get("presence_penalty", 0) + count * asked.get("frequency_penalty", 0)
+            if matcher:
+                logits[torch.tensor(list(matcher.compute_logit_bias())) == 0] = -torch.inf
             logits /= temperature or 1
             token = int(torch.multinomial(logits.softmax(0), 1, generator=chance) if temperature else logits.argmax())
             sampled.append(token)
+            if matcher:
+                matcher.consume_token(token)
             text = self.tokenizer.decode(sampled, skip_special_tokens=asked.get("skip_special_tokens", True))
             if token in asked.get("stop_token_ids", ()) or any(stop in text for stop in asked.get("stop") or ()):
                 reason = "stop"
             elif len(sampled) == (asked.get("max_tokens") or 16):
                 reason = "length"
-            yield token, float((logits if self.processed else raw).log_softmax(0)[token]), reason
+            logprobs = (logits if self.processed else raw).log_softmax(0).clamp(min=-9999)
+            name = "token_id:{}".format if asked.get("return_tokens_as_token_ids") else self.tokenizer.id_to_token
+            listed = [token, *logprobs.topk(asked.get("logprobs") or 0).indices.tolist()]
+            yield token, float(logprobs[token]), {name(one): float(logprobs[one]) for one in listed}, reason
             await asyncio.sleep(0)
 
 

@@ -26,9 +26,11 @@ from afm.ports.model import (
 )
 from afm.ports.store import Kind
 from afm.runtime.settings import Settings
+from afm.text.chat_template import read_template_json
 from afm.text.tokenizer import TOKENIZER_FILE
-from afm_services.model.backend import Backend, Runner
+from afm_services.model.backend import Backend, OnTokens, Runner
 from afm_services.model.embedded import EmbeddedBackend
+from afm_services.model.json_schemas import require_json
 from afm_services.model.vllm.backend import VllmBackend
 
 MAX_POLICIES = 4
@@ -60,15 +62,15 @@ class ModelService:
             habits_json=(loaded.checkpoint / HABITS_FILE).read_text(encoding="utf-8"),
             tokenizer_json=await asyncio.to_thread((loaded.checkpoint / TOKENIZER_FILE).read_text, encoding="utf-8"),
             takes_adapters=loaded.takes_adapters,
+            chat_template_json=await asyncio.to_thread(read_template_json, loaded.checkpoint),
         )
 
     async def generate(self, request: GenerateRequest) -> GenerateResponse:
-        return await (await self._find(request.project, request.model)).runner.generate(request)
+        return await self._generate(request, None)
 
     def generate_stream(self, request: GenerateStreamRequest) -> AsyncIterator[GenerateStreamResponse]:
         async def generate(send: Callable[[GenerateStreamResponse], None]) -> GenerateStreamResponse:
-            runner = (await self._find(request.generate.project, request.generate.model)).runner
-            result = await runner.generate(
+            result = await self._generate(
                 request.generate, lambda tokens: send(GenerateStreamResponse(token_ids=tuple(tokens)))
             )
             return GenerateStreamResponse(result=result)
@@ -118,6 +120,12 @@ class ModelService:
         for key in list(self._policies):
             await self._close(key)
         await self._backend.aclose()
+
+    async def _generate(self, request: GenerateRequest, on_tokens: OnTokens | None) -> GenerateResponse:
+        response = await (await self._find(request.project, request.model)).runner.generate(request, on_tokens)
+        if request.json_schema:
+            require_json(response)
+        return response
 
     async def _close(self, key: tuple[str, str]) -> None:
         if policy := self._policies.pop(key, None):

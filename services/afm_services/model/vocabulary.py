@@ -2,12 +2,16 @@
 
 import json
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
+from llguidance import LLMatcher
+
 from afm.core.errors import InvalidInput
+from afm.core.trajectory import TopLogprobs
 from afm.ports.model import FinishReason, GenerateRequest, GenerateResponse
 from afm.text.tokenizer import Tokenizer
+from afm_services.model.json_schemas import matcher_tokenizer, new_matcher
 
 
 class Vocabulary:
@@ -20,6 +24,11 @@ class Vocabulary:
         self.decode = decode = Tokenizer.load(checkpoint).decode
         self.piece = cache(lambda token: decode([token]))
         self._size: int = config.get("text_config", config)["vocab_size"]
+        self._matcher_tokenizer = cache(partial(matcher_tokenizer, checkpoint, self._size, self.end_tokens))
+
+    def matcher(self, json_schema: str) -> LLMatcher:
+        """It can take a second, and releases the GIL."""
+        return new_matcher(self._matcher_tokenizer(), json_schema)
 
     def check(self, request: GenerateRequest, context_length: int) -> None:
         if len(request.token_ids) + request.max_tokens > context_length:
@@ -31,7 +40,12 @@ class Vocabulary:
             raise InvalidInput(f"token_ids: the model's vocabulary has {self._size} tokens")
 
     def response(
-        self, sampled: Sequence[int], logprobs: Sequence[float], finish_reason: FinishReason, weight_version: int
+        self,
+        sampled: Sequence[int],
+        logprobs: Sequence[float],
+        finish_reason: FinishReason,
+        weight_version: int,
+        top_logprobs: Sequence[TopLogprobs],
     ) -> GenerateResponse:
         return GenerateResponse(
             token_ids=tuple(sampled),
@@ -39,4 +53,5 @@ class Vocabulary:
             text=self.decode(sampled[:-1] if finish_reason is FinishReason.END_OF_TEXT else sampled),
             finish_reason=finish_reason,
             weight_version=weight_version,
+            top_logprobs=tuple(top_logprobs),
         )

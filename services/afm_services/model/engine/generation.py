@@ -1,16 +1,22 @@
 """One request's state in the engine: its tokens, its cache blocks and its stop conditions."""
 
+import asyncio
 import random
 
+from llguidance import LLMatcher
+
+from afm.core.trajectory import TopLogprobs
 from afm.ports.model import FinishReason, GenerateRequest, GenerateResponse
 from afm_services.model.vocabulary import Vocabulary
 
 
 class Generation:
-    def __init__(self, request: GenerateRequest, vocabulary: Vocabulary) -> None:
+    def __init__(self, request: GenerateRequest, vocabulary: Vocabulary, matcher: LLMatcher | None = None) -> None:
         self.request = request
+        self.matcher = matcher
         self.tokens = list(request.token_ids)
         self.logprobs: list[float] = []
+        self.top_logprobs: list[TopLogprobs] = []
         self.random = random.Random(request.seed)
         self.blocks: list[int] = []
         self.computed = 0
@@ -25,6 +31,12 @@ class Generation:
         self._last_characters = {stop[-1].strip(" ") for stop in request.stop} | {"\ufffd"}
         self._longest_stop_bytes = max((len(stop.encode()) for stop in request.stop), default=0)
 
+    @classmethod
+    async def start(cls, request: GenerateRequest, vocabulary: Vocabulary) -> "Generation":
+        """A schema is compiled here, so that neither its cost nor its errors reach the rest of the batch."""
+        matcher = await asyncio.to_thread(vocabulary.matcher, request.json_schema) if request.json_schema else None
+        return cls(request, vocabulary, matcher)
+
     @property
     def sampled(self) -> list[int]:
         return self.tokens[len(self.request.token_ids) :]
@@ -36,6 +48,8 @@ class Generation:
     def append(self, token: int, logprob: float) -> None:
         self.tokens.append(token)
         self.logprobs.append(logprob)
+        if self.matcher:
+            self.matcher.consume_token(token)
         if token in self._vocabulary.end_tokens:
             self.finish_reason = FinishReason.END_OF_TEXT
         elif self._completes_stop_string(token):
@@ -45,7 +59,9 @@ class Generation:
 
     def response(self, weight_version: int) -> GenerateResponse:
         assert self.finish_reason is not None
-        return self._vocabulary.response(self.sampled, self.logprobs, self.finish_reason, weight_version)
+        return self._vocabulary.response(
+            self.sampled, self.logprobs, self.finish_reason, weight_version, self.top_logprobs
+        )
 
     def _completes_stop_string(self, token: int) -> bool:
         piece = self._vocabulary.piece(token)

@@ -2,12 +2,13 @@
 
 from contextlib import aclosing
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import aiohttp
 from pydantic import BaseModel, Field
 
 from afm.client.chat.completions import completion_chunks
+from afm.core.trajectory import TopLogprobs
 from afm.ports.model import GenerateRequest
 from afm.runtime.grpc.contracts import LONG_CALL_SECONDS
 from afm.runtime.http.errors import ProviderError
@@ -15,10 +16,15 @@ from afm.runtime.http.session import as_provider_error, read_whole
 from afm_services.model.backend import OnTokens
 
 _LISTING_SECONDS = 5
+_LOWEST_LOGPROB = -9999.0  # What vLLM reports for a token that could not have been drawn.
+_TOKEN_PREFIX = "token_id:"
+
+_TokenName = Annotated[str, Field(pattern=rf"^{_TOKEN_PREFIX}[0-9]{{1,9}}$")]
 
 
 class _Logprobs(BaseModel):
     token_logprobs: list[float]
+    top_logprobs: list[dict[_TokenName, float]] | None = None
 
 
 class _CompletionChoice(BaseModel):
@@ -44,7 +50,18 @@ class _ModelList(BaseModel):
 class Sample(BaseModel):
     token_ids: list[int] = Field(default_factory=list)
     logprobs: list[float] = Field(default_factory=list)
+    top_logprobs: list[TopLogprobs] = Field(default_factory=list)
     finish_reason: str | None = None
+
+
+def _likeliest(position: dict[str, float], count: int) -> TopLogprobs:
+    """vLLM adds the sampled token where it is not among the likeliest."""
+    possible = (name for name, logprob in position.items() if logprob > _LOWEST_LOGPROB)
+    names = sorted(possible, key=position.__getitem__, reverse=True)[:count]
+    return TopLogprobs(
+        token_ids=tuple(int(name.removeprefix(_TOKEN_PREFIX)) for name in names),
+        logprobs=tuple(position[name] for name in names),
+    )
 
 
 @dataclass(frozen=True)
@@ -85,11 +102,14 @@ class Replica:
             "seed": None if request.seed is None else request.seed % 2**63,
             "stop": request.stop,
             "skip_special_tokens": False,  # Or a tag that is a special token could not stop it.
-            "logprobs": 0,
+            "logprobs": request.top_logprobs,
+            "return_tokens_as_token_ids": True,
             "return_token_ids": True,
             "stream": on_tokens is not None,
             **extras,
         }
+        if request.json_schema:
+            body["structured_outputs"] = {"json": request.json_schema}
         sample = Sample()
         chunks = completion_chunks(
             self.session, f"{self.url}/v1/completions", self.key, body, _Chunk, LONG_CALL_SECONDS
@@ -99,6 +119,9 @@ class Replica:
                 for choice in chunk.choices:
                     sample.token_ids += choice.token_ids or []
                     sample.logprobs += choice.logprobs.token_logprobs if choice.logprobs else []
+                    if request.top_logprobs and choice.logprobs:
+                        positions = choice.logprobs.top_logprobs or []
+                        sample.top_logprobs += [_likeliest(position, request.top_logprobs) for position in positions]
                     sample.finish_reason = choice.finish_reason
                     if on_tokens and choice.token_ids and not choice.finish_reason:
                         on_tokens(choice.token_ids)
@@ -107,6 +130,8 @@ class Replica:
         # vLLM ignores fields that it does not know, so an old one would answer without ids.
         if not 0 < len(sample.token_ids) == len(sample.logprobs):
             raise ProviderError("the reply lacks token ids or their log-probs: is vLLM older than 0.32?")
+        if request.top_logprobs and len(sample.top_logprobs) != len(sample.token_ids):
+            raise ProviderError("the reply lacks the likeliest tokens' log-probs")
         return sample
 
     async def _listing(self) -> list[_ListedModel]:

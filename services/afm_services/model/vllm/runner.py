@@ -1,5 +1,6 @@
 """Samples one model from its vLLM replicas."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from functools import partial
@@ -14,6 +15,7 @@ from afm.core.offload import offloaded
 from afm.core.records import digest_of
 from afm.ports.model import FinishReason, GenerateRequest, GenerateResponse
 from afm.runtime.http.errors import ProviderError, backoff
+from afm.text.json_grammar import grammar_of
 from afm_services.model.backend import OnTokens
 from afm_services.model.vllm.replica import Replica, Sample
 from afm_services.model.vocabulary import Vocabulary
@@ -34,12 +36,21 @@ class VllmRunner:
 
     async def generate(self, request: GenerateRequest, on_tokens: OnTokens | None = None) -> GenerateResponse:
         await offloaded(len(request.token_ids), self._vocabulary.check, request, self._context_length)
+        if request.json_schema:  # So both back ends refuse the same schemas, in the same words.
+            await asyncio.to_thread(grammar_of, request.json_schema)
         sample = await self._sample(request, on_tokens)
         if sample.token_ids[-1] in self._vocabulary.end_tokens:
             reason = FinishReason.END_OF_TEXT
         else:
             reason = FinishReason.LENGTH if sample.finish_reason == "length" else FinishReason.STOP_STRING
-        respond = partial(self._vocabulary.response, sample.token_ids, sample.logprobs, reason, self.weight_version)
+        respond = partial(
+            self._vocabulary.response,
+            sample.token_ids,
+            sample.logprobs,
+            reason,
+            self.weight_version,
+            sample.top_logprobs,
+        )
         return await offloaded(len(sample.token_ids), respond)
 
     async def update_weights(self, safetensors_file: Path, weight_version: int) -> None:

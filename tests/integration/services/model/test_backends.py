@@ -1,10 +1,12 @@
 """What every model back end promises, through `afm serve model`. `make test-vllm` adds a real vLLM."""
 
 import asyncio
+import json
 import shlex
 import sys
 from types import SimpleNamespace
 
+import jsonschema
 import pytest
 import torch
 import transformers
@@ -25,6 +27,7 @@ from afm.ports.model import (
 from afm.ports.policy import TurnRequest
 from afm.ports.store import Kind, RegisterVersionRequest
 from afm.runtime.settings import Settings
+from afm.text.json_grammar import MAX_SCHEMA_OBJECTS
 from afm.text.tokenizer import Tokenizer
 from afm_cli.host.platform import open_platform
 from infra import vllm_cpu
@@ -97,6 +100,48 @@ async def test_log_probs_are_taken_after_temperature_and_a_seed_repeats(served, 
     first, again, other = [await generate(sampling=sampling, seed=2**64 - seed) for seed in (1, 1, 2)]
     assert first.logprobs == pytest.approx(logprobs_of(served.plain, first, 0.6), abs=2e-3)
     assert first.token_ids == again.token_ids != other.token_ids
+
+
+async def test_the_likeliest_tokens_are_those_of_transformers(served, generate):
+    sample = await generate(sampling=Sampling(temperature=0.6), seed=1, max_tokens=4, top_logprobs=3)
+    logits = served.plain(torch.tensor([[*PROMPT, *sample.token_ids[:-1]]])).logits[0, len(PROMPT) - 1 :]
+    logprobs, tokens = (logits / 0.6).log_softmax(-1).topk(3)
+    assert [list(top.token_ids) for top in sample.top_logprobs] == tokens.tolist()
+    assert [top.logprobs for top in sample.top_logprobs] == [pytest.approx(row, abs=2e-3) for row in logprobs.tolist()]
+
+
+async def test_a_schema_holds_for_its_own_sample_and_leaves_the_rest_of_the_batch_alone(generate):
+    properties = {"city": {"enum": ["Oslo", "Lima"]}, "days": {"type": "integer", "minimum": 1, "maximum": 99}}
+    schema = {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+    alone = await generate(seed=1)
+    beside, *constrained = await asyncio.gather(
+        generate(seed=1),
+        *(generate(seed=seed, json_schema=json.dumps(schema), max_tokens=80, top_logprobs=20) for seed in (1, 2)),
+    )
+    assert (beside.token_ids, beside.top_logprobs) == (alone.token_ids, ())
+    for sample in constrained:
+        assert sample.finish_reason is FinishReason.END_OF_TEXT
+        jsonschema.validate(json.loads(sample.text), schema)
+        assert sample.top_logprobs[-1].token_ids == sample.token_ids[-1:]
+
+
+@pytest.mark.parametrize(
+    "schema",
+    ["{", '{"type": "array", "uniqueItems": true, "x-guidance": {"lenient": true}}', '{"$ref": "#/nowhere"}'],
+)
+async def test_a_schema_that_cannot_be_enforced_is_refused(generate, schema):
+    with pytest.raises(InvalidInput, match="json_schema: it cannot be enforced"):
+        await generate(json_schema=schema)
+
+
+async def test_the_longest_chain_of_references_compiles_and_a_longer_one_is_refused(generate):
+    def chain(links):
+        steps = {str(n): {"$ref": f"#/d/{n + 1}", "minimum": 1} for n in range(links)} | {str(links): {"const": 7}}
+        return json.dumps({"$ref": "#/d/0", "d": steps}, separators=(",", ":"))
+
+    assert (await generate(json_schema=chain(MAX_SCHEMA_OBJECTS - 3))).text == "7"
+    with pytest.raises(InvalidInput, match="over 1,000 JSON objects"):
+        await generate(json_schema=chain(MAX_SCHEMA_OBJECTS - 2))
 
 
 async def test_a_stop_string_ends_the_sample_and_its_last_token_is_kept(served, generate):
