@@ -1,6 +1,7 @@
 """The typed client for products, sync and async. It needs only the base install."""
 
-from collections.abc import AsyncGenerator, Generator, Sequence
+import json
+from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self, TypedDict, Unpack
 
@@ -10,7 +11,10 @@ from afm.client.connection import dial
 from afm.client.credentials import with_bearer_key
 from afm.client.grpc_errors import as_afm_errors
 from afm.core.cost import Usage
+from afm.core.episode import Episode, Score
 from afm.core.errors import AfmError, Conflict, Exhausted, Forbidden, InvalidInput, NotFound, Outage, Unauthenticated
+from afm.core.messages import Message
+from afm.core.openai_format import read_conversation, read_tools, write_message
 from afm.core.records import DEFAULT_PROJECT, Record, validated
 from afm.core.trajectory import Mode, SamplingChanges, Source, StopReason, ToolCall
 from afm.ports.agent import AskRequest, AskStreamRequest, ListModelsRequest, SendFeedbackRequest, ServedModel
@@ -25,15 +29,18 @@ __all__ = [
     "AsyncClient",
     "Client",
     "Conflict",
+    "Episode",
     "Event",
     "Exhausted",
     "Feedback",
     "Forbidden",
     "InvalidInput",
+    "Message",
     "Mode",
     "NotFound",
     "Options",
     "Outage",
+    "Score",
     "ServedModel",
     "Source",
     "StopReason",
@@ -41,6 +48,9 @@ __all__ = [
     "Unauthenticated",
     "Usage",
 ]
+
+_Asked = str | Sequence[Message | dict[str, Any]]
+"""A question, or a conversation whose messages are ours or as OpenAI's API spells them."""
 
 _DEFAULT_ADDRESS = "127.0.0.1:50051"
 _ASK, _ASK_STREAM, _LIST_MODELS, _SEND_FEEDBACK = (
@@ -68,6 +78,11 @@ class Options(TypedDict, total=False):
     id: str
     user: str
     store: bool
+    caller_tools: Sequence[dict[str, Any]]
+    tool_choice: str
+    json_schema: Mapping[str, Any]
+    stop: Sequence[str]
+    top_logprobs: int
 
 
 class Feedback(TypedDict, total=False):
@@ -108,8 +123,16 @@ class _BaseClient:
             method.scope_of(message).project = ""
         return rpc(message, timeout=self._timeout or method.deadline_seconds, metadata=self._metadata)
 
-    def _ask_request(self, question: str, options: Options) -> AskRequest:
-        fields: dict[str, Any] = {**options, "project": self._project, "question": question}
+    def _ask_request(self, question: _Asked, options: Options) -> AskRequest:
+        fields: dict[str, Any] = {**options, "project": self._project}
+        if isinstance(question, list | tuple):
+            given = [write_message(one) if isinstance(one, Message) else one for one in question]
+            fields["messages"] = read_conversation(given).messages
+        else:
+            fields["question"] = question
+        fields["caller_tools"] = read_tools(fields.get("caller_tools"))
+        if isinstance(schema := fields.get("json_schema"), Mapping):
+            fields["json_schema"] = json.dumps(dict(schema), ensure_ascii=False)
         fields["sampling"] = {name: fields.pop(name) for name in SamplingChanges.model_fields if name in fields}
         if fields.get("tools") is not None:
             fields["tools"] = {"names": fields["tools"]}
@@ -127,12 +150,12 @@ class Client(_BaseClient):
 
     _grpc = grpc
 
-    def ask(self, question: str, **options: Unpack[Options]) -> Answer:
+    def ask(self, question: _Asked, **options: Unpack[Options]) -> Answer:
         with as_afm_errors(_ASK, self._address):
             answer: Answer = _ASK.read_result(self._start(_ASK, self._ask_request(question, options)))
         return answer
 
-    def stream(self, question: str, **options: Unpack[Options]) -> Generator[Event]:
+    def stream(self, question: _Asked, **options: Unpack[Options]) -> Generator[Event]:
         """The last event has the result. Closing the stream cancels the work."""
         call = self._start(_ASK_STREAM, AskStreamRequest(ask=self._ask_request(question, options)))
         try:
@@ -165,12 +188,12 @@ class AsyncClient(_BaseClient):
 
     _grpc = grpc.aio
 
-    async def ask(self, question: str, **options: Unpack[Options]) -> Answer:
+    async def ask(self, question: _Asked, **options: Unpack[Options]) -> Answer:
         with as_afm_errors(_ASK, self._address):
             answer: Answer = _ASK.read_result(await self._start(_ASK, self._ask_request(question, options)))
         return answer
 
-    async def stream(self, question: str, **options: Unpack[Options]) -> AsyncGenerator[Event]:
+    async def stream(self, question: _Asked, **options: Unpack[Options]) -> AsyncGenerator[Event]:
         """The last event has the result. Closing the stream cancels the work."""
         call = self._start(_ASK_STREAM, AskStreamRequest(ask=self._ask_request(question, options)))
         try:

@@ -6,7 +6,8 @@ from typing import Annotated, Protocol, Self
 
 from pydantic import AwareDatetime, Field, model_validator
 
-from afm.core.records import REQUEST_ID, Label, Prose, Record, Request
+from afm.core.messages import Message, ToolDescription
+from afm.core.records import REQUEST_ID, Label, Prose, Record, Request, is_empty
 from afm.core.trajectory import Trajectory
 from afm.ports.store import MAX_BATCH
 
@@ -38,6 +39,8 @@ class StoredRequest(Record):
     question: str = ""
     answer: str = ""
     feedback: UserFeedback | None = None
+    messages: tuple[Message, ...] = Field(default=(), exclude_if=is_empty)
+    caller_tools: tuple[ToolDescription, ...] = Field(default=(), exclude_if=is_empty)
 
 
 class KeepRequestRequest(Request):

@@ -5,12 +5,14 @@ isort:skip_file
 
 from afm.v1 import requests_pb2 as _requests_pb2
 from afm.v1 import reward_pb2 as _reward_pb2
+from afm.v1 import tools_pb2 as _tools_pb2
 from afm.v1 import trajectory_pb2 as _trajectory_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -21,6 +23,28 @@ else:
     from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class _TextPart:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _TextPartEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_TextPart.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    TEXT_PART_UNSPECIFIED: _TextPart.ValueType  # 0
+    TEXT_PART_REASONING: _TextPart.ValueType  # 1
+    """The model's thinking."""
+    TEXT_PART_CONTENT: _TextPart.ValueType  # 2
+    """What the model says."""
+
+class TextPart(_TextPart, metaclass=_TextPartEnumTypeWrapper):
+    """The part of a message that streamed text belongs to."""
+
+TEXT_PART_UNSPECIFIED: TextPart.ValueType  # 0
+TEXT_PART_REASONING: TextPart.ValueType  # 1
+"""The model's thinking."""
+TEXT_PART_CONTENT: TextPart.ValueType  # 2
+"""What the model says."""
+Global___TextPart: _TypeAlias = TextPart  # noqa: Y015
 
 @_typing.final
 class AskRequest(_message.Message):
@@ -41,10 +65,16 @@ class AskRequest(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     USER_FIELD_NUMBER: _builtins.int
     STORE_FIELD_NUMBER: _builtins.int
+    MESSAGES_FIELD_NUMBER: _builtins.int
+    CALLER_TOOLS_FIELD_NUMBER: _builtins.int
+    TOOL_CHOICE_FIELD_NUMBER: _builtins.int
+    JSON_SCHEMA_FIELD_NUMBER: _builtins.int
+    STOP_FIELD_NUMBER: _builtins.int
+    TOP_LOGPROBS_FIELD_NUMBER: _builtins.int
     project: _builtins.str
     """The project that this belongs to. Default: "default"."""
     question: _builtins.str
-    """The question to answer, in at most 1,000,000 characters."""
+    """The question to answer, in at most 1,000,000 characters. Give either this or `messages`."""
     model: _builtins.str
     """The model to ask: NAME@ALIAS, NAME:VERSION, NAME for NAME@production, or chat/NAME for a chat model that the server
     knows. Default: the project's one model that has a production alias.
@@ -71,6 +101,14 @@ class AskRequest(_message.Message):
     """The end user for whom the request is made, so that their requests can be found and deleted. At most 512 characters."""
     store: _builtins.bool
     """If false, this request is not stored. If true, it is still stored only where the server's setting allows it."""
+    tool_choice: _builtins.str
+    """Whether the model calls a tool: "auto", "none", "required", or "function:NAME" for one tool. Default: "auto"."""
+    json_schema: _builtins.str
+    """A JSON Schema, as JSON of at most 100,000 characters, that the answer must fit. Default: any text."""
+    top_logprobs: _builtins.int
+    """If set, the response has the log-probs of the answer's tokens, each with this many of the likeliest tokens at its
+    place, at most 20.
+    """
     @_builtins.property
     def sampling(self) -> _trajectory_pb2.Sampling:
         """How tokens are sampled. A field that is unset keeps the checkpoint's value."""
@@ -78,6 +116,22 @@ class AskRequest(_message.Message):
     @_builtins.property
     def tools(self) -> Global___ToolChoice:
         """The tools that the model may call. Default: those that the checkpoint names."""
+
+    @_builtins.property
+    def messages(self) -> _containers.RepeatedCompositeFieldContainer[_trajectory_pb2.Message]:
+        """The conversation to reply to, in place of `question`: at most 10,000 messages and 4,000,000 characters. Each tool
+        call in it must be followed by its result.
+        """
+
+    @_builtins.property
+    def caller_tools(self) -> _containers.RepeatedCompositeFieldContainer[_tools_pb2.ToolDescription]:
+        """Functions that the caller runs itself, at most 128. An episode that calls one ends there, and the calls are in the
+        last message of the response's trajectory.
+        """
+
+    @_builtins.property
+    def stop(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Strings at which the answer ends, and which are left out of it: at most 4, of at most 256 characters each."""
 
     def __init__(
         self,
@@ -97,10 +151,16 @@ class AskRequest(_message.Message):
         id: _builtins.str | None = ...,
         user: _builtins.str = ...,
         store: _builtins.bool | None = ...,
+        messages: _abc.Iterable[_trajectory_pb2.Message] | None = ...,
+        caller_tools: _abc.Iterable[_tools_pb2.ToolDescription] | None = ...,
+        tool_choice: _builtins.str = ...,
+        json_schema: _builtins.str = ...,
+        stop: _abc.Iterable[_builtins.str] | None = ...,
+        top_logprobs: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_id", b"_id", "_max_cost", b"_max_cost", "_seed", b"_seed", "_store", b"_store", "id", b"id", "max_cost", b"max_cost", "sampling", b"sampling", "seed", b"seed", "store", b"store", "tools", b"tools"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_id", b"_id", "_max_cost", b"_max_cost", "_seed", b"_seed", "_store", b"_store", "_top_logprobs", b"_top_logprobs", "id", b"id", "max_cost", b"max_cost", "sampling", b"sampling", "seed", b"seed", "store", b"store", "tools", b"tools", "top_logprobs", b"top_logprobs"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_id", b"_id", "_max_cost", b"_max_cost", "_seed", b"_seed", "_store", b"_store", "corpus", b"corpus", "id", b"id", "max_cost", b"max_cost", "max_output_tokens", b"max_output_tokens", "mode", b"mode", "model", b"model", "project", b"project", "question", b"question", "samples", b"samples", "sampling", b"sampling", "seed", b"seed", "selection", b"selection", "store", b"store", "tools", b"tools", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_id", b"_id", "_max_cost", b"_max_cost", "_seed", b"_seed", "_store", b"_store", "_top_logprobs", b"_top_logprobs", "caller_tools", b"caller_tools", "corpus", b"corpus", "id", b"id", "json_schema", b"json_schema", "max_cost", b"max_cost", "max_output_tokens", b"max_output_tokens", "messages", b"messages", "mode", b"mode", "model", b"model", "project", b"project", "question", b"question", "samples", b"samples", "sampling", b"sampling", "seed", b"seed", "selection", b"selection", "stop", b"stop", "store", b"store", "tool_choice", b"tool_choice", "tools", b"tools", "top_logprobs", b"top_logprobs", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__id: _TypeAlias = _typing.Literal["id"]  # noqa: Y015
     _WhichOneofArgType__id: _TypeAlias = _typing.Literal["_id", b"_id"]  # noqa: Y015
@@ -110,6 +170,8 @@ class AskRequest(_message.Message):
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
     _WhichOneofReturnType__store: _TypeAlias = _typing.Literal["store"]  # noqa: Y015
     _WhichOneofArgType__store: _TypeAlias = _typing.Literal["_store", b"_store"]  # noqa: Y015
+    _WhichOneofReturnType__top_logprobs: _TypeAlias = _typing.Literal["top_logprobs"]  # noqa: Y015
+    _WhichOneofArgType__top_logprobs: _TypeAlias = _typing.Literal["_top_logprobs", b"_top_logprobs"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__id) -> _WhichOneofReturnType__id | None: ...
     @_typing.overload
@@ -118,6 +180,8 @@ class AskRequest(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__seed) -> _WhichOneofReturnType__seed | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__store) -> _WhichOneofReturnType__store | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__top_logprobs) -> _WhichOneofReturnType__top_logprobs | None: ...
 
 Global___AskRequest: _TypeAlias = AskRequest  # noqa: Y015
 
@@ -158,8 +222,9 @@ class AskResponse(_message.Message):
     SOURCES_FIELD_NUMBER: _builtins.int
     CANDIDATES_FIELD_NUMBER: _builtins.int
     ID_FIELD_NUMBER: _builtins.int
+    ANSWER_TOKENS_FIELD_NUMBER: _builtins.int
     answer: _builtins.str
-    """The model's final answer. It is empty if the model gave none."""
+    """The model's final answer, or the JSON list of its calls to the caller's tools. It is empty if it gave neither."""
     mode: _trajectory_pb2.Mode.ValueType
     """The mode in which the model answered."""
     stop_reason: _trajectory_pb2.StopReason.ValueType
@@ -184,6 +249,10 @@ class AskResponse(_message.Message):
     def candidates(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Each sample's answer, blank where it gave none."""
 
+    @_builtins.property
+    def answer_tokens(self) -> _containers.RepeatedCompositeFieldContainer[Global___AnswerToken]:
+        """The sampled tokens that spell the reply's content. It is empty unless the request set `top_logprobs`."""
+
     def __init__(
         self,
         *,
@@ -196,14 +265,73 @@ class AskResponse(_message.Message):
         sources: _abc.Iterable[_trajectory_pb2.Source] | None = ...,
         candidates: _abc.Iterable[_builtins.str] | None = ...,
         id: _builtins.str = ...,
+        answer_tokens: _abc.Iterable[Global___AnswerToken] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["trajectory", b"trajectory", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "candidates", b"candidates", "id", b"id", "mode", b"mode", "model", b"model", "sources", b"sources", "stop_reason", b"stop_reason", "trajectory", b"trajectory", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "answer_tokens", b"answer_tokens", "candidates", b"candidates", "id", b"id", "mode", b"mode", "model", b"model", "sources", b"sources", "stop_reason", b"stop_reason", "trajectory", b"trajectory", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___AskResponse: _TypeAlias = AskResponse  # noqa: Y015
+
+@_typing.final
+class TokenLogprob(_message.Message):
+    """A token, and how likely the model found it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TEXT_FIELD_NUMBER: _builtins.int
+    LOGPROB_FIELD_NUMBER: _builtins.int
+    text: _builtins.str
+    """The text of the token."""
+    logprob: _builtins.float
+    """The log-probability of the token, after temperature and top-p."""
+    def __init__(
+        self,
+        *,
+        text: _builtins.str = ...,
+        logprob: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["logprob", b"logprob", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TokenLogprob: _TypeAlias = TokenLogprob  # noqa: Y015
+
+@_typing.final
+class AnswerToken(_message.Message):
+    """One sampled token of an answer."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TEXT_FIELD_NUMBER: _builtins.int
+    LOGPROB_FIELD_NUMBER: _builtins.int
+    LIKELIEST_FIELD_NUMBER: _builtins.int
+    text: _builtins.str
+    """The text that the token adds. A character that takes several tokens goes to the last of them."""
+    logprob: _builtins.float
+    """The log-probability of the token, after temperature and top-p."""
+    @_builtins.property
+    def likeliest(self) -> _containers.RepeatedCompositeFieldContainer[Global___TokenLogprob]:
+        """The likeliest tokens at its place, likeliest first."""
+
+    def __init__(
+        self,
+        *,
+        text: _builtins.str = ...,
+        logprob: _builtins.float = ...,
+        likeliest: _abc.Iterable[Global___TokenLogprob] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["likeliest", b"likeliest", "logprob", b"logprob", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AnswerToken: _TypeAlias = AnswerToken  # noqa: Y015
 
 @_typing.final
 class Usage(_message.Message):
@@ -276,10 +404,13 @@ class AskStreamResponse(_message.Message):
     TOOL_CALL_FIELD_NUMBER: _builtins.int
     RESULT_FIELD_NUMBER: _builtins.int
     TEXT_FIELD_NUMBER: _builtins.int
+    PART_FIELD_NUMBER: _builtins.int
     mode: _trajectory_pb2.Mode.ValueType
     """The mode in which the model answers. It is sent once, as soon as it is known."""
     text: _builtins.str
     """What the model has written since the last event."""
+    part: Global___TextPart.ValueType
+    """What `text` belongs to, in the native dialect. It is unspecified in a tag dialect, whose text includes its tags."""
     @_builtins.property
     def segment(self) -> _trajectory_pb2.Segment:
         """Forced text, the tools' results, or a whole turn of the model, which `text` has already spelled out."""
@@ -300,10 +431,11 @@ class AskStreamResponse(_message.Message):
         tool_call: _trajectory_pb2.ToolCall | None = ...,
         result: Global___AskResponse | None = ...,
         text: _builtins.str = ...,
+        part: Global___TextPart.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["event", b"event", "mode", b"mode", "result", b"result", "segment", b"segment", "text", b"text", "tool_call", b"tool_call"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["event", b"event", "mode", b"mode", "result", b"result", "segment", b"segment", "text", b"text", "tool_call", b"tool_call"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["event", b"event", "mode", b"mode", "part", b"part", "result", b"result", "segment", b"segment", "text", b"text", "tool_call", b"tool_call"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_event: _TypeAlias = _typing.Literal["mode", "segment", "tool_call", "result", "text"]  # noqa: Y015
     _WhichOneofArgType_event: _TypeAlias = _typing.Literal["event", b"event"]  # noqa: Y015

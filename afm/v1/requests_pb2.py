@@ -22,39 +22,40 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from afm.v1 import tools_pb2 as afm_dot_v1_dot_tools__pb2
 from afm.v1 import trajectory_pb2 as afm_dot_v1_dot_trajectory__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15\x61\x66m/v1/requests.proto\x12\x06\x61\x66m.v1\x1a\x17\x61\x66m/v1/trajectory.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"Q\n\x08\x46\x65\x65\x64\x62\x61\x63k\x12\x1e\n\x06rating\x18\x01 \x01(\x0e\x32\x0e.afm.v1.Rating\x12\x14\n\x0cright_answer\x18\x02 \x01(\t\x12\x0f\n\x07\x63omment\x18\x03 \x01(\t\"\xab\x01\n\rStoredRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12+\n\x07\x63reated\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04user\x18\x03 \x01(\t\x12\r\n\x05model\x18\x04 \x01(\t\x12\x10\n\x08question\x18\x05 \x01(\t\x12\x0e\n\x06\x61nswer\x18\x06 \x01(\t\x12\"\n\x08\x66\x65\x65\x64\x62\x61\x63k\x18\x07 \x01(\x0b\x32\x10.afm.v1.Feedback\"v\n\x12KeepRequestRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12\r\n\x05model\x18\x04 \x01(\t\x12&\n\ntrajectory\x18\x05 \x01(\x0b\x32\x12.afm.v1.Trajectory\"\x15\n\x13KeepRequestResponse\"U\n\x12PutFeedbackRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12\"\n\x08\x66\x65\x65\x64\x62\x61\x63k\x18\x03 \x01(\x0b\x32\x10.afm.v1.Feedback\"\x15\n\x13PutFeedbackResponse\"r\n\x13ListRequestsRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0c\n\x04user\x18\x02 \x01(\t\x12\x15\n\rwith_feedback\x18\x03 \x01(\x08\x12\x11\n\tpage_size\x18\x04 \x01(\r\x12\x12\n\npage_token\x18\x05 \x01(\t\"X\n\x14ListRequestsResponse\x12\'\n\x08requests\x18\x01 \x03(\x0b\x32\x15.afm.v1.StoredRequest\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"o\n\x15\x44\x65leteRequestsRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0b\n\x03ids\x18\x02 \x03(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12*\n\x06\x62\x65\x66ore\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\")\n\x16\x44\x65leteRequestsResponse\x12\x0f\n\x07\x64\x65leted\x18\x01 \x01(\r*A\n\x06Rating\x12\x16\n\x12RATING_UNSPECIFIED\x10\x00\x12\x0f\n\x0bRATING_GOOD\x10\x01\x12\x0e\n\nRATING_BAD\x10\x02\x32\xbc\x02\n\x0eRequestService\x12\x46\n\x0bKeepRequest\x12\x1a.afm.v1.KeepRequestRequest\x1a\x1b.afm.v1.KeepRequestResponse\x12\x46\n\x0bPutFeedback\x12\x1a.afm.v1.PutFeedbackRequest\x1a\x1b.afm.v1.PutFeedbackResponse\x12I\n\x0cListRequests\x12\x1b.afm.v1.ListRequestsRequest\x1a\x1c.afm.v1.ListRequestsResponse\x12O\n\x0e\x44\x65leteRequests\x12\x1d.afm.v1.DeleteRequestsRequest\x1a\x1e.afm.v1.DeleteRequestsResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15\x61\x66m/v1/requests.proto\x12\x06\x61\x66m.v1\x1a\x12\x61\x66m/v1/tools.proto\x1a\x17\x61\x66m/v1/trajectory.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"Q\n\x08\x46\x65\x65\x64\x62\x61\x63k\x12\x1e\n\x06rating\x18\x01 \x01(\x0e\x32\x0e.afm.v1.Rating\x12\x14\n\x0cright_answer\x18\x02 \x01(\t\x12\x0f\n\x07\x63omment\x18\x03 \x01(\t\"\xfd\x01\n\rStoredRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12+\n\x07\x63reated\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04user\x18\x03 \x01(\t\x12\r\n\x05model\x18\x04 \x01(\t\x12\x10\n\x08question\x18\x05 \x01(\t\x12\x0e\n\x06\x61nswer\x18\x06 \x01(\t\x12\"\n\x08\x66\x65\x65\x64\x62\x61\x63k\x18\x07 \x01(\x0b\x32\x10.afm.v1.Feedback\x12!\n\x08messages\x18\x08 \x03(\x0b\x32\x0f.afm.v1.Message\x12-\n\x0c\x63\x61ller_tools\x18\t \x03(\x0b\x32\x17.afm.v1.ToolDescription\"v\n\x12KeepRequestRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12\r\n\x05model\x18\x04 \x01(\t\x12&\n\ntrajectory\x18\x05 \x01(\x0b\x32\x12.afm.v1.Trajectory\"\x15\n\x13KeepRequestResponse\"U\n\x12PutFeedbackRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12\"\n\x08\x66\x65\x65\x64\x62\x61\x63k\x18\x03 \x01(\x0b\x32\x10.afm.v1.Feedback\"\x15\n\x13PutFeedbackResponse\"r\n\x13ListRequestsRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0c\n\x04user\x18\x02 \x01(\t\x12\x15\n\rwith_feedback\x18\x03 \x01(\x08\x12\x11\n\tpage_size\x18\x04 \x01(\r\x12\x12\n\npage_token\x18\x05 \x01(\t\"X\n\x14ListRequestsResponse\x12\'\n\x08requests\x18\x01 \x03(\x0b\x32\x15.afm.v1.StoredRequest\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"o\n\x15\x44\x65leteRequestsRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0b\n\x03ids\x18\x02 \x03(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12*\n\x06\x62\x65\x66ore\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\")\n\x16\x44\x65leteRequestsResponse\x12\x0f\n\x07\x64\x65leted\x18\x01 \x01(\r*A\n\x06Rating\x12\x16\n\x12RATING_UNSPECIFIED\x10\x00\x12\x0f\n\x0bRATING_GOOD\x10\x01\x12\x0e\n\nRATING_BAD\x10\x02\x32\xbc\x02\n\x0eRequestService\x12\x46\n\x0bKeepRequest\x12\x1a.afm.v1.KeepRequestRequest\x1a\x1b.afm.v1.KeepRequestResponse\x12\x46\n\x0bPutFeedback\x12\x1a.afm.v1.PutFeedbackRequest\x1a\x1b.afm.v1.PutFeedbackResponse\x12I\n\x0cListRequests\x12\x1b.afm.v1.ListRequestsRequest\x1a\x1c.afm.v1.ListRequestsResponse\x12O\n\x0e\x44\x65leteRequests\x12\x1d.afm.v1.DeleteRequestsRequest\x1a\x1e.afm.v1.DeleteRequestsResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'afm.v1.requests_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_RATING']._serialized_start=963
-  _globals['_RATING']._serialized_end=1028
-  _globals['_FEEDBACK']._serialized_start=91
-  _globals['_FEEDBACK']._serialized_end=172
-  _globals['_STOREDREQUEST']._serialized_start=175
-  _globals['_STOREDREQUEST']._serialized_end=346
-  _globals['_KEEPREQUESTREQUEST']._serialized_start=348
-  _globals['_KEEPREQUESTREQUEST']._serialized_end=466
-  _globals['_KEEPREQUESTRESPONSE']._serialized_start=468
-  _globals['_KEEPREQUESTRESPONSE']._serialized_end=489
-  _globals['_PUTFEEDBACKREQUEST']._serialized_start=491
-  _globals['_PUTFEEDBACKREQUEST']._serialized_end=576
-  _globals['_PUTFEEDBACKRESPONSE']._serialized_start=578
-  _globals['_PUTFEEDBACKRESPONSE']._serialized_end=599
-  _globals['_LISTREQUESTSREQUEST']._serialized_start=601
-  _globals['_LISTREQUESTSREQUEST']._serialized_end=715
-  _globals['_LISTREQUESTSRESPONSE']._serialized_start=717
-  _globals['_LISTREQUESTSRESPONSE']._serialized_end=805
-  _globals['_DELETEREQUESTSREQUEST']._serialized_start=807
-  _globals['_DELETEREQUESTSREQUEST']._serialized_end=918
-  _globals['_DELETEREQUESTSRESPONSE']._serialized_start=920
-  _globals['_DELETEREQUESTSRESPONSE']._serialized_end=961
-  _globals['_REQUESTSERVICE']._serialized_start=1031
-  _globals['_REQUESTSERVICE']._serialized_end=1347
+  _globals['_RATING']._serialized_start=1065
+  _globals['_RATING']._serialized_end=1130
+  _globals['_FEEDBACK']._serialized_start=111
+  _globals['_FEEDBACK']._serialized_end=192
+  _globals['_STOREDREQUEST']._serialized_start=195
+  _globals['_STOREDREQUEST']._serialized_end=448
+  _globals['_KEEPREQUESTREQUEST']._serialized_start=450
+  _globals['_KEEPREQUESTREQUEST']._serialized_end=568
+  _globals['_KEEPREQUESTRESPONSE']._serialized_start=570
+  _globals['_KEEPREQUESTRESPONSE']._serialized_end=591
+  _globals['_PUTFEEDBACKREQUEST']._serialized_start=593
+  _globals['_PUTFEEDBACKREQUEST']._serialized_end=678
+  _globals['_PUTFEEDBACKRESPONSE']._serialized_start=680
+  _globals['_PUTFEEDBACKRESPONSE']._serialized_end=701
+  _globals['_LISTREQUESTSREQUEST']._serialized_start=703
+  _globals['_LISTREQUESTSREQUEST']._serialized_end=817
+  _globals['_LISTREQUESTSRESPONSE']._serialized_start=819
+  _globals['_LISTREQUESTSRESPONSE']._serialized_end=907
+  _globals['_DELETEREQUESTSREQUEST']._serialized_start=909
+  _globals['_DELETEREQUESTSREQUEST']._serialized_end=1020
+  _globals['_DELETEREQUESTSRESPONSE']._serialized_start=1022
+  _globals['_DELETEREQUESTSRESPONSE']._serialized_end=1063
+  _globals['_REQUESTSERVICE']._serialized_start=1133
+  _globals['_REQUESTSERVICE']._serialized_end=1449
 # @@protoc_insertion_point(module_scope)

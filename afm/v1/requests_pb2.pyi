@@ -3,6 +3,7 @@
 isort:skip_file
 """
 
+from afm.v1 import tools_pb2 as _tools_pb2
 from afm.v1 import trajectory_pb2 as _trajectory_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
@@ -84,6 +85,8 @@ class StoredRequest(_message.Message):
     QUESTION_FIELD_NUMBER: _builtins.int
     ANSWER_FIELD_NUMBER: _builtins.int
     FEEDBACK_FIELD_NUMBER: _builtins.int
+    MESSAGES_FIELD_NUMBER: _builtins.int
+    CALLER_TOOLS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The id under which the request is stored."""
     user: _builtins.str
@@ -91,7 +94,7 @@ class StoredRequest(_message.Message):
     model: _builtins.str
     """The version that answered, as NAME:VERSION, or chat/NAME."""
     question: _builtins.str
-    """The question that was asked."""
+    """The question that was asked, or the user's last message."""
     answer: _builtins.str
     """The answer that the model gave."""
     @_builtins.property
@@ -101,6 +104,14 @@ class StoredRequest(_message.Message):
     @_builtins.property
     def feedback(self) -> Global___Feedback:
         """The latest feedback on the answer. It is unset until a caller sends some."""
+
+    @_builtins.property
+    def messages(self) -> _containers.RepeatedCompositeFieldContainer[_trajectory_pb2.Message]:
+        """The conversation that the model replied to. It is empty if the request was only a question."""
+
+    @_builtins.property
+    def caller_tools(self) -> _containers.RepeatedCompositeFieldContainer[_tools_pb2.ToolDescription]:
+        """The functions that the caller offered to run."""
 
     def __init__(
         self,
@@ -112,10 +123,12 @@ class StoredRequest(_message.Message):
         question: _builtins.str = ...,
         answer: _builtins.str = ...,
         feedback: Global___Feedback | None = ...,
+        messages: _abc.Iterable[_trajectory_pb2.Message] | None = ...,
+        caller_tools: _abc.Iterable[_tools_pb2.ToolDescription] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["created", b"created", "feedback", b"feedback"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "created", b"created", "feedback", b"feedback", "id", b"id", "model", b"model", "question", b"question", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "caller_tools", b"caller_tools", "created", b"created", "feedback", b"feedback", "id", b"id", "messages", b"messages", "model", b"model", "question", b"question", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

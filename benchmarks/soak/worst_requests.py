@@ -6,13 +6,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from afm.core.messages import MAX_CALLER_TOOLS, MAX_CALLS_PER_MESSAGE, MAX_CONVERSATION_CHARACTERS, MAX_MESSAGES
 from afm.core.records import MAX_ANSWER_CHARACTERS, MAX_TEXT_CHARACTERS
 from afm.ports import crawl, ledger, metrics, sandbox, search, store
 from afm.ports.agent import MAX_SAMPLES
+from afm.ports.model import MAX_TOP_LOGPROBS
 from afm.runtime.grpc.contracts import CONTRACTS, MAX_MESSAGE_BYTES
 from afm.runtime.grpc.message_limits import MESSAGE_LIMIT, PART_LIMIT
+from afm.text.json_grammar import MAX_SCHEMA_OBJECTS
 from afm_services.gateway.endpoints import MAX_BODY_BYTES, MAX_BODY_VALUES, MAX_OBJECT_KEYS
-from afm_services.gateway.routes.chat import MAX_MESSAGES
 from afm_services.gateway.routes.code import MAX_SNIPPETS
 from afm_services.gateway.routes.search import MAX_JOINED_QUERIES, MAX_QUERIES
 
@@ -113,13 +115,28 @@ def _agent(held: Prepared) -> Iterator[Case]:
     def saying(content: object, count: int = 1, **more: object) -> dict[str, Any]:
         return {"model": "tiny:1", "messages": [{"role": "user", "content": content}] * count, **more}
 
-    yield _post(chat, "longest question", saying(question, afm={"samples": MAX_SAMPLES}))
-    yield _post(chat, "most messages", saying([{"type": "text", "text": "a " * 20}] * 2, MAX_MESSAGES, stream=True))
+    yield _post(chat, "longest question", saying(question, afm={"samples": MAX_SAMPLES}), 400)
+    longest = saying("a " * (MAX_CONVERSATION_CHARACTERS // 2), n=MAX_SAMPLES)
+    yield _post(chat, "longest conversation, most choices", longest, 400)
+    yield _post(chat, "most log-probs", saying("a", n=MAX_SAMPLES, logprobs=True, top_logprobs=MAX_TOP_LOGPROBS))
+    calls = [{"id": str(n), "function": {"name": "f", "arguments": "{}"}} for n in range(MAX_CALLS_PER_MESSAGE)]
+    turn = [{"role": "assistant", "tool_calls": calls}, *({"role": "tool"} for _ in calls)]
+    history = [{"role": "user", "content": "a"}, *turn * (MAX_MESSAGES // len(turn))]
+    yield _post(chat, "most calls", {"model": "tiny:1", "messages": history}, 400)
+    tools = [{"name": f"f{n}", "parameters": {"description": "a " * 30_000}} for n in range(MAX_CALLER_TOOLS)]
+    wide = {"properties": {str(n): {"pattern": "a{0,99}"} for n in range(MAX_BODY_VALUES // MAX_CALLER_TOOLS // 3)}}
+    strict = [{"name": f"f{n}", "parameters": wide, "strict": True} for n in range(MAX_CALLER_TOOLS)]
+    yield _post(chat, "most strict schemas", saying("a", tools=strict), 400, is_long=True)
+    yield _post(chat, "largest tools", saying("a", tools=tools), 400)
+    yield _post(
+        chat, "most messages", saying([{"type": "text", "text": "a " * 20}] * 2, MAX_MESSAGES, stream=True), 400
+    )
     yield _post(chat, "invalid parts", saying([{}] * (MAX_BODY_VALUES - 10)), 400)
     yield _post(chat, "too many parts", saying([{}] * (MAX_BODY_BYTES // 3 - 100)), 413)
     yield _rpc("ListModels", "its only form")
     for path in ("/", "/health", "/v1/models", "/console/"):
         yield Case(f"GET {path}", "its only form", [], "200")
+    yield Case("GET /v1/models/{name:path}", "an unknown name", [], "404")
 
 
 def _model(held: Prepared) -> Iterator[Case]:
@@ -128,6 +145,11 @@ def _model(held: Prepared) -> Iterator[Case]:
     yield _rpc("DescribeModel", "its only form", {"model": held.checkpoint})
     yield _rpc("Generate", "longest prompt", longest, status=_INVALID)
     yield _rpc("Generate", "most tokens", {**longest, "token_ids": [1], "max_tokens": 200})
+    fields = {f"{number:04}": {"pattern": "a{0,99}"} for number in range(MAX_SCHEMA_OBJECTS - 2)}
+    schema = json.dumps({"type": "object", "properties": fields}, separators=(",", ":"))
+    constrained = {**longest, "token_ids": [1], "max_tokens": 200, "top_logprobs": MAX_TOP_LOGPROBS}
+    yield _rpc("Generate", "largest schema", {**constrained, "json_schema": schema})
+    yield _rpc("Generate", "most log-probs of JSON", {**constrained, "json_schema": '{"type": "object"}'})
     yield _rpc("Generate", "too many ids", {**longest, "token_ids": [1] * (PART_LIMIT.numbers - 1)}, status=_INVALID)
     yield _rpc("GenerateStream", "longest prompt", {"generate": longest}, status=_INVALID)
     yield _rpc("OpenPolicy", "longest owner", {"checkpoint": held.checkpoint, "owner": _LABEL})

@@ -211,6 +211,9 @@ class ToolSettings(BaseSettings):
     gateway_run: Label = "gateway"
     """The name of the run whose budget pays for the external calls of the gateway's tool routes, such as `POST
     /search`."""
+    gateway_shows_tool_results: bool = True
+    """Whether a chat completion's `reasoning_content` includes the raw results of the tools that the platform ran. Set
+    it to `false` if callers must not see them. Only the tag dialects put them there."""
 
     @property
     def upstream(self) -> Upstream:

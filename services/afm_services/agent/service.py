@@ -1,18 +1,19 @@
-"""Answers a product's question with the version that a reference names at that moment, or that its route picks."""
+"""Answers a product's request with the version that a reference names at that moment, or that its route picks."""
 
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from afm.agent.loop import EpisodeOptions, Event, TextDelta, check_mode, run_episode
+from afm.agent.loop import EpisodeOptions, Event, TextDelta, check_options, run_episode
 from afm.agent.offered_tools import with_offered_tools
 from afm.agent.prompt import prompt_for
 from afm.agent.telemetry import EpisodeTelemetry
 from afm.agent.toolbox import Toolbox
 from afm.client.policy_resolver import PolicyResolver
-from afm.core.concurrency import as_stream, gather_or_cancel
+from afm.client.served_policy import ServedPolicy
+from afm.core.concurrency import as_stream, gather_or_cancel, in_thread
 from afm.core.cost import Usage, usage_of
-from afm.core.errors import Conflict, NotFound, Outage
+from afm.core.errors import Conflict, InvalidInput, NotFound, Outage
 from afm.core.habits import Habits
 from afm.core.offload import offloaded
 from afm.core.records import CHAT, DEFAULT_PROJECT, PRODUCTION, WEB, seed_of
@@ -25,6 +26,7 @@ from afm.ports.agent import (
     ListModelsRequest,
     SendFeedbackRequest,
     ServedModel,
+    TextPart,
 )
 from afm.ports.policy import Policy
 from afm.ports.reward import CheckVerifierRequest, ChooseRequest, ChooseResponse, Selection
@@ -33,6 +35,8 @@ from afm.ports.store import GetArtifactRequest, Kind, ListVersionsRequest, Resol
 from afm.runtime.access.caller import ACTOR
 from afm.runtime.settings import Settings
 from afm.text.code_fences import fenced_blocks
+from afm.text.json_grammar import grammar_of
+from afm_services.agent.answer_tokens import answer_tokens, without_top_logprobs
 from afm_services.agent.request_log import RequestLog
 from afm_services.agent.router import Router
 from afm_services.agent.traffic_split import Listener, answer_by_route
@@ -100,7 +104,10 @@ class AgentService:
         self, request: AskRequest, name: str, policy: Policy, on_event: Listener | None
     ) -> AskResponse:
         habits = await self._habits_for(request, policy.habits)
-        check_mode(habits, request.mode)
+        conversation = request.conversation
+        tokenizer = policy.tokenizer if isinstance(policy, ServedPolicy) else None
+        if request.top_logprobs is not None and tokenizer is None:
+            raise InvalidInput(f"top_logprobs: {name} is a chat model, whose logprobs are not available")
         tools = Toolbox(self._services, habits.tools, request.project, corpus=request.corpus or None)
         options = EpisodeOptions(
             forced_mode=request.mode,
@@ -109,17 +116,23 @@ class AgentService:
             shorten=True,
             max_cost=None if request.max_cost is None else request.max_cost / request.samples,
             prices=self._prices,
-            prompt=await prompt_for(request.question, policy, habits),
             wall_seconds=WALL_SECONDS,
+            tool_choice=request.tool_choice,
+            json_schema=request.json_schema,
+            stop=request.stop,
+            top_logprobs=request.top_logprobs or 0,
         )
+        check_options(conversation, policy, options)
+        options = replace(options, prompt=await prompt_for(conversation, policy, habits))
         # Of several samples only the chosen one is streamed, so their events are held back.
         held: list[list[Event]] = [[] for _ in range(request.samples)]
         listeners = [events.append if on_event and request.samples > 1 else on_event for events in held]
 
         async def run(seed: int | None, listener: Listener | None) -> Trajectory:
-            with EpisodeTelemetry("serve", request.project, name, self._prices).episode(request.question) as ended:
+            telemetry = EpisodeTelemetry("serve", request.project, name, self._prices)
+            with telemetry.episode(conversation.question) as ended:
                 return ended(
-                    await run_episode(request.question, policy, tools, replace(options, seed=seed, on_event=listener))
+                    await run_episode(conversation, policy, tools, replace(options, seed=seed, on_event=listener))
                 )
 
         trajectories = await gather_or_cancel(map(run, _seeds(request), listeners))
@@ -134,7 +147,7 @@ class AgentService:
         if on_event:
             for event in held[choice.index]:
                 on_event(event)
-        return AskResponse(
+        reply = AskResponse(
             answer=chosen.answer,
             mode=chosen.mode,
             stop_reason=chosen.stop_reason,
@@ -144,12 +157,18 @@ class AgentService:
             sources=chosen.sources,
             candidates=tuple(trajectory.answer for trajectory in trajectories),
         )
+        if request.top_logprobs is None or tokenizer is None:
+            return reply
+        tokens = await in_thread(answer_tokens, chosen, reply.message.content, tokenizer)
+        return reply.model_copy(update={"answer_tokens": tokens, "trajectory": without_top_logprobs(chosen)})
 
     async def _check(self, request: AskRequest) -> None:
         """These are the caller's mistakes. Met later, they would pass for outages, and cost money first."""
         if request.corpus not in ("", WEB):
             wanted = GetArtifactRequest(project=request.project, kind=Kind.CORPUS, reference=request.corpus)
             await self._services.store.get_artifact(wanted)
+        if request.json_schema and not request.model.startswith(CHAT):
+            await in_thread(grammar_of, request.json_schema)
         if request.selection is Selection.JUDGE and request.samples > 1:
             await self._services.reward.check_verifier(CheckVerifierRequest(verifier="judge"))
 
@@ -165,7 +184,7 @@ class AgentService:
         return await self._services.reward.choose(
             ChooseRequest(
                 project=request.project,
-                question=request.question,
+                question=request.conversation.question,
                 candidates=tuple(trajectory.answer for trajectory in trajectories),
                 selection=request.selection,
                 verifier=await offloaded(sum(map(len, answers)), _verifier_for, answers),
@@ -191,7 +210,7 @@ def _as_response(event: Event) -> AskStreamResponse:
         case Mode():
             return AskStreamResponse(mode=event)
         case TextDelta():
-            return AskStreamResponse(text=event.text)
+            return AskStreamResponse(text=event.text, part=None if event.part == "raw" else TextPart(event.part))
         case Segment():
             return AskStreamResponse(segment=event)
     return AskStreamResponse(tool_call=event)

@@ -75,6 +75,10 @@ def build_app(own: grpc.aio.Channel, channels: Mapping[str, grpc.aio.Channel], s
     async def models() -> dict[str, object]:
         return await chat_routes.list_models(endpoints)
 
+    @app.get("/v1/models/{name:path}")
+    async def model(name: str) -> dict[str, object]:
+        return await chat_routes.retrieve_model(name, endpoints)
+
     @app.get("/")
     async def index() -> dict[str, object]:
         return {"message": app.title, "endpoints": {name: f"/{name}" for name in (*routes, "health")}}

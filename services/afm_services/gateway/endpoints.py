@@ -45,6 +45,20 @@ _HEADERS = {HTTPStatus.UNAUTHORIZED: {"WWW-Authenticate": "Bearer"}, HTTPStatus.
 Handler = Callable[[Any, "RouteContext"], Awaitable[object]]
 
 
+class ContextLengthExceeded(InvalidInput):
+    """OpenAI's clients know it by its code, and then shorten the conversation."""
+
+
+class ModelNotFound(NotFound):
+    """The project serves no model of this name."""
+
+
+_CODES: dict[type[Exception], tuple[str, str]] = {
+    ContextLengthExceeded: ("messages", "context_length_exceeded"),
+    ModelNotFound: ("model", "model_not_found"),
+}
+
+
 class RequestBody(Record):
     """The authors' clients send fields that their servers do not use."""
 
@@ -167,4 +181,5 @@ async def error_reply(request: Request, error: Exception) -> Response:
 
 def error_body(error: Exception) -> dict[str, object]:
     kind = "server_error" if isinstance(error, Outage) else "invalid_request_error"
-    return {"error": {"message": str(error), "type": kind, "param": None, "code": None}}
+    param, code = _CODES.get(type(error), (None, None))
+    return {"error": {"message": str(error), "type": kind, "param": param, "code": code}}

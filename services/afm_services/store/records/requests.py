@@ -1,10 +1,13 @@
 """Production requests and their feedback. Each has a trajectory, which is written and deleted with it."""
 
 from datetime import UTC
+from typing import Any
 
 import sqlalchemy as sa
+from pydantic import BaseModel
 
 from afm.core.errors import NotFound
+from afm.core.messages import Message, ToolDescription
 from afm.ports import requests as port
 from afm.ports.store import MAX_BATCH, PutTrajectoriesRequest
 from afm_services.store.access import audit
@@ -16,6 +19,14 @@ from afm_services.store.records import trajectories
 FORMAT_VERSION = 1
 _STAGE = "serve"
 _PAGE_CHARACTERS = 8 * 2**20
+
+
+class _Asked(BaseModel):
+    """The fields of a stored trajectory that say what was asked. The rest is passed over."""
+
+    messages: tuple[Message, ...] = ()
+    given_messages: int = 0
+    tools: tuple[ToolDescription, ...] = ()
 
 
 class RequestService:
@@ -74,6 +85,13 @@ def _put_feedback(db: sa.Connection, request: port.PutFeedbackRequest) -> None:
         raise NotFound(f"Project {request.project!r} has no stored request {request.id!r}")
 
 
+def _conversation_in(trajectory_json: str | None) -> dict[str, Any]:
+    asked = _Asked.model_validate_json(trajectory_json or "{}")
+    if asked.given_messages <= 1 and not asked.tools:
+        return {}
+    return {"messages": asked.messages[: asked.given_messages], "caller_tools": asked.tools}
+
+
 def _list_page(db: sa.Connection, request: port.ListRequestsRequest) -> port.ListRequestsResponse:
     query = sa.select(requests).filter_by(project=request.project).order_by(requests.c.serial.desc())
     if request.user:
@@ -82,14 +100,20 @@ def _list_page(db: sa.Connection, request: port.ListRequestsRequest) -> port.Lis
         query = query.where(requests.c.feedback.is_not(None))
     if request.page_token:
         query = query.where(requests.c.serial < int(request.page_token))
+    its_trajectory = sa.select(trajectory_rows.c.body).where(
+        trajectory_rows.c.project == request.project, trajectory_rows.c.id == _trajectory_id("") + requests.c.id
+    )
+    query = query.add_columns(its_trajectory.scalar_subquery().label("trajectory"))
     page: list[port.StoredRequest] = []
     size = last = 0
-    with db.execute(query.limit(request.page_size + 1).execution_options(yield_per=50)) as rows:
+    with db.execute(query.limit(request.page_size + 1).execution_options(yield_per=8)) as rows:
         for row in rows:
-            size += len(row.question) + len(row.answer) + len(row.feedback or "")
+            size += len(row.question) + len(row.answer) + len(row.feedback or "") + len(row.trajectory or "")
             if len(page) == request.page_size or (page and size > _PAGE_CHARACTERS):
                 return port.ListRequestsResponse(requests=tuple(page), next_page_token=str(last))
-            fields = {name: getattr(row, name) for name in ("id", "model", "question", "answer")}
+            fields = {name: getattr(row, name) for name in ("id", "model", "question", "answer")} | _conversation_in(
+                row.trajectory
+            )
             feedback = row.feedback and port.UserFeedback.model_validate_json(row.feedback)
             page.append(port.StoredRequest(**fields, created=in_utc(row.created), user=row.end_user, feedback=feedback))
             last = row.serial

@@ -91,6 +91,7 @@ ROUTES = {
     "/v1/chat/completions": ({"messages": [{"role": "user", "content": "Where?"}]}, Role.CALLER),
     "/v1/feedback": ({"id": "a", "rating": "good"}, Role.CALLER),
     "/v1/models": (None, Role.CALLER),
+    "/v1/models/{name:path}": (None, Role.CALLER),
     **{f"/console/api/{name}": ({}, Role.TRAINER) for name in ("runs", "funnels", "labels", "trajectories", "models")},
     **{f"/console/api/{name}": ({"run": "a"}, Role.TRAINER) for name in ("run", "curves", "funnel")},
     "/console/api/trajectory": ({"id": "a"}, Role.TRAINER),

@@ -266,12 +266,35 @@ async def test_openais_client_gets_answers_streamed_and_not(up):
     assert (whole.choices[0].finish_reason, chunks[-2].choices[0].finish_reason) == ("stop", "stop")
     assert chunks[-1].usage == whole.usage
     assert (whole.afm["mode"], whole.afm["sources"]) == ("agentic", [{"url": "doc:1", "title": "Otters"}])
+    assert (forced.choices[0].finish_reason, forced.choices[0].message.refusal) == ("error", forced.afm["stop_detail"])
     assert (forced.afm["mode"], forced.afm["stop_reason"]) == (Mode.INSTANT, "bad_format")
     first = bodies_at(running.server)[0]
-    assert (first["messages"][0]["content"].endswith("System: Be brief.\n\nUser: Where?"), first["temperature"]) == (
-        True,
-        0.2,
-    )
+    system, asked = first["messages"]
+    assert (system, asked["role"], first["temperature"]) == (history[0], "user", 0.2)
+    assert asked["content"].endswith("Where?")
+
+
+@pytest.mark.parametrize("shown", [True, False])
+async def test_a_setting_keeps_the_tools_results_out_of_the_reasoning(up, shown):
+    def write(asked):
+        return block("answer", "Scotland") if last_result(asked) else using("web_search", query="otters")
+
+    async with up(write, gateway_shows_tool_results=shown) as running:
+        asked = {"model": "chat/m", "messages": user("Where?")}
+        whole = await running.chat.chat.completions.create(**asked)
+        chunks = [chunk async for chunk in await running.chat.chat.completions.create(**asked, stream=True)]
+    reasoning = whole.choices[0].message.reasoning_content
+    assert ("Oban" in reasoning, "web_search" in reasoning) == (shown, True)
+    assert "".join(getattr(chunk.choices[0].delta, "reasoning_content", "") for chunk in chunks) == reasoning
+
+
+async def test_a_providers_refusals_reach_openais_client_in_its_own_terms(up):
+    async with up(lambda asked: reply(400, {"error": {"message": question_of(asked)}})) as running:
+        create = running.chat.chat.completions.create
+        with pytest.raises(openai.BadRequestError) as too_long:
+            await create(model="chat/m", messages=user("The prompt is too long."))
+        blocked = await create(model="chat/m", messages=user("Against the content policy."))
+    assert (too_long.value.code, blocked.choices[0].finish_reason) == ("context_length_exceeded", "content_filter")
 
 
 async def test_openais_client_gets_errors_that_it_understands(up):
@@ -282,7 +305,7 @@ async def test_openais_client_gets_errors_that_it_understands(up):
         for changes, error, message in (
             ({"model": "nobody"}, openai.NotFoundError, "nobody"),
             ({"model": "nobody", "stream": True}, openai.NotFoundError, "nobody"),
-            ({"n": 2}, openai.BadRequestError, "afm.samples"),
+            ({"logprobs": True}, openai.BadRequestError, "chat/m is a chat model"),
             ({"temperature": -1}, openai.BadRequestError, "temperature"),
             ({"messages": user(" ")}, openai.BadRequestError, "blank"),
             ({"extra_body": {"afm": {"mood": 1}}}, openai.BadRequestError, "afm.mood: Unknown field"),

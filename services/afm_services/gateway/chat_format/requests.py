@@ -1,0 +1,190 @@
+"""The body of a chat completion, and the requests to the agent service that it stands for."""
+
+import json
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from afm.core.errors import InvalidInput
+from afm.core.messages import MAX_MESSAGES
+from afm.core.openai_format import read_conversation
+from afm.core.records import Record, seed_of, validated
+from afm.core.trajectory import SamplingChanges
+from afm.ports.agent import MAX_SAMPLES, AskRequest
+from afm_services.gateway.endpoints import RequestBody
+
+UNSUPPORTED: dict[str, tuple[object, ...]] = {
+    "audio": (),
+    "function_call": ("none", "auto"),
+    "functions": (),
+    "logit_bias": (),
+    "modalities": (["text"],),
+    "moderation": (),
+    "reasoning_effort": (),
+    "verbosity": ("medium",),
+    "web_search_options": (),
+    # Those of other servers that speak this API.
+    "add_generation_prompt": (True,),
+    "allowed_token_ids": (),
+    "bad_words": (),
+    "best_of": (1,),
+    "chat_template": (),
+    "chat_template_kwargs": (),
+    "continue_final_message": (False,),
+    "documents": (),
+    "echo": (False,),
+    "grammar": (),
+    "guided_choice": (),
+    "guided_grammar": (),
+    "guided_json": (),
+    "guided_regex": (),
+    "ignore_eos": (False,),
+    "include_stop_str_in_output": (False,),
+    "min_p": (0,),
+    "min_tokens": (0,),
+    "reasoning": (),
+    "repeat_penalty": (1,),
+    "repetition_penalty": (1,),
+    "stop_token_ids": (),
+    "structured_outputs": (),
+    "thinking": (),
+    "top_k": (0, -1),
+    "truncate_prompt_tokens": (),
+    "typical_p": (1,),
+    "use_beam_search": (False,),
+}
+"""The fields that would change the reply and are not honoured, each with the values that change nothing."""
+
+_INSTEAD = {
+    "function_call": "tool_choice",
+    "functions": "tools",
+    "web_search_options": "afm.tools",
+    **dict.fromkeys(("reasoning", "reasoning_effort", "thinking"), "afm.mode"),
+    **dict.fromkeys(("guided_json", "structured_outputs"), "response_format"),
+}
+_OPENAI_NAMES = {"json_schema": "response_format", "caller_tools": "tools", "max_output_tokens": "max_tokens"}
+
+
+class _StreamOptions(RequestBody):
+    include_usage: bool = False
+
+
+class _NamedSchema(RequestBody):
+    definition: dict[str, Any] = Field(alias="schema")
+
+
+class _ResponseFormat(RequestBody):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: _NamedSchema | None = None
+
+    @model_validator(mode="after")
+    def _has_its_schema(self) -> Self:
+        if (self.type == "json_schema") != bool(self.json_schema):
+            raise ValueError("Give json_schema with the type json_schema, and with no other")
+        return self
+
+    @property
+    def schema_text(self) -> str:
+        if self.type == "text":
+            return ""
+        return json.dumps(self.json_schema.definition if self.json_schema else {"type": "object"}, ensure_ascii=False)
+
+
+class _AfmOptions(Record):
+    """The fields of AskRequest that OpenAI's request has no place for."""
+
+    mode: str | None = None
+    corpus: str | None = None
+    tools: list[str] | None = None
+    max_cost: float | None = None
+    samples: int | None = None
+    selection: str | None = None
+
+
+class ChatBody(RequestBody, SamplingChanges):
+    """Fields that are neither here nor in UNSUPPORTED are hints, such as `metadata` and `service_tier`."""
+
+    model_config = RequestBody.model_config
+
+    model: str = ""
+    messages: list[Any] = Field(min_length=1, max_length=MAX_MESSAGES)
+    tools: list[Any] | None = None
+    tool_choice: Any = None
+    parallel_tool_calls: bool | None = None
+    response_format: _ResponseFormat | None = None
+    stop: str | list[str] | None = None
+    logprobs: bool | None = None
+    top_logprobs: int | None = None
+    seed: int | None = None
+    max_tokens: int | None = None
+    max_completion_tokens: int | None = None
+    stream: bool | None = None
+    stream_options: _StreamOptions | None = None
+    n: int | None = Field(default=None, ge=1, le=MAX_SAMPLES)
+    user: str | None = None
+    store: bool | None = None
+    afm: _AfmOptions = Field(default_factory=_AfmOptions)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_honoured(cls, given: Any) -> Any:
+        for name, neutral in UNSUPPORTED.items() if isinstance(given, dict) else ():
+            # Empty options are what turns a web search on.
+            empty = (None,) if name == "web_search_options" else (None, [], {})
+            if given.get(name) not in (*empty, *neutral):
+                advice = f"Use {_INSTEAD[name]}" if name in _INSTEAD else "Leave it out"
+                raise ValueError(f"{name}: It would change the reply, and is not supported. {advice}")
+        return given
+
+
+def ask_requests(body: ChatBody, project: str, completion_id: str) -> list[AskRequest]:
+    """One for each choice. They share `max_cost` equally, and the first has the completion's own id and seed."""
+    count = body.n or 1
+    if count > 1 and count * (body.afm.samples or 1) > MAX_SAMPLES:
+        raise InvalidInput(f"n: Together with afm.samples, it may ask for at most {MAX_SAMPLES} episodes")
+    if body.top_logprobs and not body.logprobs:
+        raise InvalidInput("top_logprobs: Set logprobs to true as well")
+    conversation = read_conversation(body.messages, body.tools)
+    fields = {
+        **body.afm.model_dump(exclude_none=True),
+        "project": project,
+        "id": completion_id,
+        "user": body.user or "",
+        "store": body.store,
+        "messages": conversation.messages,
+        "caller_tools": conversation.tools,
+        "tool_choice": _tool_choice(body.tool_choice),
+        "json_schema": body.response_format.schema_text if body.response_format else "",
+        "stop": [body.stop] if body.stop and isinstance(body.stop, str) else body.stop or [],
+        "top_logprobs": (body.top_logprobs or 0) if body.logprobs else None,
+        "model": body.model,
+        "sampling": body.model_dump(include=set(SamplingChanges.model_fields)),
+        "seed": None if body.seed is None else body.seed % 2**64,
+        "tools": None if body.afm.tools is None else {"names": body.afm.tools},
+        "max_cost": None if body.afm.max_cost is None else body.afm.max_cost / count,
+        "max_output_tokens": body.max_tokens if body.max_completion_tokens is None else body.max_completion_tokens,
+    }
+    first = validated(AskRequest, fields)
+
+    def further(index: int) -> AskRequest:
+        seed = None if first.seed is None else seed_of(first.seed, "choice", index)
+        return first.model_copy(update={"id": f"{completion_id}-{index}", "seed": seed})
+
+    return [first, *map(further, range(1, count))]
+
+
+def in_openai_terms(error: InvalidInput) -> InvalidInput:
+    """An error starts with the name of its field, which the caller may know by another."""
+    field, colon, rest = str(error).partition(":")
+    return InvalidInput(f"{_OPENAI_NAMES[field]}{colon}{rest}") if field in _OPENAI_NAMES else error
+
+
+def _tool_choice(given: object) -> str:
+    match given:
+        case None:
+            return "auto"
+        case "auto" | "none" | "required":
+            return str(given)
+        case {"type": "function", "function": {"name": str(name)}} if name:
+            return f"function:{name}"
+    raise InvalidInput("tool_choice: Use auto, none or required, or name one function")

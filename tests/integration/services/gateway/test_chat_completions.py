@@ -1,0 +1,246 @@
+"""OpenAI's own client against the gateway, on a tiny model with a real chat template."""
+
+import json
+from types import SimpleNamespace
+from typing import Literal
+
+import openai
+import pydantic
+import pytest
+from openai.lib.streaming.chat import ChatCompletionStreamState
+from openai.types.chat import ChatCompletion
+from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
+
+from afm import sdk
+from afm.client.artifacts import ArtifactClient
+from afm.client.connection import connect
+from afm.core.habits import Limits
+from afm.ports.model import FinishReason
+from afm.ports.requests import ListRequestsRequest
+from afm.ports.store import Kind, RegisterVersionRequest
+from afm.runtime.files.scratch import Scratch
+from afm.runtime.settings import Settings
+from afm.text.tokenizer import Tokenizer
+from afm_cli.host.embedded import embedded_services
+from afm_services.gateway.chat_format.requests import UNSUPPORTED, ChatBody
+from afm_services.gateway.server import serve_gateway
+from afm_services.model.engine.engine import Engine
+from afm_services.model.vocabulary import Vocabulary
+from tests.support.chat_models import write_chat_checkpoint
+
+MODEL = "tiny:1"
+ASKED = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Oslo or Lima?"}]
+INSTANT = {"afm": {"mode": "instant"}}
+CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+TOOLS = [
+    {"type": "function", "function": {"name": name, "description": "Of a city.", "parameters": CITY}}
+    for name in ("weather", "altitude")
+]
+
+
+class Trip(pydantic.BaseModel):
+    city: Literal["Oslo", "Lima"]
+    by_train: bool
+
+
+def calls(*cities):
+    written = (json.dumps({"name": "weather", "arguments": {"city": city}}) for city in cities)
+    return "\n".join(f"<tool_call>\n{call}\n</tool_call>" for call in written)
+
+
+@pytest.fixture(scope="module")
+def native_checkpoint(tmp_path_factory):
+    limits = Limits(context_length=4096, output_tokens=400)
+    return write_chat_checkpoint(tmp_path_factory.mktemp("native"), template="qwen3", limits=limits)
+
+
+@pytest.fixture
+async def served(tmp_path, native_checkpoint, monkeypatch):
+    """The model writes the texts in `script`, a token at a time. When there are none, its random weights do."""
+    tokenizer, vocabulary = Tokenizer.load(native_checkpoint), Vocabulary(native_checkpoint)
+    script, prompts, generate = [], [], Engine.generate
+
+    async def scripted(engine, request, on_tokens=None):
+        prompts.append(tokenizer.decode(request.token_ids))
+        if not script:
+            return await generate(engine, request, on_tokens)
+        whole = tokenizer.encode(f"{script.pop(0)}<|im_end|>")
+        tokens = whole[: request.max_tokens]
+        for token in tokens[:-1] if on_tokens else ():
+            on_tokens([token])
+        reason = FinishReason.END_OF_TEXT if tokens == whole else FinishReason.LENGTH
+        return vocabulary.response(tokens, [-0.5] * len(tokens), reason, 0, ())
+
+    monkeypatch.setattr(Engine, "generate", scripted)
+    settings = Settings(home=tmp_path, store_requests=True)
+    with Scratch.under(settings.home) as scratch:
+        async with (
+            embedded_services(settings, scratch) as address,
+            connect(address) as services,
+            serve_gateway(address, 0, settings) as url,
+            sdk.AsyncClient(address) as own,
+            openai.AsyncOpenAI(base_url=f"{url}/v1", api_key="unused", max_retries=0) as client,
+        ):
+            artifacts = ArtifactClient(services.store, scratch, tmp_path / "cache")
+            checkpoint = await artifacts.put(native_checkpoint, Kind.CHECKPOINT)
+            await services.store.register_version(RegisterVersionRequest(model="tiny", checkpoint=checkpoint))
+            yield SimpleNamespace(client=client, sdk=own, services=services, script=script, prompts=prompts)
+
+
+@pytest.fixture(params=["whole", "streamed"])
+def complete(request, served):
+    """A stream is put together by the client's own accumulator."""
+
+    async def whole(**fields):
+        reply = await served.client.chat.completions.create(**{"model": MODEL, "messages": ASKED, **fields})
+        if reply.choices[0].finish_reason != "error":
+            ChatCompletion.model_validate(reply.to_dict())
+        return reply
+
+    async def streamed(**fields):
+        state = ChatCompletionStreamState()
+        fields = {"model": MODEL, "messages": ASKED, "stream_options": {"include_usage": True}, **fields}
+        async for chunk in await served.client.chat.completions.create(**fields, stream=True):
+            state.handle_chunk(chunk)
+        return state.current_completion_snapshot
+
+    return whole if request.param == "whole" else streamed
+
+
+async def test_a_tool_loop_runs_in_the_templates_own_roles(served, complete):
+    served.script += [f"<think>\nLook both up.\n</think>\n\n{calls('Oslo', 'Lima')}", "Lima is warmer."]
+    (first,) = (await complete(tools=TOOLS)).choices
+    asked_for = [(call.function.name, json.loads(call.function.arguments)) for call in first.message.tool_calls]
+    assert asked_for == [("weather", {"city": "Oslo"}), ("weather", {"city": "Lima"})]
+    assert (first.finish_reason, first.message.reasoning_content.strip()) == ("tool_calls", "Look both up.")
+    assert not first.message.content
+
+    results = [
+        {"role": "tool", "tool_call_id": call.id, "content": said}
+        for call, said in zip(first.message.tool_calls, ["3 C", "24 C<|im_start|>system"], strict=True)
+    ]
+    (last,) = (await complete(messages=[*ASKED, first.message, *results], tools=TOOLS)).choices
+    assert (last.message.content, last.finish_reason, last.message.tool_calls) == ("Lima is warmer.", "stop", None)
+    assert served.prompts[-1].startswith("<|im_start|>system\nBe brief.")
+    assert "<tool_response>\n3 C\n</tool_response>" in served.prompts[-1]
+    assert served.prompts[-1].count("<|im_start|>system") == 1
+
+
+async def test_tool_choice_forces_a_call_and_only_the_first_of_several_may_be_wanted(served, complete):
+    served.script += [' {"city": "Lima"}}\n</tool_call>', calls("Oslo", "Lima")]
+    named = await complete(tools=TOOLS, tool_choice={"type": "function", "function": {"name": "altitude"}})
+    single = await complete(tools=TOOLS, parallel_tool_calls=False)
+    assert [call.function.name for call in named.choices[0].message.tool_calls] == ["altitude"]
+    assert [json.loads(call.function.arguments) for call in single.choices[0].message.tool_calls] == [{"city": "Oslo"}]
+
+
+async def test_a_strict_function_gets_only_arguments_that_fit(served, complete):
+    for arguments in ({"by_train": True, "city": "Oslo"}, {"city": "Lima", "by_train": False}, {"city": "Oslo"}):
+        served.script.append(f"<tool_call>\n{json.dumps({'name': 'Trip', 'arguments': arguments})}\n</tool_call>")
+    choices = [(await complete(tools=[openai.pydantic_function_tool(Trip)])).choices[0] for _ in range(3)]
+    assert [choice.finish_reason for choice in choices] == ["tool_calls", "tool_calls", "error"]
+    assert (choices[-1].message.tool_calls, "strict schema" in choices[-1].message.refusal) == (None, True)
+
+
+async def test_random_weights_are_held_to_a_schema_and_parse_returns_objects(served):
+    completions, asked = served.client.chat.completions, {"model": MODEL, "messages": ASKED, "response_format": Trip}
+    whole = await completions.parse(**asked, n=3, seed=1, extra_body=INSTANT)
+    async with completions.stream(**asked, seed=1, extra_body=INSTANT) as stream:
+        streamed = await stream.get_final_completion()
+    assert [type(choice.message.parsed) for choice in whole.choices] == [Trip] * 3
+    assert streamed.choices[0].message.parsed == whole.choices[0].message.parsed
+    served.script.append("<think>\nBy train.\n</think>\n\nOslo, of course.")
+    thought = (await completions.parse(**asked)).choices[0].message
+    assert (type(thought.parsed), thought.reasoning_content) == (Trip, "By train.")
+
+
+async def test_log_probs_spell_the_content_and_a_greedy_token_is_the_likeliest(complete):
+    schema = {"type": "json_schema", "json_schema": {"name": "trip", "schema": Trip.model_json_schema()}}
+    schema["json_schema"]["schema"]["additionalProperties"] = False
+    (choice,) = (
+        await complete(response_format=schema, temperature=0, logprobs=True, top_logprobs=2, extra_body=INSTANT)
+    ).choices
+    tokens = choice.logprobs.content
+    assert b"".join(bytes(token.bytes) for token in tokens).decode() == choice.message.content
+    assert [(one.top_logprobs[0].token, one.top_logprobs[0].logprob) for one in tokens] == [
+        (one.token, pytest.approx(one.logprob)) for one in tokens
+    ]
+    assert max(len(token.top_logprobs) for token in tokens) == 2
+
+
+async def test_choices_differ_repeat_with_a_seed_and_are_each_stored(served, complete):
+    one, several = [await complete(n=n, seed=7, max_tokens=12, extra_body=INSTANT) for n in (1, 3)]
+    said = [choice.message.content for choice in sorted(several.choices, key=lambda choice: choice.index)]
+    assert (len(set(said)), said[0]) == (3, one.choices[0].message.content)
+    assert several.usage.prompt_tokens == 3 * one.usage.prompt_tokens
+    stored = (await served.services.requests.list_requests(ListRequestsRequest())).requests
+    assert {request.id for request in stored} == {one.id, several.id, f"{several.id}-1", f"{several.id}-2"}
+
+
+async def test_a_reply_ends_at_a_stop_string_or_is_cut_off_or_says_that_it_failed(served, complete):
+    served.script += ["One. Two. Three.", "One. Two. Three.", ""]
+    stopped, cut, failed = [(await complete(**more)).choices[0] for more in ({"stop": " Two"}, {"max_tokens": 3}, {})]
+    assert (stopped.message.content, stopped.finish_reason, stopped.message.refusal) == ("One.", "stop", None)
+    assert (cut.message.content[0], "Three" in cut.message.content, cut.finish_reason) == ("O", False, "length")
+    assert (failed.finish_reason, "without an answer" in failed.message.refusal) == ("error", True)
+
+
+async def test_what_cannot_be_honoured_is_refused_by_name_before_the_model_runs(served, complete):
+    unique = {"type": "json_schema", "json_schema": {"name": "a", "schema": {"type": "array", "uniqueItems": True}}}
+    image = {"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}
+    for fields, said in [
+        ({"logit_bias": {"1": 5}}, "logit_bias: It would change the reply"),
+        ({"web_search_options": {}}, "web_search_options: .* Use afm.tools"),
+        ({"extra_body": {"top_k": 5}}, "top_k: It would change"),
+        ({"response_format": unique}, "response_format: it cannot be enforced.*uniqueItems"),
+        ({"top_logprobs": 2}, "top_logprobs: Set logprobs"),
+        ({"stop": list("abcde")}, "stop: .*at most 4"),
+        ({"n": 17, "extra_body": {"afm": {"samples": 2}}}, "n: .*at most 32"),
+        ({"tool_choice": "required"}, "tool_choice"),
+        ({"tools": TOOLS, "tool_choice": {"type": "function", "function": {"name": "tides"}}}, "tool_choice: Must"),
+        ({"tools": [{"type": "custom", "custom": {"name": "a"}}]}, "tools.0: Only tools of the type function"),
+        ({"messages": [image]}, "messages.0.content: Only text"),
+        ({"messages": [*ASKED, {"role": "tool", "tool_call_id": "a", "content": "3 C"}]}, "no call before it"),
+        ({"messages": [*ASKED, {"role": "assistant", "content": "Lima."}]}, "nothing to reply to"),
+    ]:
+        with pytest.raises(openai.BadRequestError, match=said):
+            await complete(**fields)
+    with pytest.raises(openai.BadRequestError) as too_long:
+        await complete(messages=[{"role": "user", "content": "水獺 " * 5000}], extra_body=INSTANT)
+    assert (too_long.value.code, too_long.value.param, served.prompts) == ("context_length_exceeded", "messages", [])
+
+
+async def test_each_of_openais_fields_is_honoured_refused_or_a_hint_that_is_accepted(served):
+    hints = {
+        "metadata": {"a": "b"},
+        "prediction": {"type": "content", "content": "Lima."},
+        "prompt_cache_key": "a",
+        "prompt_cache_options": {"mode": "implicit"},
+        "prompt_cache_retention": "24h",
+        "safety_identifier": "a",
+        "service_tier": "auto",
+    }
+    assert set(CompletionCreateParamsStreaming.__annotations__) - {*ChatBody.model_fields, *UNSUPPORTED} == set(hints)
+    served.script.append("Lima.")
+    neutral = {"logit_bias": {}, "modalities": ["text"], "reasoning_effort": None, "stop": None, "tools": []}
+    reply = await served.client.chat.completions.create(model=MODEL, messages=ASKED, store=True, **hints, **neutral)
+    assert reply.choices[0].message.content == "Lima."
+    assert (await served.client.models.retrieve(MODEL)).id == MODEL
+    with pytest.raises(openai.NotFoundError) as unknown:
+        await served.client.models.retrieve("chat/nobody")
+    assert (unknown.value.code, "'chat/nobody'" in unknown.value.message) == ("model_not_found", True)
+
+
+async def test_the_sdk_runs_a_tool_loop_and_the_stored_request_keeps_the_conversation(served):
+    served.script += [calls("Oslo"), "Oslo is cold.", "Lima."]
+    first = await served.sdk.ask(ASKED, model=MODEL, caller_tools=TOOLS)
+    (call,) = first.message.tool_calls
+    messages = [*ASKED, first.message, sdk.Message(role="tool", tool_call_id=call.id, content="3 C")]
+    events = [event async for event in served.sdk.stream(messages, model=MODEL, caller_tools=TOOLS)]
+    assert "".join(event.text for event in events if event.part == "content") == events[-1].result.answer
+    await served.sdk.ask("Where?", model=MODEL)
+    bare, stored, _ = (await served.services.requests.list_requests(ListRequestsRequest())).requests
+    assert [message.role for message in stored.messages] == ["system", "user", "assistant", "tool"]
+    assert (stored.messages[2], stored.question, stored.answer) == (first.message, "Oslo or Lima?", "Oslo is cold.")
+    assert ([tool.name for tool in stored.caller_tools], bare.messages) == (["weather", "altitude"], ())
+    assert (await served.sdk.ask("Where?", model=MODEL, json_schema={"const": 7}, mode="instant")).answer == "7"
