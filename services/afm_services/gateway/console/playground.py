@@ -12,7 +12,7 @@ from afm.core.records import validated
 from afm.ports.agent import AskRequest, AskStreamRequest, AskStreamResponse, ListModelsRequest
 from afm_services.gateway.endpoints import RequestBody, RouteContext
 
-_NOT_SHOWN: Any = {"segment": {"token_ids", "logprobs"}, "result": {"trajectory": {"segments"}}}
+_NOT_SHOWN: Any = {"segment": {"token_ids", "logprobs"}, "result": {"trajectory": {"segments", "earlier_branches"}}}
 
 
 class AskBody(RequestBody):

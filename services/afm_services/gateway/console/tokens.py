@@ -15,14 +15,15 @@ MAX_TOKENS = 100_000
 
 
 async def token_texts(reader: ArtifactReader, trajectory: Trajectory) -> list[list[str]]:
-    """For each segment. A list is empty where the ids are missing, or cannot be shown to spell its text."""
-    if 0 < sum(len(part.token_ids) for part in trajectory.segments) <= MAX_TOKENS:
+    """For each segment of all branches. A list is empty where the ids are missing, or may not spell its text."""
+    segments = trajectory.all_segments
+    if 0 < sum(len(part.token_ids) for part in segments) <= MAX_TOKENS:
         with suppress(NotFound, Conflict):
             definition = await reader.file(await _checkpoint_of(reader, trajectory), TOKENIZER_FILE)
             tokenizer = await asyncio.to_thread(_parsed, definition)
             if tokenizer.fingerprint == trajectory.tokenizer_fingerprint:
-                return await in_thread(lambda: [_token_texts_of(part, tokenizer) for part in trajectory.segments])
-    return [[] for _ in trajectory.segments]
+                return await in_thread(lambda: [_token_texts_of(part, tokenizer) for part in segments])
+    return [[] for _ in segments]
 
 
 async def _checkpoint_of(reader: ArtifactReader, trajectory: Trajectory) -> Artifact:

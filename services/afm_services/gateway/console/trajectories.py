@@ -61,14 +61,19 @@ async def show_trajectory(body: TrajectoryBody, endpoints: RouteContext) -> obje
 
 
 def _in_full(trajectory: Trajectory, texts: list[list[str]], prices: Prices) -> dict[str, Any]:
-    segments = [
-        {"author": part.author, "text": part.text, "size": part.size, "tokens": tokens, "logprobs": part.logprobs}
-        for part, tokens in zip(trajectory.segments, texts, strict=True)
-    ]
+    tokens = iter(texts)
+    *earlier, last = (
+        [
+            {"author": one.author, "text": one.text, "size": one.size, "tokens": next(tokens), "logprobs": one.logprobs}
+            for one in branch.segments
+        ]
+        for branch in trajectory.branches
+    )
     return {
         "summary": _summary(trajectory, prices),
-        **trajectory.model_dump(mode="json", exclude={"segments"}),
-        "segments": segments,
+        **trajectory.model_dump(mode="json", exclude={"segments", "earlier_branches"}),
+        "segments": last,
+        "earlier_branches": earlier,
         "tags": ALL_TAGS,
     }
 

@@ -10,7 +10,8 @@ from playwright.async_api import async_playwright, expect
 
 from afm.agent.dialects.blocks import block
 from afm.client.bulk_upload import index_documents, put_trajectories
-from afm.core.trajectory import Author, Segment, Source, Trajectory
+from afm.core.messages import Message, ToolCall
+from afm.core.trajectory import Author, Branch, Segment, Source, Trajectory
 from afm.ports.metrics import PutMetricsRequest, StepMetrics
 from afm.ports.search import Document, IndexCorpusRequest
 from afm.ports.store import ListTrajectoriesRequest
@@ -178,6 +179,34 @@ async def test_trajectories_are_filtered_compared_and_shown_by_their_trained_tok
     first = page.locator(".episode").first
     await expect(first.locator("[data-author=model] .tokens span[title]")).to_have_count(len(sampled))
     await expect(first.locator("[data-author=prompt] .mask")).to_have_text("masked")
+
+
+async def test_a_conversation_is_shown_as_its_messages_and_its_tokens_as_branches(console):
+    messages = (
+        Message(role="system", content=MARKUP),
+        Message(role="user", content="Is it warm?"),
+        Message(
+            role="assistant", reasoning="Look.", tool_calls=(ToolCall(name="weather", id="a", arguments_json="{}"),)
+        ),
+        Message(role="tool", tool_call_id="a", content="3 C"),
+        Message(role="assistant", content="No."),
+    )
+    first, last = (
+        (Segment(author=Author.PROMPT, text="Is it warm?"), Segment(author=Author.MODEL, text=text))
+        for text in ("Look.", "No.")
+    )
+    fields = {"id": "talk", "run": "talk", "dialect": "native", "stop_reason": "answered", "given_messages": 2}
+    talk = Trajectory(**fields, messages=messages, earlier_branches=(Branch(segments=first),), segments=last)
+    await put_trajectories(console.own.store, "default", [talk])
+    page = console.page
+    await console.enter("trainer")
+    await page.goto("/console/#/trajectories?run=talk")
+    await expect(page.locator(".episode .author b")).to_have_text(["System", "User", "Assistant", "Tool", "Assistant"])
+    await expect(page.locator("[data-message=system] pre")).to_have_text(MARKUP)
+    await expect(page.locator("[data-author=model] .call b")).to_have_text("weather")
+    await page.click("#Tokens")
+    await expect(page.locator(".branch")).to_have_text(["Branch 1 of 2", "Branch 2 of 2"])
+    await expect(page.locator("[data-author=model] .tokens")).to_have_text(["Look.", "No."])
 
 
 async def test_markup_stays_text_on_the_page_and_a_formula_stays_text_in_the_export(console):

@@ -3,7 +3,7 @@
 import { call } from "./api.js";
 import { badge, h, select } from "./dom.js";
 import { counted, dollars, duration } from "./format.js";
-import { epilogue, segmentView } from "./transcript.js";
+import { epilogue, messageView, segmentView } from "./transcript.js";
 
 const MAX_EPISODES = 200;
 
@@ -22,8 +22,21 @@ export async function loadEpisode({ id, beside, other }, signal) {
   return { own, episodes, beside, other: chosen && (await call("trajectory", { id: chosen.id }, signal)) };
 }
 
+/** By roles, a conversation is its messages. The tags of a tag dialect say more than those do, so its own work stays as segments. */
+function transcripts({ segments, earlier_branches, messages = [], given_messages = 0, dialect, tags }, byTokens) {
+  const list = (items) => h("ol.transcript", items);
+  const views = (some) => some.map((segment) => segmentView(segment, tags, byTokens));
+  if (messages.length && (!byTokens || !segments.length)) {
+    const own = dialect === "native" ? [] : segments.filter((segment) => segment.author !== "prompt");
+    const shown = own.length ? messages.slice(0, given_messages) : messages;
+    return list([shown.map((message, index) => messageView(message, index < given_messages)), views(own)]);
+  }
+  const branches = [...earlier_branches, segments];
+  return branches.map((branch, index) => [branches.length > 1 && h("h4.branch", `Branch ${index + 1} of ${branches.length}`), list(views(branch))]);
+}
+
 function column(trajectory, nameOf, byTokens) {
-  const { summary, segments, tags } = trajectory;
+  const { summary, tools = [], part_scores = {} } = trajectory;
   const tokens = summary.input_tokens + summary.output_tokens;
   const facts = [
     `${trajectory.run} ${trajectory.stage}`.trim(),
@@ -32,6 +45,8 @@ function column(trajectory, nameOf, byTokens) {
     trajectory.seconds > 0 && duration(trajectory.seconds),
     trajectory.forced_mode && "its mode was forced",
     trajectory.shortened && "its context was shortened",
+    tools.length > 0 && `the caller's tools: ${tools.map((tool) => tool.name).join(", ")}`,
+    ...Object.entries(part_scores).map(([name, score]) => `${name} ${Number(score.toFixed(3))}`),
   ];
   return h(
     "article.card.episode",
@@ -40,7 +55,7 @@ function column(trajectory, nameOf, byTokens) {
       h("h3.wraps", nameOf(trajectory.model), badge(trajectory.verdict), badge(trajectory.mode), trajectory.stop_reason !== "answered" && badge(trajectory.stop_reason)),
       h("p.muted", facts.filter(Boolean).join(" · ")),
     ),
-    h("ol.transcript", segments.map((segment) => segmentView(segment, tags, byTokens))),
+    transcripts(trajectory, byTokens),
     epilogue(trajectory),
   );
 }

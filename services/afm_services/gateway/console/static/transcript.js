@@ -1,9 +1,10 @@
-// An episode's segments: as the blocks that each role wrote, or as tokens with their mask.
+// An episode's messages, and its segments: as the blocks that each role wrote, or as tokens with their mask.
 
 import { h } from "./dom.js";
 import { counted, percent } from "./format.js";
 
 const AUTHORS = { prompt: "Prompt", forced: "Forced", model: "Model", tool: "Tool" };
+const ROLES = { system: "System", user: "User", assistant: "Assistant", tool: "Tool" };
 // As in afm.agent.dialects.blocks: a tag inside one of these is text.
 const VERBATIM = ["tool_call", "code", "answer"];
 const FOLD_CHARACTERS = 900;
@@ -65,6 +66,21 @@ export function segmentView(segment, tags, byTokens = false) {
     { "data-author": author },
     h("div.author", h("b", AUTHORS[author]), h("span.mask", author === "model" ? "trained" : "masked"), size > 0 && h("span.muted", counted(size, "token"))),
     folds ? h("details", h("summary", counted(text.length, "character"), h("pre.muted", glimpse)), content) : content,
+  );
+}
+
+/** One message of a conversation. Those that were given to the episode are not its work, so they are not trained. */
+export function messageView({ role, content, reasoning, tool_calls = [], tool_call_id, name }, isGiven) {
+  const author = role === "tool" ? "tool" : role === "assistant" && !isGiven ? "model" : "prompt";
+  const part = (label, body) => h("div.block", { "data-role": label }, label && h("span.role", label.replaceAll("_", " ")), body);
+  const said = content.length > FOLD_CHARACTERS && author !== "model" ? h("details", h("summary", counted(content.length, "character"), h("pre.muted", `${content.slice(0, 240)}…`)), prose(content)) : prose(content);
+  return h(
+    "li.segment",
+    { "data-author": author, "data-message": role },
+    h("div.author", h("b", ROLES[role]), [isGiven && "given", name, tool_call_id].map((note) => note && h("span.muted", note))),
+    reasoning && part("reasoning", prose(reasoning)),
+    content && part("", said),
+    tool_calls.map((one) => part("tool_call", h("div.call", h("b", one.name), h("span.muted", ` ${one.id ?? ""}`), prose(one.arguments_json)))),
   );
 }
 
