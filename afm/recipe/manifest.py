@@ -14,6 +14,8 @@ from afm.recipe.stages import CheckpointName, EvaluateSpec, ModelSpec, PromoteSp
 from afm.recipe.training import SftSpec
 
 _NEEDS = {"sft": ("model", "distill"), "rl": ("model",), "evaluate": ("model",), "promote": ("evaluate",)}
+_DIALECTS_WITH_MODES = ("a2fm", "native")
+_NO_TASKS = "Set file, generator or production. Only a recipe that just imports logs and fine-tunes needs no tasks"
 _NEVER_SEARCHED = "is never searched, because spec.agent.tools.corpus is web"
 
 
@@ -22,8 +24,9 @@ class PipelineSpec(Spec):
     """The project that owns the run's tasks, data sets and models."""
     seed: int = Field(default=0, ge=0, lt=2**63)
     """The seed of every random draw in the run. It does not change how a task file is split."""
-    tasks: TasksSpec
-    """The questions with known answers that the run trains and tests on."""
+    tasks: TasksSpec = Field(default_factory=TasksSpec)
+    """The questions or conversations that the run trains and tests on. A recipe that only imports logs and fine-tunes
+    on them may leave this out."""
     agent: AgentSpec = Field(default_factory=AgentSpec)
     """The agent settings (prompt, sampling, limits and tools) that the run's checkpoints carry."""
     upstream: Upstream = Field(default_factory=Upstream)
@@ -42,6 +45,13 @@ class PipelineSpec(Spec):
     """The gate, which decides whether the last checkpoint is good enough to be served."""
 
     rules = (
+        CelRule(
+            "has(self.tasks) && (has(self.tasks.file) || has(self.tasks.generator) || has(self.tasks.production)) || "
+            "has(self.distill) && !has(self.distill.team) && !has(self.distill.teacher) && "
+            "!has(self.rl) && !has(self.evaluate)",
+            _NO_TASKS,
+            ".tasks",
+        ),
         *(
             CelRule(f"!has(self.{stage}) || has(self.{needed})", f"needs spec.{needed}", f".{stage}")
             for stage, needs in _NEEDS.items()
@@ -49,12 +59,12 @@ class PipelineSpec(Spec):
         ),
         CelRule(
             f"!has(self.rl) || {cel_field('rl.algorithm', 'apo')} != 'apo' || "
-            f"{cel_field('agent.dialect', 'a2fm')} == 'a2fm'",
-            "APO trains the choice of a mode, and only the a2fm dialect has one. Use grpo or dapo",
+            f"{cel_field('agent.dialect', 'a2fm')} in {list(_DIALECTS_WITH_MODES)}",
+            "APO trains the choice of a mode, and only the a2fm and native dialects have one. Use grpo or dapo",
             ".rl.algorithm",
         ),
         CelRule(
-            f"!has(self.tasks.corpus) || {cel_field('agent.tools.corpus', '')} != '{WEB}'",
+            f"!has(self.?tasks.corpus) || {cel_field('agent.tools.corpus', '')} != '{WEB}'",
             _NEVER_SEARCHED,
             ".tasks.corpus",
         ),
@@ -77,11 +87,14 @@ class PipelineSpec(Spec):
 
     @model_validator(mode="after")
     def _stages_fit_together(self) -> Self:
+        only_imports = self.distill and self.distill.only_imports and not (self.rl or self.evaluate)
+        if not (self.tasks.has_source or only_imports):
+            raise ValueError(f"spec.tasks: {_NO_TASKS}")
         for stage, needs in _NEEDS.items():
             for needed in needs:
                 if getattr(self, stage) and not getattr(self, needed):
                     raise ValueError(f"spec.{stage} needs spec.{needed}")
-        if self.rl and self.rl.algorithm == "apo" and self.agent.dialect != "a2fm":
+        if self.rl and self.rl.algorithm == "apo" and self.agent.dialect not in _DIALECTS_WITH_MODES:
             raise ValueError(
                 f"spec.rl.algorithm: APO trains the choice of a mode, and the {self.agent.dialect} dialect has none. "
                 "Use grpo or dapo"

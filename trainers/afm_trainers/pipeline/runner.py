@@ -59,6 +59,7 @@ async def plan(run: Run, brings_corpus: bool, wanted: Collection[str] = ()) -> l
         preflight.check_ray(run)
     if any(stage.trains for stage in pending):
         preflight.check_training_extras(run)
+        await preflight.check_memory(run, [stage.name for stage in pending if stage.trains], wanted)
     return pending
 
 

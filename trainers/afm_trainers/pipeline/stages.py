@@ -4,8 +4,12 @@ import pkgutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from afm.core.habits import NATIVE
 from afm.core.records import digest_of
+from afm.readers.bfcl import answers_file
+from afm.readers.questions import task_files
 from afm.recipe.manifest import PipelineSpec
+from afm.recipe.stages import TasksSpec
 from afm.runtime.files.transfer import sha256_of
 from afm_trainers.core.run import Run, StageOutput
 
@@ -61,7 +65,7 @@ def settings_digest(stage: Stage, run: Run) -> str:
     spec = run.spec
     settings = getattr(spec, stage.section).model_dump(mode="json", exclude_defaults=True, exclude=_NOT_IN_THE_RESULT)
     if stage.name == "tasks":
-        settings |= {"file": _contents(spec.tasks.file), "corpus": _contents(spec.tasks.corpus)}
+        settings |= {"file": _task_contents(spec.tasks), "corpus": _contents(spec.tasks.corpus)}
         return digest_of(settings, spec.seed, run.habits().tools.offered, spec.agent.tools.corpus, run.named_corpus)
     if stage.name == "base" and spec.model and spec.model.folder:
         settings["pretrained"] = _contents(spec.model.folder)
@@ -70,6 +74,10 @@ def settings_digest(stage: Stage, run: Run) -> str:
         for written, sources in ((settings, "imports"), (overlap, "sets")):
             for source in written.get(sources, ()):
                 source["file"] = _contents(Path(source["file"]))
+                if source.get("trusted") is False and spec.agent.dialect != NATIVE:
+                    del source["trusted"]  # It is the tag dialects' default.
+        if spec.agent.dialect == NATIVE:  # There, setting it to its default is not the same as leaving it out.
+            settings["limits_runs_per_task"] = "runs_per_task" in spec.distill.routing.model_fields_set
     if stage.name == "distill" and run.carried_habits:
         settings["habits"] = run.carried_habits.model_dump(
             mode="json", exclude={"tools": {"corpus"}}, exclude_defaults=True
@@ -80,6 +88,15 @@ def settings_digest(stage: Stage, run: Run) -> str:
             agent["instructions"] = spec.agent.given_instructions()
         return digest_of(settings, agent, *(tool.model_dump() for tool in run.own_tools))
     return digest_of(settings)
+
+
+def _task_contents(spec: TasksSpec) -> object:
+    """Of a folder, only the files that are read. BFCL keeps a file's answers in another."""
+    if spec.file is None:
+        return None
+    files = task_files(spec.file, spec)
+    files += [answers for answers in map(answers_file, files) if answers.is_file()]
+    return _contents(spec.file) if files == [spec.file] else [(file.name, _contents(file)) for file in files]
 
 
 def _contents(path: Path | None) -> object:
