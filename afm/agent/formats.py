@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 from afm.agent.dialects.base import ParsedTurn, Round, ToolResult
 from afm.core.messages import Message, ToolCall
-from afm.core.trajectory import Author, Mode, Segment
+from afm.core.trajectory import Author
 
 Escape = Callable[[str], str]
 Piece = tuple[Author, str]
@@ -18,6 +18,12 @@ class TurnStart:
     """What the model is made to say before it writes."""
     markup: str = ""
     """What of that is read as part of its reply."""
+    is_json: bool = False
+    """Whether the caller's schema constrains what follows."""
+    replaces_turn: bool = False
+    """Whether it starts a new branch, in place of the turn that was just sampled."""
+    tool_choice: str = "auto"
+    """What a provider is told, since it takes no forced text."""
 
 
 class NextContext(NamedTuple):
@@ -27,16 +33,8 @@ class NextContext(NamedTuple):
 
 
 class Format(Protocol):
-    stop_strings: tuple[str, ...]
-
     def prompt(self, messages: Sequence[Message]) -> str:
         """Raises InvalidInput if the chat template refuses them."""
-
-    def start(self, mode: Mode | None) -> TurnStart:
-        """Forces the mode, if one is given."""
-
-    def call_start(self, tool: str, is_first_turn: bool) -> TurnStart:
-        """Forces a call of this tool, or of any if the name is empty."""
 
     def read_turn(self, text: str) -> ParsedTurn: ...
 
@@ -46,8 +44,6 @@ class Format(Protocol):
 
     def after_results(self, messages: Sequence[Message], results: Sequence[str]) -> NextContext:
         """The messages end with the turn that made the calls."""
-
-    def is_well_formed(self, mode: Mode, segments: Sequence[Segment], calls: Round) -> bool: ...
 
     def replies(self, messages: Sequence[Message], first: int) -> Iterator[tuple[str, list[Piece]]]:
         """Each of the assistant's replies from the message `first` on: the prompt before it, and its own text."""

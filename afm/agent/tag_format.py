@@ -18,11 +18,9 @@ from afm.agent.native.template_traits import role_traits
 from afm.agent.transcript import mode_of
 from afm.core.habits import Framing, Habits
 from afm.core.messages import Message, Role, ToolCall, ToolDescription, is_json_object
-from afm.core.trajectory import Author, Mode, Segment
+from afm.core.trajectory import Author, Mode
 from afm.text.chat_template import ChatTemplate
 from afm.text.escaping import Escaper
-
-ANSWER_TAG = "<answer>"
 
 _USUAL_PLAN = "Call the tools that this needs."
 _escape_plain_markup = Escaper(PLAIN_MARKUP)
@@ -33,7 +31,6 @@ class TagFormat:
         self, habits: Habits, template: ChatTemplate | None, escape: Escape, caller_tools: Sequence[ToolDescription]
     ) -> None:
         self.dialect = dialect = tag_dialect_named(habits.dialect)
-        self.stop_strings = dialect.stop_strings
         self._template = template or PLAIN_TEMPLATE
         self._escape = escape
         self._escape_message: Escape = escape if template else lambda text: _escape_plain_markup(escape(text))
@@ -77,6 +74,7 @@ class TagFormat:
         return TurnStart(self._habits.forced_prefixes[mode] if mode else "")
 
     def call_start(self, tool: str, is_first_turn: bool) -> TurnStart:
+        """Forces a call of this tool, or of any if the name is empty."""
         call = '<tool_call>\n{"name":' + (f' "{tool}", "arguments":' if tool else "")
         opening = self._habits.forced_prefixes[Mode.AGENTIC] + block("plan", _USUAL_PLAN) + "\n"
         return TurnStart(*[(opening if is_first_turn else "") + call] * 2)
@@ -92,9 +90,6 @@ class TagFormat:
 
     def after_results(self, messages: Sequence[Message], results: Sequence[str]) -> NextContext:
         return NextContext(self.dialect.render_results([self._escape(text) for text in results]))
-
-    def is_well_formed(self, mode: Mode, segments: Sequence[Segment], calls: Round) -> bool:
-        return self.dialect.is_well_formed(mode, segments)
 
     def replies(self, messages: Sequence[Message], first: int) -> Iterator[tuple[str, list[Piece]]]:
         end = 0

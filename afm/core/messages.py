@@ -69,6 +69,7 @@ def is_json_object(text: str) -> bool:
     """Whether it is one that nests at most MAX_JSON_NESTING deep."""
     try:
         level = [json.loads(text)]
+        json.dumps(level, ensure_ascii=False, allow_nan=False).encode()  # No NaN, and no half of a surrogate pair.
     except (ValueError, RecursionError):
         return False
     if not isinstance(level[0], dict):

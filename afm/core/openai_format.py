@@ -32,7 +32,7 @@ def read_conversation(messages: object, tools: object = None) -> Conversation:
         place, role = f"messages.{index}", given.get("role")
         message = {
             "role": _ROLE_ALIASES.get(role, role) if isinstance(role, str) else role,
-            "content": _text(given.get("content") or given.get("refusal"), f"{place}.content"),
+            "content": _text(given.get("refusal") or given.get("content"), f"{place}.content"),
             "reasoning": given.get("reasoning_content") or given.get("reasoning") or given.get("thinking") or "",
             "name": given.get("name") or "",
             "tool_call_id": given.get("tool_call_id") or "",

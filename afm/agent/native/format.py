@@ -10,7 +10,7 @@ from typing import Any
 from afm.agent.dialects.base import ParsedTurn, Round, ToolResult
 from afm.agent.formats import Escape, NextContext, Piece, TurnStart
 from afm.agent.native.call_syntax import BARE_JSON, CHANNELS, MISTRAL
-from afm.agent.native.replies import THINKING_TAGS, Reply, split_reply, without_unfinished
+from afm.agent.native.replies import THINKING_TAGS, Reply, split_reply, split_thinking, without_unfinished
 from afm.agent.native.roles import fitted_roles
 from afm.agent.native.stand_ins import PLAIN_MARKUP, PLAIN_TEMPLATE
 from afm.agent.native.template_traits import PROBE_TOOL, is_thinking_open, reply_traits, role_traits
@@ -19,7 +19,7 @@ from afm.agent.transcript import results_of
 from afm.core.habits import Habits
 from afm.core.messages import MAX_CALLS_PER_MESSAGE, Message, Role, ToolCall, ToolDescription, is_json_object
 from afm.core.openai_format import call_id, write_tools
-from afm.core.trajectory import Author, Mode, Segment
+from afm.core.trajectory import Author, Mode
 from afm.text.chat_template import ChatTemplate
 from afm.text.escaping import Escaper
 
@@ -52,6 +52,12 @@ class NativeFormat:
     def thinks(self) -> bool:
         return self._traits.thinking_start is not None
 
+    @property
+    def thinking_ends(self) -> tuple[str, ...]:
+        if self._traits.syntax is CHANNELS:
+            return ("<|end|>",)
+        return tuple(closing for opening, closing in THINKING_TAGS if opening in (self._traits.thinking_start or ""))
+
     def prompt(self, messages: Sequence[Message]) -> str:
         return self._before_reply(self._one_call_a_turn(messages))
 
@@ -60,7 +66,7 @@ class NativeFormat:
         if mode is None:
             return TurnStart(traits.usual_start, traits.usual_start)
         if mode is Mode.AGENTIC:
-            return self.call_start("", is_first_turn=True)
+            return self.call_start("")
         words = self._habits.forced_prefixes[mode]
         if mode is Mode.REASONING:
             return TurnStart(*[(traits.thinking_start or "") + words] * 2)
@@ -68,7 +74,8 @@ class NativeFormat:
         needs_words = self.tools and traits.syntax is not CHANNELS
         return TurnStart(traits.answer_start + (words if needs_words else ""), traits.answer_start)
 
-    def call_start(self, tool: str, is_first_turn: bool) -> TurnStart:
+    def call_start(self, tool: str) -> TurnStart:
+        """Forces a call of this tool, or of any if the name is empty."""
         text = self._traits.named_call_start.replace(PROBE_TOOL, tool) if tool else self._traits.call_start
         return TurnStart(text, ("<|python_tag|>" if self._traits.syntax is BARE_JSON else "") + text)
 
@@ -117,9 +124,6 @@ class NativeFormat:
         if after.startswith(before) and keeps_thinking and self._traits.call_end in rest:
             return NextContext(rest.partition(self._traits.call_end)[2])
         return NextContext(self.prompt([*messages, *answers]), is_new_branch=True)
-
-    def is_well_formed(self, mode: Mode, segments: Sequence[Segment], calls: Round) -> bool:
-        return not any(call.error for call in calls)
 
     def replies(self, messages: Sequence[Message], first: int) -> Iterator[tuple[str, list[Piece]]]:
         given = self._one_call_a_turn(messages[:first])
@@ -186,6 +190,8 @@ class NativeFormat:
 
     def _written(self, message: Message) -> dict[str, Any]:
         content, reasoning = message.content, message.reasoning
+        if message.role is Role.ASSISTANT and not reasoning and self.thinks:  # As a server with no parser logs it.
+            reasoning, content = split_thinking(content) if "</think>" in content else ("", content)
         if self._traits.syntax is CHANNELS and message.tool_calls:  # It has one place for both.
             content, reasoning = "", "\n\n".join(filter(None, (reasoning, content)))
         optional = {

@@ -23,15 +23,21 @@ def split_reply(text: str, syntax: CallSyntax, has_tools: bool) -> Reply:
     """What stands in the thinking is never a call. Thinking that is never closed takes up the whole reply."""
     if syntax is CHANNELS:
         return _split_channels(text)
-    reasoning, text = "", text.lstrip()
-    for opening, closing in THINKING_TAGS:
-        if text.startswith((opening, closing)):
-            reasoning, _, text = text.removeprefix(opening).partition(closing)
+    reasoning, text = split_thinking(text)
     if syntax is BARE_JSON:
         is_call = has_tools and _BARE_CALL.match(text.lstrip())
-        return Reply(reasoning.strip(), calls=text) if is_call else Reply(reasoning.strip(), text.strip())
+        return Reply(reasoning, calls=text) if is_call else Reply(reasoning, text.strip())
     content, opening, calls = text.partition(syntax.opening)
-    return Reply(reasoning.strip(), content.strip(), opening + calls)
+    return Reply(reasoning, content.strip(), opening + calls)
+
+
+def split_thinking(text: str) -> tuple[str, str]:
+    """The thinking with which the text starts, if any, and the rest."""
+    for opening, closing in THINKING_TAGS:
+        if (stripped := text.lstrip()).startswith((opening, closing)):
+            reasoning, _, rest = stripped.removeprefix(opening).partition(closing)
+            return reasoning.strip(), rest.lstrip()
+    return "", text
 
 
 def _split_channels(text: str) -> Reply:

@@ -35,6 +35,8 @@ _TOOLS_AS_TEXT = r"""
     {%- set messages = afm.messages %}
 {%- elif TAKES_SYSTEM %}
     {%- set messages = [{'role': 'system', 'content': afm.system}] + afm.messages %}
+{%- elif afm.messages[0].role != 'user' %}
+    {%- set messages = [{'role': 'user', 'content': afm.system}] + afm.messages %}
 {%- else %}
     {%- set opening = afm.system ~ '\n\n' ~ afm.messages[0].content %}
     {%- set messages = [{'role': 'user', 'content': opening}] + afm.messages[1:] %}
