@@ -6,8 +6,9 @@ from typing import Literal
 from pydantic import Field
 
 from afm.core.cost import Usage
-from afm.core.records import Prose, Record, Share
-from afm.core.trajectory import Hit, Mode, StopReason, Verdict
+from afm.core.messages import Message, Role, ToolDescription
+from afm.core.records import Prose, Record, Share, is_empty
+from afm.core.trajectory import Hit, Mode, StopReason, Trajectory, Verdict
 
 MAX_STEPS = 10_000
 
@@ -37,6 +38,10 @@ class ToolExchange(Record):
     error: Prose = ""
     """Why the call was not run."""
 
+    @property
+    def shown(self) -> str:
+        return self.result or (self.error and f"Error: {self.error}")
+
 
 class TeacherStep(Record):
     act: StepKind
@@ -55,6 +60,16 @@ class TeacherStep(Record):
     usage: Usage = Field(default_factory=Usage)
 
 
+class TeacherTurn(Record):
+    """What the user said at one point of a conversation, and where the work on it starts."""
+
+    asked: tuple[Message, ...] = ()
+    """With any system messages. The first turn's also hold whatever came before, such as a greeting."""
+    logged: tuple[Message, ...] = ()
+    """The work as a log has it in messages. Where there are none, the steps stand for them."""
+    first_step: int = Field(default=0, ge=0)
+
+
 class TeacherRun(Record):
     version: Literal[1] = 1
     id: Prose = ""
@@ -62,6 +77,7 @@ class TeacherRun(Record):
     """The teacher's name, or the file and line that it was imported from."""
     task_id: Prose = ""
     question: Prose
+    """A logged conversation's first."""
     answers: tuple[Prose, ...] = ()
     """The known ones, if any."""
     mode: Mode
@@ -73,6 +89,18 @@ class TeacherRun(Record):
     violation: Prose = ""
     """What a reviewer found against the instructions."""
     seconds: float = 0.0
+    turns: tuple[TeacherTurn, ...] = Field(default=(), exclude_if=is_empty)
+    """Empty where the question is all that was said."""
+    tools: tuple[ToolDescription, ...] = Field(default=(), exclude_if=is_empty)
+    """Those that a log describes."""
+
+    def steps_by_turn(self) -> list[tuple[TeacherTurn, tuple[TeacherStep, ...]]]:
+        turns = list(self.turns or [TeacherTurn()])
+        if not any(message.role is Role.USER for message in turns[0].asked):
+            asked = (*turns[0].asked, Message(role=Role.USER, content=self.question))
+            turns[0] = turns[0].model_copy(update={"asked": asked})
+        ends = [*(turn.first_step for turn in turns[1:]), len(self.steps)]
+        return [(turn, self.steps[turn.first_step : end]) for turn, end in zip(turns, ends, strict=True)]
 
     @property
     def answer(self) -> str:
@@ -85,3 +113,13 @@ class TeacherRun(Record):
     @property
     def usage(self) -> Usage:
         return sum((step.usage for step in self.steps), Usage())
+
+
+def reply_starts(trajectory: Trajectory) -> list[int]:
+    """For a teacher run that was converted to a tag dialect: the index of the message that begins each branch."""
+    roles, given = [message.role for message in trajectory.messages], trajectory.given_messages
+    return [
+        index
+        for index in range(given, len(roles))
+        if roles[index] is Role.ASSISTANT and (index == given or roles[index - 1] in (Role.SYSTEM, Role.USER))
+    ]

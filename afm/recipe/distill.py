@@ -76,14 +76,16 @@ class TeamSpec(TeamBehaviour):
 
 class RoutingSpec(Spec):
     modes: tuple[Mode, ...] | None = Field(default=None, min_length=1, max_length=len(Mode))
-    """The modes in which the team attempts each task. Default: all of the dialect's modes."""
+    """The modes in which the team attempts each task. Default: all of the student's modes."""
     tries: _SampleCount | None = None
-    """The number of teacher runs made of each task in each mode. Default: 4 for the `a2fm` dialect, otherwise 1."""
+    """The number of teacher runs made of each task in each mode. Default: 4 for the `a2fm` and `native` dialects,
+    otherwise 1."""
     always_solved_share: Share = 0.25
     """The share of very easy tasks that is kept in the data set. A task is very easy if its best mode solved it in
     every one of several teacher runs."""
     runs_per_task: _SampleCount = 1
-    """The most teacher runs of one task that are kept in the data set."""
+    """The most teacher runs of one task that are kept in the data set. In the `native` dialect, it limits imported
+    conversations only if it is set."""
 
 
 class QualitySpec(Spec):
@@ -104,12 +106,13 @@ class QualitySpec(Spec):
 
 class AgenticFilterSpec(QualitySpec):
     min_interactions: _NonNegativeCount | None = None
-    """A teacher run is dropped if fewer tool calls than this ran in it. Default: 5, or 1 for a scripted teacher."""
+    """A teacher run is dropped if fewer tool calls than this ran in it. Default: 5, but 1 for a scripted teacher,
+    and 0 for the `native` dialect."""
     max_repeated_calls: _NonNegativeCount = 0
-    """A teacher run is dropped if more of its tool calls than this repeat an earlier call."""
+    """A teacher run is dropped if more of its calls of built-in tools than this repeat an earlier call."""
     unreflected_share: Share | None = None
     """The share of teacher runs with no reflection step that is kept. Default: 0.5, but 0 for maths and code, and 1 for
-    a scripted teacher."""
+    a scripted teacher or the `native` dialect."""
 
 
 class FiltersSpec(Spec):
@@ -143,8 +146,12 @@ class ImportSpec(Spec):
     """The format of the file's rows. Default: detected for each row."""
     encoding: Label | None = None
     """The text encoding of the file, such as `cp1252`. It is needed only if the file is not Unicode."""
-    trusted: bool = False
-    """Whether an imported teacher run counts as correct when there is no known answer to check it against."""
+    trusted: bool | None = None
+    """Whether an imported teacher run counts as correct when there is no known answer to check it against. Default:
+    true for the `native` dialect, otherwise false."""
+
+    def is_trusted(self, dialect: str) -> bool:
+        return dialect == "native" if self.trusted is None else self.trusted
 
 
 class RlSelectionSpec(Spec):
@@ -203,6 +210,10 @@ class DistillSpec(Spec):
             "rlSelection, routing.modes and routing.tries need a team",
         ),
     )
+
+    @property
+    def only_imports(self) -> bool:
+        return not (self.team or self.teacher)
 
     @property
     def files(self) -> dict[str, list[Path]]:

@@ -1,6 +1,7 @@
 """Builds a teacher run step by step as a log is read, and reads the forms that logs give to text and token counts."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
@@ -8,8 +9,9 @@ from pydantic import AliasChoices, BeforeValidator, ConfigDict, Field
 
 from afm.core.cost import Usage
 from afm.core.errors import InvalidInput
+from afm.core.messages import Message, ToolDescription
 from afm.core.records import Prose, Record
-from afm.core.teacher_run import MAX_STEPS, StepKind, TeacherStep, ToolExchange
+from afm.core.teacher_run import MAX_STEPS, StepKind, TeacherStep, TeacherTurn, ToolExchange
 from afm.core.trajectory import Mode, StopReason
 from afm.readers.row import NOT_TEXT, as_json
 from afm.readers.runs.foreign_tags import holds_call_and_result
@@ -68,6 +70,14 @@ class RunBuilder:
     """Where the log names one."""
     stopped: tuple[StopReason, str] | None = None
     seconds: float = 0.0
+    turns: list[TeacherTurn] = field(default_factory=list)
+    tools: tuple[ToolDescription, ...] = ()
+
+    def add_turn(self, asked: Iterable[Message], logged: Iterable[Message], work: "RunBuilder") -> None:
+        self.turns.append(TeacherTurn(asked=tuple(asked), logged=tuple(logged), first_step=len(self.steps)))
+        for step in work.steps:
+            self._add(step)
+        self.mode, self.stopped = self.mode or work.mode, self.stopped or work.stopped
 
     def add_text(self, act: StepKind, text: str, score: int | None = None) -> None:
         if text.strip():
@@ -101,6 +111,8 @@ class RunBuilder:
             "stop_reason": reason,
             "stop_detail": detail,
             "seconds": self.seconds,
+            "turns": self.turns,
+            "tools": self.tools,
         }
 
     def _ending(self) -> tuple[StopReason, str]:

@@ -69,9 +69,13 @@ class LoggedCall(LogRecord):
         return ToolExchange(tool=tool, result=result or "", error="The arguments are not a JSON object.")
 
 
+def built_in_named(name: str) -> ToolName | None:
+    return _TOOLS.get(normalised_key(name))
+
+
 def as_built_in(name: str, arguments: Any) -> tuple[str, dict[str, str]] | None:
     """None for a call that ours could not have made, such as a search with a filter."""
-    if not (tool := _TOOLS.get(normalised_key(name))):
+    if not (tool := built_in_named(name)):
         return None
     needed, given = next(iter(_ARGUMENTS[tool])), parse_if_json(arguments)
     if not isinstance(given, dict):

@@ -101,8 +101,9 @@ def _run_of(builder: RunBuilder, row: Row, origin: str) -> TeacherRun:
         raise InvalidInput("has no question")
     outcome = builder.outcome()
     said = [(step.act, step.text, [dict(exchange) for exchange in step.exchanges]) for step in outcome["steps"]]
+    asked_later = [[message.content for message in turn.asked] for turn in builder.turns[1:]]
     fields = {
-        "id": digest_of(question, said)[:32],
+        "id": digest_of(question, said, *asked_later)[:32],
         "origin": origin,
         "task_id": text_of(row.first_of("task_id", *ID_KEYS))[:512] or digest_of(question)[:16],
         "question": question,

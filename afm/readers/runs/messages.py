@@ -1,18 +1,20 @@
-"""Reads a log of OpenAI-style chat messages: one question, and the work on it."""
+"""Reads a log of OpenAI-style chat messages: what the user asked in each turn, and the work on it."""
 
-from collections import defaultdict, deque
-from itertools import takewhile
-from typing import Annotated, Any
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
 
-from pydantic import AliasChoices, BeforeValidator, Field, model_validator
+from pydantic import Field
 
 from afm.core.errors import InvalidInput
+from afm.core.messages import Role
 from afm.core.records import validated
 from afm.core.teacher_run import MAX_STEPS, StepKind
-from afm.core.trajectory import StopReason
 from afm.readers.row import Row, normalised_key, parse_if_json
 from afm.readers.runs.builder import LoggedText, LogRecord, RunBuilder, TokenCounts, text_of
-from afm.readers.runs.calls import LoggedCall, split_results
+from afm.readers.runs.calls import split_results
+from afm.readers.runs.conversation import messages_as_logged, results_by_call, tools_in
+from afm.readers.runs.logged_message import ROLES, LoggedMessage
 from afm.readers.runs.tagged import (
     Block,
     blocks_in,
@@ -22,82 +24,16 @@ from afm.readers.runs.tagged import (
     question_in,
     read_blocks,
     results_in,
+    without_tag_instructions,
 )
 
 KEYS = ("messages", "conversations", "conversation", "request.messages", "request.body.messages", "body.messages")
 
-_ROLES = {
-    **dict.fromkeys(("system", "developer"), "system"),
-    **dict.fromkeys(("user", "human"), "user"),
-    **dict.fromkeys(("assistant", "gpt", "chatgpt", "model", "bot"), "assistant"),
-    **dict.fromkeys(("tool", "function", "observation", "ipython"), "tool"),
-    **dict.fromkeys(("toolresponse", "toolresult", "functionresponse"), "tool"),
-}
 _CALLING_ROLES = ("functioncall", "toolcall", "toolcalls")
-_CUT_SHORT = {"length": StopReason.TOKEN_LIMIT, "content_filter": StopReason.REFUSED}
-
-
-def _role_of(name: Any) -> str:
-    if not (role := _ROLES.get(normalised_key(str(name)))):
-        raise ValueError("Must be system, user, assistant or tool")
-    return role
-
-
-class _LoggedMessage(LogRecord):
-    role: Annotated[str, BeforeValidator(_role_of)] = Field(validation_alias=AliasChoices("role", "from"))
-    content: Any = Field(None, validation_alias=AliasChoices("content", "value"))
-    name: LoggedText = ""
-    reasoning_content: LoggedText = ""
-    reasoning: LoggedText = ""
-    refusal: LoggedText = ""
-    tool_calls: Annotated[list[LoggedCall] | None, BeforeValidator(parse_if_json)] = None
-    function_call: LoggedCall | None = None
-    tool_call_id: LoggedText = ""
-    finish_reason: LoggedText = ""
-    model: LoggedText = ""
-    usage: TokenCounts | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _out_of_a_completion(cls, item: Any) -> Any:
-        match item:
-            case {"choices": [{"message": dict() as message} as choice, *_]}:
-                about = {"model": item.get("model"), "usage": item.get("usage")}
-                return {**message, **about, "role": "assistant", "finish_reason": choice.get("finish_reason")}
-        return item
-
-    @property
-    def calls(self) -> list[LoggedCall]:
-        return self.tool_calls or ([self.function_call] if self.function_call else [])
-
-    @property
-    def thoughts(self) -> list[str]:
-        return [self.reasoning_content or self.reasoning, *self.parts("thinking")]
-
-    @property
-    def stopped(self) -> tuple[StopReason, str] | None:
-        if refusal := self.refusal or "".join(self.parts("refusal")):
-            return StopReason.REFUSED, refusal
-        reason = _CUT_SHORT.get(self.finish_reason)
-        return (reason, f"The reply ended with {self.finish_reason}.") if reason else None
-
-    def parts(self, kind: str) -> list[str]:
-        parts = self.content if isinstance(self.content, list) else [{"type": "text", "text": self.content}]
-        return [text_of(part.get(kind)) for part in parts if isinstance(part, dict) and part.get("type") == kind]
-
-    @property
-    def text(self) -> str:
-        if self.role == "tool":
-            return text_of(self.content)
-        if isinstance(self.content, list) and len(self.content) > sum(
-            len(self.parts(kind)) for kind in ("text", "refusal", "thinking")
-        ):
-            raise InvalidInput(f"a message of the {self.role} has a part that is not text, such as an image")
-        return "\n".join(self.parts("text"))
 
 
 class _Log(LogRecord):
-    messages: list[_LoggedMessage] = Field(max_length=MAX_STEPS)
+    messages: list[LoggedMessage] = Field(max_length=MAX_STEPS)
     model: LoggedText = ""
     usage: TokenCounts | None = None
 
@@ -116,15 +52,53 @@ def read_messages(row: Row) -> RunBuilder:
     log = validated(
         _Log, {"messages": items, "model": row.first_of("model"), "usage": parse_if_json(row.first_of("usage"))}
     )
-    messages = [message for message in log.messages if message.role != "system"]
-    asked = [message.text for message in takewhile(lambda message: message.role == "user", messages)]
-    work = messages[len(asked) :]
-    if len(work) > 1 and _is_logged_twice(*work[-2:]):
-        del work[-2]
-    builder = _read_dialect(work) if _is_in_a_dialect(work) else _read_turns(work)
-    builder.question = question_in("\n\n".join(asked))
+    messages = log.messages
+    if len(messages) > 1 and _is_logged_twice(*messages[-2:]):
+        del messages[-2]
+    builder = RunBuilder(tools=tools_in(row))
+    for asked, work in _turns(messages):
+        _read_turn(asked, work, builder)
     builder.attribute_steps(0, None if builder.has_tokens else log.usage, log.model)
     return builder
+
+
+def _turns(messages: list[LoggedMessage]) -> Iterator[tuple[list[LoggedMessage], list[LoggedMessage]]]:
+    """What was asked, and the work on it. A greeting before the user's first words belongs to what was asked."""
+    in_a_dialect = _is_in_a_dialect(messages)
+    first = next((index for index, message in enumerate(messages) if message.role == "user"), 0)
+
+    def asks(index: int) -> bool:
+        message = messages[index]
+        if message.role == "user":
+            return index == first or not (in_a_dialect and results_in(message.text, is_from_a_tool=False))
+        return index < first or message.role == "system"
+
+    asked: list[LoggedMessage] = []
+    work: list[LoggedMessage] = []
+    for is_asking, indices in groupby(range(len(messages)), asks):
+        some = [messages[index] for index in indices]
+        if not is_asking or (work and not any(message.role == "user" for message in some)):
+            work += some
+            continue
+        if work:
+            yield asked, work
+        asked, work = some, []
+    yield asked, work
+
+
+def _read_turn(asked: list[LoggedMessage], work: list[LoggedMessage], builder: RunBuilder) -> None:
+    """Where the calls are tagged text, the steps stand for the messages, and instructions on the tags are left out."""
+    number, spoken = len(builder.turns), [message for message in work if message.role != "system"]
+    in_a_dialect = _is_in_a_dialect(spoken) or any(message.role == "user" for message in spoken)
+    part = _read_dialect(spoken) if in_a_dialect else _read_replies(spoken)
+    given = list(messages_as_logged(asked, -number - 1))
+    if not number:
+        builder.question = question_in("\n\n".join(one.content for one in given if one.role is Role.USER))
+    if in_a_dialect and (any(step.exchanges for step in part.steps) or len(spoken) > 1):
+        given += messages_as_logged([message for message in work if message.role == "system"], number)
+        builder.add_turn(without_tag_instructions(given), (), part)
+    else:
+        builder.add_turn(given, messages_as_logged(work, number), part)
 
 
 def _with_calls_as_fields(items: list[Any]) -> list[Any]:
@@ -140,12 +114,12 @@ def _with_calls_as_fields(items: list[Any]) -> list[Any]:
             calls += made
             continue
         following = _role_and_content(items[index + 1])[0] if index + 1 < len(items) else ""
-        is_result = bool(calls) and _ROLES.get(role) == "tool"
+        is_result = bool(calls) and ROLES.get(role) == "tool"
         if is_result and isinstance(content, str) and content.lstrip().startswith("<tool_response>"):
             messages += [{"role": "tool", "content": body} for _, body in results_in(content, is_from_a_tool=True)]
-            if _ROLES.get(following) == "tool":
+            if ROLES.get(following) == "tool":
                 continue
-        elif is_result and len(calls) > 1 and _ROLES.get(following) != "tool" and messages[-1].get("role") != "tool":
+        elif is_result and len(calls) > 1 and ROLES.get(following) != "tool" and messages[-1].get("role") != "tool":
             # One result for all.
             parts = list(map(text_of, listed)) if isinstance(listed := parse_if_json(content), list) else []
             messages += [
@@ -178,12 +152,12 @@ def _calls_in(content: Any) -> tuple[str, list[Any]]:
     return thought, calls
 
 
-def _is_logged_twice(earlier: _LoggedMessage, last: _LoggedMessage) -> bool:
+def _is_logged_twice(earlier: LoggedMessage, last: LoggedMessage) -> bool:
     """The reply may have been added to the messages as well."""
     return earlier.role == last.role == "assistant" and (earlier.text, earlier.calls) == (last.text, last.calls)
 
 
-def _is_in_a_dialect(work: list[_LoggedMessage]) -> bool:
+def _is_in_a_dialect(work: list[LoggedMessage]) -> bool:
     if any(message.calls for message in work):
         return False
     return any(
@@ -193,7 +167,7 @@ def _is_in_a_dialect(work: list[_LoggedMessage]) -> bool:
     )
 
 
-def _read_dialect(work: list[_LoggedMessage]) -> RunBuilder:
+def _read_dialect(work: list[LoggedMessage]) -> RunBuilder:
     """A conversation in which the calls are tagged text. No tag reaches from one message into the next."""
     tags_its_answer = any(is_tagged(message.text) for message in work if message.role == "assistant")
     blocks: list[Block] = []
@@ -204,10 +178,8 @@ def _read_dialect(work: list[_LoggedMessage]) -> RunBuilder:
             # A chat template may have opened the thought.
             opening = "<think>" if "</think>" in text and "<think>" not in text else ""
             blocks += blocks_in(opening + text, rest="answer" if message is work[-1] and not tags_its_answer else "")
-        elif results := results_in(message.text, is_from_a_tool=message.role == "tool"):
-            blocks += results
         else:
-            raise _second_question()
+            blocks += results_in(message.text, is_from_a_tool=message.role == "tool")
     builder = RunBuilder()
     read_blocks(blocks, builder)
     for message in work:
@@ -217,10 +189,8 @@ def _read_dialect(work: list[_LoggedMessage]) -> RunBuilder:
     return builder
 
 
-def _read_turns(work: list[_LoggedMessage]) -> RunBuilder:
-    if any(message.role == "user" for message in work):
-        raise _second_question()
-    builder, results = RunBuilder(), _results_by_call(work)
+def _read_replies(work: list[LoggedMessage]) -> RunBuilder:
+    builder, results = RunBuilder(), {place: work[at].text for place, at in results_by_call(work).items()}
     for index, message in enumerate(work):
         if message.role != "assistant":
             continue
@@ -254,25 +224,3 @@ def _read_turns(work: list[_LoggedMessage]) -> RunBuilder:
 def _beside_calls(text: str) -> list[Block]:
     """Some servers leave a call in the text that they took it from, and an answer is none while the work goes on."""
     return [("" if name == "answer" else name, body) for name, body in blocks_in(text) if name != "tool_call"]
-
-
-def _results_by_call(work: list[_LoggedMessage]) -> dict[tuple[int, int], str]:
-    """By the call's message and its place there. Some servers use the same ids in every turn, and some use none."""
-    results: dict[tuple[int, int], str] = {}
-    waiting: dict[tuple[str, str], deque[tuple[int, int]]] = defaultdict(deque)
-    for index, message in enumerate(work):
-        for number, call in reversed(list(enumerate(message.calls))):
-            for key in (("id", call.id), ("name", call.name), ("name", "")):
-                waiting[key].appendleft((index, number))
-        if message.role == "tool":
-            places = waiting[("id", message.tool_call_id) if message.tool_call_id else ("name", message.name)]
-            while places and places[0] in results:
-                places.popleft()
-            if not places:
-                raise InvalidInput(f"a tool's result answers no call: {(message.tool_call_id or message.name)[:60]!r}")
-            results[places[0]] = message.text
-    return results
-
-
-def _second_question() -> InvalidInput:
-    return InvalidInput("the user speaks again after the work has begun; a run has one question")

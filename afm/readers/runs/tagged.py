@@ -10,6 +10,7 @@ from afm.agent.dialects.base import Round
 from afm.agent.dialects.blocks import block
 from afm.agent.dialects.roles import call_of
 from afm.core.habits import OWN_TOOLS, ToolName
+from afm.core.messages import Message, Role
 from afm.core.teacher_run import StepKind, ToolExchange
 from afm.core.trajectory import StopReason, ToolCall
 from afm.readers.runs.builder import NO_RESULT, RunBuilder, json_of
@@ -83,6 +84,15 @@ def question_in(prompt: str) -> str:
     if are_instructions(prompt) and (label := _QUESTION_LABEL.search(prompt, prompt.rindex("<answer>"))):
         return prompt[label.end() :]
     return prompt
+
+
+def without_tag_instructions(messages: Iterable[Message]) -> list[Message]:
+    """A log's instructions on its tags would contradict those of the student's dialect."""
+    return [
+        message.model_copy(update={"content": question_in(message.content)}) if message.role is Role.USER else message
+        for message in messages
+        if not (message.role is Role.SYSTEM and are_instructions(message.content))
+    ]
 
 
 def read_tagged(text: str) -> RunBuilder:

@@ -5,7 +5,17 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from afm_cli.commands.options import AnswerKey, AsJson, Encoding, Home, Preset, Project, QuestionKey, read_options
+from afm_cli.commands.options import (
+    AnswerKey,
+    AsJson,
+    Encoding,
+    Home,
+    Include,
+    Preset,
+    Project,
+    QuestionKey,
+    read_options,
+)
 from afm_cli.host.run_command import on_platform
 from afm_cli.output.terminal import print_stderr, show, show_json, show_table
 
@@ -66,13 +76,14 @@ def tasks(
     question_key: QuestionKey = None,
     answer_key: AnswerKey = None,
     encoding: Encoding = None,
+    include: Include = None,
     home: Home = None,
 ) -> None:
     """Print the tasks of a task file as the platform reads them, one JSON line each."""
-    from afm.readers.tasks import read_tasks
+    from afm.readers.tasks import read_tasks, task_row
 
-    for task in read_tasks(file, read_options(preset, question_key, answer_key, encoding)).tasks:
-        show_json(task.model_dump(exclude_defaults=True))
+    for task in read_tasks(file, read_options(preset, question_key, answer_key, encoding, include)).tasks:
+        show_json(task_row(task))
 
 
 @app.command()

@@ -55,7 +55,10 @@ def funnel(
     filters = {"dropped_at": stage, "reason": reason, "task_id": task, "id": run_id}
     wanted = {name: "" if value == _KEPT == stage else value for name, value in filters.items() if value}
     if not wanted:
-        (show_json if as_json else show_funnel)(Funnel.load(folder))
+        report = Funnel.load(folder)
+        (show_json if as_json else show_funnel)(report)
+        for sentence in () if as_json else report.settings_that_dropped():
+            show(sentence)
         return
     matching = (
         outcome for outcome in outcomes_in(folder) if all(getattr(outcome, name) == wanted[name] for name in wanted)
@@ -68,7 +71,11 @@ def funnel(
             drop = {"dropped_at": outcome.dropped_at, "reason": outcome.reason, "detail": outcome.detail}
             show_json({**drop, "run": TeacherRun.model_validate_json(outcome.run_json)})
     elif run_id:
-        show_teacher_run(TeacherRun.model_validate_json(outcomes[0].run_json))
+        teacher_run = TeacherRun.model_validate_json(outcomes[0].run_json)
+        show_teacher_run(teacher_run)
+        for turn in teacher_run.turns:
+            for message in turn.asked if len(teacher_run.turns) > 1 or len(turn.asked) > 1 else ():
+                show(f"Before step {turn.first_step}, the {message.role} said: {message.content}")
         show(
             f"Dropped at {outcomes[0].dropped_at}: {outcomes[0].reason}. {outcomes[0].detail}"
             if outcomes[0].dropped_at

@@ -13,15 +13,16 @@ from afm.agent.dialects import dialect_named
 from afm.client.artifacts import ArtifactClient
 from afm.client.chat.policy import CONTROL_TOKENS
 from afm.core.errors import InvalidInput, NotFound
-from afm.core.habits import Framing, Habits
+from afm.core.habits import NATIVE, Framing, Habits
 from afm.core.tasks import Task
 from afm.ports.store import Kind
 from afm.recipe.manifest import Recipe
 from afm.runtime.files.scratch import publishing
 from afm.text.escaping import Escaper
 from afm_trainers.core.run import StageResult, verifier_of
+from afm_trainers.data.chat_rows import prompt_row
 from afm_trainers.data.datasets import DataSet
-from afm_trainers.data.exports import MESSAGES
+from afm_trainers.data.exports import MESSAGES, escaped
 from afm_trainers.data.parquet import table_writer
 from afm_trainers.data.task_sets import task_set_records
 
@@ -69,13 +70,19 @@ def export_tasks(source: RunTasks, folder: Path, stem: str, data_source: str | N
     count = 0
     with publishing(path) as draft, table_writer(draft, _schema(source)) as add:
         for task in source.tasks:
-            prompt = habits.prompt(task.question, escape)
+            _require_expressible(task, source.verifier)
+            if task.messages or habits.dialect == NATIVE:
+                prompt = escaped(prompt_row(task.conversation, habits)["messages"], Escaper(CONTROL_TOKENS))
+            else:
+                prompt = [{"role": "user", "content": habits.prompt(task.question, escape)}]
+            if any(message.keys() != {"role", "content"} for message in prompt):
+                raise InvalidInput(f"verl-rl cannot hold task {task.id!r}, whose messages have more than text")
             tools = {tool: {"create_kwargs": {"task_id": task.id}} for tool in habits.tools.offered}
             about = {"index": count, "split": source.split, "question": task.question}
             row = {
                 "id": task.id,
                 "data_source": data_source or f"afm/{source.verifier}",
-                "prompt": [{"role": "user", "content": prompt}],
+                "prompt": prompt,
                 "ability": source.verifier if source.verifier in _ONE_TEXT_OF_TRUTH else "qa",
                 "reward_model": {"style": "rule", "ground_truth": _ground_truth(task, source.verifier)},
                 "extra_info": {
@@ -85,11 +92,21 @@ def export_tasks(source: RunTasks, folder: Path, stem: str, data_source: str | N
                     "tools_kwargs": tools,
                 },
             }
-            add(row, len(prompt) + sum(map(len, task.answers)))
+            add(row, sum(len(message["content"]) for message in prompt) + sum(map(len, task.answers)))
             count += 1
         if not count:
             raise InvalidInput(f"The {source.split} split has no tasks")
     return path, count
+
+
+def _require_expressible(task: Task, verifier: str) -> None:
+    problems = {
+        "brings its own tools": task.tools,
+        "has no answer": not task.answers,
+        f"has another verifier than the run's, {verifier}": task.verifier not in ("", verifier),
+    }
+    if problem := next((problem for problem, found in problems.items() if found), None):
+        raise InvalidInput(f"verl-rl cannot hold task {task.id!r}, which {problem}")
 
 
 def _ground_truth(task: Task, verifier: str) -> object:

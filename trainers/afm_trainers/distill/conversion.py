@@ -1,19 +1,26 @@
-"""Turns a teacher run into one trajectory, by replaying its rendered turns through the agent loop.
+"""Turns a teacher run into one trajectory.
 
-So the student is shown results and warnings exactly as it will meet them, and the format check is the loop's.
+In a tag dialect, its rendered turns are replayed through the agent loop. So the student is shown results and warnings
+exactly as it will meet them, and the format check is the loop's.
 """
 
 import json
 from collections import deque
 
+from pydantic import ValidationError
+
 from afm.agent.dialects.base import ToolResult
 from afm.agent.loop import EpisodeOptions, run_episode
 from afm.agent.toolbox import REQUIRED_ARGUMENTS
-from afm.core.habits import Habits
-from afm.core.teacher_run import TeacherRun, ToolExchange
-from afm.core.trajectory import Author, Segment, Source, StopReason, ToolCall, Trajectory
+from afm.agent.transcript import mode_of
+from afm.core.habits import NATIVE, Habits
+from afm.core.messages import Conversation, Role, question_in
+from afm.core.records import describe_problems
+from afm.core.teacher_run import StepKind, TeacherRun, ToolExchange
+from afm.core.trajectory import Author, Branch, Mode, Segment, Source, StopReason, ToolCall, Trajectory
 from afm.ports.model import FinishReason, GenerateResponse
 from afm.ports.policy import TurnRequest
+from afm_trainers.distill.conversations import messages_of, tools_of
 from afm_trainers.distill.rendering import RenderedRun, escaper_of, render
 
 
@@ -22,7 +29,72 @@ class Unconvertible(Exception):
 
 
 async def convert(run: TeacherRun, habits: Habits) -> tuple[Trajectory, int]:
-    """A trajectory that passes the dialect's format check, and how many stock sentences that took."""
+    """A trajectory that the student can be trained on, and how many stock sentences that took."""
+    trajectory, stock_sentences = (
+        (_in_native(run, habits), 0) if habits.dialect == NATIVE else await _in_tags(run, habits)
+    )
+    carried = {"task_id": run.task_id, "verdict": run.verdict, "score": run.score, "seconds": run.seconds}
+    return trajectory.model_copy(update=carried), stock_sentences
+
+
+def _in_native(run: TeacherRun, habits: Habits) -> Trajectory:
+    """It has no segments: SFT makes them with the student's chat template."""
+    conversation, given = _conversation_of(run, habits)
+    replies = [message for message in conversation.messages[given:] if message.role is Role.ASSISTANT]
+    calls = tuple(call for reply in replies for call in reply.tool_calls)
+    return Trajectory(
+        question=conversation.question,
+        model=run.origin[-512:],
+        dialect=NATIVE,
+        mode=mode_of(replies),
+        tool_calls=calls,
+        answer=run.answer,
+        stop_reason=StopReason.ANSWERED,
+        well_formed=True,
+        messages=conversation.messages,
+        given_messages=given,
+        tools=conversation.tools,
+    )
+
+
+async def _in_tags(run: TeacherRun, habits: Habits) -> tuple[Trajectory, int]:
+    """The reply to each of the user's turns is an episode of its own, and so a branch."""
+    turns = run.steps_by_turn()
+    if len(turns) > 1 and not turns[-1][1]:  # Such as a "Thanks" that got no reply.
+        turns.pop()
+    episodes, stock_sentences = [], 0
+    for number, (turn, steps) in enumerate(turns, 1):
+        if len(turns) > 1 and not any(step.act is StepKind.ANSWER for step in steps):
+            raise Unconvertible(
+                "no_answer", f"The {habits.dialect} dialect needs an answer in the user's turn {number}."
+            )
+        question = run.question if number == 1 else question_in(turn.asked)
+        episode, stock = await _replayed(run.model_copy(update={"question": question, "steps": steps}), habits)
+        episodes.append(episode)
+        stock_sentences += stock
+    if len(run.turns) <= 1 and len(turns[0][0].asked) == 1 and not tools_of(run, habits):
+        return episodes[0], stock_sentences
+    conversation, given = _conversation_of(run, habits)
+    whole = {
+        "mode": max((episode.mode or run.mode for episode in episodes), key=list(Mode).index),
+        "tool_calls": tuple(call for episode in episodes for call in episode.tool_calls),
+        "messages": conversation.messages,
+        "given_messages": given,
+        "tools": conversation.tools,
+        "earlier_branches": tuple(Branch(segments=episode.segments) for episode in episodes[:-1]),
+    }
+    return episodes[-1].model_copy(update=whole), stock_sentences
+
+
+def _conversation_of(run: TeacherRun, habits: Habits) -> tuple[Conversation, int]:
+    try:
+        messages, given = messages_of(run, habits)
+        return Conversation(messages=tuple(messages), tools=tuple(tools_of(run, habits))), given
+    except ValidationError as error:
+        raise Unconvertible("bad_conversation", describe_problems(error)) from None
+
+
+async def _replayed(run: TeacherRun, habits: Habits) -> tuple[Trajectory, int]:
     rendered = render(run, habits)
     replay = _Replay(run.origin, habits, rendered)
     trajectory = await run_episode(run.question, replay, replay, EpisodeOptions())
@@ -32,8 +104,7 @@ async def convert(run: TeacherRun, habits: Habits) -> tuple[Trajectory, int]:
         raise Unconvertible("ill_formed", f"It breaks a rule of the {habits.dialect} dialect, such as a length.")
     if trajectory.answer != run.answer.strip():
         raise Unconvertible("holds_tags", "Its answer holds a tag of the dialect.")
-    carried = {"task_id": run.task_id, "verdict": run.verdict, "score": run.score, "seconds": run.seconds}
-    return trajectory.model_copy(update=carried), rendered.stock_sentences
+    return trajectory, rendered.stock_sentences
 
 
 class _Replay:
@@ -72,7 +143,7 @@ class _Replay:
     async def result_of(self, checked_call: ToolCall) -> ToolResult:
         made = self._unanswered.popleft()
         sources = tuple(Source(url=hit.url, title=hit.title) for hit in made.hits)
-        return ToolResult(made.result or (made.error and f"Error: {made.error}"), sources, made.hits)
+        return ToolResult(made.shown, sources, made.hits)
 
 
 def _call_key(tool: str, arguments_json: str) -> tuple[str, object]:

@@ -12,6 +12,7 @@ from afm_trainers.core.run import Run
 from afm_trainers.data.stage import gather_task_data
 from afm_trainers.distill.teacher_jobs import TeacherJobs, stable_sample
 from afm_trainers.distill.team.backends import RoleReply
+from afm_trainers.distill.team.prompts import question_as_text
 from afm_trainers.distill.team.team import context_for, reflection_interval
 
 # Guesses, for a job that has done nothing yet.
@@ -52,7 +53,7 @@ async def describe_cost(run: Run) -> str:
 
 def _guess_run_cost(jobs: TeacherJobs, team: TeamSpec, tasks: Sequence[Task], mode: Mode, prober: str = "") -> float:
     """Dollars for one run. Each role reads its whole context anew."""
-    habits, question = jobs.config.habits, fmean(estimate_tokens(task.question) for task in tasks)
+    habits, question = jobs.config.habits, fmean(estimate_tokens(question_as_text(task)) for task in tasks)
     context = context_for(habits, jobs.config.verifier)
     written = _REASONING_TOKENS if mode is Mode.REASONING else _REPLY_TOKENS
     replies, work, fees = [(TeamRole.SOLVER, 0, written)], written, 0.0

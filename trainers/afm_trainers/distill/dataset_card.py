@@ -18,7 +18,7 @@ _CARD = """\
 - The terms of the tasks, the pages and the teachers' models apply to it.
 
 `trajectories.parquet` has one row for each lesson. Its `segments` each have an `author`: train on `model` alone.
-`afm_habits.json` says how the student is prompted.
+{conversations}`afm_habits.json` says how the student is prompted.
 
 ## Funnel
 
@@ -32,16 +32,28 @@ _CARD = """\
 {filters}
 ```
 """
+_CONVERSATIONS = """\
+`conversations.parquet` has each row's `messages` and `tools`, in the same order, and the segments of its earlier turns.
+In the native dialect a row has only messages: train on the assistant's, after the first `given_messages`.
+"""
 
 
 def dataset_card(
-    name: str, funnel: Funnel, habits: Habits, filters: FiltersSpec, verifier: str, sources: list[str], trusted: bool
+    name: str,
+    funnel: Funnel,
+    habits: Habits,
+    filters: FiltersSpec,
+    verifier: str,
+    sources: list[str],
+    trusted: bool,
+    has_conversations: bool,
 ) -> str:
     card = _CARD.format(
         name=name,
         funnel=funnel,
         habits=habits,
         verifier=verifier,
+        conversations=_CONVERSATIONS * has_conversations,
         trusted=", but for imported runs that were taken on trust" * trusted,
         sources=", ".join(sources),
         modes=", ".join(f"{count:,} {mode}" for mode, count in funnel.modes.items()),

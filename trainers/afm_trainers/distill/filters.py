@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from afm.agent.dialects.roles import RoleDialect
-from afm.core.habits import BUILT_IN_TOOLS
+from afm.core.habits import BUILT_IN_TOOLS, NATIVE
 from afm.core.teacher_run import StepKind, TeacherRun
 from afm.core.trajectory import Mode, StopReason, Verdict
 from afm.recipe.distill import AgenticFilterSpec, DistillSpec, FiltersSpec, QualitySpec
@@ -14,6 +14,19 @@ FunnelStage = Literal[
     "reading", "overlap", "teacher", "complexity", "quality", "reflection", "conversion", "duplicates", "routing"
 ]
 FUNNEL_STAGES: tuple[FunnelStage, ...] = get_args(FunnelStage)
+
+SETTINGS_BY_REASON = {
+    "few_interactions": "spec.distill.filters.agentic.minInteractions",
+    "no_reflection": "spec.distill.filters.agentic.unreflectedShare",
+    "redundant_calls": "spec.distill.filters.agentic.maxRepeatedCalls",
+    "low_score": "minScore in spec.distill.filters",
+    "too_short": "minWords in spec.distill.filters",
+    "too_long": "maxWords in spec.distill.filters",
+    "unverified": "trusted in spec.distill.imports",
+    "tool_not_offered": "spec.agent.tools.offered",
+    "enough_runs": "spec.distill.routing.runsPerTask",
+}
+"""The setting that decides whether a run is dropped for each reason that has one."""
 
 _MUST_REFLECT = ("math", "code")
 
@@ -25,23 +38,29 @@ class DropReason:
     detail: str = ""
 
 
-def filters_of(spec: DistillSpec, verifier: str) -> FiltersSpec:
-    """With the defaults that depend on the teacher and the tasks. A script makes one call, and never reflects."""
-    defaults = {
+def filters_of(spec: DistillSpec, verifier: str, dialect: str) -> FiltersSpec:
+    """With the defaults, which are the paper's only for its dialects. A script makes one call, and never reflects."""
+    defaults: dict[str, float] = {
         "min_interactions": 1 if spec.teacher else 5,
         "unreflected_share": 1.0 if spec.teacher else 0.0 if verifier in _MUST_REFLECT else 0.5,
     }
+    if dialect == NATIVE:
+        defaults = {"min_interactions": 0, "unreflected_share": 1.0}
     agentic = spec.filters.agentic.model_copy(update=defaults | spec.filters.agentic.model_dump(exclude_none=True))
     return spec.filters.model_copy(update={"agentic": agentic})
 
 
-def reason_to_drop(run: TeacherRun, filters: FiltersSpec, rng: random.Random) -> DropReason | None:
+def reason_to_drop(
+    run: TeacherRun, filters: FiltersSpec, rng: random.Random, as_logged: bool = False
+) -> DropReason | None:
+    """In a run that is kept `as_logged`, every tool is the log's own, whatever its name."""
     if run.stop_reason is not StopReason.ANSWERED:
         return DropReason("teacher", run.stop_reason.value, run.stop_detail)
     if run.mode is not Mode.AGENTIC:
         return _quality(run, getattr(filters, run.mode))
     spec = filters.agentic
-    return _complexity(run, spec) or _quality(run, spec) or _redundancy(run, spec) or _reflection(run, spec, rng)
+    repeats = None if as_logged else _redundancy(run, spec)
+    return _complexity(run, spec) or _quality(run, spec) or repeats or _reflection(run, spec, rng)
 
 
 def repeats_of(run: TeacherRun, filters: FiltersSpec) -> int:

@@ -15,7 +15,7 @@ from afm.core.teacher_run import StepKind, TeacherRun
 from afm.core.trajectory import Mode
 from afm.text.control_codes import report_json
 from afm_trainers.data.parquet import Row, table_rows, table_writer
-from afm_trainers.distill.filters import FUNNEL_STAGES, DropReason, FunnelStage
+from afm_trainers.distill.filters import FUNNEL_STAGES, SETTINGS_BY_REASON, DropReason, FunnelStage
 
 FUNNEL_FILE = "funnel.json"
 
@@ -57,6 +57,15 @@ class Funnel(Record):
                 ", ".join(f"{reason} {runs:,}" for reason, runs in count.dropped.items()),
             )
             for count in self.stages
+        ]
+
+    def settings_that_dropped(self) -> list[str]:
+        """A sentence for each setting that kept runs out."""
+        return [
+            f"{runs:,} dropped as {reason}: the setting is {SETTINGS_BY_REASON[reason]}."
+            for count in self.stages
+            for reason, runs in count.dropped.items()
+            if reason in SETTINGS_BY_REASON
         ]
 
     @classmethod

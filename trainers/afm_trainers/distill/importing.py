@@ -5,13 +5,17 @@ from itertools import islice
 
 from afm.core.concurrency import map_bounded
 from afm.core.errors import InvalidInput, Outage
+from afm.core.habits import NATIVE, Habits
+from afm.core.messages import Message, Role
 from afm.core.records import digest_of, validated
 from afm.core.tasks import Task, wording_of
-from afm.core.teacher_run import TeacherRun
+from afm.core.teacher_run import StepKind, TeacherRun
 from afm.core.trajectory import Mode, StopReason, Verdict
+from afm.ports.reward import ScoreResponse
 from afm.readers.runs import BadRow, read_runs
 from afm.recipe.distill import ImportSpec
 from afm_trainers.core.scoring import EpisodeScorer
+from afm_trainers.distill.conversations import is_kept_as_logged
 from afm_trainers.distill.decontamination import Decontaminator
 from afm_trainers.distill.filters import DropReason
 
@@ -19,7 +23,7 @@ _AT_ONCE = 64
 
 
 async def imported_runs(
-    spec: ImportSpec, tasks: Iterable[Task], scorer: EpisodeScorer, decontaminator: Decontaminator
+    spec: ImportSpec, tasks: Iterable[Task], scorer: EpisodeScorer, decontaminator: Decontaminator, habits: Habits
 ) -> AsyncIterator[tuple[TeacherRun, DropReason | None]]:
     """Each run, and why it goes no further if it does not. A training task's answers come before the row's own."""
     known = {task.wording: task for task in tasks}
@@ -29,16 +33,21 @@ async def imported_runs(
             blank = TeacherRun(id=digest_of(row.place)[:16], origin=row.place, question="", mode=Mode.INSTANT)
             return blank, DropReason("reading", "bad_row", row.problem)
         run = row.model_copy(update={"id": digest_of(row.origin, row.id)[:16], "task_id": row.task_id[:512]})
-        if (
-            drop := decontaminator.reason_to_drop(run.question, imported=True)
-        ) or run.stop_reason is not StopReason.ANSWERED:
+        if not is_kept_as_logged(run, habits):
+            run = _asking_its_question(run)
+        if habits.dialect == NATIVE and _ends_in_a_call(run):
+            run = run.model_copy(update={"stop_reason": StopReason.ANSWERED, "stop_detail": ""})
+        asked = [one.content for turn, _ in run.steps_by_turn() for one in turn.asked if one.role is not Role.ASSISTANT]
+        overlaps = (decontaminator.reason_to_drop(text, imported=True) for text in _questions_in(run))
+        if (drop := next(filter(None, overlaps), None)) or run.stop_reason is not StopReason.ANSWERED:
             return run, drop
-        task = known.get(wording_of(run.question))
+        task = known.get(wording_of(" ".join(asked))) or known.get(wording_of(run.question))
         if not (task or run.answers):
-            return run.model_copy(update={"verdict": Verdict.CORRECT, "score": 1.0} if spec.trusted else {}), None
+            trust = {"verdict": Verdict.CORRECT, "score": 1.0}
+            return run.model_copy(update=trust if spec.is_trusted(habits.dialect) else {}), None
         try:
             task = task or validated(Task, {"id": run.id, "question": run.question, "answers": run.answers})
-            scored = await scorer.score(task, run.answer)
+            scored = await _best_answer(run, task, scorer)
         except InvalidInput as error:
             return run, DropReason("reading", "bad_answers", str(error))
         if scored.verdict is Verdict.UNSCORED:
@@ -49,3 +58,32 @@ async def imported_runs(
     while some := list(islice(rows, _AT_ONCE)):
         for scored_run in await map_bounded(score_run, some, _AT_ONCE):
             yield scored_run
+
+
+def _asking_its_question(run: TeacherRun) -> TeacherRun:
+    """A row's own `question` replaces its one user message, which may wrap it in another agent's instructions."""
+    if len(run.turns) != 1 or sum(one.role is Role.USER for one in run.turns[0].asked) != 1:
+        return run
+    question = Message(role=Role.USER, content=run.question)
+    asked = tuple(question if one.role is Role.USER else one for one in run.turns[0].asked)
+    return run.model_copy(update={"turns": (run.turns[0].model_copy(update={"asked": asked}),)})
+
+
+def _questions_in(run: TeacherRun) -> list[str]:
+    later = [one.content for turn in run.turns[1:] for one in turn.asked if one.role is Role.USER]
+    return [run.question, *later]
+
+
+def _ends_in_a_call(run: TeacherRun) -> bool:
+    """A log of one request often does. In `native` the call is a reply like any other."""
+    replies = [one for turn in run.turns for one in turn.logged if one.role is Role.ASSISTANT]
+    return run.stop_reason is StopReason.NO_ANSWER and bool(replies and replies[-1].tool_calls)
+
+
+async def _best_answer(run: TeacherRun, task: Task, scorer: EpisodeScorer) -> ScoreResponse:
+    """A conversation is right if any turn's answer is, since others may ask the user something or say goodbye."""
+    by_turn = ([step.text for step in steps if step.act is StepKind.ANSWER] for _, steps in run.steps_by_turn())
+    for answer in reversed([answers[-1] for answers in by_turn if answers] or [""]):
+        if (scored := await scorer.score(task, answer)).verdict is not Verdict.WRONG:
+            break
+    return scored

@@ -1,4 +1,4 @@
-"""Renders a teacher run as the turns of a dialect.
+"""Renders a teacher run as the turns of a tag dialect.
 
 The team's words keep their order. Where the dialect has no tag for a step, or none at that place, the step becomes a
 thought. Where it demands a step that nobody took, the latest thought or else a stock sentence bridges the gap.
@@ -51,11 +51,11 @@ def escaper_of(dialect: str) -> Escaper:
 def render(run: TeacherRun, habits: Habits) -> RenderedRun:
     dialect = dialect_named(habits.dialect)
     renderer = _RoleRenderer(habits, dialect) if isinstance(dialect, RoleDialect) else _ModeRenderer(habits)
-    renderer.render(run, list(_teachable_steps(run.steps, keeps_bare_checks=habits.dialect == "web")))
+    renderer.render(run, list(teachable_steps(run.steps, keeps_bare_checks=habits.dialect == "web")))
     return RenderedRun(renderer.turns, renderer.stock_sentences)
 
 
-def _teachable_steps(steps: Sequence[TeacherStep], keeps_bare_checks: bool) -> Iterator[TeacherStep]:
+def teachable_steps(steps: Sequence[TeacherStep], keeps_bare_checks: bool) -> Iterator[TeacherStep]:
     """The steps with something to teach. A suggestion that passes without a word says nothing that the answer won't."""
     taught = [step for step in steps if step.act not in (StepKind.MISFIRE, StepKind.REVIEW, StepKind.ANSWER)]
     for step, following in zip(taught, [*taught[1:], None], strict=False):
@@ -65,6 +65,13 @@ def _teachable_steps(steps: Sequence[TeacherStep], keeps_bare_checks: bool) -> I
         )
         if (step.text.strip() or step.exchanges or step.score) and (keeps_bare_checks or not is_bare):
             yield step
+
+
+def words_of(step: TeacherStep, text: str, as_thought: bool) -> str:
+    """The step's text, with what its tag or its score would otherwise have said."""
+    if step.score and not re.search(rf"score\W*{step.score}", text, re.IGNORECASE):
+        return f"{text}\nScore: {step.score}".lstrip()
+    return f"A possible answer: {text}" if as_thought and step.act is StepKind.SUGGEST else text
 
 
 class _Renderer:
@@ -77,10 +84,7 @@ class _Renderer:
         self._thoughts: list[str] = []
 
     def _words(self, step: TeacherStep, as_thought: bool = False) -> str:
-        text = self._escape(step.text.strip())
-        if step.score and not re.search(rf"score\W*{step.score}", text, re.IGNORECASE):
-            return f"{text}\nScore: {step.score}".lstrip()
-        return f"A possible answer: {text}" if as_thought and step.act is StepKind.SUGGEST else text
+        return words_of(step, self._escape(step.text.strip()), as_thought)
 
     def _bridge(self, stock: str, from_thought: bool = True) -> str:
         if from_thought and self._thoughts:

@@ -5,12 +5,14 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from afm.agent.toolbox import Toolbox
-from afm.core.habits import Habits
+from afm.core.habits import BUILT_IN_TOOLS, NATIVE, Habits
 from afm.core.records import seed_of
 from afm.core.tasks import wording_of
-from afm.core.teacher_run import TeacherRun
+from afm.core.teacher_run import TeacherRun, ToolExchange
 from afm.core.trajectory import StopReason, ToolCall, Trajectory
 from afm.recipe.distill import FiltersSpec, RoutingSpec
+from afm_trainers.data.datasets import asked_in
+from afm_trainers.distill.conversations import is_kept_as_logged, tools_of
 from afm_trainers.distill.conversion import Unconvertible, convert
 from afm_trainers.distill.filters import DropReason, reason_to_drop, repeats_of
 from afm_trainers.distill.funnel import FunnelBuilder
@@ -61,9 +63,10 @@ class RunSelector:
         self._record_outcome(run, await self._filter_and_convert(run), None)
 
     async def _filter_and_convert(self, run: TeacherRun) -> _Converted | DropReason:
-        if drop := reason_to_drop(run, self._filters, random.Random(seed_of(self._seed, run.id))):
+        as_logged = is_kept_as_logged(run, self._habits)
+        if drop := reason_to_drop(run, self._filters, random.Random(seed_of(self._seed, run.id)), as_logged):
             return drop
-        for made in run.exchanges:
+        for made in () if as_logged else self._calls_of_offered_tools(run):
             if error := self._tools.check(ToolCall(name=made.tool, arguments_json=made.arguments_json)).error:
                 reason = "bad_call" if made.tool in self._habits.tools.offered else "tool_not_offered"
                 return DropReason("conversion", reason, f"{made.tool}: {error}")
@@ -72,6 +75,13 @@ class RunSelector:
         except Unconvertible as refusal:
             return DropReason("conversion", *refusal.args)
 
+    def _calls_of_offered_tools(self, run: TeacherRun) -> list[ToolExchange]:
+        """The others are of a log's own tools, which in `native` the log need not describe."""
+        if self._habits.dialect == NATIVE:
+            return [made for made in run.exchanges if made.tool in (*BUILT_IN_TOOLS, *self._habits.tools.offered)]
+        described = {tool.name for tool in tools_of(run, self._habits)}
+        return [made for made in run.exchanges if made.tool not in described]
+
     def _record_outcome(self, run: TeacherRun, outcome: _Converted | DropReason, route: ModeRoute | None) -> None:
         if drop := outcome if isinstance(outcome, DropReason) else self._admit(run, *outcome, route):
             self._funnel_builder.drop(run, drop)
@@ -79,13 +89,14 @@ class RunSelector:
     def _admit(
         self, run: TeacherRun, trajectory: Trajectory, stock_sentences: int, route: ModeRoute | None
     ) -> DropReason | None:
-        wording = wording_of(run.question)
-        question, text = hash(wording), hash((wording, trajectory.text))
+        wording = wording_of(asked_in(trajectory))
+        question, text = hash(wording), hash((wording, trajectory.text or _said_in(trajectory)))
         if text in self._texts:
             return DropReason("duplicates", "same_text", f"As run {self._texts[text]}.")
         if route and (drop := self._off_route(run, route, wording)):
             return drop
-        if self._questions[question] == self._routing.runs_per_task:
+        is_capped = route or self._habits.dialect != NATIVE or "runs_per_task" in self._routing.model_fields_set
+        if is_capped and self._questions[question] >= self._routing.runs_per_task:
             return DropReason("routing", "enough_runs")
         self._texts[text] = run.id
         self._questions[question] += 1
@@ -102,3 +113,11 @@ class RunSelector:
             )
         draw = random.Random(seed_of(self._seed, wording)).random() if route.is_always_solved else -1
         return DropReason("routing", "always_solved") if draw >= self._routing.always_solved_share else None
+
+
+def _said_in(trajectory: Trajectory) -> object:
+    """Without the calls' ids, which differ each time."""
+    return trajectory.tools, tuple(
+        (one.role, one.content, one.reasoning, *((call.name, call.arguments_json) for call in one.tool_calls))
+        for one in trajectory.messages
+    )

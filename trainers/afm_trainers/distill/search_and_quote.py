@@ -43,7 +43,7 @@ class SearchAndQuote:
 
     def mode_for(self, task: Task, rng: random.Random) -> Mode:
         draw, options = rng.random(), self._options
-        if not self._has_modes or draw >= options.instant_share + options.reasoning_share:
+        if not (self._has_modes and task.answers) or draw >= options.instant_share + options.reasoning_share:
             return Mode.AGENTIC
         return Mode.INSTANT if draw < options.instant_share else Mode.REASONING
 

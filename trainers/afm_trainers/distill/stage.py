@@ -12,7 +12,7 @@ from afm.core.trajectory import Mode, StopReason
 from afm.ports.store import Kind
 from afm_trainers.core.run import Run, StageOutput
 from afm_trainers.core.scoring import EpisodeScorer
-from afm_trainers.data.datasets import DataSet, publish_dataset, trajectory_writer
+from afm_trainers.data.datasets import DataSet, has_conversations, publish_dataset, trajectory_writer
 from afm_trainers.data.task_sets import get_task_set, put_task_set
 from afm_trainers.distill.dataset_card import dataset_card
 from afm_trainers.distill.decontamination import Decontaminator
@@ -32,7 +32,7 @@ _BAD_ROWS_SHOWN = 10
 async def distill(run: Run) -> StageOutput:
     jobs = await TeacherJobs.of(run)
     config, name = jobs.config, run.recipe.name
-    spec, filters = config.spec, filters_of(config.spec, config.verifier)
+    spec, filters = config.spec, filters_of(config.spec, config.verifier, config.habits.dialect)
     parents = [run.artifact("tasks", "tasks"), run.artifact("tasks", "corpus")]
     train = await _split(run, "train")
     decontaminator = Decontaminator(
@@ -72,9 +72,21 @@ async def distill(run: Run) -> StageOutput:
         artifacts["runs"] = await run.artifacts.put(runs_folder, Kind.RUNS, name=name, parents=parents)
         if not funnel.kept:
             reasons = "; ".join(f"{stage}: {why}" for stage, _, _, why in funnel.table() if why)
-            raise AfmError(f"None of the {funnel.runs:,} runs can be kept ({reasons}). `afm funnel {name}` shows them.")
-        trusted = any(source.trusted for source in spec.imports)
-        card = dataset_card(name, funnel, config.habits, filters, config.verifier, _sources(jobs), trusted)
+            summary = f"None of the {funnel.runs:,} runs can be kept ({reasons}). `afm funnel {name}` shows them."
+            raise AfmError("\n".join([summary, *funnel.settings_that_dropped()]))
+        for sentence in funnel.settings_that_dropped() if spec.imports else ():
+            run.progress.say(sentence)
+        trusted = any(source.is_trusted(config.habits.dialect) for source in spec.imports)
+        card = dataset_card(
+            name,
+            funnel,
+            config.habits,
+            filters,
+            config.verifier,
+            _sources(jobs),
+            trusted,
+            has_conversations(data_folder),
+        )
         artifacts["dataset"], version = await publish_dataset(
             run.artifacts, data_folder, name, config.habits, card, funnel.rows, [artifacts["runs"], *parents]
         )
@@ -141,7 +153,7 @@ async def _import(
     scorer = EpisodeScorer(run.services.reward, config.project, config.run, config.verifier, config.upstream)
     done = bad = 0
     for source in config.spec.imports:
-        async for recorded, drop in imported_runs(source, tasks, scorer, decontaminator):
+        async for recorded, drop in imported_runs(source, tasks, scorer, decontaminator, config.habits):
             if drop:
                 funnel_builder.drop(recorded, drop)
             else:

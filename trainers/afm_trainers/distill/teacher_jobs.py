@@ -1,14 +1,19 @@
 """Builds and runs the batch jobs in which a recipe's teacher solves tasks. They share one budget."""
 
+import asyncio
+import pkgutil
 from collections.abc import Iterable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 
+from afm.agent.rendering import fitted_habits
 from afm.client.policy_resolver import PolicyResolver
 from afm.core.errors import Exhausted, InvalidInput, NotFound
+from afm.core.habits import NATIVE, Habits
 from afm.core.records import CHAT, digest_of
 from afm.core.tasks import Task
 from afm.core.trajectory import Mode
+from afm.ports.store import Kind
 from afm.recipe.distill import DistillSpec
 from afm_trainers.core.run import Run
 from afm_trainers.distill.teacher_job_type import TEACHER_JOB, TeacherConfig, TeacherRuns, TeacherTask
@@ -28,10 +33,11 @@ class TeacherJobs:
 
     @classmethod
     async def of(cls, run: Run) -> "TeacherJobs":
-        spec, habits = run.spec.distill, run.habits()
+        spec, habits = run.spec.distill, await _student_habits(run)
         assert spec is not None
         if lacking := set(spec.routing.modes or ()) - set(habits.forced_prefixes):
-            raise InvalidInput(f"spec.distill.routing.modes: the {habits.dialect} dialect has no {min(lacking)} mode")
+            speaker = "student's chat template" if habits.dialect == NATIVE else f"{habits.dialect} dialect"
+            raise InvalidInput(f"spec.distill.routing.modes: the {speaker} has no {min(lacking)} mode")
         config = TeacherConfig(
             project=run.project,
             run=run.recipe.name,
@@ -59,7 +65,9 @@ class TeacherJobs:
 
     @property
     def tries(self) -> int:
-        return self.config.spec.routing.tries or (_SAMPLES_FOR_ROUTING if self.config.habits.dialect == "a2fm" else 1)
+        return self.config.spec.routing.tries or (
+            _SAMPLES_FOR_ROUTING if self.config.habits.dialect in ("a2fm", NATIVE) else 1
+        )
 
     def distill_job(self, tasks: Iterable[Task]) -> TeacherJob:
         terms = {"modes": self.modes, "tries": self.tries} if self.config.spec.team else {}
@@ -86,7 +94,12 @@ class TeacherJobs:
         return job_progress
 
     def _job(self, tasks: Iterable[Task], purpose: str, terms: dict[str, object], *more: str) -> TeacherJob:
-        run = self.run
+        run, tasks = self.run, list(tasks)
+        if with_tools := next((task for task in tasks if task.tools), None):
+            raise InvalidInput(
+                f"spec.distill: task {with_tools.id!r} brings its own tools, which a teacher cannot run. "
+                "Import logs of such tasks, or train on them with RL"
+            )
         given = (
             TeacherTask.model_validate({"task": task, "seed": run.seed_for(purpose, task.id), **terms})
             for task in tasks
@@ -110,6 +123,22 @@ def stable_sample(tasks: Sequence[Task], count: int | None) -> list[Task]:
         return list(tasks)
     drawn = {task.id for task in sorted(tasks, key=lambda task: digest_of(task.wording))[:count]}
     return [task for task in tasks if task.id in drawn]
+
+
+async def _student_habits(run: Run) -> Habits:
+    """In `native`, a teacher works only in the modes that the student's chat template has."""
+    habits, model, spec = run.habits(), run.spec.model, run.spec.distill
+    if habits.dialect != NATIVE or model is None or model.scratch or (spec and spec.only_imports):
+        return habits
+    if model.registered:
+        folder = await run.artifacts.fetch(Kind.CHECKPOINT, (await run.resolve(model.registered)).checkpoint)
+    else:  # Imported only here, because its module needs torch.
+        template_folder = pkgutil.resolve_name("afm_trainers.base_model.pretrained:template_folder")
+        folder = await asyncio.to_thread(template_folder, str(model.folder or model.pretrained))
+    try:
+        return fitted_habits(habits, folder)
+    except InvalidInput as error:
+        raise InvalidInput(f"spec.agent.dialect: {error}") from None
 
 
 def _team_models(spec: DistillSpec) -> Sequence[str]:

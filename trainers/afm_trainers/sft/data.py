@@ -3,7 +3,7 @@
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain, count, islice
+from itertools import chain, count, islice, repeat
 from pathlib import Path
 
 import transformers
@@ -12,9 +12,10 @@ from afm.agent.dialects import dialect_named
 from afm.core.errors import InvalidInput
 from afm.core.habits import Habits
 from afm.ports.store import Kind
+from afm.text.chat_template import ChatTemplate
 from afm.text.tokenizer import Tokenizer
 from afm_trainers.core.run import Run
-from afm_trainers.data.datasets import DataSet
+from afm_trainers.data.datasets import DataSet, asked_in
 from afm_trainers.training.examples import Example, ExampleTokenizer
 
 _MAX_HELD_OUT_QUESTIONS = 500
@@ -37,12 +38,13 @@ class Examples:
 
 
 async def load_examples(run: Run, validation_share: float) -> Examples:
-    """An example that does not fit the context is counted and dropped, never cut. A question is held out whole."""
+    """An example that does not fit the context is counted and dropped, never cut. A conversation is held out whole."""
     base = await run.artifacts.fetch(Kind.CHECKPOINT, run.artifact("base", "checkpoint"))
     habits = Habits.load(base)
-    write = ExampleTokenizer(habits, Tokenizer.load(base), dialect_named(habits.dialect).tags, _end_token(base))
+    tags = dialect_named(habits.dialect).tags
+    write = ExampleTokenizer(habits, Tokenizer.load(base), tags, _end_token(base), ChatTemplate.load(base))
     dataset = await DataSet.fetch(run.artifacts, run.artifact("distill", "dataset"))
-    written = [(trajectory.question, write(trajectory)) for trajectory in dataset.trajectories()]
+    written = _written(run, dataset, write)
     fitting = [pair for pair in written if len(pair[1].token_ids) <= habits.limits.context_length]
     if not fitting:
         shortest = min(len(example.token_ids) for _, example in written)
@@ -58,6 +60,27 @@ async def load_examples(run: Run, validation_share: float) -> Examples:
         held_out=[example for question, example in fitting if question in held_out],
         too_long=too_long,
     )
+
+
+def _written(run: Run, dataset: DataSet, write: ExampleTokenizer) -> list[tuple[str, Example]]:
+    """Each example, with what was asked in its row."""
+    written: list[tuple[str, Example]] = []
+    refusals: list[str] = []
+    for trajectory in dataset.trajectories():
+        if not trajectory.messages:
+            written.append((trajectory.question, write(trajectory)))
+            continue
+        try:
+            written += zip(repeat(asked_in(trajectory)), write.conversation(trajectory))
+        except InvalidInput as error:
+            refusals.append(f"{trajectory.model}: {error}")
+    if refusals and not written:
+        raise InvalidInput(f"spec.model: this model can be shown none of the conversations. The first is {refusals[0]}")
+    if refusals:
+        run.progress.say(
+            f"Left out {len(refusals):,} conversations that this model cannot be shown. The first is {refusals[0]}"
+        )
+    return written
 
 
 def _require_known_tokens(checkpoint: Path, highest: int) -> None:

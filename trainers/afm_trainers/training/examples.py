@@ -3,9 +3,12 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from afm.agent.rendering import Renderer, format_for
 from afm.core.errors import InvalidInput
-from afm.core.habits import Habits
-from afm.core.trajectory import Author, Trajectory
+from afm.core.habits import NATIVE, Habits
+from afm.core.teacher_run import reply_starts
+from afm.core.trajectory import Author, Segment, Trajectory
+from afm.text.chat_template import ChatTemplate
 from afm.text.escaping import Escaper
 from afm.text.tokenizer import Tokenizer
 
@@ -46,14 +49,24 @@ def sampled_example(trajectory: Trajectory) -> Example:
 class ExampleTokenizer:
     """Tokenises a teacher's text segment by segment, which is how the agent loop will show it to the student."""
 
-    def __init__(self, habits: Habits, tokenizer: Tokenizer, tags: Iterable[str], end_token: int | None) -> None:
+    def __init__(
+        self,
+        habits: Habits,
+        tokenizer: Tokenizer,
+        tags: Iterable[str],
+        end_token: int | None,
+        template: ChatTemplate | None = None,
+    ) -> None:
         self._habits = habits
         self._tokenizer = tokenizer
+        self._template = template
         self._end = () if end_token is None else (end_token,)
         self._escape_all = Escaper([*tags, *tokenizer.control_tokens])
         self._escape_all_but_tags = Escaper(set(tokenizer.control_tokens) - set(tags))
+        self._renderer = Renderer(habits, tokenizer, template)
 
     def __call__(self, trajectory: Trajectory) -> Example:
+        """For a bare question in a tag dialect."""
         if trajectory.tokenizer_fingerprint == self._tokenizer.fingerprint:
             return sampled_example(trajectory)
         if trajectory.tokenizer_fingerprint:
@@ -61,7 +74,23 @@ class ExampleTokenizer:
                 f"spec.model: trajectory {trajectory.id} was sampled with another tokenizer. "
                 "Name the model that sampled it, or distil from a teacher that writes text"
             )
+        return self._tagged(self._habits.prompt(trajectory.question, self._escape_all), trajectory.segments)
+
+    def conversation(self, trajectory: Trajectory) -> list[Example]:
+        """One for each branch, so each reply is trained once. Raises InvalidInput if the chat template refuses it."""
+        if self._habits.dialect == NATIVE:
+            return [
+                Example.of((segment.author, segment.token_ids) for segment in branch.segments)
+                for branch in self._renderer.branches(trajectory.conversation, trajectory.given_messages)
+            ]
+        prompt_of = format_for(self._habits, self._template, self._escape_all, trajectory.tools).prompt
+        return [
+            self._tagged(prompt_of(trajectory.messages[:start]), branch.segments)
+            for start, branch in zip(reply_starts(trajectory), trajectory.branches, strict=True)
+        ]
+
+    def _tagged(self, prompt: str, segments: Sequence[Segment]) -> Example:
+        """The prompt replaces the first segment, which was written before the student's chat template was known."""
         encode = self._tokenizer.encode
-        parts = [(Author.PROMPT, encode(self._habits.prompt(trajectory.question, self._escape_all)))]
-        parts += [(part.author, encode(self._escape_all_but_tags(part.text))) for part in trajectory.segments[1:]]
-        return Example.of([*parts, (Author.MODEL, self._end)])
+        parts = [(part.author, encode(self._escape_all_but_tags(part.text))) for part in segments[1:]]
+        return Example.of([(Author.PROMPT, encode(prompt)), *parts, (Author.MODEL, self._end)])

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections import Counter
+from itertools import compress
 from types import SimpleNamespace
 
 import pytest
@@ -24,10 +25,11 @@ from afm_trainers.pipeline import runner
 from afm_trainers.pipeline.preflight import check_recipe
 from afm_trainers.sft.data import load_examples
 from tests.support.chat import chat_entry
+from tests.support.chat_models import our_tokenizer, write_chat_checkpoint
 from tests.support.command import afm, afm_json
 from tests.support.runs import RecordedProgress
 from tests.support.stand_ins import KEY, reply
-from tests.support.team import prompts_sent_to, sums, teacher, write_lines, write_recipe
+from tests.support.team import USUAL, prompts_sent_to, sums, teacher, write_lines, write_recipe
 
 TEAM = {"model": "chat/big"}
 AGENTIC = {"team": TEAM, "routing": {"modes": ["agentic"], "tries": 1}}
@@ -360,3 +362,40 @@ async def test_a_recipe_in_a_role_dialect_distils_and_trains(distiller, tmp_path
     trained = [token for token, is_trained in zip(example.token_ids, example.trained, strict=True) if is_trained]
     assert Tokenizer.load(checkpoint).decode(trained[:-1]) == model_text(done.rows[0].segments)
     assert json.loads((checkpoint / "afm_habits.json").read_text())["dialect"] == dialect
+
+
+@pytest.mark.parametrize(("template", "thinks"), [("qwen3", True), ("qwen2_5", False)])
+async def test_a_team_teaches_a_native_student_in_the_modes_that_it_has(distiller, tmp_path, template, thinks):
+    def only_for(terms, usual):
+        return lambda prompt: usual(prompt) if prompt.question.count("+") < terms else "I guess.\nANSWER: 0"
+
+    distiller.set_roles(instant=only_for(2, USUAL["instant"]), reasoning=only_for(3, USUAL["reasoning"]))
+    student = {"pretrained": str(write_chat_checkpoint(tmp_path / "student", template))}
+    agent = {"dialect": "native", "tools": {"offered": ["code_execute"]}, "limits": {"contextLength": 4096}}
+    spec = {"agent": agent, "model": student}
+    done = await distiller.distil(sums(2, 3, 4), distill={"team": TEAM, "routing": {"tries": 1}}, **spec)
+
+    rows = sorted(done.rows, key=lambda row: row.task_id)
+    assert [row.mode for row in rows] == ["instant", "reasoning" if thinks else "agentic", "agentic"]
+    assert any(prompt.role == "reasoning" for prompt in prompts_sent_to(distiller.server)) is thinks
+    assert [message.role for message in rows[2].messages] == ["user", *["assistant", "tool"] * 3, "assistant"]
+    assert ("Go step by step." in rows[2].messages[1].reasoning, rows[2].messages[-1].content) == (thinks, "1206")
+    longest = max((await load_examples(done.run, 0)).train, key=lambda example: example.trained_tokens)
+    trained = our_tokenizer(template).decode(list(compress(longest.token_ids, longest.trained)))
+    assert (trained.count('{"name": "code_execute"'), "tool_response" in trained) == (3, False)
+    assert trained.endswith("1206<|im_end|>")
+    if not thinks:
+        with pytest.raises(InvalidInput, match="chat template has no reasoning mode"):
+            await distiller.plan(sums(2), distill={"team": TEAM, "routing": {"modes": ["reasoning"]}}, **spec)
+
+
+@pytest.mark.parametrize("dialect", ["a2fm", "native"])
+async def test_a_team_sees_a_tasks_messages_and_only_its_own_reply_is_taught(distiller, dialect):
+    said = [("system", "Be exact."), ("user", "Take 3."), ("assistant", "Taken."), ("user", "Add 4.")]
+    task = {"messages": [{"role": role, "content": content} for role, content in said], "answer": "7"}
+    spec = {"agent": {"dialect": dialect, "tools": {"offered": []}}, "distill": INSTANT}
+    (row,) = (await distiller.distil([task], **spec)).rows
+    assert [(message.role, message.content) for message in row.messages] == [*said, ("assistant", "7")]
+    assert row.given_messages == 4
+    with pytest.raises(InvalidInput, match="brings its own tools"):
+        await distiller.distil([task | {"tools": [{"name": "add"}]}], **spec)

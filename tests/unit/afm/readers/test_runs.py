@@ -149,7 +149,9 @@ def test_a_run_that_is_not_whole_says_why(read, work, reason):
         ({"messages": [user(), {"role": "robot"}]}, "messages.1.role: Must be system, user, assistant or tool"),
         ([user(), assistant(None, ("a", None, "{}"))], "tool_calls.0.name: Must not be blank"),
         ({"messages": [assistant("1887")]}, "has no question"),
-        ([user(), assistant("1887"), user("Sure?"), assistant("Yes")], "a run has one question"),
+        ([user(), assistant("1887"), user("Sure?"), result("b", "Yes")], "a tool's result answers no call: 'b'"),
+        ([result("c", "Noon"), user(), assistant("1887")], "a tool's result answers no call: 'c'"),
+        (chat(tools=[{"type": "file_search"}]), "tools.0: Only tools of the type function"),
         ([user(), result("a", "Noon")], "a tool's result answers no call: 'a'"),
         ([user([{"type": "image_url", "image_url": {"url": "data:"}}]), assistant("A cat")], "such as an image"),
         ([{"task": "One"}, {"task": "Two"}], "holds 2 tasks"),
@@ -561,3 +563,34 @@ def test_the_nulls_that_parquet_pads_with_are_no_arguments(tmp_path):
     runs = list(read_runs(tmp_path / "a.parquet"))
     assert [json.loads(run.steps[0].exchanges[0].arguments_json) for run in runs] == [{"lake": "Ness"}, {"hill": "Ben"}]
     assert not any(run.answers for run in runs)
+
+
+def test_a_conversation_keeps_its_turns_and_tools(read):
+    rules, clock = {"role": "developer", "content": "Be brief."}, {"name": "clock", "parameters": {"minimum": 1.5}}
+    messages = [
+        *[rules, assistant("Hello!"), user(), assistant("<think>Unclear.</think>\nOf what?")],
+        *[user("The tower."), assistant(None, (None, "search", {"q": 1}), (None, "clock", ""))],
+        *[result(None, "Doc"), rules, result(None, "Noon"), assistant("1887"), user("Thanks")],
+    ]
+    (run,) = read({"request": {"messages": messages, "functions": [clock]}})
+
+    assert (run.question, run.answer, run.stop_reason) == ("Which year?", "1887", StopReason.ANSWERED)
+    assert [(tool.name, tool.parameters_json) for tool in run.tools] == [("clock", '{"minimum": 1.5}')]
+    assert [([one.content for one in turn.asked], len(steps)) for turn, steps in run.steps_by_turn()] == [
+        *[(["Be brief.", "Hello!", "Which year?"], 2), (["The tower."], 2), (["Thanks"], 0)]
+    ]
+    assert [(one.reasoning, one.content) for one in run.turns[0].logged] == [("Unclear.", "Of what?")]
+    calling, *rest = run.turns[1].logged
+    assert [(call.name, call.arguments_json) for call in calling.tool_calls] == [
+        ("search", '{"q": 1}'),
+        ("clock", "{}"),
+    ]
+    assert [one.content for one in rest] == ["Doc", "Noon", "Be brief.", "1887"]
+    assert [one.tool_call_id for one in rest[:2]] == [call.id for call in calling.tool_calls]
+
+
+def test_a_tagged_result_from_the_user_starts_no_turn(read):
+    first = [user(), assistant(hermes("x")), user("<tool_response>Doc</tool_response>"), assistant("1887")]
+    (run,) = read([{"role": "system", "content": RULES}, *first, user("Sure?"), assistant("Yes")])
+    assert outline(run) == [searched(("x", "Doc")), ("answer", "1887"), ("answer", "Yes")]
+    assert [[one.content for one in turn.asked] for turn in run.turns] == [["Which year?"], ["Sure?"]]

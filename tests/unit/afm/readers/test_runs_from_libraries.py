@@ -7,8 +7,10 @@ import openai
 import pytest
 import smolagents
 
+from afm.core.openai_format import read_conversation
 from afm.core.trajectory import Mode, StopReason
 from afm.readers.runs import read_runs
+from tests.support.conversations import TOOLS
 from tests.support.recorded_runs import outline
 from tests.support.stand_ins import reply
 
@@ -48,6 +50,29 @@ def read_back(tmp_path, *rows):
     path = tmp_path / "log.jsonl"
     path.write_text("".join(json.dumps(row, default=str) + "\n" for row in rows))
     return list(read_runs(path))
+
+
+async def test_a_conversation_that_the_openai_package_logged_is_kept_whole(teacher, tmp_path):
+    both = calling(("find_order", {"query": "4711"}), ("search", {"query": "Zürich", "limit": 2}))
+    url = await teacher(saying("Which order?"), both, saying("It has shipped."), saying("You are welcome."))
+    messages = [{"role": "system", "content": "You serve a shop."}]
+    async with openai.AsyncOpenAI(base_url=url, api_key="none") as client:
+        for said in ("Where is my order?", "4711", "Thanks"):
+            messages.append({"role": "user", "content": said})
+            while messages[-1]["role"] != "assistant":
+                completion = await client.chat.completions.create(model="teacher", messages=messages, tools=TOOLS)
+                message = completion.choices[0].message
+                messages.append(message.model_dump())
+                messages += [
+                    {"role": "tool", "tool_call_id": one.id, "content": "OK"} for one in message.tool_calls or []
+                ]
+
+    request = {"messages": messages[:-1], "tools": TOOLS}
+    rows = [{"messages": messages, "tools": TOOLS}, {"request": request, "response": completion.model_dump()}]
+    whole = read_conversation(messages, TOOLS)
+    for run in read_back(tmp_path, *rows):
+        assert tuple(one for turn in run.turns for one in (*turn.asked, *turn.logged)) == whole.messages
+        assert (len(whole.messages), run.tools, run.stop_reason) == (10, whole.tools, StopReason.ANSWERED)
 
 
 async def test_an_openai_tool_loop_is_read_however_it_was_logged(teacher, tmp_path):

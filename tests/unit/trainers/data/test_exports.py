@@ -78,6 +78,22 @@ async def test_every_export_is_read_back_and_keeps_results_out_of_the_assistants
             assert turns == [("user", False), ("assistant", False), ("user", True), ("assistant", False)]
 
 
+@pytest.mark.parametrize("dialect", ["web", "native"])
+def test_a_tasks_messages_are_exported_for_verl_and_what_it_cannot_hold_is_refused(tmp_path, dialect):
+    def export(**fields):
+        task = Task(**{"id": "t", "messages": messages, "answers": ["1887"]} | fields)
+        habits = AgentSpec(dialect=dialect, instructions="Be brief.").habits()
+        return rows_in(export_tasks(RunTasks("train", iter([task]), habits, "exact"), tmp_path, "t")[0])
+
+    messages = [{"role": role, "content": f"The {role} spoke."} for role in ("system", "user", "assistant", "user")]
+    prompt = export()[0]["prompt"]
+    assert [message["role"] for message in prompt] == ["system", "user", "assistant", "user"]
+    assert prompt[dialect == "web"]["content"].startswith("Be brief.\n\nThe ")
+    for fields in ({"tools": [{"name": "clock"}]}, {"answers": []}, {"verifier": "math"}):
+        with pytest.raises(InvalidInput, match="verl-rl cannot hold task 't'"):
+            export(**fields)
+
+
 async def test_llama_factorys_index_gains_an_entry_and_loses_none(platform, tmp_path):
     dataset, index = await stored_dataset(platform.artifacts), tmp_path / "out" / "dataset_info.json"
     index.parent.mkdir()

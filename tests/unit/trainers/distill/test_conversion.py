@@ -162,7 +162,7 @@ async def test_a_run_that_a_dialect_would_falsify_is_refused(run, dialect, reaso
 
 
 def filters(verifier="exact", **given):
-    return filters_of(DistillSpec(team={"model": "chat/a"}, filters=given), verifier)
+    return filters_of(DistillSpec(team={"model": "chat/a"}, filters=given), verifier, "a2fm")
 
 
 REFLECTED = said(StepKind.REFLECT, "Fine.")

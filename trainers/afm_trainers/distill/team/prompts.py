@@ -1,9 +1,11 @@
 """The prompts of the teacher team's roles. No role is told the known answer."""
 
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from afm.core.habits import ToolDescription
+from afm.core.openai_format import write_message
 from afm.core.tasks import Task
 from afm.core.teacher_run import StepKind, TeacherStep
 from afm.core.trajectory import Mode
@@ -110,7 +112,15 @@ class RolePrompt:
     def message(self, escape: Callable[[str], str] = str) -> str:
         work = [_CAUTION, *map(step_as_text, self.seen)] if self.seen else []
         request = [f"# Request\n{self.request}"] if self.request else []
-        return escape("\n\n".join([self.instructions, f"# Question\n{self.task.question}", *work, *request]))
+        return escape("\n\n".join([self.instructions, f"# Question\n{question_as_text(self.task)}", *work, *request]))
+
+
+def question_as_text(task: Task) -> str:
+    """Each message is quoted as JSON, so that its text cannot pass for another message."""
+    if not task.messages:
+        return task.question
+    lines = (json.dumps(write_message(message), ensure_ascii=False) for message in task.messages)
+    return "\n".join(["Give the assistant's next reply in this conversation.", *lines])
 
 
 def step_as_text(step: TeacherStep) -> str:

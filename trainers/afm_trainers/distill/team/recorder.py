@@ -10,7 +10,7 @@ from afm.core.teacher_run import StepKind, TeacherStep
 from afm.core.trajectory import Mode, StopReason
 from afm.recipe.distill import TeamRole
 from afm_trainers.distill.team.backends import RoleBackend
-from afm_trainers.distill.team.prompts import RolePrompt, TeamContext, step_as_text
+from afm_trainers.distill.team.prompts import RolePrompt, TeamContext, question_as_text, step_as_text
 from afm_trainers.distill.team.replies import OutOfFormat, split_thinking
 
 ReadT = TypeVar("ReadT")
@@ -46,7 +46,7 @@ class RunRecorder:
         """The reply is recorded at once, so its cost counts whatever follows. Its kind is MISFIRE until `settle`."""
         backend, instructions, format_error = self._backend_of(role), self._context.instructions(role, self._mode), ""
         saw = self._visible_steps(
-            sees, backend.context_bytes - len((instructions + self._task.question + request).encode())
+            sees, backend.context_bytes - len((instructions + question_as_text(self._task) + request).encode())
         )
         if sum(bool(step.exchanges) and sees(step) for step in self.steps) > sum(
             bool(self.steps[at].exchanges) for at in saw

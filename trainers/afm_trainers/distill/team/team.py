@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
 
-from afm.agent.dialects import dialect_named
 from afm.agent.dialects.base import Round
+from afm.agent.rendering import format_for
 from afm.agent.toolbox import Toolbox
 from afm.core.concurrency import gather_or_cancel
 from afm.core.cost import Prices, usage_so_far
 from afm.core.errors import Outage, Refused
 from afm.core.habits import Habits, ToolName
 from afm.core.tasks import Task
-from afm.core.teacher_run import StepKind, TeacherRun, TeacherStep, ToolExchange
+from afm.core.teacher_run import StepKind, TeacherRun, TeacherStep, TeacherTurn, ToolExchange
 from afm.core.trajectory import Mode, StopReason, Verdict
 from afm.recipe.distill import TeamBehaviour, TeamRole
 from afm_trainers.core.scoring import EpisodeScorer
@@ -81,7 +81,8 @@ class Team:
         except Outage as outage:
             outcome = {"stop_reason": StopReason.OUTAGE, "stop_detail": str(outage)}
         place = {"id": f"{seed:016x}", "origin": self.name, "task_id": task.id, "question": task.question}
-        work = {"mode": mode, "steps": recorder.steps, "seconds": time.monotonic() - started}
+        turns = [TeacherTurn(asked=task.messages)] if task.messages else []
+        work = {"mode": mode, "turns": turns, "steps": recorder.steps, "seconds": time.monotonic() - started}
         return TeacherRun.model_validate(place | work | outcome)
 
 
@@ -179,7 +180,7 @@ class _TeamEpisode:
 
     async def _call(self, agent: TeamRole, request: str) -> None:
         """The student's dialect has its say on the calls, so that the team meets the warnings that the student will."""
-        team, dialect = self._team, dialect_named(self._team.habits.dialect)
+        team, dialect = self._team, format_for(self._team.habits, None, str, ())
 
         def read(reply: str) -> Round:
             calls = tuple(map(team.tools.check, calls_in(reply, agent, request, team.context.parallel_calls)))
