@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import transformers
+from transformers.utils.quantization_config import Mxfp4Config
 
 from afm.core.errors import InvalidInput
 
@@ -25,4 +26,4 @@ def dequantizing(source: str | Path) -> dict[str, Any]:
     config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
     if quantization_of(config) != "mxfp4":
         return {}
-    return {"quantization_config": transformers.Mxfp4Config(dequantize=True)}
+    return {"quantization_config": Mxfp4Config(dequantize=True)}

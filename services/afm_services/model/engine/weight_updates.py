@@ -46,8 +46,8 @@ class UpdateReader:
             raise InvalidInput(
                 f"The weights do not fit the model: {min(mismatches)[0]} is missing, unknown or misshapen"
             )
-        conversions = LoadStateDictConfig(weight_mapping=get_model_conversion_mapping(empty))
-        convert_and_load_state_dict_in_model(empty, weights, conversions)
+        conversions: list[Any] = get_model_conversion_mapping(empty)
+        convert_and_load_state_dict_in_model(empty, weights, LoadStateDictConfig(weight_mapping=conversions))
         return {name: value.detach() for name, value in empty.named_parameters() if not value.is_meta}
 
 
