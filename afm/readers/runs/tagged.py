@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import zip_longest
 
-from afm.agent.dialects import dialect_named
+from afm.agent.dialects import tag_dialect_named
 from afm.agent.dialects.a2fm import MODES_BY_LABEL
 from afm.agent.dialects.base import Round
 from afm.agent.dialects.blocks import block
@@ -54,7 +54,7 @@ _QUESTION_LABEL = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _OWN_OPENINGS = tuple(
-    dialect_named(name).instructions(()).removesuffix("None.") for name in sorted(set(_DIALECT_OF_CALL.values()))
+    tag_dialect_named(name).instructions(()).removesuffix("None.") for name in sorted(set(_DIALECT_OF_CALL.values()))
 )
 
 
@@ -182,7 +182,7 @@ def _calls_in(tag: str, body: str) -> Round:
     if tag == "python" and not body.startswith("```"):
         return (call_of(ToolName.CODE, code=body),)
     tag = {"search": "web_search", "python": "code"}.get(tag, tag)
-    return dialect_named(_DIALECT_OF_CALL[tag]).read_turn(block(tag, body)).calls
+    return tag_dialect_named(_DIALECT_OF_CALL[tag]).read_turn(block(tag, body)).calls
 
 
 def _paired(rounds: list[Round], results: list[str]) -> list[ToolExchange]:
