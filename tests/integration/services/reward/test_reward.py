@@ -388,7 +388,7 @@ def test_score_prints_a_line_for_each_row_in_order(tmp_path):
     assert lines == [(7, "correct"), (2, "unscored"), (7, "correct")]
     assert "line 2: needs a value for answer" in errors
     assert "line 4: not valid JSON" in errors
-    assert "there are: choice, code, exact" in scored(tmp_path, rows, "--verifier", "guess", code=2)[1]
+    assert "there are: calls, choice, code, exact" in scored(tmp_path, rows, "--verifier", "guess", code=2)[1]
 
     no_jail = {"AFM_NSJAIL": "/nowhere/nsjail", "AFM_JUDGE_KEYS": KEY}
     program = {"prediction": ADD, "answer": json.loads(CALLS)}
