@@ -116,7 +116,7 @@ def _agent(held: Prepared) -> Iterator[Case]:
         return {"model": "tiny:1", "messages": [{"role": "user", "content": content}] * count, **more}
 
     yield _post(chat, "longest question", saying(question, afm={"samples": MAX_SAMPLES}), 400)
-    longest = saying("a " * (MAX_CONVERSATION_CHARACTERS // 2), n=MAX_SAMPLES)
+    longest = saying("a " * (MAX_CONVERSATION_CHARACTERS // 2 // MAX_SAMPLES), n=MAX_SAMPLES)
     yield _post(chat, "longest conversation, most choices", longest, 400)
     yield _post(chat, "most log-probs", saying("a", n=MAX_SAMPLES, logprobs=True, top_logprobs=MAX_TOP_LOGPROBS))
     calls = [{"id": str(n), "function": {"name": "f", "arguments": "{}"}} for n in range(MAX_CALLS_PER_MESSAGE)]
@@ -147,8 +147,8 @@ def _model(held: Prepared) -> Iterator[Case]:
     yield _rpc("Generate", "most tokens", {**longest, "token_ids": [1], "max_tokens": 200})
     fields = {f"{number:04}": {"pattern": "a{0,99}"} for number in range(MAX_SCHEMA_OBJECTS - 2)}
     schema = json.dumps({"type": "object", "properties": fields}, separators=(",", ":"))
-    constrained = {**longest, "token_ids": [1], "max_tokens": 200, "top_logprobs": MAX_TOP_LOGPROBS}
-    yield _rpc("Generate", "largest schema", {**constrained, "json_schema": schema})
+    constrained = {**longest, "seed": 1, "token_ids": [1], "max_tokens": 200, "top_logprobs": MAX_TOP_LOGPROBS}
+    yield _rpc("Generate", "largest schema", {**constrained, "json_schema": schema}, status=_INVALID)
     yield _rpc("Generate", "most log-probs of JSON", {**constrained, "json_schema": '{"type": "object"}'})
     yield _rpc("Generate", "too many ids", {**longest, "token_ids": [1] * (PART_LIMIT.numbers - 1)}, status=_INVALID)
     yield _rpc("GenerateStream", "longest prompt", {"generate": longest}, status=_INVALID)

@@ -30,10 +30,12 @@ def new_matcher(tokenizer: LLTokenizer, json_schema: str) -> LLMatcher:
     return matcher
 
 
-def require_json(response: GenerateResponse) -> None:
-    """A matcher may give up half-way, and vLLM ignores the fields that it does not know."""
+def require_json(response: GenerateResponse, on_vllm: bool) -> None:
+    """A matcher may give up half-way. vLLM also ignores the fields it does not know, so there the cause is open."""
     if response.finish_reason is FinishReason.END_OF_TEXT:
         try:
             json.loads(response.text, parse_int=str)
         except (ValueError, RecursionError):
-            raise Outage("The back end did not keep the sample to json_schema. Try a simpler schema") from None
+            if on_vllm:
+                raise Outage("vLLM did not keep the sample to json_schema. Try a simpler schema") from None
+            raise schema_refusal("it became too complex while the reply was written") from None

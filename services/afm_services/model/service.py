@@ -124,7 +124,7 @@ class ModelService:
     async def _generate(self, request: GenerateRequest, on_tokens: OnTokens | None) -> GenerateResponse:
         response = await (await self._find(request.project, request.model)).runner.generate(request, on_tokens)
         if request.json_schema:
-            require_json(response)
+            require_json(response, on_vllm=isinstance(self._backend, VllmBackend))
         return response
 
     async def _close(self, key: tuple[str, str]) -> None:

@@ -189,7 +189,10 @@ def test_a_bodys_values_are_counted_exactly_without_parsing(body, indent):
 
 async def test_a_body_of_empty_parts_is_refused_with_its_cause(gateway):
     http = await gateway()
-    for parts, status, said in [(500_000, 413, "over 100,000 JSON values"), (90_000, 400, "messages.0.content: Only text")]:
+    for parts, status, said in [
+        (500_000, 413, "over 100,000 JSON values"),
+        (90_000, 400, "messages.0.content: Only text"),
+    ]:
         body = {"messages": [{"role": "user", "content": [{}] * parts}]}
         reply = await http.post("/v1/chat/completions", json=body)
         message = reply.json()["error"]["message"]

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from afm.core.errors import InvalidInput
-from afm.core.messages import MAX_MESSAGES
+from afm.core.messages import MAX_CONVERSATION_CHARACTERS, MAX_MESSAGES
 from afm.core.openai_format import read_conversation
 from afm.core.records import Record, seed_of, validated
 from afm.core.trajectory import SamplingChanges
@@ -130,7 +130,7 @@ class ChatBody(RequestBody, SamplingChanges):
     def _is_honoured(cls, given: Any) -> Any:
         for name, neutral in UNSUPPORTED.items() if isinstance(given, dict) else ():
             # Empty options are what turns a web search on.
-            empty = (None,) if name == "web_search_options" else (None, [], {})
+            empty: tuple[object, ...] = (None,) if name == "web_search_options" else (None, [], {})
             if given.get(name) not in (*empty, *neutral):
                 advice = f"Use {_INSTEAD[name]}" if name in _INSTEAD else "Leave it out"
                 raise ValueError(f"{name}: It would change the reply, and is not supported. {advice}")
@@ -145,6 +145,12 @@ def ask_requests(body: ChatBody, project: str, completion_id: str) -> list[AskRe
     if body.top_logprobs and not body.logprobs:
         raise InvalidInput("top_logprobs: Set logprobs to true as well")
     conversation = read_conversation(body.messages, body.tools)
+    items = sum(1 + len(message.tool_calls) for message in conversation.messages)
+    if count > 1 and (count * conversation.characters > MAX_CONVERSATION_CHARACTERS or count * items > MAX_MESSAGES):
+        raise InvalidInput(
+            f"n: Each choice reads the conversation, and together they may read {MAX_MESSAGES:,} messages and calls, "
+            f"and {MAX_CONVERSATION_CHARACTERS:,} characters"
+        )
     fields = {
         **body.afm.model_dump(exclude_none=True),
         "project": project,

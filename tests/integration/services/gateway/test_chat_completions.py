@@ -196,6 +196,7 @@ async def test_what_cannot_be_honoured_is_refused_by_name_before_the_model_runs(
         ({"top_logprobs": 2}, "top_logprobs: Set logprobs"),
         ({"stop": list("abcde")}, "stop: .*at most 4"),
         ({"n": 17, "extra_body": {"afm": {"samples": 2}}}, "n: .*at most 32"),
+        ({"n": 32, "messages": ASKED * 200}, "n: Each choice reads"),
         ({"tool_choice": "required"}, "tool_choice"),
         ({"tools": TOOLS, "tool_choice": {"type": "function", "function": {"name": "tides"}}}, "tool_choice: Must"),
         ({"tools": [{"type": "custom", "custom": {"name": "a"}}]}, "tools.0: Only tools of the type function"),
