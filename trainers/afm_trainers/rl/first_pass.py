@@ -59,8 +59,8 @@ class FirstPass:
         seed = self._run.seed_for("first pass")
         chosen, found = await teaching.select(candidates, lambda batch, _: self._probe(batch), seed, self._batch_size)
         self._run.progress.say(
-            f"rl: the first pass chose {found.selected:,} of {found.probed:,} tasks. {found.too_easy:,} were too easy, "
-            f"{found.too_hard:,} were too hard, and {found.unanswered:,} were too long or unscored."
+            f"rl: the first pass chose {found.selected:,} of {found.probed:,} tasks. It left out {found.too_easy:,} as "
+            f"too easy, {found.too_hard:,} as too hard, and {found.unanswered:,} as too long or unscored."
         )
         return chosen, found
 

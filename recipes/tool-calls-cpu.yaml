@@ -1,0 +1,50 @@
+# RL on a real model and real data, with no teacher and no SFT. A small pretrained model practises calling the right
+# function, and making no call when none fits, in its own chat format. The tasks are single-turn files of BFCL, the
+# Berkeley Function Calling Leaderboard. The recipe is sized for two hours on two cores, by an estimate: it has not yet
+# been run at full size, or tuned.
+#
+# Put the `data` folder of the package `bfcl-eval` beside this file, or name it:
+#
+#   afm run recipes/tool-calls-cpu.yaml --set tasks.file=bfcl_eval/data
+apiVersion: afm.dev/v1alpha1
+kind: AgentPipeline
+metadata:
+  name: tool-calls-cpu
+spec:
+  seed: 1
+  tasks:
+    file: data
+    preset: bfcl  # Each file is a slice of the report, and tasks that share a function stay in one split.
+    include:
+      - BFCL_v4_simple_python.json
+      - BFCL_v4_live_simple.json
+      - BFCL_v4_irrelevance.json  # Without tasks on which no call is right, the model would learn to call always.
+      - BFCL_v4_live_irrelevance.json
+    maxCharacters: 1000  # Reading prompts takes most of the time, so long tasks are left out.
+    validationShare: 0.1
+    testShare: 0.2
+  agent:
+    dialect: native
+    sampling: {temperature: 1}
+    limits: {steps: 1, outputTokens: 128, contextLength: 768}  # One reply, so a malformed call gets no second chance.
+  model:
+    pretrained: ibm-granite/granite-4.0-350m
+    precision: float32
+  rl:
+    algorithm: grpo
+    selection: {tasks: 64, tries: 6}  # The model gets most tasks always right or always wrong, which teaches nothing.
+    steps: 16
+    queriesPerStep: 8
+    groups: {size: 8}
+    learningRate: 2e-6
+    microBatchTokens: 768
+    saveEvery: 8
+    validateEvery: 8
+    validationTasks: 64
+    concurrency: 64
+  evaluate:
+    maxTasks: 200
+    greedy: true
+    concurrency: 64
+  promote:
+    baseline: base
