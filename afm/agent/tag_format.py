@@ -13,7 +13,7 @@ from afm.agent.dialects.base import ParsedTurn, Round, ToolResult
 from afm.agent.dialects.blocks import block
 from afm.agent.formats import Escape, NextContext, Piece, TurnStart
 from afm.agent.native.roles import fitted_roles
-from afm.agent.native.stand_ins import PLAIN_MARKUP, PLAIN_TEMPLATE
+from afm.agent.native.stand_ins import PLAIN_MARKUP, PLAIN_ROLES
 from afm.agent.native.template_traits import role_traits
 from afm.agent.transcript import mode_of
 from afm.core.habits import Framing, Habits
@@ -31,7 +31,7 @@ class TagFormat:
         self, habits: Habits, template: ChatTemplate | None, escape: Escape, caller_tools: Sequence[ToolDescription]
     ) -> None:
         self.dialect = dialect = tag_dialect_named(habits.dialect)
-        self._template = template or PLAIN_TEMPLATE
+        self._template = template or PLAIN_ROLES
         self._escape = escape
         self._escape_message: Escape = escape if template else lambda text: _escape_plain_markup(escape(text))
         self._habits = habits
@@ -77,7 +77,8 @@ class TagFormat:
         """Forces a call of this tool, or of any if the name is empty."""
         call = '<tool_call>\n{"name":' + (f' "{tool}", "arguments":' if tool else "")
         opening = self._habits.forced_prefixes[Mode.AGENTIC] + block("plan", _USUAL_PLAN) + "\n"
-        return TurnStart(*[(opening if is_first_turn else "") + call] * 2)
+        text = (opening if is_first_turn else "") + call
+        return TurnStart(text, text)
 
     def read_turn(self, text: str) -> ParsedTurn:
         return self.dialect.read_turn(text)

@@ -50,8 +50,8 @@ def messages_of(trajectory: Trajectory) -> tuple[Message, ...]:
         if segment.author is Author.MODEL:
             turn = dialect.read_turn(segment.text)
             calls, ran = with_ids(ran[: len(turn.calls)] or turn.calls, len(messages)), ran[len(turn.calls) :]
-            said = {"content": turn.answer or "", "reasoning": thoughts_in(segment.text), "tool_calls": calls}
-            messages.append(Message(role=Role.ASSISTANT, **said))
+            content, reasoning = turn.answer or "", thoughts_in(segment.text)
+            messages.append(Message(role=Role.ASSISTANT, content=content, reasoning=reasoning, tool_calls=calls))
         elif segment.author is Author.TOOL and (calls := messages[-1].tool_calls):
             whole = "".join(body for _, body in _RESULTS.read(segment.text)[0])
             texts = _RESULT_HEADING.split(whole)[1:]

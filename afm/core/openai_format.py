@@ -30,7 +30,7 @@ def read_conversation(messages: object, tools: object = None) -> Conversation:
     waiting: list[dict[str, Any]] = []
     for index, given in enumerate(_objects(messages, "messages", MAX_MESSAGES)):
         place, role = f"messages.{index}", given.get("role")
-        message = {
+        message: dict[str, Any] = {
             "role": _ROLE_ALIASES.get(role, role) if isinstance(role, str) else role,
             "content": _text(given.get("refusal") or given.get("content"), f"{place}.content"),
             "reasoning": given.get("reasoning_content") or given.get("reasoning") or given.get("thinking") or "",

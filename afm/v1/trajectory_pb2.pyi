@@ -173,7 +173,7 @@ class _MessageRoleEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_MessageRo
     """The result of one tool call."""
 
 class MessageRole(_MessageRole, metaclass=_MessageRoleEnumTypeWrapper):
-    """Who speaks in a message. The name Role is taken by the roles of keys."""
+    """Who speaks in a message."""
 
 MESSAGE_ROLE_UNSPECIFIED: MessageRole.ValueType  # 0
 MESSAGE_ROLE_SYSTEM: MessageRole.ValueType  # 1
@@ -418,7 +418,7 @@ class Message(_message.Message):
     TOOL_CALL_ID_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
     role: Global___MessageRole.ValueType
-    """Who speaks."""
+    """Who speaks: the system, the user, the assistant or a tool."""
     content: _builtins.str
     """What is said, or the tool's result."""
     reasoning: _builtins.str

@@ -13,7 +13,13 @@ from afm.agent.native.call_syntax import BARE_JSON, CHANNELS, MISTRAL
 from afm.agent.native.replies import THINKING_TAGS, Reply, split_reply, split_thinking, without_unfinished
 from afm.agent.native.roles import fitted_roles
 from afm.agent.native.stand_ins import PLAIN_MARKUP, PLAIN_TEMPLATE
-from afm.agent.native.template_traits import PROBE_TOOL, is_thinking_open, reply_traits, role_traits
+from afm.agent.native.template_traits import (
+    PROBE_TOOL,
+    is_thinking_open,
+    reply_traits,
+    role_traits,
+    with_thinking_closed,
+)
 from afm.agent.toolbox import BUILT_IN_DESCRIPTIONS
 from afm.agent.transcript import results_of
 from afm.core.habits import Habits
@@ -69,7 +75,8 @@ class NativeFormat:
             return self.call_start("")
         words = self._habits.forced_prefixes[mode]
         if mode is Mode.REASONING:
-            return TurnStart(*[(traits.thinking_start or "") + words] * 2)
+            text = (traits.thinking_start or "") + words
+            return TurnStart(text, text)
         # Most templates let a call stand where the answer starts, so words are needed to rule one out.
         needs_words = self.tools and traits.syntax is not CHANNELS
         return TurnStart(traits.answer_start + (words if needs_words else ""), traits.answer_start)
@@ -156,6 +163,7 @@ class NativeFormat:
         whole = self._traits.template.render([_QUESTION, self._written(message)], self._shown_tools, for_reply=False)
         end = self._traits.call_end if message.tool_calls else self._roles.answer_end
         text = whole[len(before) :] if whole.startswith(before) else whole.rpartition(before[-16:])[2]
+        text = with_thinking_closed(text, self._traits.usual_start, self._escape(message.reasoning))
         return (text.partition(end)[0] if end else text) + end
 
     def _without_end(self, text: str) -> str:

@@ -41,7 +41,9 @@ def split_thinking(text: str) -> tuple[str, str]:
 
 
 def _split_channels(text: str) -> Reply:
-    thoughts, said, calls = [], [], ""
+    thoughts: list[str] = []
+    said: list[str] = []
+    calls = ""
     for message in text.split("<|end|>"):
         header, _, body = message.partition("<|message|>")
         if "to=" in header:

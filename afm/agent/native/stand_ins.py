@@ -64,4 +64,5 @@ def shows_tools_as_text(template: ChatTemplate) -> bool:
     return template.source.startswith(_TOOLS_AS_TEXT.partition("\n")[0])
 
 
-PLAIN_TEMPLATE = with_tools_as_text(ChatTemplate(_PLAIN), takes_system=True)
+PLAIN_ROLES = ChatTemplate(_PLAIN)
+PLAIN_TEMPLATE = with_tools_as_text(PLAIN_ROLES, takes_system=True)

@@ -101,7 +101,7 @@ def _traits_with(template: ChatTemplate, syntax: CallSyntax, arguments_as_text: 
 
     def reply(*messages: dict[str, Any]) -> str:
         whole = _tried(template, [_QUESTION, *messages], _TOOLS, for_reply=False)
-        return whole[len(before) :] if whole.startswith(before) else ""
+        return with_thinking_closed(whole[len(before) :], usual_start) if whole.startswith(before) else ""
 
     def calling(*arguments: dict[str, Any]) -> dict[str, Any]:
         functions = [
@@ -138,6 +138,13 @@ def _traits_with(template: ChatTemplate, syntax: CallSyntax, arguments_as_text: 
         call_start=one_call.partition(PROBE_TOOL)[0].rstrip(' "=.'),
         named_call_start=commonprefix([one_call, reply(calling({}))]).rstrip(" {<"),  # noqa: RUF071
     )
+
+
+def with_thinking_closed(reply: str, usual_start: str, reasoning: str = "") -> str:
+    """Some templates open the thinking of every reply that they ask for, yet write a finished one without any."""
+    if not is_thinking_open(usual_start) or "</think>" in reply:
+        return reply
+    return f"{usual_start}{reasoning}\n</think>\n\n{reply.removeprefix(usual_start)}"
 
 
 def is_thinking_open(start: str) -> bool:
