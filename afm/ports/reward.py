@@ -1,6 +1,8 @@
 """The reward service: scores an answer with a verifier, and chooses among several answers."""
 
 from enum import StrEnum
+from functools import cache
+from importlib.metadata import entry_points
 from typing import Annotated, Protocol, Self
 
 from pydantic import AfterValidator, Field, NonNegativeFloat, model_validator
@@ -18,6 +20,24 @@ MAX_EPISODE_MESSAGES = 140_000  # Above a task's messages and an episode's most 
 TEXT_VERIFIERS = ("exact", "exact-all", "exact-first", "f1", "choice", "math", "code")
 """They read only the question, the prediction and the answers."""
 VERIFIERS_WITH_ANSWERS = (*TEXT_VERIFIERS, "judge", "calls")
+
+PLUGINS = "afm.verifiers"
+REPLACEABLE_VERIFIERS = ("choice", "calls", "rubric")
+"""Plugins could have these names before the built-in verifiers did, so a plugin keeps its name."""
+
+
+@cache
+def plugin_names() -> frozenset[str]:
+    return frozenset(entry_points(group=PLUGINS).names)
+
+
+def unless_replaced(verifier: str | None) -> str | None:
+    """None where a plugin has taken the name, so that nothing is read or sent as the built-in verifier needs it."""
+    return None if verifier in REPLACEABLE_VERIFIERS and verifier in plugin_names() else verifier
+
+
+def is_installed(verifier: str) -> bool:
+    return verifier in (*VERIFIERS_WITH_ANSWERS, "rubric") or verifier in plugin_names()
 
 
 def _fit_in_all(answers: tuple[str, ...]) -> tuple[str, ...]:

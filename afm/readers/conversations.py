@@ -1,11 +1,13 @@
 """What a task's row says beyond a question and its answers: earlier messages, tools and metadata."""
 
 import json
+import re
 from typing import Any
 
 from afm.core.errors import InvalidInput
 from afm.core.messages import Message, Role, ToolDescription, question_in, why_no_reply_is_due
 from afm.core.openai_format import read_conversation, read_tools
+from afm.core.records import NAME
 from afm.readers.row import Row, as_json, parse_if_container
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
@@ -60,6 +62,14 @@ def lists_tools(row: Row) -> bool:
 
 def tools_of(row: Row) -> tuple[ToolDescription, ...]:
     return read_tools(plain_json(row.first_of("tools")))
+
+
+def verifier_of(row: Row) -> str:
+    """In a row that `afm infer` wrote, `exact` and `judge` only say what scored it then."""
+    given = row.first_of("verifier") or ""
+    if not (isinstance(given, str) and re.fullmatch(f"({NAME})?", given := given.strip())):
+        raise InvalidInput("verifier: Must be a verifier's name, such as exact or math")
+    return "" if given in ("exact", "judge") and row.has("llm_judge") else given
 
 
 def metadata_of(row: Row) -> dict[str, Any]:

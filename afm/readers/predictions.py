@@ -1,10 +1,14 @@
 """Reads rows to be scored: a prediction, and what it is held against."""
 
 import json
+import logging
+from functools import lru_cache
 from typing import Any
 
+from afm.core.errors import InvalidInput
 from afm.core.messages import question_in
-from afm.ports.reward import TEXT_VERIFIERS, VERIFIERS_WITH_ANSWERS
+from afm.core.records import validated
+from afm.ports.reward import TEXT_VERIFIERS, VERIFIERS_WITH_ANSWERS, ScoreRequest, is_installed, unless_replaced
 from afm.readers import bfcl, conversations
 from afm.readers.calls import call_answers
 from afm.readers.row import Row, as_json, texts_of
@@ -14,24 +18,60 @@ PREDICTION_KEYS = ("prediction", "completion")
 _ANSWER_KEYS = ("answer", "answers", "golden_answer", "golden_answers", "ground_truth")
 _TEST_KEYS = ("test", "entry_point", "prompt")
 
+logger = logging.getLogger(__name__)
+
 
 def scoring_fields(row: Row, default_verifier: str) -> dict[str, Any]:
     """A prediction that is null counts as an empty one: the model gave no answer."""
     prediction = row.first_of("prediction") if row.has("prediction") else row.required(*PREDICTION_KEYS)
-    verifier = row.first_of("verifier") or default_verifier
+    verifier = _own_verifier(row) or default_verifier
+    reads_calls = unless_replaced(verifier) == "calls"
     if "test" in row.values and row.first_of("answer", "answers") is None:
         answers = {key: row.values[key] for key in _TEST_KEYS if key in row.values}
     else:
         answers = row.required(*_ANSWER_KEYS) if verifier in VERIFIERS_WITH_ANSWERS else row.first_of(*_ANSWER_KEYS)
-    if verifier == "calls" and isinstance(prediction, list):
+    if reads_calls and isinstance(prediction, list):
         prediction = as_json(prediction)
     fields: dict[str, Any] = {
         "verifier": verifier,
         "question": row.first_of("question") or "",
         "prediction": "" if prediction is None else texts_of([prediction])[0],
-        "answers": [] if answers is None else call_answers(answers) if verifier == "calls" else texts_of(answers),
+        "answers": [] if answers is None else call_answers(answers) if reads_calls else texts_of(answers),
     }
-    return fields if verifier in (*TEXT_VERIFIERS, "judge") else fields | _episode_fields(row, fields["prediction"])
+    if verifier in (*TEXT_VERIFIERS, "judge"):
+        return fields
+    try:
+        episode = _episode_fields(row, fields["prediction"])
+        validated(ScoreRequest, {**episode, "verifier": "plugin"})
+    except InvalidInput:
+        if unless_replaced(verifier) in ("calls", "rubric") or not fields["answers"]:
+            raise
+        _warn_once("A row's id, messages, tools and metadata are not given to its verifier, because one is unusable")
+        return fields
+    return fields | episode | ({"question": fields["question"]} if _is_text(fields["question"]) else {})
+
+
+def _own_verifier(row: Row) -> str:
+    """In a row that can be scored without it, a column of this name may be a mere note, such as a person's name."""
+    has_answer = row.first_of(*_ANSWER_KEYS, "test") is not None
+    try:
+        verifier = conversations.verifier_of(row)
+        if not (verifier and has_answer) or is_installed(verifier):
+            return verifier
+    except InvalidInput:
+        if not has_answer:
+            raise
+    _warn_once("A row's `verifier` is not used, because it names none that is on this machine")
+    return ""
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str) and bool(value)
+
+
+@lru_cache(maxsize=64)
+def _warn_once(message: str) -> None:
+    logger.warning(message)
 
 
 def _episode_fields(row: Row, prediction: str) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import re
 import sys
 import unicodedata
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from itertools import chain
@@ -19,7 +20,6 @@ from afm.core.messages import Message, question_in
 from afm.core.records import (
     MAX_ANSWER_CHARACTERS,
     MAX_TEXT_CHARACTERS,
-    NAME,
     Label,
     Spec,
     digest_of,
@@ -28,7 +28,7 @@ from afm.core.records import (
 )
 from afm.core.rubric import read_rubric
 from afm.core.tasks import Task
-from afm.ports.reward import VERIFIERS_WITH_ANSWERS
+from afm.ports.reward import VERIFIERS_WITH_ANSWERS, is_installed, unless_replaced
 from afm.readers import bfcl, choices, conversations, limits
 from afm.readers.calls import ANY_CALL, call_answers, is_list_of_calls
 from afm.readers.layouts import ID_KEYS, LEVEL_KEYS, QUESTION_KEYS, Fields, answer_keys_of, layout_of, preset_named
@@ -41,6 +41,7 @@ MAX_TASKS = 2_000_000
 
 _BYTES_BESIDE_TEXT = 1000  # Of a task in memory.
 _BESIDE_THE_QUESTION = ("messages", "tools", "verifier", "metadata")
+_OPTIONAL_COLUMNS = (*_BESIDE_THE_QUESTION, "rubric")
 _UNREAD_MESSAGES = re.compile(r"""\s*\[\s*\{\s*["'](?:role|content)["']\s*:.*["']role["']|\s*\[\s*\{\s*["']role["']""")
 
 logger = logging.getLogger(__name__)
@@ -129,17 +130,18 @@ def read_question_rows(
 def _unsettled_rows(
     path: Path, reading: ReadOptions, need_answers: bool, verifier: str | None
 ) -> Iterator[QuestionRow]:
-    entry, has_answers, has_warned = None, False, False
+    entry, has_answers = None, False
+    warned: set[str] = set()
     room = max_bytes = limits.max_task_bytes()
     for number, row in enumerate(_question_rows(path, reading), 1):
         if number > MAX_TASKS:
             raise InvalidInput(f"{path} has more than {MAX_TASKS:,} tasks")
         try:
-            entry = _read_question(row, reading, need_answers, verifier)
+            entry = _read_with_usable_columns(row, reading, need_answers, verifier)
         except InvalidInput as error:
             raise InvalidInput(f"{row.place}: {str(error).removeprefix(f'{row.place}: ')}") from None
-        if entry.unused_column and not has_warned:
-            has_warned = True
+        if (columns := entry.unused_column.partition(" not used")[0]) and columns not in warned:
+            warned.add(columns)
             logger.warning("%s: %s", row.place, entry.unused_column)
         has_answers = has_answers or bool(entry.fields["answers"] or entry.unsettled)
         # With no need of answers, as in inference, rows are kept whole, and so are those that wait to be settled.
@@ -177,7 +179,7 @@ def file_rows(path: Path, reading: ReadOptions) -> Iterator[Row]:
 
 def _question_rows(path: Path, reading: ReadOptions) -> Iterator[Row]:
     """A row that only wraps a list of questions gives those."""
-    question_keys, rows = (*reading.question_keys, "messages"), file_rows(path, reading)
+    question_keys, rows = reading.question_keys, file_rows(path, reading)
     for row in rows:
         if bfcl.is_bfcl(row) or (_presets_verifier(reading) == "calls" and not row.has("messages")):
             yield from bfcl.as_task_rows(path, chain([row], rows))
@@ -185,16 +187,49 @@ def _question_rows(path: Path, reading: ReadOptions) -> Iterator[Row]:
         lists = [value for value in row.values.values() if value and isinstance(value, list)]
         if is_squad(row):
             yield from squad_rows(row)
-        elif len(lists) == 1 and isinstance(lists[0][0], dict) and not any(map(row.has, question_keys)):
+        elif len(lists) == 1 and isinstance(lists[0][0], dict) and not _asks_itself(row, question_keys):
             wrapped = [Row(f"{row.place}, item {number}", item) for number, item in enumerate(lists[0], 1)]
-            holds_questions = all(isinstance(item, dict) for item in lists[0]) and wrapped[0].first_of(*question_keys)
-            yield from wrapped if holds_questions else [row]
+            are_rows = all(isinstance(item, dict) for item in lists[0])
+            yield from wrapped if are_rows and wrapped[0].first_of(*question_keys, "messages") else [row]
         else:
             yield row
 
 
+def _asks_itself(row: Row, question_keys: tuple[str, ...]) -> bool:
+    if any(map(row.has, question_keys)):
+        return True
+    messages = parse_if_container(row.first_of("messages"))
+    return isinstance(messages, list) and any(isinstance(one, dict) and "role" in one for one in messages)
+
+
 def _presets_verifier(reading: ReadOptions) -> str | None:
     return preset_named(reading.preset).verifier if reading.preset else None
+
+
+def _read_with_usable_columns(row: Row, reading: ReadOptions, need_answers: bool, verifier: str | None) -> QuestionRow:
+    """A row that is a whole task without its optional columns is never refused for them: they may be mere notes."""
+
+    def read(*without: str) -> QuestionRow:
+        entry = _read_question(row.without(*without), reading, need_answers, verifier)
+        if beside := {name: entry.fields[name] for name in _BESIDE_THE_QUESTION if name in entry.fields}:
+            validated(Task, {"id": "-", "question": "-", **beside})
+        if (named := beside.get("verifier", verifier)) and named != verifier and not is_installed(named):
+            raise InvalidInput(f"There is no verifier {named!r} on this machine")
+        return replace(entry, row=row) if without else entry
+
+    try:
+        return read()
+    except InvalidInput as error:
+        problem = str(error)
+    try:
+        plain = read(*_OPTIONAL_COLUMNS)
+    except InvalidInput:  # They are part of the task. Only the reward service can say that a verifier is unknown.
+        return _read_question(row, reading, need_answers, verifier)
+    present = [name for name in _OPTIONAL_COLUMNS if row.has(name)]
+    for name in present:
+        with suppress(InvalidInput):
+            return replace(read(name), unused_column=f"`{name}` is not used. {problem}")
+    return replace(plain, unused_column=f"`{'`, `'.join(present)}` are not used. {problem}")
 
 
 def _read_question(row: Row, reading: ReadOptions, need_answers: bool, chosen_verifier: str | None) -> QuestionRow:
@@ -213,7 +248,7 @@ def _read_question(row: Row, reading: ReadOptions, need_answers: bool, chosen_ve
     beside = _fields_beside_the_question(
         row,
         chosen_verifier,
-        has_answer=bool(own.get("answers") or options) or row.first_of(*answer_keys) not in (None, ""),
+        lacks_answer=need_answers and not (own.get("answers") or options) and row.first_of(*answer_keys) in (None, ""),
     )
     named = beside.get("verifier") or chosen_verifier
     needs_no_answer = bool(named) and named not in VERIFIERS_WITH_ANSWERS
@@ -234,7 +269,7 @@ def _read_question(row: Row, reading: ReadOptions, need_answers: bool, chosen_ve
     verifier = "calls" if is_about_tools and (answers == ANY_CALL or _expects_calls(answers)) else verifier
     if answers is None or (needs_no_answer and answers == ""):
         texts = []
-    elif named == "calls" or (verifier == "calls" and (needs_no_answer or not named)):
+    elif unless_replaced(named) == "calls" or (verifier == "calls" and (needs_no_answer or not named)):
         texts = call_answers(answers)
     else:
         texts = texts_of(_unwrapped(answers))
@@ -288,14 +323,12 @@ def _conversation_of(row: Row, asked: Any) -> tuple[Any, tuple[Message, ...], bo
     return question, conversations.messages_around(question, listed or asked), False
 
 
-def _fields_beside_the_question(row: Row, chosen_verifier: str | None, *, has_answer: bool) -> Fields:
-    verifier, metadata = _stripped(row.first_of("verifier") or ""), conversations.metadata_of(row)
-    if verifier and not (isinstance(verifier, str) and re.fullmatch(NAME, verifier)):
-        raise InvalidInput("verifier: Must be a verifier's name, such as exact or math")
+def _fields_beside_the_question(row: Row, chosen_verifier: str | None, *, lacks_answer: bool) -> Fields:
+    verifier, metadata = conversations.verifier_of(row), conversations.metadata_of(row)
     rubric = row.first_of("rubric") or metadata.get("rubric")
-    if rubric and (verifier == "judge" or (not (verifier or has_answer) and chosen_verifier in (None, "judge"))):
+    if rubric and (verifier == "judge" or (lacks_answer and not verifier and chosen_verifier in (None, "judge"))):
         verifier = "rubric"
-    if (verifier or chosen_verifier) == "rubric":
+    if unless_replaced(verifier or chosen_verifier) == "rubric":
         metadata["rubric"] = conversations.plain_json(rubric)
         read_rubric(metadata["rubric"])
     has_tools = conversations.lists_tools(row) or (

@@ -120,6 +120,11 @@ class Row:
     def has(self, *keys: str) -> bool:
         return all(normalised_key(key) in self._by_folded_key for key in keys)
 
+    def without(self, *keys: str) -> "Row":
+        left_out = set(map(normalised_key, keys))
+        kept = ((key, value) for key, value in self.values.items() if normalised_key(key) not in left_out)
+        return Row(self.place, dict(kept)) if keys else self
+
     def required(self, *keys: str) -> Any:
         value = self.first_of(*keys)
         if value is None:

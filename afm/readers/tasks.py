@@ -10,6 +10,7 @@ from afm.core.errors import InvalidInput
 from afm.core.openai_format import write_message, write_tools
 from afm.core.records import digest_of
 from afm.core.tasks import Task
+from afm.ports.reward import VERIFIERS_WITH_ANSWERS
 from afm.readers import bfcl
 from afm.readers.layouts import ID_KEYS
 from afm.readers.questions import MAX_TASKS, QuestionRow, ReadOptions, read_question_rows, task_files
@@ -40,7 +41,7 @@ def read_tasks(path: Path, reading: ReadOptions | None = None, verifier: str | N
         if not question.can_be_scored:
             unanswerable += 1
             continue
-        task = _task_of(question, tasks)
+        task = _task_of(question, tasks, verifier)
         repeated += task.id in tasks
         if tasks.setdefault(task.id, task) != task:
             raise InvalidInput(f"{question.row.place}: another task already has the id {task.id!r}")
@@ -78,12 +79,16 @@ def task_row(task: Task) -> dict[str, Any]:
     return task.model_dump(exclude_defaults=True) | {key: value for key, value in written.items() if value}
 
 
-def _task_of(question: QuestionRow, earlier: dict[str, Task]) -> Task:
+def _task_of(question: QuestionRow, earlier: dict[str, Task], verifier: str | None) -> Task:
     """An id that was made from the question and the answers covers the rest too, if those alone are not unique."""
     task = question.task()
-    if earlier.get(task.id, task) == task or question.row.first_of(*ID_KEYS):
+    if (first := earlier.get(task.id, task)) == task:
         return task
-    if (task.question, task.answers) != (earlier[task.id].question, earlier[task.id].answers):
+    has_id = bool(question.row.first_of(*ID_KEYS))
+    is_unread = (task.verifier or verifier or question.verifier) in VERIFIERS_WITH_ANSWERS
+    if (has_id or is_unread) and task.model_copy(update={"metadata": first.metadata}) == first:
+        return first  # It is a repeat, with other notes.
+    if has_id or (task.question, task.answers) != (first.question, first.answers):
         return task
     return task.model_copy(update={"id": digest_of(task.model_dump(mode="json"))[:16]})
 

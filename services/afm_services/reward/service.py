@@ -10,7 +10,17 @@ from afm.core.errors import InvalidInput, Outage
 from afm.core.records import validated
 from afm.core.reward_shaping import shaped_reward
 from afm.core.trajectory import Verdict
-from afm.ports.reward import CheckVerifierRequest, ChooseRequest, ChooseResponse, ScoreRequest, ScoreResponse, Selection
+from afm.ports.reward import (
+    PLUGINS,
+    REPLACEABLE_VERIFIERS,
+    CheckVerifierRequest,
+    ChooseRequest,
+    ChooseResponse,
+    ScoreRequest,
+    ScoreResponse,
+    Selection,
+    unless_replaced,
+)
 from afm.ports.sandbox import Sandbox
 from afm.runtime.processes.pool import ProcessPool, ResourceLimitExceeded
 from afm.telemetry.metrics import VERDICTS
@@ -25,7 +35,6 @@ from afm_services.reward.voting import majority
 from afm_services.upstream.caller import UpstreamClients
 
 CORRECT_FROM = 0.5
-PLUGINS = "afm.verifiers"
 
 _MATH = "afm_services.reward.math.equivalence:is_equivalent"
 _CALL_PLUGIN = "afm_services.reward.plugins:call_plugin"
@@ -41,11 +50,12 @@ class RewardService:
         )
         self._offload = Offload(self._own_workers, settings.worker_seconds)
         self._judge = Judge(upstream)
+        plugins = {
+            plugin.name: partial(self._call_plugin, f"{plugin.module}:{plugin.attr}")
+            for plugin in entry_points(group=PLUGINS)
+        }
         self._verifiers: dict[str, Verifier] = {
-            **{
-                plugin.name: partial(self._call_plugin, f"{plugin.module}:{plugin.attr}")
-                for plugin in entry_points(group=PLUGINS)
-            },
+            **plugins,
             **{name: partial(self._match_text, match) for name, match in text_match.MATCHES.items()},
             "choice": self._match_choice,
             "math": self._match_math,
@@ -53,6 +63,7 @@ class RewardService:
             "calls": self._match_calls,
             "judge": self._judge,
             "rubric": self._judge.by_rubric,
+            **{name: plugin for name, plugin in plugins.items() if name in REPLACEABLE_VERIFIERS},
         }
 
     async def score(self, request: ScoreRequest) -> ScoreResponse:
@@ -146,11 +157,12 @@ class RewardService:
         await asyncio.sleep(0)  # Many short candidates add up.
         if not candidate.strip() or request.verifier in ("math", "code"):
             return candidate.strip() or None
+        verifier = unless_replaced(request.verifier)
         try:
-            if request.verifier == "choice":
+            if verifier == "choice":
                 size = len(request.question) + len(candidate)
                 return await self._offload(picked_letter, request.question, candidate, characters=size)
-            normalised = normalised_calls if request.verifier == "calls" else text_match.normalised
+            normalised = normalised_calls if verifier == "calls" else text_match.normalised
             return await self._offload(normalised, candidate, characters=len(candidate))
         except ResourceLimitExceeded:
             return candidate.strip()

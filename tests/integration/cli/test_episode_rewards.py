@@ -87,7 +87,7 @@ async def test_eval_and_infer_score_each_task_with_its_own_verifier(stand_ins, t
     assert verdicts == [("sum", 1), ("own", 1), ("text", 0), ("idle", 0), ("call", 1)]
     assert (rows[1]["part_scores"], len(bodies_at(server))) == (measured["part_scores"], 10)
 
-    write_lines(path, [*ROWS, ROWS[-1] | {"id": "typo", "verifier": "maths"}])
+    write_lines(path, [*ROWS, ROWS[-2] | {"id": "typo", "verifier": "maths"}])
     refused = await asyncio.to_thread(afm, "eval", path, *model, code=2, **place)
     assert "Task 'typo': There is no verifier 'maths'" in refused.stderr
     assert len(bodies_at(server)) == 10

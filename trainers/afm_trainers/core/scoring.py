@@ -19,6 +19,7 @@ from afm.ports.reward import (
     Reward,
     ScoreRequest,
     ScoreResponse,
+    unless_replaced,
 )
 
 _MALFORMED_CALL = '[{"name": ""}]'
@@ -47,7 +48,7 @@ class EpisodeScorer:
 
     async def score(self, task: Task, prediction: str, trajectory: Trajectory | None = None) -> ScoreResponse:
         verifier = task.verifier or self.verifier
-        if verifier == "calls" and trajectory and task.tools and not trajectory.pending_calls:
+        if unless_replaced(verifier) == "calls" and trajectory and task.tools and not trajectory.pending_calls:
             # Text that only looks like calls would reach no caller as calls. A call that was refused is still one.
             prediction = _MALFORMED_CALL if any(call.error for call in trajectory.tool_calls) else "[]"
         request = {

@@ -404,3 +404,15 @@ def test_a_team_adds_a_verifier_through_an_entry_point(tmp_path):
     rows = [{"prediction": prediction, "answer": "-"} for prediction in ("9", "1", "99", "many")]
     lines, _ = scored(tmp_path, rows, "--verifier", "share", code=1, env={"PYTHONPATH": str(tmp_path)})
     assert [outcome for _, outcome in lines] == ["correct", "wrong", "unscored", "unscored"]
+
+
+def test_a_plugin_keeps_a_name_that_a_built_in_verifier_took_later(tmp_path):
+    names = ("choice", "calls", "rubric")
+    (tmp_path / "team.py").write_text("def check(question, prediction, answers): return answers == ['as typed']")
+    (tmp_path / "team-1.dist-info").mkdir()
+    (tmp_path / "team-1.dist-info/METADATA").write_text("Name: team\nVersion: 1")
+    declared = "".join(f"{name} = team:check\n" for name in (*names, "exact"))
+    (tmp_path / "team-1.dist-info/entry_points.txt").write_text(f"[afm.verifiers]\n{declared}")
+    rows = [{"prediction": "x", "answer": "as typed", "verifier": name} for name in (*names, "exact")]
+    lines, _ = scored(tmp_path, rows, env={"PYTHONPATH": str(tmp_path)})
+    assert [outcome for _, outcome in lines] == ["correct", "correct", "correct", "wrong"]
