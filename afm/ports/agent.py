@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeFloat, model_validator
 
 from afm.core.cost import Usage
 from afm.core.habits import MAX_TOOLS, ToolId
-from afm.core.messages import CallerTools, Conversation, Message, Messages, Role, question_in, why_no_reply_is_due
+from afm.core.messages import CallerTools, Conversation, Message, Messages, Role, why_no_reply_is_due
 from afm.core.records import Label, Record, Request, Seed, Text, is_empty
 from afm.core.trajectory import Mode, SamplingChanges, Segment, Source, StopReason, ToolCall, Trajectory
 from afm.ports.model import MAX_TOP_LOGPROBS, JsonSchema, StopString
@@ -55,8 +55,8 @@ class AskRequest(Request):
             raise ValueError("question: Give either a question or messages")
         elif reason := why_no_reply_is_due(self.messages):
             raise ValueError(f"messages: {reason}")
-        elif not question_in(self.messages):
-            raise ValueError("messages: Every message of the user is blank")
+        elif not any(message.content.strip() for message in self.messages):
+            raise ValueError("messages: Every message is blank")
         return self
 
     @property

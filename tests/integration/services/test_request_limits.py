@@ -187,20 +187,6 @@ def test_a_bodys_values_are_counted_exactly_without_parsing(body, indent):
             assert endpoints._has_too_many_values(data) == bool(spare)
 
 
-async def test_a_body_of_empty_parts_is_refused_with_its_cause(gateway):
-    http = await gateway()
-    for parts, status, said in [
-        (500_000, 413, "over 100,000 JSON values"),
-        (90_000, 400, "messages.0.content: Only text"),
-    ]:
-        body = {"messages": [{"role": "user", "content": [{}] * parts}]}
-        reply = await http.post("/v1/chat/completions", json=body)
-        message = reply.json()["error"]["message"]
-        assert (reply.status_code, said in message, ".1." in message) == (status, True, False)
-    reply = await http.post("/v1/chat/completions", json={"afm": dict.fromkeys(range(10_001), 0)})
-    assert (reply.status_code, "over 10,000 keys" in reply.text) == (413, True)
-
-
 async def reply_to(port, *pieces, pause=0.0):
     """All that the server sends before it hangs up."""
     reader, writer = await asyncio.open_connection("127.0.0.1", port)

@@ -161,7 +161,7 @@ def ask_requests(body: ChatBody, project: str, completion_id: str) -> list[AskRe
         "caller_tools": conversation.tools,
         "tool_choice": _tool_choice(body.tool_choice),
         "json_schema": body.response_format.schema_text if body.response_format else "",
-        "stop": [body.stop] if body.stop and isinstance(body.stop, str) else body.stop or [],
+        "stop": list(filter(None, [body.stop] if isinstance(body.stop, str) else body.stop or [])),
         "top_logprobs": (body.top_logprobs or 0) if body.logprobs else None,
         "model": body.model,
         "sampling": body.model_dump(include=set(SamplingChanges.model_fields)),

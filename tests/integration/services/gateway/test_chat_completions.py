@@ -223,8 +223,9 @@ async def test_each_of_openais_fields_is_honoured_refused_or_a_hint_that_is_acce
     }
     assert set(CompletionCreateParamsStreaming.__annotations__) - {*ChatBody.model_fields, *UNSUPPORTED} == set(hints)
     served.script.append("Lima.")
-    neutral = {"logit_bias": {}, "modalities": ["text"], "reasoning_effort": None, "stop": None, "tools": []}
-    reply = await served.client.chat.completions.create(model=MODEL, messages=ASKED, store=True, **hints, **neutral)
+    neutral = {"logit_bias": {}, "modalities": ["text"], "reasoning_effort": None, "stop": [""], "tools": []}
+    messages = [ASKED[0], {"role": "user", "content": ""}]
+    reply = await served.client.chat.completions.create(model=MODEL, messages=messages, store=True, **hints, **neutral)
     assert reply.choices[0].message.content == "Lima."
     assert (await served.client.models.retrieve(MODEL)).id == MODEL
     with pytest.raises(openai.NotFoundError) as unknown:

@@ -141,3 +141,17 @@ async def test_bad_requests_are_named(gateway):
     ]
     assert [refusal.status_code for refusal in refusals] == [400, 400, 422, 422, 422, 413, 403]
     assert all(refusal.json()["detail"] and "a-secret" not in refusal.text for refusal in refusals)
+
+
+async def test_a_body_of_empty_parts_is_refused_with_its_cause(gateway):
+    http = await gateway()
+    for parts, status, said in [
+        (500_000, 413, "over 100,000 JSON values"),
+        (90_000, 400, "messages.0.content: Only text"),
+    ]:
+        body = {"messages": [{"role": "user", "content": [{}] * parts}]}
+        reply = await http.post("/v1/chat/completions", json=body)
+        message = reply.json()["error"]["message"]
+        assert (reply.status_code, said in message, ".1." in message) == (status, True, False)
+    reply = await http.post("/v1/chat/completions", json={"afm": dict.fromkeys(range(10_001), 0)})
+    assert (reply.status_code, "over 10,000 keys" in reply.text) == (413, True)
