@@ -4,11 +4,15 @@ import os
 import shutil
 from contextlib import AsyncExitStack
 
+import httpx
 import pytest
 
+from afm.runtime.files.scratch import Scratch
 from afm.runtime.settings import Settings
+from afm_cli.host.embedded import embedded_services
 from afm_cli.host.platform import open_platform
 from afm_operator.core.api_client import open_kubernetes_api
+from afm_services.gateway.server import serve_gateway
 from afm_trainers.evaluation.script_variables import ScriptVariables
 from tests.support.command import SMALL_RUN, afm
 from tests.support.kubernetes import running_api_server
@@ -74,6 +78,21 @@ async def start(tmp_path):
             return (await stack.enter_async_context(open_platform(settings, "default"))).services
 
         yield start_replica
+
+
+@pytest.fixture
+async def gateway(tmp_path):
+    """Starts every service and the gateway, with these settings. Gives an HTTP client."""
+    async with AsyncExitStack() as stack:
+
+        async def start(**changes):
+            settings = Settings(home=tmp_path / "home", **changes)
+            scratch = stack.enter_context(Scratch.under(settings.home))
+            address = await stack.enter_async_context(embedded_services(settings, scratch))
+            url = await stack.enter_async_context(serve_gateway(address, 0, settings))
+            return await stack.enter_async_context(httpx.AsyncClient(base_url=url, trust_env=False, timeout=100))
+
+        yield start
 
 
 @pytest.fixture

@@ -89,6 +89,6 @@ def installed_in(folder):
     """The variables with which another process finds this job type's entry point."""
     (folder / "fake-1.dist-info").mkdir(parents=True, exist_ok=True)
     (folder / "fake-1.dist-info/METADATA").write_text("Name: fake\nVersion: 1\n")
-    (folder / "fake-1.dist-info/entry_points.txt").write_text(f"[afm.work]\nchores = {__name__}:FAKE_JOB\n")
+    (folder / "fake-1.dist-info/entry_points.txt").write_text(f"[afm.work]\nfake = {__name__}:FAKE_JOB\n")
     paths = [folder, Path(__file__).resolve().parents[2], os.environ.get("PYTHONPATH")]
     return {"PYTHONPATH": os.pathsep.join(str(path) for path in paths if path)}

@@ -108,4 +108,4 @@ def test_a_missing_extra_and_a_bad_variable_are_named(tmp_path):
 
 
 def test_a_models_text_cannot_steer_the_terminal():
-    assert printable("a\x1b[2Jb\r\n\tc") == "a\ufffd[2Jb\ufffd\n\tc"
+    assert printable("a\x1b[2Jb\rc\r\n\td") == "a\ufffd[2Jb\ufffdc\n\td"

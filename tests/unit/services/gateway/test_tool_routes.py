@@ -1,32 +1,10 @@
 """The routes of the authors' tool servers, called as their clients call them."""
 
-from contextlib import AsyncExitStack
-
-import httpx
-import pytest
 from aiohttp import web
 
 from afm.client.bulk_upload import index_documents
 from afm.ports.search import Document, IndexCorpusRequest
-from afm.runtime.files.scratch import Scratch
-from afm.runtime.settings import Settings
-from afm_cli.host.embedded import embedded_services
-from afm_services.gateway.server import serve_gateway
 from tests.support.stand_ins import chat_settings, reply, serper, serper_settings, summariser
-
-
-@pytest.fixture
-async def gateway(tmp_path):
-    async with AsyncExitStack() as stack:
-
-        async def start(**changes):
-            settings = Settings(home=tmp_path / "home", **changes)
-            scratch = stack.enter_context(Scratch.under(settings.home))
-            address = await stack.enter_async_context(embedded_services(settings, scratch))
-            url = await stack.enter_async_context(serve_gateway(address, 0, settings))
-            return await stack.enter_async_context(httpx.AsyncClient(base_url=url, trust_env=False, timeout=100))
-
-        yield start
 
 
 async def test_search_answers_in_a2fms_form_and_shares_results_among_queries(gateway, stand_ins):

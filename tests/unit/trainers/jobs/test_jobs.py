@@ -95,12 +95,12 @@ KILLED = """
 import asyncio, json, sys
 from afm.runtime.settings import Settings
 from afm_cli.host.platform import open_platform
-from tests.support.fake_jobs import Chore, job_of
+from tests.support.fake_jobs import FakeItem, fake_job
 
 async def main():
     async with open_platform(Settings(home=sys.argv[1]), "default") as platform:
-        items = {name: Chore(**fields) for name, fields in json.loads(sys.argv[3]).items()}
-        await job_of(platform, sys.argv[2], items).run(2)
+        items = {name: FakeItem(**fields) for name, fields in json.loads(sys.argv[3]).items()}
+        await fake_job(platform, sys.argv[2], items).run(2)
 
 asyncio.run(main())
 """
@@ -108,7 +108,7 @@ asyncio.run(main())
 
 async def test_a_killed_command_has_saved_as_it_went(platform, tmp_path):
     items = fake_items(20) | {"last": FakeItem(text="last", waits_for="go")}
-    given = json.dumps({name: chore.model_dump() for name, chore in items.items()})
+    given = json.dumps({name: item.model_dump() for name, item in items.items()})
     job = fake_job(platform, tmp_path, items)
     with subprocess.Popen([sys.executable, "-c", KILLED, platform.settings.home, tmp_path, given], cwd=ROOT) as command:
         while command.poll() is None and (await job.progress()).done < 20:
