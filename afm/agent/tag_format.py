@@ -6,6 +6,7 @@ with the results of its calls, is one reply, written in the dialect's tags.
 
 import json
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import groupby
 
 from afm.agent.dialects import tag_dialect_named
@@ -13,8 +14,8 @@ from afm.agent.dialects.base import ParsedTurn, Round, ToolResult
 from afm.agent.dialects.blocks import block
 from afm.agent.formats import Escape, NextContext, Piece, TurnStart
 from afm.agent.native.roles import fitted_roles
-from afm.agent.native.stand_ins import PLAIN_MARKUP, PLAIN_ROLES
-from afm.agent.native.template_traits import role_traits
+from afm.agent.native.stand_ins import PLAIN_ROLES
+from afm.agent.native.template_traits import role_markers, role_traits
 from afm.agent.transcript import mode_of
 from afm.core.habits import Framing, Habits
 from afm.core.messages import Message, Role, ToolCall, ToolDescription, is_json_object
@@ -23,7 +24,7 @@ from afm.text.chat_template import ChatTemplate
 from afm.text.escaping import Escaper
 
 _USUAL_PLAN = "Call the tools that this needs."
-_escape_plain_markup = Escaper(PLAIN_MARKUP)
+_escaper = lru_cache(maxsize=32)(Escaper)
 
 
 class TagFormat:
@@ -32,8 +33,8 @@ class TagFormat:
     ) -> None:
         self.dialect = dialect = tag_dialect_named(habits.dialect)
         self._template = template or PLAIN_ROLES
-        self._escape = escape
-        self._escape_message: Escape = escape if template else lambda text: _escape_plain_markup(escape(text))
+        escape_markers = _escaper(role_markers(self._template))
+        self._escape: Escape = lambda text: escape_markers(escape(text))
         self._habits = habits
         if caller_tools:
             described = {tool.name: tool for tool in (*habits.own_tools, *caller_tools)}
@@ -64,9 +65,9 @@ class TagFormat:
                 continue
             for message in run:
                 if is_first and message.role is Role.USER:
-                    content, is_first = unframed.prompt(message.content, self._escape_message), False
+                    content, is_first = unframed.prompt(message.content, self._escape), False
                 else:
-                    content = self._escape_message(message.content)
+                    content = self._escape(message.content)
                 closed.append(Message(role=message.role, content=content))
         return closed, self._pieces(messages[end:])
 
@@ -112,12 +113,12 @@ class TagFormat:
                 pieces.append((Author.MODEL, self._turn_text(message, mode, is_first=not index)))
                 following = reply[index + 1 : index + 1 + len(message.tool_calls)]
                 if by_id := {result.tool_call_id: result.content for result in following}:
-                    texts = [self._escape_message(by_id.get(call.id, "")) for call in message.tool_calls]
+                    texts = [self._escape(by_id.get(call.id, "")) for call in message.tool_calls]
                     pieces.append((Author.TOOL, self.dialect.render_results(texts)))
         return pieces
 
     def _turn_text(self, message: Message, mode: Mode, is_first: bool) -> str:
-        escape, has_modes = self._escape_message, Mode.INSTANT in self._habits.forced_prefixes
+        escape, has_modes = self._escape, Mode.INSTANT in self._habits.forced_prefixes
         notes = escape("\n\n".join(filter(None, (message.reasoning, message.content if message.tool_calls else ""))))
         if is_first and mode is Mode.AGENTIC:
             blocks = [block("plan", notes or _USUAL_PLAN)]

@@ -12,11 +12,12 @@ from afm.agent.formats import Escape, NextContext, Piece, TurnStart
 from afm.agent.native.call_syntax import BARE_JSON, CHANNELS, MISTRAL
 from afm.agent.native.replies import THINKING_TAGS, Reply, split_reply, split_thinking, without_unfinished
 from afm.agent.native.roles import fitted_roles
-from afm.agent.native.stand_ins import PLAIN_MARKUP, PLAIN_TEMPLATE
+from afm.agent.native.stand_ins import PLAIN_TEMPLATE
 from afm.agent.native.template_traits import (
     PROBE_TOOL,
     is_thinking_open,
     reply_traits,
+    role_markers,
     role_traits,
     with_thinking_closed,
 )
@@ -44,8 +45,7 @@ class NativeFormat:
         self._traits = traits = reply_traits(template or PLAIN_TEMPLATE)
         self._roles = role_traits(traits.template)
         self.stop_strings = tuple(dict.fromkeys(filter(None, (self._roles.answer_end, traits.call_end))))
-        plain = PLAIN_MARKUP if traits.template.source == PLAIN_TEMPLATE.source else ()
-        escape_markup = _escaper((*_TAGS, *traits.syntax.markup, *self.stop_strings, *plain))
+        escape_markup = _escaper((*_TAGS, *traits.syntax.markup, *self.stop_strings, *role_markers(traits.template)))
         self._escape = lru_cache(maxsize=None)(lambda text: escape_markup(escape(text)))
         own = {tool.name: tool for tool in (*BUILT_IN_DESCRIPTIONS, *habits.own_tools)}
         offered = {name: own[name] for name in habits.tools.offered if name in own}

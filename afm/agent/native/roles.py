@@ -8,8 +8,14 @@ from afm.core.messages import Message, Role
 
 
 def fitted_roles(messages: Sequence[Message], traits: RoleTraits) -> list[Message]:
-    """Nothing is dropped: a message that the template would refuse or skip is joined to another."""
+    """Nothing is dropped: a message that the template would refuse or skip is joined to another.
+
+    Where the user must speak first, an empty message of theirs comes before the assistant's greeting.
+    """
     fitted = list(messages)
+    opening = next(index for index, message in enumerate(fitted) if message.role is not Role.SYSTEM)
+    if fitted[opening].role is Role.ASSISTANT and not traits.takes_greeting:
+        fitted.insert(opening, Message(role=Role.USER))
     if not (traits.takes_system and traits.takes_later_system):
         system = [message for message in fitted if message.role is Role.SYSTEM]
         fitted = [message for message in fitted if message.role is not Role.SYSTEM]

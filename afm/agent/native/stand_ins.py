@@ -4,8 +4,6 @@ from dataclasses import replace
 
 from afm.text.chat_template import ChatTemplate
 
-PLAIN_MARKUP = ("<|system|>", "<|user|>", "<|assistant|>", "<|end|>")
-
 # It runs before the model's own template, and leaves it only system, user and assistant messages of plain text.
 _TOOLS_AS_TEXT = r"""
 {%- set afm = namespace(messages=[], system='', results=[]) %}

@@ -28,6 +28,7 @@ _SYSTEM = {"role": "system", "content": "probe_system"}
 _THOUGHT = dict.fromkeys(("reasoning_content", "thinking"), "probe_thought")
 
 _END_TOKEN = re.compile(r"<(?!/?(?:parameter|function|arg_key|arg_value|tool_call)>)[^<>\s]+>")
+_MARKER = re.compile(r"<[^<>\s]+>|\[/?[A-Z_]+\]")
 _THINKING_AT_END = re.compile(r"(<think>\s*)?(</think>\s*)?\Z")
 
 
@@ -36,6 +37,8 @@ class RoleTraits:
     takes_system: bool
     takes_later_system: bool
     takes_repeated_roles: bool
+    takes_greeting: bool
+    """Whether the assistant may speak before the user has."""
     answer_end: str
     """The token that ends an answer."""
 
@@ -74,8 +77,16 @@ def role_traits(template: ChatTemplate) -> RoleTraits:
         takes_system="probe_system" in _tried(template, [_SYSTEM, _QUESTION]),
         takes_later_system="probe_system" in _tried(template, [_QUESTION, _ANSWER, _SYSTEM, _QUESTION]),
         takes_repeated_roles=_tried(template, [_QUESTION, _QUESTION]).count("probe_question") == 2,
+        takes_greeting="probe_answer" in _tried(template, [_ANSWER, _QUESTION]),
         answer_end=next((end[0] for end in ends if end), ""),
     )
+
+
+@lru_cache(maxsize=32)
+def role_markers(template: ChatTemplate) -> tuple[str, ...]:
+    """What it writes around messages. In some models these are ordinary text, and not the tokenizer's own tokens."""
+    shown = (_tried(template, [*system, _QUESTION, _ANSWER, _QUESTION]) for system in ([], [_SYSTEM]))
+    return tuple(sorted(set(_MARKER.findall(" ".join(shown)))))
 
 
 @lru_cache(maxsize=32)
