@@ -21,7 +21,7 @@ from afm.ports.store import ListTrajectoriesRequest, ListTrajectoriesResponse, P
 from afm_services.store.database.connection import now, upsert
 from afm_services.store.database.schema import LOOKUPS, trajectories
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 had no messages, branches or part scores, and is read in the same way.
 _PAGE_CHARACTERS = 8 * 2**20
 _KEY = ("project", "id")
 _LABELS = ("run", "stage", "model")
