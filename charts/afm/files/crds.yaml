@@ -40,10 +40,10 @@ spec:
                 description: The agent settings (prompt, sampling, limits and tools) that the run's checkpoints carry.
                 properties:
                   dialect:
-                    description: "The text format in which the model plans, calls tools and answers. It also sets the defaults of `sampling`,\n`limits` and `tools`. Default: \"a2fm\"."
-                    enum: [a2fm, web, mhqa, code]
+                    description: "The text format in which the model plans, calls tools and answers. `native` is the model's own chat\ntemplate, and the others are written in tags. It also sets the defaults of `sampling`, `limits` and `tools`. Default: \"a2fm\"."
+                    enum: [a2fm, web, mhqa, code, native]
                     type: string
-                  instructions: {description: "The instructions that come before each question in the prompt. Default: the dialect's own, which describe the\noffered tools.", maxLength: 1000000, nullable: true, type: string}
+                  instructions: {description: "The instructions that come before each question in the prompt, or in `native`, at the start of the system\nmessage. Default: a tag dialect's own, which describe the offered tools, and none in `native`.", maxLength: 1000000, nullable: true, type: string}
                   instructionsFile: {description: 'The path of a text file that holds the instructions. Set this or `instructions`, not both.', nullable: true, type: string}
                   limits:
                     description: The limits at which an episode is stopped.
@@ -56,7 +56,7 @@ spec:
                       turnTokens: {description: "The most tokens that the model may generate in one turn. If unset, only the episode's limits apply.", maximum: 1048576, minimum: 1, nullable: true, type: integer}
                     type: object
                   rationales:
-                    description: "The sentence with which a reply starts before it names its mode, for each mode of the `a2fm` dialect. Default:\nthe dialect's own."
+                    description: "The sentence with which a reply starts before it names its mode, for each mode of the `a2fm` dialect. In\n`native`, the words with which a forced instant answer or forced thinking starts. Default: the dialect's own."
                     properties:
                       agentic: {maxLength: 512, type: string}
                       instant: {maxLength: 512, type: string}
@@ -544,12 +544,12 @@ spec:
                         properties:
                           correctedRepeats: {description: 'The number of times that a self-corrected teacher run (see `lowCheck`) is repeated in the training data. Default: 2.', maximum: 100, minimum: 1, type: integer}
                           lowCheck: {description: "The team scores its own answer before giving it. A teacher run whose first score was at most this, and which\nstill ended correct, counts as self-corrected. Default: 2.", maximum: 3, minimum: 1, type: integer}
-                          maxRepeatedCalls: {description: 'A teacher run is dropped if more of its tool calls than this repeat an earlier call. Default: 0.', maximum: 100000000, minimum: 0, type: integer}
+                          maxRepeatedCalls: {description: 'A teacher run is dropped if more of its calls of built-in tools than this repeat an earlier call. Default: 0.', maximum: 100000000, minimum: 0, type: integer}
                           maxWords: {description: "A teacher run is dropped if the text that the student would write has more words than this. Tool calls are not\ncounted.", maximum: 100000000, minimum: 0, nullable: true, type: integer}
-                          minInteractions: {description: 'A teacher run is dropped if fewer tool calls than this ran in it. Default: 5, or 1 for a scripted teacher.', maximum: 100000000, minimum: 0, nullable: true, type: integer}
+                          minInteractions: {description: "A teacher run is dropped if fewer tool calls than this ran in it. Default: 5, but 1 for a scripted teacher,\nand 0 for the `native` dialect.", maximum: 100000000, minimum: 0, nullable: true, type: integer}
                           minScore: {description: 'The lowest verifier score, from 0 to 1, at which a correct teacher run is kept. Default: 0.0.', maximum: 1, minimum: 0, type: number}
                           minWords: {description: "A teacher run is dropped if the text that the student would write has fewer words than this. Tool calls are not\ncounted. Default: 0.", maximum: 100000000, minimum: 0, type: integer}
-                          unreflectedShare: {description: "The share of teacher runs with no reflection step that is kept. Default: 0.5, but 0 for maths and code, and 1 for\na scripted teacher.", maximum: 1, minimum: 0, nullable: true, type: number}
+                          unreflectedShare: {description: "The share of teacher runs with no reflection step that is kept. Default: 0.5, but 0 for maths and code, and 1 for\na scripted teacher or the `native` dialect.", maximum: 1, minimum: 0, nullable: true, type: number}
                         type: object
                       instant:
                         description: The quality filters for teacher runs in instant mode.
@@ -581,7 +581,7 @@ spec:
                           enum: [messages, smolagents, alpaca]
                           nullable: true
                           type: string
-                        trusted: {description: 'Whether an imported teacher run counts as correct when there is no known answer to check it against. Default: false.', type: boolean}
+                        trusted: {description: "Whether an imported teacher run counts as correct when there is no known answer to check it against. Default:\ntrue for the `native` dialect, otherwise false.", nullable: true, type: boolean}
                       required: [file]
                       type: object
                     maxItems: 1000
@@ -599,6 +599,11 @@ spec:
                             answerKey: {description: 'The field of each row that holds the correct answers, if it is not found automatically.', maxLength: 512, nullable: true, type: string}
                             encoding: {description: 'The text encoding of the task file, such as `cp1252`. It is needed only if the file is not Unicode.', maxLength: 512, nullable: true, type: string}
                             file: {description: The path of a task file whose questions must stay out of the training data., type: string}
+                            include:
+                              description: Where `file` is a folder, the names of the task files in it to read together. A name may hold `*` and `?`.
+                              items: {maxLength: 512, minLength: 1, type: string}
+                              maxItems: 100
+                              type: array
                             preset: {description: "The name of a known benchmark, such as `gaia` or `gsm8k`. It selects that benchmark's field names and\nverifier.", maxLength: 512, nullable: true, type: string}
                             questionKey: {description: "The field of each row that holds the question, if it is not found automatically. Write `a.b` for a nested\nfield.", maxLength: 512, nullable: true, type: string}
                           required: [file]
@@ -623,7 +628,7 @@ spec:
                     properties:
                       alwaysSolvedShare: {description: "The share of very easy tasks that is kept in the data set. A task is very easy if its best mode solved it in\nevery one of several teacher runs. Default: 0.25.", maximum: 1, minimum: 0, type: number}
                       modes:
-                        description: "The modes in which the team attempts each task. Default: all of the dialect's modes."
+                        description: "The modes in which the team attempts each task. Default: all of the student's modes."
                         items:
                           enum: [instant, reasoning, agentic]
                           type: string
@@ -631,8 +636,8 @@ spec:
                         minItems: 1
                         nullable: true
                         type: array
-                      runsPerTask: {description: 'The most teacher runs of one task that are kept in the data set. Default: 1.', maximum: 64, minimum: 1, type: integer}
-                      tries: {description: 'The number of teacher runs made of each task in each mode. Default: 4 for the `a2fm` dialect, otherwise 1.', maximum: 64, minimum: 1, nullable: true, type: integer}
+                      runsPerTask: {description: "The most teacher runs of one task that are kept in the data set. In the `native` dialect, it limits imported\nconversations only if it is set. Default: 1.", maximum: 64, minimum: 1, type: integer}
+                      tries: {description: "The number of teacher runs made of each task in each mode. Default: 4 for the `a2fm` and `native` dialects,\notherwise 1.", maximum: 64, minimum: 1, nullable: true, type: integer}
                     type: object
                   teacher: {description: 'The name of a scripted teacher, such as `rehearsal`, that solves the training tasks in place of a team.', maxLength: 512, nullable: true, type: string}
                   team:
@@ -711,6 +716,7 @@ spec:
                 nullable: true
                 properties:
                   concurrency: {description: 'The number of episodes that run at the same time. Default: 256.', maximum: 4096, minimum: 1, type: integer}
+                  greedy: {description: "Whether each checkpoint is also evaluated at temperature 0, and reported as `base_greedy`, `rl_greedy` and so on.\nThe gate still uses the checkpoint's own sampling. Default: false.", type: boolean}
                   maxTasks: {description: 'The most test tasks on which each checkpoint is evaluated. Default: all of them.', maximum: 100000000, minimum: 1, nullable: true, type: integer}
                   prices:
                     description: The prices with which the cost of an answer is calculated.
@@ -773,7 +779,7 @@ spec:
                 nullable: true
                 properties:
                   algorithm:
-                    description: "The RL algorithm. It sets the defaults of `groups`, `reward` and `objective`. `apo` also forces modes in some\nrollouts, and needs the `a2fm` dialect. Default: \"apo\"."
+                    description: "The RL algorithm. It sets the defaults of `groups`, `reward` and `objective`. `apo` also forces modes in some\nrollouts, and needs the `a2fm` or `native` dialect. Default: \"apo\"."
                     enum: [apo, grpo, dapo]
                     type: string
                   apo:
@@ -781,7 +787,7 @@ spec:
                     properties:
                       adaptiveRollouts: {description: 'The number of rollouts of each query in which the model chooses its own mode (γ in the paper). Default: 3.', maximum: 64, minimum: 1, type: integer}
                       easyFrom: {description: 'A query counts as easy when at least this share of its forced instant rollouts are correct (τ in the paper). Default: 0.5.', maximum: 1, minimum: 0, type: number}
-                      forcedRollouts: {description: 'The number of rollouts of each query that are forced into each of the three modes (ρ in the paper). Default: 3.', maximum: 64, minimum: 0, type: integer}
+                      forcedRollouts: {description: "The number of rollouts of each query that are forced into each of the model's modes (ρ in the paper). Default: 3.", maximum: 64, minimum: 0, type: integer}
                       penaltyExponent: {description: 'The exponent of the penalty for choosing a costly mode on an easy query (α in the paper). Default: 2.0.', exclusiveMinimum: true, minimum: 0, type: number}
                     type: object
                     x-kubernetes-validations:
@@ -852,6 +858,17 @@ spec:
                     type: object
                   rolloutWorkers: {description: "The number of Ray actors that run the rollouts. With 0, the trainer's own process runs them. Default: 0.", maximum: 1024, minimum: 0, type: integer}
                   saveEvery: {description: 'The number of steps between saves of the training state. An interrupted run resumes from the last save. Default: 20.', maximum: 100000000, minimum: 1, type: integer}
+                  selection:
+                    description: "Has the starting model attempt the training tasks first, and trains only on those that it sometimes solves and\nsometimes fails. If unset, every training task is used."
+                    nullable: true
+                    properties:
+                      maxPassRate: {description: "A task is chosen only if the starting model's pass rate on it, from 0 to 1, is at most this. Default: 0.9.", maximum: 1, minimum: 0, type: number}
+                      minPassRate: {description: "A task is chosen only if the starting model's pass rate on it, from 0 to 1, is at least this. Default: 0.1.", maximum: 1, minimum: 0, type: number}
+                      tasks: {description: "The number of training tasks to choose. The first pass ends when it has found them. Default: every task whose\npass rate is in range.", maximum: 100000000, minimum: 1, nullable: true, type: integer}
+                      tries: {description: "The number of rollouts that are sampled for each task, at RL's temperature, to measure its pass rate. Default: 8.", maximum: 64, minimum: 2, type: integer}
+                    type: object
+                    x-kubernetes-validations:
+                    - {fieldPath: .minPassRate, message: is over maxPassRate, rule: 'self.?minPassRate.orValue(0.1) <= self.?maxPassRate.orValue(0.9)'}
                   steps: {description: "The number of RL steps. Each samples rollouts, scores them, trains on them and sends the new weights to the\nsampler. Default: 100.", maximum: 100000000, minimum: 1, type: integer}
                   temperature: {description: "The sampling temperature of rollouts. They use no top-p and no penalties, and their context is never\nshortened. Default: 1.0.", maximum: 2, minimum: 0.01, type: number}
                   validateEvery: {description: 'The number of steps between validations. The checkpoints and rollouts of these steps are stored. Default: 20.', maximum: 100000000, minimum: 1, type: integer}
@@ -897,13 +914,18 @@ spec:
                 x-kubernetes-validations:
                 - {message: warmupShare and decayShare add up to more than 1, rule: 'self.?warmupShare.orValue(0.03) + self.?decayShare.orValue(0.5) <= 1.000000001'}
               tasks:
-                description: The questions with known answers that the run trains and tests on.
+                description: "The questions or conversations that the run trains and tests on. A recipe that only imports logs and fine-tunes\non them may leave this out."
                 properties:
                   answerKey: {description: 'The field of each row that holds the correct answers, if it is not found automatically.', maxLength: 512, nullable: true, type: string}
                   corpus: {description: "The path of the documents that the search tool searches. Default: the generator's, or a SQuAD file's paragraphs,\nor else the corpus that `afm index` built.", nullable: true, type: string}
                   encoding: {description: 'The text encoding of the task file, such as `cp1252`. It is needed only if the file is not Unicode.', maxLength: 512, nullable: true, type: string}
-                  file: {description: 'The path of a task file, which holds questions with their correct answers.', nullable: true, type: string}
+                  file: {description: "The path of a task file, which holds questions or conversations with their correct answers. With `include`, the\npath of a folder of such files.", nullable: true, type: string}
                   generator: {description: "The name of a task generator, such as `rehearsal`, to use in place of a file. It makes its own splits and\ncorpus.", maxLength: 512, nullable: true, type: string}
+                  include:
+                    description: Where `file` is a folder, the names of the task files in it to read together. A name may hold `*` and `?`.
+                    items: {maxLength: 512, minLength: 1, type: string}
+                    maxItems: 100
+                    type: array
                   index:
                     description: How the corpus is indexed for search.
                     properties:
@@ -913,6 +935,7 @@ spec:
                         enum: [none, arabic, danish, dutch, english, finnish, french, german, greek, hungarian, italian, norwegian, portuguese, romanian, russian, spanish, swedish, tamil, turkish]
                         type: string
                     type: object
+                  maxCharacters: {description: 'Leaves out the tasks whose messages and tool definitions have more characters than this. Default: no limit.', maximum: 100000000, minimum: 1, nullable: true, type: integer}
                   options: {description: Options that are passed to the task generator. Each generator defines its own., maxProperties: 100, type: object, x-kubernetes-preserve-unknown-fields: true}
                   preset: {description: "The name of a known benchmark, such as `gaia` or `gsm8k`. It selects that benchmark's field names and\nverifier.", maxLength: 512, nullable: true, type: string}
                   production:
@@ -926,10 +949,10 @@ spec:
                   questionKey: {description: "The field of each row that holds the question, if it is not found automatically. Write `a.b` for a nested\nfield.", maxLength: 512, nullable: true, type: string}
                   testShare: {description: "The share of a file's tasks that is held out for the evaluation and the gate. Default: 0.2.", maximum: 1, minimum: 0, type: number}
                   validationShare: {description: "The share of a file's tasks that is held out to choose RL's checkpoint. Tasks of one source group stay in the\nsame split. Default: 0.1.", maximum: 1, minimum: 0, type: number}
-                  verifier: {description: "The name of the verifier that checks answers. Default: the preset's, `choice` for multiple-choice rows, or else\n`exact`. It must be set if the file's layout calls for another.", maxLength: 63, nullable: true, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
+                  verifier: {description: "The name of the verifier that checks the tasks that name none. Default: the preset's, `choice` for\nmultiple-choice rows, `calls` for expected tool calls, or else `exact`.\nIt must be set if the file's layout calls for another.", maxLength: 63, nullable: true, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
                 type: object
                 x-kubernetes-validations:
-                - {message: 'Set one of file, generator and production, or production and one of the others', rule: 'has(self.file) ? !has(self.generator) : has(self.generator) || has(self.production)'}
+                - {message: 'Set one of file, generator and production, or production and one of the others', rule: '!has(self.file) || !has(self.generator)'}
                 - {message: validationShare and testShare add up to more than 1, rule: 'self.?validationShare.orValue(0.1) + self.?testShare.orValue(0.2) <= 1.0'}
                 - {fieldPath: .options, message: are a generator's, rule: has(self.generator) || !has(self.options) || size(dyn(self.options)) == 0}
               upstream:
@@ -942,16 +965,16 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - {message: 'Set record or replay, not both', rule: '!has(self.record) || !has(self.replay)'}
-            required: [tasks]
             type: object
             x-kubernetes-validations:
+            - {fieldPath: .tasks, message: 'Set file, generator or production. Only a recipe that just imports logs and fine-tunes needs no tasks', rule: has(self.tasks) && (has(self.tasks.file) || has(self.tasks.generator) || has(self.tasks.production)) || has(self.distill) && !has(self.distill.team) && !has(self.distill.teacher) && !has(self.rl) && !has(self.evaluate)}
             - {fieldPath: .sft, message: needs spec.model, rule: '!has(self.sft) || has(self.model)'}
             - {fieldPath: .sft, message: needs spec.distill, rule: '!has(self.sft) || has(self.distill)'}
             - {fieldPath: .rl, message: needs spec.model, rule: '!has(self.rl) || has(self.model)'}
             - {fieldPath: .evaluate, message: needs spec.model, rule: '!has(self.evaluate) || has(self.model)'}
             - {fieldPath: .promote, message: needs spec.evaluate, rule: '!has(self.promote) || has(self.evaluate)'}
-            - {fieldPath: .rl.algorithm, message: 'APO trains the choice of a mode, and only the a2fm dialect has one. Use grpo or dapo', rule: "!has(self.rl) || self.?rl.?algorithm.orValue(\"apo\") != 'apo' || self.?agent.?dialect.orValue(\"a2fm\") == 'a2fm'"}
-            - {fieldPath: .tasks.corpus, message: 'is never searched, because spec.agent.tools.corpus is web', rule: "!has(self.tasks.corpus) || self.?agent.?tools.?corpus.orValue(\"\") != 'web'"}
+            - {fieldPath: .rl.algorithm, message: 'APO trains the choice of a mode, and only the a2fm and native dialects have one. Use grpo or dapo', rule: "!has(self.rl) || self.?rl.?algorithm.orValue(\"apo\") != 'apo' || self.?agent.?dialect.orValue(\"a2fm\") in ['a2fm', 'native']"}
+            - {fieldPath: .tasks.corpus, message: 'is never searched, because spec.agent.tools.corpus is web', rule: "!has(self.?tasks.corpus) || self.?agent.?tools.?corpus.orValue(\"\") != 'web'"}
             - {fieldPath: .promote.baseline, message: is no stage before the candidate, rule: "!has(self.promote) || !has(self.promote.baseline) || (self.promote.baseline == 'sft' ? has(self.sft) && has(self.rl) : has(self.sft) || has(self.rl))"}
           status:
             properties:
@@ -1069,10 +1092,10 @@ spec:
                     description: The agent settings (prompt, sampling, limits and tools) that the run's checkpoints carry.
                     properties:
                       dialect:
-                        description: "The text format in which the model plans, calls tools and answers. It also sets the defaults of `sampling`,\n`limits` and `tools`. Default: \"a2fm\"."
-                        enum: [a2fm, web, mhqa, code]
+                        description: "The text format in which the model plans, calls tools and answers. `native` is the model's own chat\ntemplate, and the others are written in tags. It also sets the defaults of `sampling`, `limits` and `tools`. Default: \"a2fm\"."
+                        enum: [a2fm, web, mhqa, code, native]
                         type: string
-                      instructions: {description: "The instructions that come before each question in the prompt. Default: the dialect's own, which describe the\noffered tools.", maxLength: 1000000, nullable: true, type: string}
+                      instructions: {description: "The instructions that come before each question in the prompt, or in `native`, at the start of the system\nmessage. Default: a tag dialect's own, which describe the offered tools, and none in `native`.", maxLength: 1000000, nullable: true, type: string}
                       instructionsFile: {description: 'The path of a text file that holds the instructions. Set this or `instructions`, not both.', nullable: true, type: string}
                       limits:
                         description: The limits at which an episode is stopped.
@@ -1085,7 +1108,7 @@ spec:
                           turnTokens: {description: "The most tokens that the model may generate in one turn. If unset, only the episode's limits apply.", maximum: 1048576, minimum: 1, nullable: true, type: integer}
                         type: object
                       rationales:
-                        description: "The sentence with which a reply starts before it names its mode, for each mode of the `a2fm` dialect. Default:\nthe dialect's own."
+                        description: "The sentence with which a reply starts before it names its mode, for each mode of the `a2fm` dialect. In\n`native`, the words with which a forced instant answer or forced thinking starts. Default: the dialect's own."
                         properties:
                           agentic: {maxLength: 512, type: string}
                           instant: {maxLength: 512, type: string}
@@ -1128,12 +1151,12 @@ spec:
                             properties:
                               correctedRepeats: {description: 'The number of times that a self-corrected teacher run (see `lowCheck`) is repeated in the training data. Default: 2.', maximum: 100, minimum: 1, type: integer}
                               lowCheck: {description: "The team scores its own answer before giving it. A teacher run whose first score was at most this, and which\nstill ended correct, counts as self-corrected. Default: 2.", maximum: 3, minimum: 1, type: integer}
-                              maxRepeatedCalls: {description: 'A teacher run is dropped if more of its tool calls than this repeat an earlier call. Default: 0.', maximum: 100000000, minimum: 0, type: integer}
+                              maxRepeatedCalls: {description: 'A teacher run is dropped if more of its calls of built-in tools than this repeat an earlier call. Default: 0.', maximum: 100000000, minimum: 0, type: integer}
                               maxWords: {description: "A teacher run is dropped if the text that the student would write has more words than this. Tool calls are not\ncounted.", maximum: 100000000, minimum: 0, nullable: true, type: integer}
-                              minInteractions: {description: 'A teacher run is dropped if fewer tool calls than this ran in it. Default: 5, or 1 for a scripted teacher.', maximum: 100000000, minimum: 0, nullable: true, type: integer}
+                              minInteractions: {description: "A teacher run is dropped if fewer tool calls than this ran in it. Default: 5, but 1 for a scripted teacher,\nand 0 for the `native` dialect.", maximum: 100000000, minimum: 0, nullable: true, type: integer}
                               minScore: {description: 'The lowest verifier score, from 0 to 1, at which a correct teacher run is kept. Default: 0.0.', maximum: 1, minimum: 0, type: number}
                               minWords: {description: "A teacher run is dropped if the text that the student would write has fewer words than this. Tool calls are not\ncounted. Default: 0.", maximum: 100000000, minimum: 0, type: integer}
-                              unreflectedShare: {description: "The share of teacher runs with no reflection step that is kept. Default: 0.5, but 0 for maths and code, and 1 for\na scripted teacher.", maximum: 1, minimum: 0, nullable: true, type: number}
+                              unreflectedShare: {description: "The share of teacher runs with no reflection step that is kept. Default: 0.5, but 0 for maths and code, and 1 for\na scripted teacher or the `native` dialect.", maximum: 1, minimum: 0, nullable: true, type: number}
                             type: object
                           instant:
                             description: The quality filters for teacher runs in instant mode.
@@ -1165,7 +1188,7 @@ spec:
                               enum: [messages, smolagents, alpaca]
                               nullable: true
                               type: string
-                            trusted: {description: 'Whether an imported teacher run counts as correct when there is no known answer to check it against. Default: false.', type: boolean}
+                            trusted: {description: "Whether an imported teacher run counts as correct when there is no known answer to check it against. Default:\ntrue for the `native` dialect, otherwise false.", nullable: true, type: boolean}
                           required: [file]
                           type: object
                         maxItems: 1000
@@ -1183,6 +1206,11 @@ spec:
                                 answerKey: {description: 'The field of each row that holds the correct answers, if it is not found automatically.', maxLength: 512, nullable: true, type: string}
                                 encoding: {description: 'The text encoding of the task file, such as `cp1252`. It is needed only if the file is not Unicode.', maxLength: 512, nullable: true, type: string}
                                 file: {description: The path of a task file whose questions must stay out of the training data., type: string}
+                                include:
+                                  description: Where `file` is a folder, the names of the task files in it to read together. A name may hold `*` and `?`.
+                                  items: {maxLength: 512, minLength: 1, type: string}
+                                  maxItems: 100
+                                  type: array
                                 preset: {description: "The name of a known benchmark, such as `gaia` or `gsm8k`. It selects that benchmark's field names and\nverifier.", maxLength: 512, nullable: true, type: string}
                                 questionKey: {description: "The field of each row that holds the question, if it is not found automatically. Write `a.b` for a nested\nfield.", maxLength: 512, nullable: true, type: string}
                               required: [file]
@@ -1207,7 +1235,7 @@ spec:
                         properties:
                           alwaysSolvedShare: {description: "The share of very easy tasks that is kept in the data set. A task is very easy if its best mode solved it in\nevery one of several teacher runs. Default: 0.25.", maximum: 1, minimum: 0, type: number}
                           modes:
-                            description: "The modes in which the team attempts each task. Default: all of the dialect's modes."
+                            description: "The modes in which the team attempts each task. Default: all of the student's modes."
                             items:
                               enum: [instant, reasoning, agentic]
                               type: string
@@ -1215,8 +1243,8 @@ spec:
                             minItems: 1
                             nullable: true
                             type: array
-                          runsPerTask: {description: 'The most teacher runs of one task that are kept in the data set. Default: 1.', maximum: 64, minimum: 1, type: integer}
-                          tries: {description: 'The number of teacher runs made of each task in each mode. Default: 4 for the `a2fm` dialect, otherwise 1.', maximum: 64, minimum: 1, nullable: true, type: integer}
+                          runsPerTask: {description: "The most teacher runs of one task that are kept in the data set. In the `native` dialect, it limits imported\nconversations only if it is set. Default: 1.", maximum: 64, minimum: 1, type: integer}
+                          tries: {description: "The number of teacher runs made of each task in each mode. Default: 4 for the `a2fm` and `native` dialects,\notherwise 1.", maximum: 64, minimum: 1, nullable: true, type: integer}
                         type: object
                       teacher: {description: 'The name of a scripted teacher, such as `rehearsal`, that solves the training tasks in place of a team.', maxLength: 512, nullable: true, type: string}
                       team:
@@ -1295,6 +1323,7 @@ spec:
                     nullable: true
                     properties:
                       concurrency: {description: 'The number of episodes that run at the same time. Default: 256.', maximum: 4096, minimum: 1, type: integer}
+                      greedy: {description: "Whether each checkpoint is also evaluated at temperature 0, and reported as `base_greedy`, `rl_greedy` and so on.\nThe gate still uses the checkpoint's own sampling. Default: false.", type: boolean}
                       maxTasks: {description: 'The most test tasks on which each checkpoint is evaluated. Default: all of them.', maximum: 100000000, minimum: 1, nullable: true, type: integer}
                       prices:
                         description: The prices with which the cost of an answer is calculated.
@@ -1357,7 +1386,7 @@ spec:
                     nullable: true
                     properties:
                       algorithm:
-                        description: "The RL algorithm. It sets the defaults of `groups`, `reward` and `objective`. `apo` also forces modes in some\nrollouts, and needs the `a2fm` dialect. Default: \"apo\"."
+                        description: "The RL algorithm. It sets the defaults of `groups`, `reward` and `objective`. `apo` also forces modes in some\nrollouts, and needs the `a2fm` or `native` dialect. Default: \"apo\"."
                         enum: [apo, grpo, dapo]
                         type: string
                       apo:
@@ -1365,7 +1394,7 @@ spec:
                         properties:
                           adaptiveRollouts: {description: 'The number of rollouts of each query in which the model chooses its own mode (γ in the paper). Default: 3.', maximum: 64, minimum: 1, type: integer}
                           easyFrom: {description: 'A query counts as easy when at least this share of its forced instant rollouts are correct (τ in the paper). Default: 0.5.', maximum: 1, minimum: 0, type: number}
-                          forcedRollouts: {description: 'The number of rollouts of each query that are forced into each of the three modes (ρ in the paper). Default: 3.', maximum: 64, minimum: 0, type: integer}
+                          forcedRollouts: {description: "The number of rollouts of each query that are forced into each of the model's modes (ρ in the paper). Default: 3.", maximum: 64, minimum: 0, type: integer}
                           penaltyExponent: {description: 'The exponent of the penalty for choosing a costly mode on an easy query (α in the paper). Default: 2.0.', exclusiveMinimum: true, minimum: 0, type: number}
                         type: object
                         x-kubernetes-validations:
@@ -1436,6 +1465,17 @@ spec:
                         type: object
                       rolloutWorkers: {description: "The number of Ray actors that run the rollouts. With 0, the trainer's own process runs them. Default: 0.", maximum: 1024, minimum: 0, type: integer}
                       saveEvery: {description: 'The number of steps between saves of the training state. An interrupted run resumes from the last save. Default: 20.', maximum: 100000000, minimum: 1, type: integer}
+                      selection:
+                        description: "Has the starting model attempt the training tasks first, and trains only on those that it sometimes solves and\nsometimes fails. If unset, every training task is used."
+                        nullable: true
+                        properties:
+                          maxPassRate: {description: "A task is chosen only if the starting model's pass rate on it, from 0 to 1, is at most this. Default: 0.9.", maximum: 1, minimum: 0, type: number}
+                          minPassRate: {description: "A task is chosen only if the starting model's pass rate on it, from 0 to 1, is at least this. Default: 0.1.", maximum: 1, minimum: 0, type: number}
+                          tasks: {description: "The number of training tasks to choose. The first pass ends when it has found them. Default: every task whose\npass rate is in range.", maximum: 100000000, minimum: 1, nullable: true, type: integer}
+                          tries: {description: "The number of rollouts that are sampled for each task, at RL's temperature, to measure its pass rate. Default: 8.", maximum: 64, minimum: 2, type: integer}
+                        type: object
+                        x-kubernetes-validations:
+                        - {fieldPath: .minPassRate, message: is over maxPassRate, rule: 'self.?minPassRate.orValue(0.1) <= self.?maxPassRate.orValue(0.9)'}
                       steps: {description: "The number of RL steps. Each samples rollouts, scores them, trains on them and sends the new weights to the\nsampler. Default: 100.", maximum: 100000000, minimum: 1, type: integer}
                       temperature: {description: "The sampling temperature of rollouts. They use no top-p and no penalties, and their context is never\nshortened. Default: 1.0.", maximum: 2, minimum: 0.01, type: number}
                       validateEvery: {description: 'The number of steps between validations. The checkpoints and rollouts of these steps are stored. Default: 20.', maximum: 100000000, minimum: 1, type: integer}
@@ -1481,13 +1521,18 @@ spec:
                     x-kubernetes-validations:
                     - {message: warmupShare and decayShare add up to more than 1, rule: 'self.?warmupShare.orValue(0.03) + self.?decayShare.orValue(0.5) <= 1.000000001'}
                   tasks:
-                    description: The questions with known answers that the run trains and tests on.
+                    description: "The questions or conversations that the run trains and tests on. A recipe that only imports logs and fine-tunes\non them may leave this out."
                     properties:
                       answerKey: {description: 'The field of each row that holds the correct answers, if it is not found automatically.', maxLength: 512, nullable: true, type: string}
                       corpus: {description: "The path of the documents that the search tool searches. Default: the generator's, or a SQuAD file's paragraphs,\nor else the corpus that `afm index` built.", nullable: true, type: string}
                       encoding: {description: 'The text encoding of the task file, such as `cp1252`. It is needed only if the file is not Unicode.', maxLength: 512, nullable: true, type: string}
-                      file: {description: 'The path of a task file, which holds questions with their correct answers.', nullable: true, type: string}
+                      file: {description: "The path of a task file, which holds questions or conversations with their correct answers. With `include`, the\npath of a folder of such files.", nullable: true, type: string}
                       generator: {description: "The name of a task generator, such as `rehearsal`, to use in place of a file. It makes its own splits and\ncorpus.", maxLength: 512, nullable: true, type: string}
+                      include:
+                        description: Where `file` is a folder, the names of the task files in it to read together. A name may hold `*` and `?`.
+                        items: {maxLength: 512, minLength: 1, type: string}
+                        maxItems: 100
+                        type: array
                       index:
                         description: How the corpus is indexed for search.
                         properties:
@@ -1497,6 +1542,7 @@ spec:
                             enum: [none, arabic, danish, dutch, english, finnish, french, german, greek, hungarian, italian, norwegian, portuguese, romanian, russian, spanish, swedish, tamil, turkish]
                             type: string
                         type: object
+                      maxCharacters: {description: 'Leaves out the tasks whose messages and tool definitions have more characters than this. Default: no limit.', maximum: 100000000, minimum: 1, nullable: true, type: integer}
                       options: {description: Options that are passed to the task generator. Each generator defines its own., maxProperties: 100, type: object, x-kubernetes-preserve-unknown-fields: true}
                       preset: {description: "The name of a known benchmark, such as `gaia` or `gsm8k`. It selects that benchmark's field names and\nverifier.", maxLength: 512, nullable: true, type: string}
                       production:
@@ -1510,10 +1556,10 @@ spec:
                       questionKey: {description: "The field of each row that holds the question, if it is not found automatically. Write `a.b` for a nested\nfield.", maxLength: 512, nullable: true, type: string}
                       testShare: {description: "The share of a file's tasks that is held out for the evaluation and the gate. Default: 0.2.", maximum: 1, minimum: 0, type: number}
                       validationShare: {description: "The share of a file's tasks that is held out to choose RL's checkpoint. Tasks of one source group stay in the\nsame split. Default: 0.1.", maximum: 1, minimum: 0, type: number}
-                      verifier: {description: "The name of the verifier that checks answers. Default: the preset's, `choice` for multiple-choice rows, or else\n`exact`. It must be set if the file's layout calls for another.", maxLength: 63, nullable: true, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
+                      verifier: {description: "The name of the verifier that checks the tasks that name none. Default: the preset's, `choice` for\nmultiple-choice rows, `calls` for expected tool calls, or else `exact`.\nIt must be set if the file's layout calls for another.", maxLength: 63, nullable: true, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
                     type: object
                     x-kubernetes-validations:
-                    - {message: 'Set one of file, generator and production, or production and one of the others', rule: 'has(self.file) ? !has(self.generator) : has(self.generator) || has(self.production)'}
+                    - {message: 'Set one of file, generator and production, or production and one of the others', rule: '!has(self.file) || !has(self.generator)'}
                     - {message: validationShare and testShare add up to more than 1, rule: 'self.?validationShare.orValue(0.1) + self.?testShare.orValue(0.2) <= 1.0'}
                     - {fieldPath: .options, message: are a generator's, rule: has(self.generator) || !has(self.options) || size(dyn(self.options)) == 0}
                   upstream:
@@ -1526,16 +1572,16 @@ spec:
                     type: object
                     x-kubernetes-validations:
                     - {message: 'Set record or replay, not both', rule: '!has(self.record) || !has(self.replay)'}
-                required: [tasks]
                 type: object
                 x-kubernetes-validations:
+                - {fieldPath: .tasks, message: 'Set file, generator or production. Only a recipe that just imports logs and fine-tunes needs no tasks', rule: has(self.tasks) && (has(self.tasks.file) || has(self.tasks.generator) || has(self.tasks.production)) || has(self.distill) && !has(self.distill.team) && !has(self.distill.teacher) && !has(self.rl) && !has(self.evaluate)}
                 - {fieldPath: .sft, message: needs spec.model, rule: '!has(self.sft) || has(self.model)'}
                 - {fieldPath: .sft, message: needs spec.distill, rule: '!has(self.sft) || has(self.distill)'}
                 - {fieldPath: .rl, message: needs spec.model, rule: '!has(self.rl) || has(self.model)'}
                 - {fieldPath: .evaluate, message: needs spec.model, rule: '!has(self.evaluate) || has(self.model)'}
                 - {fieldPath: .promote, message: needs spec.evaluate, rule: '!has(self.promote) || has(self.evaluate)'}
-                - {fieldPath: .rl.algorithm, message: 'APO trains the choice of a mode, and only the a2fm dialect has one. Use grpo or dapo', rule: "!has(self.rl) || self.?rl.?algorithm.orValue(\"apo\") != 'apo' || self.?agent.?dialect.orValue(\"a2fm\") == 'a2fm'"}
-                - {fieldPath: .tasks.corpus, message: 'is never searched, because spec.agent.tools.corpus is web', rule: "!has(self.tasks.corpus) || self.?agent.?tools.?corpus.orValue(\"\") != 'web'"}
+                - {fieldPath: .rl.algorithm, message: 'APO trains the choice of a mode, and only the a2fm and native dialects have one. Use grpo or dapo', rule: "!has(self.rl) || self.?rl.?algorithm.orValue(\"apo\") != 'apo' || self.?agent.?dialect.orValue(\"a2fm\") in ['a2fm', 'native']"}
+                - {fieldPath: .tasks.corpus, message: 'is never searched, because spec.agent.tools.corpus is web', rule: "!has(self.?tasks.corpus) || self.?agent.?tools.?corpus.orValue(\"\") != 'web'"}
                 - {fieldPath: .promote.baseline, message: is no stage before the candidate, rule: "!has(self.promote) || !has(self.promote.baseline) || (self.promote.baseline == 'sft' ? has(self.sft) && has(self.rl) : has(self.sft) || has(self.rl))"}
               resources:
                 description: The CPU and memory of each pod. GPUs are set by a field of their own.
