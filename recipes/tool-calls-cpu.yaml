@@ -33,6 +33,7 @@ spec:
   rl:
     algorithm: grpo
     selection: {tasks: 64, tries: 6}  # The model gets most tasks always right or always wrong, which teaches nothing.
+    mix: {simple_python: 1, live_simple: 1, irrelevance: 1, live_irrelevance: 1}  # Half of the queries need a call.
     steps: 16
     queriesPerStep: 8
     groups: {size: 8}
