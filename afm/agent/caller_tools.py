@@ -1,7 +1,7 @@
 """Calls to the caller's own tools, which the agent loop hands back and does not run."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from afm.agent.dialects.base import Round
 from afm.core.messages import ToolCall
@@ -9,13 +9,7 @@ from afm.core.messages import ToolCall
 _MAKE_IT_AGAIN = "This call was not run. Make it again, in a turn without the calls that failed or have a result."
 
 
-def with_call_errors(
-    calls: Round,
-    offered: Sequence[str],
-    caller_tools: Sequence[str],
-    required: str,
-    check: Callable[[ToolCall], str] | None,
-) -> Round:
+def with_call_errors(calls: Round, offered: Sequence[str], caller_tools: Sequence[str], required: str) -> Round:
     """A turn is handed back whole or not at all, so a call to the caller waits for a turn with no other kind."""
     known = [*offered, *caller_tools]
 
@@ -24,7 +18,7 @@ def with_call_errors(
             return f"Call {required}, and no other tool."
         if call.name not in known:
             return f"There is no such tool. The tools are: {', '.join(known)}."
-        return check(call) if check and call.name in caller_tools else ""
+        return ""
 
     errors = [call.error or error_in(call) for call in calls]
     if any(errors) or any(call.name not in caller_tools for call in calls):

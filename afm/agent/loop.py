@@ -221,8 +221,7 @@ class _Episode:
         is_cut_off = sample.finish_reason is FinishReason.LENGTH and (content == said or bool(turn.calls))
         calls = () if is_cut_off else turn.calls
         if calls and (self.caller_tools or self.required_call):
-            offered, check = self.habits.tools.offered, self.options.check_call
-            calls = with_call_errors(calls, offered, self.caller_tools, self.required_call or "", check)
+            calls = with_call_errors(calls, self.habits.tools.offered, self.caller_tools, self.required_call or "")
         if self.keeps_messages:
             calls = with_ids(calls, len(self.messages))
             self._add_messages([Message(role=Role.ASSISTANT, content=content, reasoning=reasoning, tool_calls=calls)])

@@ -50,8 +50,6 @@ class EpisodeOptions:
     stop: tuple[str, ...] = ()
     """The answer ends before the first of these. They never cut thinking or a call."""
     top_logprobs: int = 0
-    check_call: Callable[[ToolCall], str] | None = None
-    """Says what is wrong with a call to the caller's tools. The model is shown that, in place of a result."""
 
     @property
     def forces_call(self) -> bool:

@@ -120,13 +120,6 @@ async def test_a_turn_is_handed_back_whole_or_not_at_all():
     assert Conversation(messages=episode.messages).messages == episode.messages
 
 
-async def test_the_callers_own_check_of_a_call_is_shown_to_the_model():
-    policy = ScriptedChatPolicy(call_block("refund"), REFUND)
-    episode = await episode_of(policy, check_call=lambda call: "" if "A7" in call.arguments_json else "Name the order.")
-    assert "Name the order." in shown(policy.requests[1])
-    assert episode.pending_calls[0].arguments_json == '{"order": "A7"}'
-
-
 async def test_a_call_within_thinking_is_not_made():
     episode = await episode_of(ScriptedChatPolicy(f"<think>\nPerhaps {REFUND}\n</think>\n\nNo."))
     assert (episode.mode, episode.answer, episode.tool_calls) == (Mode.REASONING, "No.", ())
