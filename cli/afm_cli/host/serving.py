@@ -1,6 +1,7 @@
 """Runs the services of `afm up`, `afm serve` and `afm worker` until a signal stops them."""
 
 import asyncio
+import ctypes
 import gc
 import logging
 import secrets
@@ -25,6 +26,8 @@ from afm_cli.host.platform import open_platform, publishing_address
 from afm_cli.host.sigterm import exit_on_sigterm
 from afm_cli.output.terminal import print_stderr, show
 from afm_services.model.probe import probe_answer
+
+_M_MMAP_THRESHOLD = -3  # From glibc's malloc.h.
 
 
 async def serve_all(settings: Settings, grpc_port: int, http_port: int) -> None:
@@ -86,10 +89,17 @@ async def serve_one(
         )
         await _warn_of_unchecked_keys(settings)
         if service == "store":
-            # By default, a thread that PostgreSQL or S3 has answered waits 5 ms for the one that decodes messages.
-            sys.setswitchinterval(0.0002)
-            gc.freeze()  # What start-up made is not searched for garbage again.
+            _tune_for_the_store()
         await _until_stopped(f"Serving {service} on {address}")
+
+
+def _tune_for_the_store() -> None:
+    # By default, a thread that PostgreSQL or S3 has answered waits 5 ms for the one that decodes messages.
+    sys.setswitchinterval(0.0002)
+    gc.freeze()  # What start-up made is not searched for garbage again.
+    # By default, glibc keeps the freed parts of uploads in each thread's heap, so memory grows with every thread used.
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 2**20)
 
 
 async def run_worker(settings: Settings, concurrency: int, health_port: int | None) -> None:
