@@ -60,7 +60,7 @@ async def as_stream(work: Callable[[Callable[[ItemT], None]], Coroutine[Any, Any
 
 
 async def in_thread(work: Callable[..., ResultT], *arguments: object, threads: Executor | None = None) -> ResultT:
-    """Like `asyncio.to_thread`, but if this is cancelled, the work ends at its next step through `while_wanted`.
+    """Like `asyncio.to_thread`, but if this is cancelled, the work ends at its next step through `until_cancelled`.
 
     The event loop runs only between the work's Python instructions, so no single native call in it may take long.
     """
