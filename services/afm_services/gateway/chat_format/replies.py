@@ -42,20 +42,18 @@ class ChoiceStream:
 
     def __init__(self, index: int, choice_count: int, options: ReplyOptions) -> None:
         self._index, self._choice_count, self._options = index, choice_count, options
-        self._has_begun = False
         self._content = ""
         """What has been sent of the present turn's."""
         self._separator = ""
         self._segments: list[Segment] = []
         """Forced text and tools' results. They wait for a sign that the dialect is one that shows them."""
 
+    def opening(self) -> Json:
+        return self._piece({"role": "assistant", "content": ""})
+
     def pieces(self, event: AskStreamResponse) -> Iterator[Json]:
         """Nothing comes before the model has written something, so an earlier failure can still be a status."""
-        for delta in self._deltas(event):
-            if not self._has_begun:
-                self._has_begun = True
-                yield self._piece({"role": "assistant", "content": ""})
-            yield self._piece(delta)
+        yield from map(self._piece, self._deltas(event))
         if event.result:
             yield self._piece({}) | _ending(event.result, self._options, self._choice_count)
 

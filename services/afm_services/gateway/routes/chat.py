@@ -76,17 +76,20 @@ async def _send_chunks(
     episodes: Sequence[AsyncIterator[AskStreamResponse]], options: ReplyOptions, send: Callable[[Json], None]
 ) -> Json:
     """Sends the chunks of all choices as they come, and returns the one with the usage."""
+    choices = [ChoiceStream(index, len(episodes), options) for index in range(len(episodes))]
+    unopened = iter(choices)
 
-    async def follow(index: int, events: AsyncIterator[AskStreamResponse]) -> AskResponse:
-        choice = ChoiceStream(index, len(episodes), options)
+    async def follow(choice: ChoiceStream, events: AsyncIterator[AskStreamResponse]) -> AskResponse:
         async for event in events:
             for piece in choice.pieces(event):
+                for one in unopened:  # OpenAI's client fails unless the choices first appear in order.
+                    send({"choices": [one.opening()]})
                 ending = replies.outcome([event.result]) if event.result and piece["finish_reason"] else {}
                 send({"choices": [piece], **ending})
         assert event.result is not None
         return event.result
 
-    results = await gather_or_cancel(map(follow, range(len(episodes)), episodes))
+    results = await gather_or_cancel(map(follow, choices, episodes))
     return {"choices": [], "usage": replies.usage(results), **replies.outcome(results)}
 
 
