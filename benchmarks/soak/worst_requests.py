@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from afm.client.runs import MAX_COMPARED
@@ -14,9 +14,11 @@ from afm.ports import crawl, environment, ledger, metrics, sandbox, search, stor
 from afm.ports.agent import MAX_SAMPLES
 from afm.ports.model import MAX_TOP_LOGPROBS
 from afm.ports.requests import MAX_SOUGHT, MAX_SOUGHT_CHARACTERS
+from afm.ports.rollouts import RolloutAccess
 from afm.runtime.grpc.contracts import CONTRACTS, MAX_MESSAGE_BYTES
 from afm.runtime.grpc.message_limits import MESSAGE_LIMIT, PART_LIMIT
 from afm.text.json_grammar import MAX_SCHEMA_OBJECTS
+from afm_services.gateway.app import MODEL_ROUTES
 from afm_services.gateway.console.runs import MAX_RESULTS
 from afm_services.gateway.endpoints import MAX_BODY_BYTES, MAX_BODY_VALUES, MAX_OBJECT_KEYS
 from afm_services.gateway.routes.code import MAX_SNIPPETS
@@ -50,12 +52,14 @@ class Prepared:
     round: int
     key: str
     pages_url: str
+    rollout: RolloutAccess
 
 
 def worst_requests(held: Prepared) -> Iterator[Case]:
     """Later ones read what earlier ones stored."""
     for cases in (_search, _agent, _model, _scoring, _trajectories, _notes, _registry, _ledger, _bookkeeping, _console):
         yield from cases(held)
+    yield from _rollouts(held)
 
 
 def _rpc(name: str, what: str, *messages: dict[str, Any], status: str = "OK", is_long: bool = False) -> Case:
@@ -137,10 +141,42 @@ def _agent(held: Prepared) -> Iterator[Case]:
     )
     yield _post(chat, "invalid parts", saying([{}] * (MAX_BODY_VALUES - 10)), 400)
     yield _post(chat, "too many parts", saying([{}] * (MAX_BODY_BYTES // 3 - 100)), 413)
+    yield from _other_formats(question, tools)
     yield _rpc("ListModels", "its only form")
     for path in ("/", "/health", "/v1/models", "/console/"):
         yield Case(f"GET {path}", "its only form", [], "200")
     yield Case("GET /v1/models/{name:path}", "an unknown name", [], "404")
+
+
+def _rollouts(held: Prepared) -> Iterator[Case]:
+    """Each route to a model gets its worst requests again, as a rollout's calls."""
+    for case in _agent(held):
+        verb, _, path = case.target.partition(" ")
+        if path in MODEL_ROUTES or path.startswith("/v1/models"):
+            yield replace(case, target=f"{verb} /rollouts/{{rollout}}{path}")
+    text, key = "a " * (MAX_TEXT_CHARACTERS // 2), held.rollout.key
+    messages = [{"role": 2, "content": text}] * (MAX_CONVERSATION_CHARACTERS // len(text))
+    yield _rpc("CallRollout", "longest conversation", {"key": key, "call": {"ask": {"messages": messages}}})
+    yield _rpc("OpenRollout", "longest question", {"model": "tiny:1", "run": _NAME, "question": text})
+    stray = {"number": 1, "reply": {"event": {"text": text * 16}}}
+    yield _rpc("HoldRollout", "largest replies, to no call", {"model": _LABEL}, *[stray] * 4, {"close": True})
+    yield _rpc("FinishRollout", "longest answer", {"key": key, "reward": 1, "answer": text})
+
+
+def _other_formats(question: str, tools: list[dict[str, Any]]) -> Iterator[Case]:
+    """They share all but their translation with the chat route."""
+    responses, messages, model = "/v1/responses", "/v1/messages", {"model": "tiny:1"}
+    most, unknown = MAX_BODY_VALUES // 3 - 10, dict.fromkeys(map(str, range(MAX_OBJECT_KEYS)), 0)
+    thoughts = [*[{"type": "reasoning"}] * most, {"role": "user", "content": question}]
+    functions = [{"type": "function", **tool} for tool in tools]
+    yield _post(responses, "most items", {**model, "input": thoughts, "stream": True}, 400)
+    yield _post(responses, "largest tools", {**model, "input": "a", "tools": functions}, 400)
+    yield _post(responses, "most log-probs", {**model, "input": "a", "top_logprobs": MAX_TOP_LOGPROBS, "stream": True})
+    yield _post(responses, "unknown fields", unknown, 400)
+    blocks = {**model, "messages": [{"role": "user", "content": [{"type": "text", "text": "a " * 50}] * most}]}
+    yield _post(messages, "most blocks", {**blocks, "stream": True}, 400)
+    yield _post(messages, "unknown fields", {"messages": [unknown] * 9}, 400)
+    yield _post(f"{messages}/count_tokens", "most blocks", blocks)
 
 
 def _model(held: Prepared) -> Iterator[Case]:
@@ -199,6 +235,8 @@ def _scoring(held: Prepared) -> Iterator[Case]:
     start = {"operation": 1, "task": {**task, "question": "a" * MAX_TEXT_CHARACTERS, "metadata_json": arguments}}
     step = {"operation": 2, "action": {"call": {"name": "stock", "arguments_json": arguments}}}
     yield _rpc("RunEpisode", "largest task and call", start, step)
+    command = {"arguments": ["a" * 30_000] * 1000, "stdin": b"a" * 30_000_000}
+    yield _rpc("RunProgram", "largest command, with no pod to run it", command, status=_INVALID)
 
 
 def _trajectories(held: Prepared) -> Iterator[Case]:
