@@ -11,7 +11,7 @@ from afm.core.errors import InvalidInput, NotFound
 from afm.core.records import digest_of, validated
 from afm.core.tasks import Task
 from afm.evaluation.metrics import Evaluation
-from afm.evaluation.run_comparison import AttemptResults, RunComparison, compare_attempts
+from afm.evaluation.run_comparison import AttemptResults, RunComparison, compare_attempts, split_of
 from afm.ports.metrics import ListMetricsRequest
 from afm.ports.runs import Attempt, GetAttemptRequest, ListAttemptsRequest, Runs, split_address
 from afm.ports.services import Services
@@ -61,13 +61,14 @@ async def _evaluated(store: Store, project: str, attempt: Attempt, share_tasks: 
         return AttemptResults(attempt, note="It has no evaluation")
     try:
         stored = await _file(store, project, evaluations[last], RECORD_FILE)
-        tests = b"" if share_tasks else await _file(store, project, _made_by(attempt, "tasks")["tasks"], "test.jsonl")
+        task_set = _made_by(attempt, "tasks")["tasks"]
+        lines = b"" if share_tasks else await _file(store, project, task_set, f"{split_of(attempt)}.jsonl")
     except NotFound:
         return AttemptResults(attempt, note="Its evaluation has been removed from the store")
 
     def parse() -> AttemptResults:
         results = Evaluation.model_validate_json(stored).results
-        tasks = map(Task.model_validate_json, tests.splitlines())
+        tasks = map(Task.model_validate_json, lines.splitlines())
         digests = {task.id: digest_of(task.model_dump(mode="json", exclude={"tags", "source"})) for task in tasks}
         marks = {result.task_id: digests.get(result.task_id, "") for result in results}
         return AttemptResults(attempt, checkpoint=last, results=results, tasks=marks)

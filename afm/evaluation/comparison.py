@@ -10,7 +10,8 @@ from afm.core.records import Record
 from afm.evaluation.intervals import CONFIDENCE, Interval, percentile_interval, resampled_totals, totals_by_cluster
 from afm.evaluation.metrics import TaskResult, distinct_tasks, slices_of
 
-_HUGE_RATIO = 1e6
+HUGE_RATIO = 1e6
+"""Stands for the ratio of costs of pass in a resample in which the candidate passed nothing."""
 
 
 class Difference(Record):
@@ -21,14 +22,53 @@ class Difference(Record):
     interval: Interval
 
 
-class Comparison(Record):
+class Change(Record):
     clusters: int
     accuracy: Difference
     cost_change: float | None
     """Of cost of pass, as a fraction: -0.2 is a fifth cheaper. None if either model passed nothing."""
     cost_change_interval: Interval | None
+
+
+class Comparison(Change):
     slices: dict[str, Difference]
     """Their intervals are widened for their number. One too small for even a total loss to count is left out."""
+
+
+class PairedBootstrap:
+    """Resamples the clusters once, for a candidate and others whose results are of the same tasks in the same order."""
+
+    def __init__(self, candidate: Sequence[TaskResult], others: Sequence[Sequence[TaskResult]]) -> None:
+        rows = [
+            (1, *(result.correct for result in results), *(result.usage.cost for result in results))
+            for results in zip(candidate, *others, strict=True)
+        ]
+        totals = totals_by_cluster([result.cluster for result in candidate], rows)
+        # The first estimate is from the tasks as they are, and the rest from their resamples.
+        sums = np.vstack([totals.sum(axis=0), resampled_totals(totals)]).T
+        self._episodes = sums[0]
+        self._passes, self._costs = np.split(sums[1:], 2)
+        self._clusters, self._tasks = len(totals), distinct_tasks(candidate)
+
+    def difference(self, other: int, confidence: float = CONFIDENCE) -> Difference:
+        gains = (self._passes[0] - self._passes[1 + other]) / self._episodes
+        low, high = percentile_interval(gains[1:], self._clusters, confidence)
+        # A bootstrap cannot show a kind of disagreement that it never met, and one this rare can go unmet.
+        unseen = 1 - ((1 - confidence) / 2) ** (1 / self._tasks)
+        interval = max(-1, min(low, gains[0] - unseen)), min(1, max(high, gains[0] + unseen))
+        return Difference(tasks=self._tasks, value=gains[0], interval=interval)
+
+    def change(self, other: int) -> Change:
+        (our_passes, their_passes), (our_cost, their_cost) = self._passes[[0, 1 + other]], self._costs[[0, 1 + other]]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            ratios = np.nan_to_num(our_cost * their_passes / (their_cost * our_passes), nan=1, posinf=HUGE_RATIO)
+        has_costs = our_passes[0] and their_passes[0] and their_cost[0]
+        return Change(
+            clusters=self._clusters,
+            accuracy=self.difference(other),
+            cost_change=ratios[0] - 1 if has_costs else None,
+            cost_change_interval=percentile_interval(ratios[1:] - 1, self._clusters) if has_costs else None,
+        )
 
 
 def compare(candidate: Sequence[TaskResult], other: Sequence[TaskResult]) -> Comparison | None:
@@ -40,26 +80,9 @@ def compare(candidate: Sequence[TaskResult], other: Sequence[TaskResult]) -> Com
     paired = [ours for ours, _ in pairs]
     if not paired:
         return None
-
-    rows = [(1, ours.correct, theirs.correct, ours.usage.cost, theirs.usage.cost) for ours, theirs in pairs]
-    totals = totals_by_cluster([result.cluster for result in paired], rows)
-    # The first estimate is from the tasks as they are, and the rest from their resamples.
-    tasks, our_passes, their_passes, our_cost, their_cost = np.vstack([totals.sum(axis=0), resampled_totals(totals)]).T
-    gains = (our_passes - their_passes) / tasks
-    with np.errstate(divide="ignore", invalid="ignore"):
-        cost_ratios = np.nan_to_num(our_cost * their_passes / (their_cost * our_passes), nan=1, posinf=_HUGE_RATIO)
-    has_costs = our_passes[0] and their_passes[0] and their_cost[0]
-    low, high = percentile_interval(gains[1:], len(totals))
-    # A bootstrap cannot show a kind of disagreement that it never met, and one this rare can go unmet.
-    unseen = 1 - ((1 - CONFIDENCE) / 2) ** (1 / distinct_tasks(paired))
-    interval = max(-1, min(low, gains[0] - unseen)), min(1, max(high, gains[0] + unseen))
-    return Comparison(
-        clusters=len(totals),
-        accuracy=Difference(tasks=distinct_tasks(paired), value=gains[0], interval=interval),
-        cost_change=cost_ratios[0] - 1 if has_costs else None,
-        cost_change_interval=percentile_interval(cost_ratios[1:] - 1, len(totals)) if has_costs else None,
-        slices=_compare_slices(paired, {id(ours): ours.correct - theirs.correct for ours, theirs in pairs}),
-    )
+    change = PairedBootstrap(paired, [[theirs for _, theirs in pairs]]).change(0)
+    gain_of = {id(ours): ours.correct - theirs.correct for ours, theirs in pairs}
+    return Comparison(**dict(change), slices=_compare_slices(paired, gain_of))
 
 
 def fewest_clusters(confidence: float = CONFIDENCE) -> int:

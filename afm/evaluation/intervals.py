@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from statistics import NormalDist
 
 import numpy as np
@@ -45,6 +46,30 @@ def accuracy_interval(clusters: Sequence[str], correct: Sequence[float], distinc
     return min(accuracy, max(0.0, centre - half_width)), max(accuracy, min(1.0, centre + half_width))
 
 
+def cost_of_pass_interval(
+    clusters: Sequence[str], correct: Sequence[float], costs: Sequence[float], accuracy: Interval
+) -> Interval | None:
+    """Joins the intervals of mean cost and of accuracy on a log scale, by Zou and Donner's method (MOVER).
+
+    So it stays wide where few answers are right, or all are. None with one cluster, no cost or no right answer.
+    """
+    totals = totals_by_cluster(clusters, [(cost, hit, 1) for cost, hit in zip(costs, correct, strict=True)])
+    cost, passes, tasks = totals.sum(axis=0)
+    if len(totals) < 2 or not (cost and passes and accuracy[0]):
+        return None
+    of_cost, of_passes = (totals[:, :2] / [cost, passes] - totals[:, 2:] / tasks).T
+    cost_spread, passes_spread = np.linalg.norm(of_cost), np.linalg.norm(of_passes)
+    correlation = of_cost @ of_passes / (cost_spread * passes_spread) if min(cost_spread, passes_spread) > 1e-9 else 0
+    freedom = len(totals) - 1
+    by_cost = t_quantile((1 + CONFIDENCE) / 2, freedom) * cost_spread * math.sqrt(len(totals) / freedom)
+
+    def factor(accuracy_bound: float) -> float:
+        by_accuracy = abs(math.log(accuracy_bound * tasks / passes))
+        return math.exp(math.sqrt(max(0, by_cost**2 + by_accuracy**2 - 2 * correlation * by_cost * by_accuracy)))
+
+    return float(cost / passes / factor(accuracy[1])), float(cost / passes * factor(accuracy[0]))
+
+
 def resampled_totals(totals: Table) -> Table:
     """Column sums of each bootstrap resample of the clusters. The seed is fixed: equal results, equal decision."""
     random = np.random.default_rng(0)
@@ -65,6 +90,7 @@ def percentile_interval(estimates: Table, clusters: int, confidence: float = CON
     return float(low), float(high)
 
 
+@lru_cache
 def t_quantile(probability: float, freedom: int) -> float:
     """Student's, for a probability above a half. The angle arctan(t / √ν) has a density of cos^(ν - 1)."""
     freedom = max(freedom, 1)

@@ -11,7 +11,7 @@ from afm.core.cost import Prices, Usage, usage_of
 from afm.core.records import Record, is_empty
 from afm.core.tasks import Task
 from afm.core.trajectory import Mode, StopReason, Trajectory, Verdict
-from afm.evaluation.intervals import Interval, accuracy_interval
+from afm.evaluation.intervals import Interval, accuracy_interval, cost_of_pass_interval
 
 MAX_UNSCORED_SHARE = 0.02
 
@@ -64,6 +64,7 @@ class Metrics(Record):
     accuracy: float | None = None
     accuracy_interval: Interval | None = None
     cost_of_pass: float | None = None
+    cost_of_pass_interval: Interval | None = None
     full_cost_of_pass: float | None = None
     format_rate: float | None = None
     mean_input_tokens: float | None = None
@@ -99,10 +100,13 @@ def measure(results: Sequence[TaskResult]) -> Metrics:
         return counts
     correct = [result.correct for result in scored]
     passes = sum(correct)
+    clusters, costs = [result.cluster for result in scored], [result.usage.cost for result in scored]
+    interval = accuracy_interval(clusters, correct, distinct_tasks(scored))
     values = {
         "accuracy": passes / len(scored),
-        "accuracy_interval": accuracy_interval([result.cluster for result in scored], correct, distinct_tasks(scored)),
-        "cost_of_pass": sum(result.usage.cost for result in scored) / passes if passes else None,
+        "accuracy_interval": interval,
+        "cost_of_pass": sum(costs) / passes if passes else None,
+        "cost_of_pass_interval": cost_of_pass_interval(clusters, correct, costs, interval),
         "full_cost_of_pass": sum(result.usage.full_cost for result in scored) / passes if passes else None,
         "format_rate": fmean(result.well_formed for result in scored),
         "mean_input_tokens": fmean(result.usage.input_tokens for result in scored),

@@ -23,7 +23,7 @@ def pass_at(k: int, tasks: Sequence[Samples]) -> Rate | None:
     def chance(samples: Samples) -> float:
         return 1 - comb(sum(not result.correct for result in samples), k) / comb(len(samples), k)
 
-    return _rate([(samples[0].cluster, chance(samples)) for samples in tasks if _all_scored(samples)])
+    return rate_of([(samples[0].cluster, chance(samples)) for samples in tasks if _all_scored(samples)])
 
 
 def accuracy_of_picks(tasks: Sequence[Samples], picks: Sequence[int | None]) -> Rate | None:
@@ -31,14 +31,15 @@ def accuracy_of_picks(tasks: Sequence[Samples], picks: Sequence[int | None]) -> 
     chosen = [
         samples[pick] for samples, pick in zip(tasks, picks, strict=True) if pick is not None and _all_scored(samples)
     ]
-    return _rate([(result.cluster, result.correct) for result in chosen])
+    return rate_of([(result.cluster, result.correct) for result in chosen])
 
 
 def _all_scored(samples: Samples) -> bool:
     return all(result.scored for result in samples)
 
 
-def _rate(outcomes: Sequence[tuple[str, float]]) -> Rate | None:
+def rate_of(outcomes: Sequence[tuple[str, float]]) -> Rate | None:
+    """`outcomes` has each task's cluster, and its value from 0 to 1."""
     if not outcomes:
         return None
     clusters, values = zip(*outcomes, strict=True)

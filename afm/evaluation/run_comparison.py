@@ -38,7 +38,7 @@ class ComparedAttempt(Record):
     checkpoint: str
     evaluation: MetricsSummary | None
     difference: Comparison | None
-    """Its last checkpoint against the first attempt's, on the test tasks that both had scored."""
+    """Its last checkpoint against the first attempt's, on the tasks that both had scored."""
     note: str
     """Why it has no evaluation, or no difference."""
 
@@ -81,11 +81,18 @@ def settings_of(attempt: Attempt) -> dict[str, Any]:
     return dict(leaves(json.loads(attempt.recipe_json)["spec"], ""))
 
 
+def split_of(attempt: Attempt) -> str:
+    """The held-out split on which it is evaluated."""
+    return str(settings_of(attempt).get("evaluate.split", "test"))
+
+
 def _paired(side: AttemptResults, first: AttemptResults) -> tuple[Comparison | None, str]:
     if not first.results:
         return None, f"It cannot be paired with {first.attempt.address}, which has no evaluation"
+    if (split := split_of(side.attempt)) != split_of(first.attempt):
+        return None, f"It was evaluated on {split} tasks, and {first.attempt.address} was not"
     shared = {task for task, _ in side.tasks.items() & first.tasks.items()}
     ours, theirs = ([result for result in one.results if result.task_id in shared] for one in (side, first))
     if found := compare(ours, theirs):
         return found, ""
-    return None, f"It shares no scored test task with {first.attempt.address}"
+    return None, f"It shares no scored {split} task with {first.attempt.address}"

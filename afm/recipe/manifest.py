@@ -36,6 +36,8 @@ _NO_TASKS = (
     "Only a recipe that just imports logs and fine-tunes needs no tasks"
 )
 _NO_FORCED_MODES = "APO forces the model's mode, which inside a program is the program's to decide. Use grpo or dapo"
+_NO_MODES_TO_FORCE = "Modes can be forced only in the a2fm and native dialects, and not inside a program"
+_GATE_USES_TEST = "The gate would use the test tasks all the same. To leave them unseen, set promote to null"
 _OF_THE_BUILT_IN_TEAM = ("roles", "modes", "max_rounds", "reflect_every", "retries", "review")
 _NEVER_SEARCHED = "is never searched, because spec.agent.tools.corpus is web"
 
@@ -107,6 +109,23 @@ class PipelineSpec(Spec):
             "is no stage before the candidate",
             ".promote.baseline",
         ),
+        CelRule(
+            f"!{cel_field('evaluate.forcedModes', False)} || !has(self.?agent.program) && "
+            f"{cel_field('agent.dialect', 'a2fm')} in {list(_DIALECTS_WITH_MODES)}",
+            _NO_MODES_TO_FORCE,
+            ".evaluate.forcedModes",
+        ),
+        CelRule(
+            f"!has(self.promote) || {cel_field('evaluate.split', 'test')} == 'test'", _GATE_USES_TEST, ".evaluate.split"
+        ),
+        *(
+            CelRule(
+                f"has(self.{stage}) || !has(self.?evaluate.checkpoints) || !('{stage}' in self.evaluate.checkpoints)",
+                f"names {stage}, and the recipe has no such stage",
+                ".evaluate.checkpoints",
+            )
+            for stage in ("sft", "rl")
+        ),
     )
 
     def model_name(self, run: str) -> str:
@@ -117,6 +136,11 @@ class PipelineSpec(Spec):
         """Those that the recipe makes, in order. The last is the candidate."""
         stages: dict[CheckpointName, Spec | None] = {"base": self.model, "sft": self.sft, "rl": self.rl}
         return [name for name, stage in stages.items() if stage]
+
+    @property
+    def evaluated_checkpoints(self) -> list[CheckpointName]:
+        wanted = self.evaluate and self.evaluate.checkpoints
+        return [name for name in self.checkpoints if not wanted or name in wanted]
 
     @property
     def teacher_program(self) -> ProgramSpec | None:
@@ -162,6 +186,19 @@ class PipelineSpec(Spec):
             raise ValueError(
                 f"spec.promote.baseline is {self.promote.baseline}, which is no stage before the candidate"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _evaluation_fits(self) -> Self:
+        if not self.evaluate:
+            return self
+        if self.evaluate.forced_modes and (self.agent.program or self.agent.dialect not in _DIALECTS_WITH_MODES):
+            raise ValueError(f"spec.evaluate.forcedModes: {_NO_MODES_TO_FORCE}")
+        if self.promote and self.evaluate.split != "test":
+            raise ValueError(f"spec.evaluate.split: {_GATE_USES_TEST}")
+        for name in self.evaluate.checkpoints:
+            if name not in self.checkpoints:
+                raise ValueError(f"spec.evaluate.checkpoints names {name}, and the recipe has no such stage")
         return self
 
     @model_validator(mode="after")

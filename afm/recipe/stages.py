@@ -176,7 +176,8 @@ class ModelSpec(Spec):
 
 class EvaluateSpec(Spec):
     max_tasks: Count | None = None
-    """The most test tasks on which each checkpoint is evaluated. Default: all of them."""
+    """The most tasks on which each checkpoint is evaluated. They are the same ones every time. Default: all of the
+    split's."""
     prices: Prices = Field(default_factory=Prices)
     """The prices with which the cost of an answer is calculated."""
     concurrency: Concurrency = 256
@@ -184,6 +185,15 @@ class EvaluateSpec(Spec):
     greedy: bool = Field(default=False, exclude_if=is_empty)
     """Whether each checkpoint is also evaluated at temperature 0, and reported as `base_greedy`, `rl_greedy` and so on.
     The gate still uses the checkpoint's own sampling."""
+    forced_modes: bool = Field(default=False, exclude_if=is_empty)
+    """Whether every task is also run with each mode forced, so that the report can set the model's own choice against
+    each mode and the oracle. With three modes, that makes four times as many episodes."""
+    checkpoints: tuple[CheckpointName, ...] = Field(default=(), max_length=3, exclude_if=is_empty)
+    """The checkpoints that are evaluated, of `base`, `sft` and `rl`. The gate evaluates any other that it needs.
+    Default: all that the recipe makes."""
+    split: Literal["test", "validation"] = Field(default="test", exclude_if=lambda split: split == "test")
+    """The held-out tasks on which the checkpoints are evaluated. Use `validation` while you tune a recipe, which must
+    then have no `promote` section, so that the test tasks stay unseen."""
 
 
 class GateSpec(Spec):

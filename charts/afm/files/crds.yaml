@@ -945,9 +945,17 @@ spec:
                 description: The evaluation stage, which measures each checkpoint on the test tasks.
                 nullable: true
                 properties:
+                  checkpoints:
+                    description: "The checkpoints that are evaluated, of `base`, `sft` and `rl`. The gate evaluates any other that it needs.\nDefault: all that the recipe makes."
+                    items:
+                      enum: [base, sft, rl]
+                      type: string
+                    maxItems: 3
+                    type: array
                   concurrency: {description: 'The number of episodes that run at the same time. Default: 256.', maximum: 4096, minimum: 1, type: integer}
+                  forcedModes: {description: "Whether every task is also run with each mode forced, so that the report can set the model's own choice against\neach mode and the oracle. With three modes, that makes four times as many episodes. Default: false.", type: boolean}
                   greedy: {description: "Whether each checkpoint is also evaluated at temperature 0, and reported as `base_greedy`, `rl_greedy` and so on.\nThe gate still uses the checkpoint's own sampling. Default: false.", type: boolean}
-                  maxTasks: {description: 'The most test tasks on which each checkpoint is evaluated. Default: all of them.', maximum: 100000000, minimum: 1, nullable: true, type: integer}
+                  maxTasks: {description: "The most tasks on which each checkpoint is evaluated. They are the same ones every time. Default: all of the\nsplit's.", maximum: 100000000, minimum: 1, nullable: true, type: integer}
                   prices:
                     description: The prices with which the cost of an answer is calculated.
                     properties:
@@ -958,6 +966,10 @@ spec:
                         description: The price in dollars of each tool call that ran, by the tool's name. Tools that are not listed are free.
                         type: object
                     type: object
+                  split:
+                    description: "The held-out tasks on which the checkpoints are evaluated. Use `validation` while you tune a recipe, which must\nthen have no `promote` section, so that the test tasks stay unseen. Default: \"test\"."
+                    enum: [test, validation]
+                    type: string
                 type: object
               model:
                 description: The model that training starts from, and its name in the registry.
@@ -1028,6 +1040,7 @@ spec:
                     properties:
                       adaptiveRollouts: {description: 'The number of rollouts of each query in which the model chooses its own mode (γ in the paper). Default: 3.', maximum: 64, minimum: 1, type: integer}
                       easyFrom: {description: 'A query counts as easy when at least this share of its forced instant rollouts are correct (τ in the paper). Default: 0.5.', maximum: 1, minimum: 0, type: number}
+                      failingModeShare: {description: "The share of queries on which a forced mode is still sampled once it is known to fail on the task or its slice.\nThose count for more, so rewards stay the same in expectation. 1 always samples every mode, as the paper does. Default: 1.0.", maximum: 1, minimum: 0.05, type: number}
                       forcedRollouts: {description: "The number of rollouts of each query that are forced into each of the model's modes (ρ in the paper). Default: 3.", maximum: 64, minimum: 0, type: integer}
                       penaltyExponent: {description: 'The exponent of the penalty for choosing a costly mode on an easy query (α in the paper). Default: 2.0.', exclusiveMinimum: true, minimum: 0, type: number}
                     type: object
@@ -1035,6 +1048,14 @@ spec:
                     - {message: A group needs at least two rollouts, rule: '3 * self.?forcedRollouts.orValue(3) + self.?adaptiveRollouts.orValue(3) >= 2'}
                   concurrency: {description: 'The number of rollouts that run at the same time. Default: 256.', maximum: 4096, minimum: 1, type: integer}
                   contextParallelSize: {description: "The number of workers that share each micro-batch. Each holds that part of its tokens, so longer examples fit in\nmemory. It must divide `workers` and the model's attention heads, and does not change the gradient. Default: 1.", maximum: 1024, minimum: 1, type: integer}
+                  curriculum:
+                    description: "Tracks which tasks' groups still teach, and draws those more often. The shares of `mix` hold. `{}` turns it on\nwith its defaults. If unset, all of a tag's tasks come up before any comes again."
+                    nullable: true
+                    properties:
+                      probeRollouts: {description: "The number of a group's rollouts that are sampled first, if its task is unlikely to teach. If their rewards are\nall equal, the rest are not sampled. Only for GRPO and DAPO. Default: every group is sampled whole.", maximum: 255, minimum: 2, nullable: true, type: integer}
+                      repeatShare: {description: "The largest share of a tag's queries that repeat a task whose recent groups taught. The others go through the\ntag's tasks in a shuffled order. 0 repeats no task before its turn. Default: 0.5.", maximum: 0.9, minimum: 0, type: number}
+                      retryShare: {description: "The lowest chance that a task is drawn when its turn comes, however little it or its slice has taught. 1 passes\nover no task. Default: 0.2.", maximum: 1, minimum: 0.01, type: number}
+                    type: object
                   decayShare: {description: 'The share of the steps, at the end, over which the learning rate falls to zero along a cosine. Default: 0.5.', maximum: 1, minimum: 0, type: number}
                   groups:
                     description: How the group of rollouts for each query is sampled.
@@ -1125,8 +1146,11 @@ spec:
                 - {fieldPath: .maxStaleness, message: APO is strictly on-policy, rule: "self.?algorithm.orValue(\"apo\") != 'apo' || self.?maxStaleness.orValue(0) == 0"}
                 - {fieldPath: .miniBatches, message: APO is strictly on-policy, rule: "self.?algorithm.orValue(\"apo\") != 'apo' || self.?miniBatches.orValue(1) == 1"}
                 - {fieldPath: .groups.size, message: APO's groups are sized in apo, rule: "self.?algorithm.orValue(\"apo\") != 'apo' || self.?groups.?size.orValue(8) == 8"}
-                - {fieldPath: .apo, message: 'is set, and the algorithm is another', rule: "!(self.?algorithm.orValue(\"apo\") != 'apo') || self.?apo.?forcedRollouts.orValue(3) == 3 && self.?apo.?adaptiveRollouts.orValue(3) == 3 && self.?apo.?penaltyExponent.orValue(2.0) == 2.0 && self.?apo.?easyFrom.orValue(0.5) == 0.5"}
+                - {fieldPath: .apo, message: 'is set, and the algorithm is another', rule: "!(self.?algorithm.orValue(\"apo\") != 'apo') || self.?apo.?forcedRollouts.orValue(3) == 3 && self.?apo.?adaptiveRollouts.orValue(3) == 3 && self.?apo.?penaltyExponent.orValue(2.0) == 2.0 && self.?apo.?easyFrom.orValue(0.5) == 0.5 && self.?apo.?failingModeShare.orValue(1.0) == 1.0"}
                 - {fieldPath: .miniBatches, message: is over queriesPerStep, rule: 'self.?miniBatches.orValue(1) <= self.?queriesPerStep.orValue(16)'}
+                - {fieldPath: .curriculum.probeRollouts, message: APO's groups are sampled whole, rule: "self.?algorithm.orValue(\"apo\") != 'apo' || self.?curriculum.?probeRollouts.orValue(0) == 0"}
+                - {fieldPath: .curriculum.probeRollouts, message: must be below groups.size, rule: 'self.?curriculum.?probeRollouts.orValue(0) < self.?groups.?size.orValue(8)'}
+                - {fieldPath: .apo.failingModeShare, message: 'cannot be below 1 with objective.klWeight or a mean over tokens, which need every rollout', rule: "self.?apo.?failingModeShare.orValue(1.0) == 1.0 || (self.?objective.?klWeight.orValue(0.0) == 0.0 && self.?objective.?mean.orValue(\"sequence\") == 'sequence')"}
               seed: {description: 'The seed of every random draw in the run. It does not change how a task file is split. Default: 0.', minimum: 0, type: integer}
               sft:
                 description: The supervised fine-tuning stage, which trains the model on the distilled data set.
@@ -1230,6 +1254,10 @@ spec:
             - {fieldPath: .rl.algorithm, message: "APO forces the model's mode, which inside a program is the program's to decide. Use grpo or dapo", rule: "!has(self.rl) || self.?rl.?algorithm.orValue(\"apo\") != 'apo' || !has(self.?agent.program)"}
             - {fieldPath: .tasks.corpus, message: 'is never searched, because spec.agent.tools.corpus is web', rule: "!has(self.?tasks.corpus) || self.?agent.?tools.?corpus.orValue(\"\") != 'web'"}
             - {fieldPath: .promote.baseline, message: is no stage before the candidate, rule: "!has(self.promote) || !has(self.promote.baseline) || (self.promote.baseline == 'sft' ? has(self.sft) && has(self.rl) : has(self.sft) || has(self.rl))"}
+            - {fieldPath: .evaluate.forcedModes, message: 'Modes can be forced only in the a2fm and native dialects, and not inside a program', rule: "!self.?evaluate.?forcedModes.orValue(false) || !has(self.?agent.program) && self.?agent.?dialect.orValue(\"a2fm\") in ['a2fm', 'native']"}
+            - {fieldPath: .evaluate.split, message: 'The gate would use the test tasks all the same. To leave them unseen, set promote to null', rule: "!has(self.promote) || self.?evaluate.?split.orValue(\"test\") == 'test'"}
+            - {fieldPath: .evaluate.checkpoints, message: 'names sft, and the recipe has no such stage', rule: "has(self.sft) || !has(self.?evaluate.checkpoints) || !('sft' in self.evaluate.checkpoints)"}
+            - {fieldPath: .evaluate.checkpoints, message: 'names rl, and the recipe has no such stage', rule: "has(self.rl) || !has(self.?evaluate.checkpoints) || !('rl' in self.evaluate.checkpoints)"}
           status:
             properties:
               accuracy:
@@ -1731,9 +1759,17 @@ spec:
                     description: The evaluation stage, which measures each checkpoint on the test tasks.
                     nullable: true
                     properties:
+                      checkpoints:
+                        description: "The checkpoints that are evaluated, of `base`, `sft` and `rl`. The gate evaluates any other that it needs.\nDefault: all that the recipe makes."
+                        items:
+                          enum: [base, sft, rl]
+                          type: string
+                        maxItems: 3
+                        type: array
                       concurrency: {description: 'The number of episodes that run at the same time. Default: 256.', maximum: 4096, minimum: 1, type: integer}
+                      forcedModes: {description: "Whether every task is also run with each mode forced, so that the report can set the model's own choice against\neach mode and the oracle. With three modes, that makes four times as many episodes. Default: false.", type: boolean}
                       greedy: {description: "Whether each checkpoint is also evaluated at temperature 0, and reported as `base_greedy`, `rl_greedy` and so on.\nThe gate still uses the checkpoint's own sampling. Default: false.", type: boolean}
-                      maxTasks: {description: 'The most test tasks on which each checkpoint is evaluated. Default: all of them.', maximum: 100000000, minimum: 1, nullable: true, type: integer}
+                      maxTasks: {description: "The most tasks on which each checkpoint is evaluated. They are the same ones every time. Default: all of the\nsplit's.", maximum: 100000000, minimum: 1, nullable: true, type: integer}
                       prices:
                         description: The prices with which the cost of an answer is calculated.
                         properties:
@@ -1744,6 +1780,10 @@ spec:
                             description: The price in dollars of each tool call that ran, by the tool's name. Tools that are not listed are free.
                             type: object
                         type: object
+                      split:
+                        description: "The held-out tasks on which the checkpoints are evaluated. Use `validation` while you tune a recipe, which must\nthen have no `promote` section, so that the test tasks stay unseen. Default: \"test\"."
+                        enum: [test, validation]
+                        type: string
                     type: object
                   model:
                     description: The model that training starts from, and its name in the registry.
@@ -1814,6 +1854,7 @@ spec:
                         properties:
                           adaptiveRollouts: {description: 'The number of rollouts of each query in which the model chooses its own mode (γ in the paper). Default: 3.', maximum: 64, minimum: 1, type: integer}
                           easyFrom: {description: 'A query counts as easy when at least this share of its forced instant rollouts are correct (τ in the paper). Default: 0.5.', maximum: 1, minimum: 0, type: number}
+                          failingModeShare: {description: "The share of queries on which a forced mode is still sampled once it is known to fail on the task or its slice.\nThose count for more, so rewards stay the same in expectation. 1 always samples every mode, as the paper does. Default: 1.0.", maximum: 1, minimum: 0.05, type: number}
                           forcedRollouts: {description: "The number of rollouts of each query that are forced into each of the model's modes (ρ in the paper). Default: 3.", maximum: 64, minimum: 0, type: integer}
                           penaltyExponent: {description: 'The exponent of the penalty for choosing a costly mode on an easy query (α in the paper). Default: 2.0.', exclusiveMinimum: true, minimum: 0, type: number}
                         type: object
@@ -1821,6 +1862,14 @@ spec:
                         - {message: A group needs at least two rollouts, rule: '3 * self.?forcedRollouts.orValue(3) + self.?adaptiveRollouts.orValue(3) >= 2'}
                       concurrency: {description: 'The number of rollouts that run at the same time. Default: 256.', maximum: 4096, minimum: 1, type: integer}
                       contextParallelSize: {description: "The number of workers that share each micro-batch. Each holds that part of its tokens, so longer examples fit in\nmemory. It must divide `workers` and the model's attention heads, and does not change the gradient. Default: 1.", maximum: 1024, minimum: 1, type: integer}
+                      curriculum:
+                        description: "Tracks which tasks' groups still teach, and draws those more often. The shares of `mix` hold. `{}` turns it on\nwith its defaults. If unset, all of a tag's tasks come up before any comes again."
+                        nullable: true
+                        properties:
+                          probeRollouts: {description: "The number of a group's rollouts that are sampled first, if its task is unlikely to teach. If their rewards are\nall equal, the rest are not sampled. Only for GRPO and DAPO. Default: every group is sampled whole.", maximum: 255, minimum: 2, nullable: true, type: integer}
+                          repeatShare: {description: "The largest share of a tag's queries that repeat a task whose recent groups taught. The others go through the\ntag's tasks in a shuffled order. 0 repeats no task before its turn. Default: 0.5.", maximum: 0.9, minimum: 0, type: number}
+                          retryShare: {description: "The lowest chance that a task is drawn when its turn comes, however little it or its slice has taught. 1 passes\nover no task. Default: 0.2.", maximum: 1, minimum: 0.01, type: number}
+                        type: object
                       decayShare: {description: 'The share of the steps, at the end, over which the learning rate falls to zero along a cosine. Default: 0.5.', maximum: 1, minimum: 0, type: number}
                       groups:
                         description: How the group of rollouts for each query is sampled.
@@ -1911,8 +1960,11 @@ spec:
                     - {fieldPath: .maxStaleness, message: APO is strictly on-policy, rule: "self.?algorithm.orValue(\"apo\") != 'apo' || self.?maxStaleness.orValue(0) == 0"}
                     - {fieldPath: .miniBatches, message: APO is strictly on-policy, rule: "self.?algorithm.orValue(\"apo\") != 'apo' || self.?miniBatches.orValue(1) == 1"}
                     - {fieldPath: .groups.size, message: APO's groups are sized in apo, rule: "self.?algorithm.orValue(\"apo\") != 'apo' || self.?groups.?size.orValue(8) == 8"}
-                    - {fieldPath: .apo, message: 'is set, and the algorithm is another', rule: "!(self.?algorithm.orValue(\"apo\") != 'apo') || self.?apo.?forcedRollouts.orValue(3) == 3 && self.?apo.?adaptiveRollouts.orValue(3) == 3 && self.?apo.?penaltyExponent.orValue(2.0) == 2.0 && self.?apo.?easyFrom.orValue(0.5) == 0.5"}
+                    - {fieldPath: .apo, message: 'is set, and the algorithm is another', rule: "!(self.?algorithm.orValue(\"apo\") != 'apo') || self.?apo.?forcedRollouts.orValue(3) == 3 && self.?apo.?adaptiveRollouts.orValue(3) == 3 && self.?apo.?penaltyExponent.orValue(2.0) == 2.0 && self.?apo.?easyFrom.orValue(0.5) == 0.5 && self.?apo.?failingModeShare.orValue(1.0) == 1.0"}
                     - {fieldPath: .miniBatches, message: is over queriesPerStep, rule: 'self.?miniBatches.orValue(1) <= self.?queriesPerStep.orValue(16)'}
+                    - {fieldPath: .curriculum.probeRollouts, message: APO's groups are sampled whole, rule: "self.?algorithm.orValue(\"apo\") != 'apo' || self.?curriculum.?probeRollouts.orValue(0) == 0"}
+                    - {fieldPath: .curriculum.probeRollouts, message: must be below groups.size, rule: 'self.?curriculum.?probeRollouts.orValue(0) < self.?groups.?size.orValue(8)'}
+                    - {fieldPath: .apo.failingModeShare, message: 'cannot be below 1 with objective.klWeight or a mean over tokens, which need every rollout', rule: "self.?apo.?failingModeShare.orValue(1.0) == 1.0 || (self.?objective.?klWeight.orValue(0.0) == 0.0 && self.?objective.?mean.orValue(\"sequence\") == 'sequence')"}
                   seed: {description: 'The seed of every random draw in the run. It does not change how a task file is split. Default: 0.', minimum: 0, type: integer}
                   sft:
                     description: The supervised fine-tuning stage, which trains the model on the distilled data set.
@@ -2016,6 +2068,10 @@ spec:
                 - {fieldPath: .rl.algorithm, message: "APO forces the model's mode, which inside a program is the program's to decide. Use grpo or dapo", rule: "!has(self.rl) || self.?rl.?algorithm.orValue(\"apo\") != 'apo' || !has(self.?agent.program)"}
                 - {fieldPath: .tasks.corpus, message: 'is never searched, because spec.agent.tools.corpus is web', rule: "!has(self.?tasks.corpus) || self.?agent.?tools.?corpus.orValue(\"\") != 'web'"}
                 - {fieldPath: .promote.baseline, message: is no stage before the candidate, rule: "!has(self.promote) || !has(self.promote.baseline) || (self.promote.baseline == 'sft' ? has(self.sft) && has(self.rl) : has(self.sft) || has(self.rl))"}
+                - {fieldPath: .evaluate.forcedModes, message: 'Modes can be forced only in the a2fm and native dialects, and not inside a program', rule: "!self.?evaluate.?forcedModes.orValue(false) || !has(self.?agent.program) && self.?agent.?dialect.orValue(\"a2fm\") in ['a2fm', 'native']"}
+                - {fieldPath: .evaluate.split, message: 'The gate would use the test tasks all the same. To leave them unseen, set promote to null', rule: "!has(self.promote) || self.?evaluate.?split.orValue(\"test\") == 'test'"}
+                - {fieldPath: .evaluate.checkpoints, message: 'names sft, and the recipe has no such stage', rule: "has(self.sft) || !has(self.?evaluate.checkpoints) || !('sft' in self.evaluate.checkpoints)"}
+                - {fieldPath: .evaluate.checkpoints, message: 'names rl, and the recipe has no such stage', rule: "has(self.rl) || !has(self.?evaluate.checkpoints) || !('rl' in self.evaluate.checkpoints)"}
               resources:
                 description: The CPU, memory and devices, such as RDMA adapters, of each pod. GPUs are set by a field of their own.
                 properties:

@@ -5,11 +5,14 @@ from collections.abc import Callable
 from afm.core.teacher_run import TeacherRun
 from afm.core.trajectory import Mode
 from afm.evaluation.decision import Decision
-from afm.evaluation.gate import GateEvidence, format_points
+from afm.evaluation.gate import GateEvidence
 from afm.evaluation.metrics import Metrics
+from afm_cli.output.evaluation import show_tables
 from afm_cli.output.terminal import show, show_table
 from afm_trainers.distill.funnel import Funnel
+from afm_trainers.evaluation.mode_tables import mode_tables
 from afm_trainers.evaluation.report_tables import part_score
+from afm_trainers.evaluation.tables import format_accuracy, format_change
 from afm_trainers.pipeline.report import RunReport
 
 _MAX_SLICES = 12
@@ -17,13 +20,6 @@ _MAX_SLICES = 12
 
 def _formatted(value: float | None, pattern: str) -> str:
     return "-" if value is None else pattern.format(value)
-
-
-def format_accuracy(metrics: Metrics) -> str:
-    if metrics.accuracy is None or metrics.accuracy_interval is None:
-        return "-"
-    low, high = metrics.accuracy_interval
-    return f"{metrics.accuracy:.1%} ({100 * low:.1f}-{100 * high:.1f})"
 
 
 SUMMARY_ROWS: dict[str, Callable[[Metrics], str]] = {
@@ -73,12 +69,13 @@ def show_report(report: RunReport) -> None:
             rows.append(["no mode", *(f"{abs(share):.1%}" for share in modeless)])
         rows += [[name, *map(cell, summaries)] for name, cell in SUMMARY_ROWS.items()]
         show("")
-        show_table(["", *report.evaluations], rows)
+        is_validation = report.settings.get("evaluate.split") == "validation"
+        show_table(["validation tasks" if is_validation else "", *report.evaluations], rows)
         show("")
+    for name, modes in report.modes.items():
+        show_tables(mode_tables(name, modes))
     for name, comparison in report.comparisons.items():
-        cost = "" if comparison.cost_change is None else f", cost of pass {comparison.cost_change:+.1%}"
-        accuracy = format_points(comparison.accuracy.value, comparison.accuracy.interval)
-        show(f"{name.replace('_', ' ')}: accuracy {accuracy}{cost}")
+        show(f"{name.replace('_', ' ')}: {format_change(comparison)}")
     if "team" in report.tokens_per_task:
         tokens = {"teacher" if name == "team" else name: count for name, count in report.tokens_per_task.items()}
         show(f"Tokens per task: {', '.join(f'{name} {count:,.0f}' for name, count in tokens.items())}.")

@@ -6,12 +6,13 @@ from datetime import UTC, datetime, timedelta
 from statistics import fmean
 from typing import Any
 
+from afm.core.trajectory import Mode
 from afm.evaluation.curves import Curve
-from afm.evaluation.gate import format_points
 from afm.evaluation.run_comparison import ComparedAttempt, RunComparison, settings_of
 from afm.ports.runs import Attempt, AttemptStage, AttemptState, StageState
-from afm_cli.output.results import SUMMARY_ROWS, format_accuracy
+from afm_cli.output.results import SUMMARY_ROWS
 from afm_cli.output.terminal import show, show_table
+from afm_trainers.evaluation.tables import format_accuracy, format_change
 
 _CURVES = ("loss", "validation/loss", "reward", "accuracy", "validation/accuracy")
 _BARS = "▁▂▃▄▅▆▇█"
@@ -59,6 +60,9 @@ def show_comparison(comparison: RunComparison) -> None:
         rows.append(["checkpoint", *(side.checkpoint or "-" for side in sides)])
         for name, cell in {"accuracy (95%)": format_accuracy, **SUMMARY_ROWS}.items():
             rows.append([name, *(cell(side.evaluation) if side.evaluation else "-" for side in sides)])
+        for mode in Mode:
+            shares = (f"{side.evaluation.mode_share[mode]:.1%}" if side.evaluation else "-" for side in sides)
+            rows.append([f"{mode} mode", *shares])
     if any(side.attempt.gate for side in sides):
         rows.append(["gate", *(side.attempt.gate or "-" for side in sides)])
     show_table(["", *(side.address for side in sides)], rows)
@@ -67,9 +71,7 @@ def show_comparison(comparison: RunComparison) -> None:
         show("No setting differs.")
     for side in sides:
         if found := side.difference:
-            cost = "" if found.cost_change is None else f", cost of pass {found.cost_change:+.1%}"
-            accuracy = format_points(found.accuracy.value, found.accuracy.interval)
-            show(f"{side.address} vs {sides[0].address}, on {found.accuracy.tasks:,} tasks: accuracy {accuracy}{cost}")
+            show(f"{side.address} vs {sides[0].address}, on {found.accuracy.tasks:,} tasks: {format_change(found)}")
         elif side.note:
             show(f"{side.address}: {side.note}.")
 

@@ -139,8 +139,13 @@ EPISODE_JOB = JobType(
 )
 
 
-async def store_episodes(job: EpisodeJob, filing: Filing, evaluation: str) -> AsyncIterator[Trajectory]:
-    """Puts the job's episodes among its run's trajectories, and yields each on the way, under its item's id."""
+async def store_episodes(
+    job: EpisodeJob, filing: Filing, evaluation: str, forced_evaluation: str = ""
+) -> AsyncIterator[Trajectory]:
+    """Puts the job's episodes among its run's trajectories, and yields each on the way, under its item's id.
+
+    They are filed under `evaluation`, or under `forced_evaluation` if that is given and their mode was forced.
+    """
     put = partial(put_trajectories, job.services.store, job.project)
     buffered: list[Trajectory] = []
     characters = 0
@@ -152,7 +157,8 @@ async def store_episodes(job: EpisodeJob, filing: Filing, evaluation: str) -> As
     async for name, trajectory in job.results():
         place = {"id": name, "run": job.plan.run, "stage": job.plan.stage, "task_id": job.items[name].task.id}
         placed = trajectory.model_copy(update=place)
-        buffered.append(filing.mark(placed, Use.HELD_OUT, job.items[name].task, evaluation=evaluation))
+        label = (job.items[name].forced_mode and forced_evaluation) or evaluation
+        buffered.append(filing.mark(placed, Use.HELD_OUT, job.items[name].task, evaluation=label))
         yield placed
         characters += sum(len(segment.text) for segment in trajectory.all_segments)
         characters += sum(len(attachment.content) for attachment in trajectory.attachments)

@@ -13,7 +13,6 @@ from afm.client.chat.errors import was_no_fault_of_the_question
 from afm.core.concurrency import map_bounded
 from afm.core.cost import Prices
 from afm.core.errors import Exhausted, Outage
-from afm.core.habits import NATIVE
 from afm.core.records import CHAT, Name, Record, Seed, digest_of, seed_of
 from afm.core.tasks import Task
 from afm.core.trajectory import Mode, StopReason
@@ -37,7 +36,7 @@ from afm_trainers.evaluation.episode_job import (
     NamedModel,
     store_episodes,
 )
-from afm_trainers.evaluation.model import EvaluatedModel, ModelOverrides
+from afm_trainers.evaluation.model import EvaluatedModel, ModelOverrides, modes_to_force
 from afm_trainers.jobs.job import Job, JobProgress
 
 STAGE = "eval"
@@ -133,15 +132,8 @@ class Evaluator:
             await (await self._job_of(model, tasks)).forget()
 
     def _modes_of(self, model: EvaluatedModel, tasks: Sequence[Task]) -> list[Mode | None]:
-        """In its own format, a model cannot be made to call a tool on a task that gives it none."""
-        if self.plan.program:
-            return [None]
-        habits = model.habits
-        can_call = (
-            habits.dialect != NATIVE or habits.tools.offered or all(task.tools or task.environment for task in tasks)
-        )
-        modes = [mode for mode in habits.forced_prefixes if can_call or mode is not Mode.AGENTIC]
-        return [None, *(modes if self.plan.forced_modes and len(modes) > 1 else ())]
+        is_forced = self.plan.forced_modes and not self.plan.program
+        return [None, *(modes_to_force(model.habits, tasks) if is_forced else ())]
 
     async def _job_of(self, model: EvaluatedModel, tasks: Sequence[Task]) -> EpisodeJob:
         """Every model gets the same seed for a task's nth sample, which keeps chance out of their differences."""
@@ -161,7 +153,8 @@ class Evaluator:
         identity = digest_of(plan.name, named.name, named.habits_digest, plan.verifier, *changed_fields)
         identity = digest_of(identity, program_digest(plan.program)) if plan.program else identity
         items, code = {}, await environment_code(self.services.environment, project, tasks)
-        for mode, task, number in product(self._modes_of(model, tasks), tasks, range(plan.samples)):
+        # A task's episodes are neighbours, so that its prompt is computed once for all of them.
+        for task, mode, number in product(tasks, self._modes_of(model, tasks), range(plan.samples)):
             item = EpisodeItem(task=task, seed=seed_of(plan.seed, task.id, number), forced_mode=mode)
             terms = task.question, task.answers, item.seed, *scoring_terms(task, plan.verifier), *code_terms(task, code)
             terms += (task.metadata,) if plan.program else ()

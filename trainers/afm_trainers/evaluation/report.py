@@ -8,6 +8,7 @@ from afm.core.tasks import Task
 from afm.core.trajectory import Mode
 from afm.evaluation.comparison import Comparison, compare
 from afm.evaluation.metrics import Metrics, MetricsSummary, TaskResult, measure, summarise
+from afm.evaluation.modes import ModeTable, mode_table
 from afm.evaluation.pass_at_k import Rate, accuracy_of_picks, pass_at
 from afm.ports.reward import Selection
 from afm_trainers.core.scoring import scorer_names
@@ -22,6 +23,8 @@ class ModelReport(Record):
     forced: dict[Mode, MetricsSummary]
     not_measured: tuple[Mode, ...] = ()
     """The modes that its provider cannot force."""
+    modes: ModeTable | None = None
+    """None unless two modes were forced."""
     pass_at: dict[int, Rate]
     vote: Rate | None
     best_of_n: Rate | None
@@ -86,6 +89,7 @@ def _model_report(adaptive: ModeSamples, all_series: Sequence[ModeSamples]) -> M
         by_chosen_mode={mode: measure(part) for mode, part in chosen.items() if part},
         forced={mode: summarise(part) for mode, part in forced.items() if part},
         not_measured=tuple(mode for mode, part in forced.items() if not part),
+        modes=mode_table(results, {mode: part for mode, part in forced.items() if part}),
         pass_at={k: rate for k, rate in passes.items() if rate},
         vote=picked.get(Selection.VOTE),
         best_of_n=picked.get(Selection.JUDGE),

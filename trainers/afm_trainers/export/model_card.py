@@ -94,7 +94,8 @@ def _evaluations(provenance: Provenance) -> Iterator[str]:
     for one in reversed(provenance.evaluations):
         file = f", from {_code(one.labels['tasks'])}" if "tasks" in one.labels else ""
         greedy = ", at temperature 0" if one.labels.get("sampling") == "greedy" else ""
-        yield f"On {one.created:%F}, on {one.metrics.tasks:,} test tasks of the set {_id(one.task_set)}{file}{greedy}:"
+        tasks = f"{one.metrics.tasks:,} {'validation' if one.labels.get('split') == 'validation' else 'test'} tasks"
+        yield f"On {one.created:%F}, on {tasks} of the set {_id(one.task_set)}{file}{greedy}:"
         table = summary_table({_code(provenance.model.reference): one.metrics}, quote=_code)
         yield _table(table.headers, table.rows)
     if not provenance.evaluations:

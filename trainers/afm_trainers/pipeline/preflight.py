@@ -31,7 +31,7 @@ from afm_trainers.distill.decontamination import read_evaluation_sets
 from afm_trainers.distill.team.scripted import load_teacher
 from afm_trainers.metrics.trackers import require_trackers
 
-_SPLITS_NEEDED = {"distill": ("train",), "rl": ("train", "validation"), "evaluate": ("test",)}
+_SPLITS_NEEDED = {"distill": ("train",), "rl": ("train", "validation")}
 
 logger = logging.getLogger(__name__)
 
@@ -246,7 +246,8 @@ def _check_tasks(spec: PipelineSpec, read: Splits) -> None:
 
 
 def _check_splits(spec: PipelineSpec, splits: Splits) -> None:
-    for stage, needed in _SPLITS_NEEDED.items():
+    evaluated = {"evaluate": (spec.evaluate.split,)} if spec.evaluate else {}
+    for stage, needed in (_SPLITS_NEEDED | evaluated).items():
         for split in needed:
             only_imports = stage == "distill" and spec.distill and not (spec.distill.team or spec.distill.teacher)
             if getattr(spec, stage) and not getattr(splits, split) and not only_imports:

@@ -2,6 +2,8 @@
 
 from typing import Any, Literal
 
+from pydantic import Field
+
 from afm.client.artifacts import ArtifactClient
 from afm.client.runs import find_attempt
 from afm.core.errors import NotFound
@@ -10,6 +12,7 @@ from afm.core.upstream import Spending
 from afm.evaluation.comparison import Comparison
 from afm.evaluation.gate import GateEvidence
 from afm.evaluation.metrics import MetricsSummary
+from afm.evaluation.modes import ModeTable
 from afm.evaluation.run_comparison import settings_of
 from afm.ports.runs import AttemptState
 from afm.ports.services import Services
@@ -27,11 +30,13 @@ class RunReport(Record):
     seed: int
     evaluations: dict[str, MetricsSummary]
     comparisons: dict[str, Comparison]
+    modes: dict[str, ModeTable] = Field(default_factory=dict)
+    """For each checkpoint whose modes were forced."""
     promotion: GateEvidence | None
     spending: Spending
     """Of the whole run, since its attempts share one budget."""
     tokens_per_task: dict[str, float]
-    """Read and written: by the teacher `team` in a kept run, and by each checkpoint on a test task."""
+    """Read and written: by the teacher `team` in a kept run, and by each checkpoint on an evaluated task."""
     stages: dict[str, dict[str, Any]]
     settings: dict[str, Any]
     """Every setting of the recipe, by the path that --set takes."""
@@ -69,6 +74,7 @@ class RunReport(Record):
             settings=settings,
             evaluations=summaries,
             comparisons=evaluated.get("comparisons", {}),
+            modes=evaluated.get("modes", {}),
             promotion=GateEvidence.model_validate(promotion) if promotion else None,
             spending=await services.store.get_spending(GetSpendingRequest(project=project, run=attempt.run)),
             stages={
