@@ -1,27 +1,27 @@
 """Shortens what a model is shown of a long episode. The record stays whole.
 
-A model that has the tool for it writes a summary, wherever it runs. For any other, fixed rules leave things out, and
-never in training.
+These fixed rules are for a model that has no tool with which to write a summary, and are never used in training.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from afm.agent.dialects.base import TagDialect
 from afm.core.messages import LEFT_OUT, Message, Role
 from afm.core.trajectory import Author, Segment, model_text
 from afm.ports.policy import Policy
-from afm.text.passages import without_middle
 
 RESERVED_SHARE = 8  # An eighth of a context is kept free for the next turn, which may be a summary.
-SUMMARY_DUE_SHARE = 2 / 3
 
-_SHORTEST_RESULT_CHARACTERS = 200
 _CUT = "\n[The rest is left out.]\n"
 _CLOSING_CHARACTERS = 32  # Enough for the tag that closes a tool's results.
 
 
 def size_of(segments: Sequence[Segment]) -> int:
     return sum(segment.size for segment in segments)
+
+
+def fullest_context(context_length: int) -> int:
+    return context_length - context_length // RESERVED_SHARE
 
 
 def shortened(record: Sequence[Segment], dialect: TagDialect, policy: Policy, max_tokens: int) -> list[Segment]:
@@ -50,15 +50,6 @@ def shortened(record: Sequence[Segment], dialect: TagDialect, policy: Policy, ma
     if newest[-1].author is Author.TOOL:
         newest[-1] = _cut(newest[-1], policy, room - carried.size - size_of(newest[:-1]))
     return [prompt, carried, *newest] if carried.text else [prompt, *newest]
-
-
-def cut_to_fit(results: Sequence[str], size_with: Callable[[Sequence[str]], int], max_tokens: int) -> Sequence[str]:
-    """The longest results lose their middles, until the context with them leaves room for a summary."""
-    cut, length = results, max(map(len, results))
-    while length > _SHORTEST_RESULT_CHARACTERS and (size := size_with(cut)) > max_tokens:
-        length = max(_SHORTEST_RESULT_CHARACTERS, min(length * max_tokens // size, length * 3 // 4))
-        cut = [without_middle(text, length) for text in results]
-    return cut
 
 
 def without_older_results(messages: Sequence[Message]) -> list[Message]:

@@ -6,6 +6,8 @@ from afm.agent.dialects.base import ToolResult
 from afm.core.episode import Score
 from afm.core.messages import ToolCall
 
+MAX_EARLIER_TOKENS = 1_500_000  # With the last branch and the log-probs, the store still takes the trajectory.
+
 
 class ToolExecutor(Protocol):
     """The tools of an episode: a Toolbox, or the recorded results of a teacher run."""
@@ -26,6 +28,8 @@ class EpisodeEnvironment:
     """Those of the conversation's tools that it runs. The others are the caller's."""
     is_done = False
     scores_unfinished = False
+    max_earlier_tokens = MAX_EARLIER_TOKENS
+    """The episode ends once its earlier branches hold more."""
 
     def __init__(self, tools: ToolExecutor) -> None:
         self._tools = tools

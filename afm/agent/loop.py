@@ -18,7 +18,7 @@ from dataclasses import replace
 from functools import partial
 
 from afm.agent.caller_tools import as_answer, with_call_errors
-from afm.agent.context_shortening import RESERVED_SHARE, SUMMARY_DUE_SHARE, cut_to_fit, size_of
+from afm.agent.context_shortening import fullest_context, size_of
 from afm.agent.dialects.base import ParsedTurn, Round, ToolResult
 from afm.agent.environment import EpisodeEnvironment, ToolExecutor
 from afm.agent.episode_log import EpisodeLog, Stop
@@ -28,6 +28,7 @@ from afm.agent.native.streaming import before_stop
 from afm.agent.options import EpisodeOptions, Event, TextDelta, check_mode, check_options
 from afm.agent.prompt import prompt_for
 from afm.agent.strict_tools import check_strict_tools
+from afm.agent.summarising import Summaries
 from afm.agent.telemetry import traced_turn
 from afm.agent.toolbox import CODE_SECONDS_LEFT
 from afm.agent.transcript import results_of, with_ids
@@ -36,16 +37,7 @@ from afm.agent.watchdog import watchdog
 from afm.core.concurrency import gather_or_cancel, in_thread
 from afm.core.errors import AgentFault, InvalidInput, Outage, Refused
 from afm.core.habits import BUILT_IN_TOOLS, NATIVE, ToolName
-from afm.core.messages import (
-    MAX_CONVERSATION_CHARACTERS,
-    SUMMARISE,
-    TOO_LONG,
-    Conversation,
-    Message,
-    Role,
-    kept_by_summary,
-    last_summary,
-)
+from afm.core.messages import MAX_CONVERSATION_CHARACTERS, SUMMARISE, TOO_LONG, Conversation, Message, Role
 from afm.core.offload import offloaded
 from afm.core.records import seed_of
 from afm.core.trajectory import Author, Mode, Segment, Source, StopReason, ToolCall, Trajectory
@@ -55,7 +47,6 @@ from afm.ports.policy import NAMED_TOOL, ChatReply, Policy, TurnRequest
 __all__ = ["EpisodeOptions", "Event", "TextDelta", "ToolExecutor", "check_mode", "check_options", "run_episode"]
 
 STEPS_WITHOUT_TOOLS = 6
-MAX_EARLIER_TOKENS = 1_500_000  # With the last branch and the log-probs, the store still takes the trajectory.
 
 _MODE_WITHIN_CHARACTERS = 4000
 _JAIL_START_SECONDS = 10
@@ -142,17 +133,12 @@ class _Episode:
         self.log = EpisodeLog(self.limits, options)
         self.turns = turns_for(self.conversation, policy, self.habits, options)
         self.format = self.turns.format
-        is_replaced = any(tool.name == SUMMARISE for tool in conversation.tools)
-        self.can_summarise = self.habits.tools.can_summarise and not is_replaced
-        self.keeps_messages = (
-            self.habits.dialect == NATIVE or not conversation.is_bare or bool(environment.name) or self.can_summarise
-        )
-        self.fullest = self.limits.context_length - self.limits.context_length // RESERVED_SHARE
+        self.summaries = Summaries(conversation, policy, self.habits, self.turns, self.log)
+        self.renders_messages = self.habits.dialect == NATIVE or self.summaries.are_offered
+        self.keeps_messages = self.renders_messages or not conversation.is_bare or bool(environment.name)
         self.messages = list(conversation.messages)
         self.required_call = options.tool_choice.partition(NAMED_TOOL)[2] if options.forces_call else None
         """The tool that must be called next. An empty name allows any."""
-        self.interrupts = False
-        """Whether this turn is a summary that was forced in the middle of a reply."""
         self.hands_back = False
         self.sampling = options.sampling or self.habits.sampling
         self.emit = options.on_event or (lambda event: None)
@@ -237,35 +223,21 @@ class _Episode:
 
     async def _start_turn(self, step: int, is_first: bool) -> TurnStart:
         """A summary takes a step, so none is forced where no other would follow it."""
-        may_force = self._summarises and self.required_call is None and step < self._max_steps()
-        if may_force and await offloaded(_characters_in(self.log.context), self._is_summary_due):
+        may_force = (
+            self.summaries.are_possible_in(self.mode) and self.required_call is None and step < self._max_steps()
+        )
+        if may_force and await offloaded(_characters_in(self.log.context), self.summaries.is_one_due):
             self.required_call = SUMMARISE
-        self.interrupts = self.required_call == SUMMARISE and not is_first
+        self.summaries.begin_turn(self.required_call, is_first)
         start = self.turns.start(self.mode if is_first else None, self.required_call, is_first)
         self._force(start.text)
         return start
 
-    @property
-    def _summarises(self) -> bool:
-        return self.can_summarise and self.mode in (None, Mode.AGENTIC)
-
-    def _is_summary_due(self) -> bool:
-        """Not if the context is mostly what no summary replaces."""
-        size, length = size_of(self.log.context), self.limits.context_length
-        if size <= length * SUMMARY_DUE_SHARE:
-            return False
-        messages = self.turns.messages
-        if last_summary(messages[-2:]) is not None:
-            return False
-        kept, _ = self._next_input(Author.PROMPT, lambda: NextContext(self.format.prompt(kept_by_summary(messages))))
-        return size - kept.size > length // RESERVED_SHARE
-
     async def _take_turn(self, step: int, start: TurnStart) -> tuple[GenerateResponse, ParsedTurn]:
         """Samples one turn and records it. Raises if it was cut off."""
-        if self.environment.name:
-            self._require_storable()
-        if self.options.shorten and not self._summarises and step > 1 and size_of(self.log.context) > self.fullest:
-            await self._shorten(self.fullest, start)
+        self._require_storable()
+        if self.options.shorten and step > 1 and not self.summaries.are_possible_in(self.mode):
+            await self._shorten(start)
         sample, turn = await self._sample(step, start)
         reasoning = self.turns.reasoning_in(sample, turn) if self.keeps_messages else ""
         if self.options.json_schema and not start.is_json and (json_start := self.turns.json_start(sample, turn)):
@@ -291,11 +263,10 @@ class _Episode:
 
     def _require_storable(self) -> None:
         """Where observations replace one another, the context stays small while the record grows at every turn."""
-        if sum(size_of(branch.segments) for branch in self.log.earlier_branches) > MAX_EARLIER_TOKENS:
-            raise Stop(
-                StopReason.TOKEN_LIMIT, f"The episode's earlier branches hold over {MAX_EARLIER_TOKENS:,} tokens."
-            )
-        if sum(message.characters for message in self.messages) > MAX_CONVERSATION_CHARACTERS:
+        most = self.environment.max_earlier_tokens
+        if sum(size_of(branch.segments) for branch in self.log.earlier_branches) > most:
+            raise Stop(StopReason.TOKEN_LIMIT, f"The episode's earlier branches hold over {most:,} tokens.")
+        if self.environment.name and sum(one.characters for one in self.messages) > MAX_CONVERSATION_CHARACTERS:
             raise Stop(StopReason.TOKEN_LIMIT, f"{TOO_LONG}.")
 
     def is_well_formed(self) -> bool:
@@ -342,7 +313,9 @@ class _Episode:
         self.log.add_sample(sample, self.turns.recorded_text(sample, turn))
         return sample, turn
 
-    async def _shorten(self, most_tokens: int, start: TurnStart) -> None:
+    async def _shorten(self, start: TurnStart) -> None:
+        if size_of(self.log.context) <= (most_tokens := fullest_context(self.limits.context_length)):
+            return
         shorter = await offloaded(
             _characters_in(self.log.segments[1:]), self.turns.shortened, self.log.segments, most_tokens
         )
@@ -373,14 +346,13 @@ class _Episode:
         if self.code_seconds >= self.limits.seconds:
             raise Stop(StopReason.TIME_LIMIT, f"The model's code ran for its {self.limits.seconds:g} seconds.")
         characters = sum(len(result.text) for result in results)
-        characters += _characters_in(self.log.segments) if self.habits.dialect == NATIVE or self.can_summarise else 0
+        characters += _characters_in(self.log.segments) if self.renders_messages else 0
         answers, shown = await offloaded(characters, self._shown_results, calls, results)
-        # A dialect's order of steps has no place for an interruption, so its forced start and its turn are not judged.
-        written_so_far = self.log.segments[: -2 if self.interrupts else None]
+        written_so_far = self.summaries.reply_so_far()
         if shown:
             self._show(*shown)
         if self.keeps_messages:
-            has_summarised = self._has_summary(answers)
+            has_summarised = self.summaries.is_one_answered_by(answers)
             self._add_messages(answers)
             if shown and has_summarised:
                 self.turns.begin_branch(written_so_far)
@@ -420,7 +392,7 @@ class _Episode:
             return 0 if shown is None else shown[0].size + (0 if shown[1] else size_of(self.log.context))
 
         texts = list(map(self.format.text_of, calls, results))
-        return show(cut_to_fit(texts, size_with, self.fullest) if self._summarises else texts)
+        return show(self.summaries.cut_to_fit(texts, size_with) if self.summaries.are_possible_in(self.mode) else texts)
 
     def _show_as(
         self, calls: Round, results: Sequence[ToolResult], texts: Sequence[str]
@@ -432,15 +404,11 @@ class _Episode:
 
         def following() -> NextContext:
             replaces = any(one.transient for one in answers) and sum(one.transient for one in (*messages, *answers)) > 1
-            if replaces or self._has_summary(answers):
+            if replaces or self.summaries.is_one_answered_by(answers):
                 return NextContext(self.format.prompt([*messages, *answers]), is_new_branch=True)
             return self.format.after_results(messages, texts)
 
         return answers, None if self.environment.is_done else self._next_input(Author.TOOL, following)
-
-    def _has_summary(self, answers: Sequence[Message]) -> bool:
-        """Whether the turn that these results answer has summarised the context."""
-        return last_summary([self.turns.messages[-1], *answers]) is not None
 
     def _next_input(self, author: Author, following: Callable[[], NextContext]) -> _Input:
         try:

@@ -7,6 +7,7 @@ import pytest
 from afm.agent import loop
 from afm.agent.dialects.a2fm import call_block
 from afm.agent.dialects.blocks import block
+from afm.agent.environment import EpisodeEnvironment
 from afm.agent.loop import EpisodeOptions, run_episode
 from afm.agent.rendering import Renderer
 from afm.agent.toolbox import Toolbox
@@ -139,10 +140,14 @@ async def test_an_observation_replaces_the_one_before_it_and_an_error_does_not(s
 
 
 @pytest.mark.parametrize(
-    ("limit", "detail"), [("MAX_EARLIER_TOKENS", "earlier branches"), ("MAX_CONVERSATION_CHARACTERS", "A conversation")]
+    ("owner", "limit", "detail"),
+    [
+        (EpisodeEnvironment, "max_earlier_tokens", "earlier branches"),
+        (loop, "MAX_CONVERSATION_CHARACTERS", "A conversation"),
+    ],
 )
-async def test_an_episode_ends_before_it_is_too_large_to_store(services, monkeypatch, limit, detail):
-    monkeypatch.setattr(loop, limit, 100)
+async def test_an_episode_ends_before_it_is_too_large_to_store(services, monkeypatch, owner, limit, detail):
+    monkeypatch.setattr(owner, limit, 100)
     policy = ScriptedChatPolicy(calling("add", amount=0), template="qwen2_5")
     episode = await episode_of(services, task_in("tally", {"latestOnly": True}), policy)
     assert (episode.stop_reason, detail in episode.stop_detail) == (StopReason.TOKEN_LIMIT, True)
