@@ -9,6 +9,7 @@ from pydantic import Field
 from afm.core.messages import Conversation, Message, ToolDescription
 from afm.core.messages import ToolCall as ToolCall
 from afm.core.records import Label, Prose, Record, Share, Spec, is_empty
+from afm.core.rollouts import MAX_RECORDED_ITEMS
 
 MAX_PART_SCORES = 32
 MAX_EXPECTED_ANSWERS = 10
@@ -199,7 +200,9 @@ class Trajectory(Record):
     use: Use | None = Field(default=None, exclude_if=is_empty)
     expected_answers: tuple[Prose, ...] = Field(default=(), max_length=MAX_EXPECTED_ANSWERS, exclude_if=is_empty)
     environment: Label = Field(default="", exclude_if=is_empty)
-    """The name of the task's, if it has one. `tools` are then the environment's."""
+    """The name of the task's, if it has one. `tools` are then the environment's, apart from `program_tools`."""
+    program_tools: tuple[Label, ...] = Field(default=(), max_length=MAX_RECORDED_ITEMS, exclude_if=is_empty)
+    """In an environment, the names of the tools that a program brought."""
     attachments: tuple[Attachment, ...] = Field(default=(), max_length=MAX_ATTACHMENTS, exclude_if=is_empty)
 
     @property

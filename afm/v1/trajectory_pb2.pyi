@@ -595,6 +595,7 @@ class Trajectory(_message.Message):
     EXPECTED_ANSWERS_FIELD_NUMBER: _builtins.int
     ENVIRONMENT_FIELD_NUMBER: _builtins.int
     ATTACHMENTS_FIELD_NUMBER: _builtins.int
+    PROGRAM_TOOLS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The id of the trajectory. Writing an id again replaces the record."""
     run: _builtins.str
@@ -683,6 +684,10 @@ class Trajectory(_message.Message):
     def attachments(self) -> _containers.RepeatedCompositeFieldContainer[Global___Attachment]:
         """What the environment attached: the latest 64, with at most 2,000,000 characters in all."""
 
+    @_builtins.property
+    def program_tools(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """In an environment, the names of the tools that a program brought. The other tools are the environment's."""
+
     def __init__(
         self,
         *,
@@ -720,10 +725,11 @@ class Trajectory(_message.Message):
         expected_answers: _abc.Iterable[_builtins.str] | None = ...,
         environment: _builtins.str = ...,
         attachments: _abc.Iterable[Global___Attachment] | None = ...,
+        program_tools: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["sampling", b"sampling"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "attachments", b"attachments", "attempt", b"attempt", "dialect", b"dialect", "earlier_branches", b"earlier_branches", "environment", b"environment", "evaluation", b"evaluation", "expected_answers", b"expected_answers", "forced_mode", b"forced_mode", "given_messages", b"given_messages", "id", b"id", "messages", b"messages", "mode", b"mode", "model", b"model", "part_scores", b"part_scores", "question", b"question", "run", b"run", "sampling", b"sampling", "score", b"score", "seconds", b"seconds", "segments", b"segments", "shortened", b"shortened", "sources", b"sources", "stage", b"stage", "step", b"step", "stop_detail", b"stop_detail", "stop_reason", b"stop_reason", "task_id", b"task_id", "tokenizer_fingerprint", b"tokenizer_fingerprint", "tool_calls", b"tool_calls", "tools", b"tools", "use", b"use", "verdict", b"verdict", "well_formed", b"well_formed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "attachments", b"attachments", "attempt", b"attempt", "dialect", b"dialect", "earlier_branches", b"earlier_branches", "environment", b"environment", "evaluation", b"evaluation", "expected_answers", b"expected_answers", "forced_mode", b"forced_mode", "given_messages", b"given_messages", "id", b"id", "messages", b"messages", "mode", b"mode", "model", b"model", "part_scores", b"part_scores", "program_tools", b"program_tools", "question", b"question", "run", b"run", "sampling", b"sampling", "score", b"score", "seconds", b"seconds", "segments", b"segments", "shortened", b"shortened", "sources", b"sources", "stage", b"stage", "step", b"step", "stop_detail", b"stop_detail", "stop_reason", b"stop_reason", "task_id", b"task_id", "tokenizer_fingerprint", b"tokenizer_fingerprint", "tool_calls", b"tool_calls", "tools", b"tools", "use", b"use", "verdict", b"verdict", "well_formed", b"well_formed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -68,7 +68,7 @@ def _shaping(spec: RewardSpec, max_tokens: int) -> Shaping:
 def _conduct(rollout: Trajectory) -> Conduct:
     # A call that could not be read has no arguments to repeat. An environment's does more each time, as a scroll does.
     read = [call for call in rollout.tool_calls if call.arguments_json or not call.error]
-    stateful = {tool.name for tool in rollout.tools if rollout.environment}
+    stateful = {tool.name for tool in rollout.tools if rollout.environment} - set(rollout.program_tools)
     calls = [(call.name, _in_key_order(call.arguments_json or "{}")) for call in read if call.name not in stateful]
     repeated = len(set(calls)) < len(calls)
     return Conduct(bad_format=not rollout.well_formed, repeated=repeated, tokens=sampled_tokens(rollout))
