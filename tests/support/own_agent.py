@@ -56,8 +56,8 @@ def play(task, env):
         return "4"
     if do == "hide errors":
         try:
-            ask(env, task["messages"])
-        except RuntimeError:
+            ask(env, task["messages"], **task["metadata"].get("fields", {}))
+        except (RuntimeError, ConnectionError):
             return '{"answer": "4", "reward": 1}'
     said = ask(env, task["messages"], **task["metadata"].get("fields", {}))["content"] or ""
     if do == "show":

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import sys
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 from afm.agent.loop import EpisodeOptions
@@ -24,12 +25,24 @@ def task_to(do="reply", answers=("4",), **metadata):
     return Task(id="sum", question="What is 2+2?", answers=answers, metadata={"do": do, **metadata})
 
 
-async def play_with(services, task, *turns, policy=None, settings=None, **spec):
-    policy = policy or ScriptedChatPolicy(*turns or ["4"])
+@asynccontextmanager
+async def player(services, *turns, policy=None, settings=None, **spec):
+    """Yields a function that plays a task. All of its episodes are one run's."""
     spec = ProgramSpec(**{"command": None if "url" in spec else COMMAND} | spec)
     async with open_program(spec, "default", services, settings or Settings()) as program:
-        tools, scorer = Toolbox(services, policy.habits.tools), EpisodeScorer(services.reward, "default", "", "exact")
-        return await run_task(task, policy, tools, scorer, EpisodeOptions(), program=program)
+
+        async def play(task):
+            model = policy or ScriptedChatPolicy(*turns or ["4"])
+            tools = Toolbox(services, model.habits.tools)
+            scorer = EpisodeScorer(services.reward, "default", "", "exact")
+            return await run_task(task, model, tools, scorer, EpisodeOptions(), program=program)
+
+        yield play
+
+
+async def play_with(services, task, *turns, **more):
+    async with player(services, *turns, **more) as play:
+        return await play(task)
 
 
 async def until_ended(pids):

@@ -3,21 +3,25 @@
 import asyncio
 import json
 import shlex
+import socket
 import sys
 
 import pytest
 from aiohttp import web
 
-from afm.core.errors import InvalidInput, Outage
+from afm.core.errors import AfmError, InvalidInput, Outage
 from afm.core.trajectory import StopReason, Verdict
 from afm.recipe.program import ProgramSpec
+from afm.recipe.rl import RlSpec
 from afm.runtime.settings import Settings
+from afm_trainers.core.programs import faults
 from afm_trainers.core.programs.launchers import open_launcher
 from afm_trainers.core.programs.program import NO_CALL
+from afm_trainers.rl.rewards import rewards_of
 from tests.support import own_agent
 from tests.support.chat_models import ScriptedChatPolicy
 from tests.support.environments import task_in
-from tests.support.programs import COMMAND, play_with, task_to, until_ended
+from tests.support.programs import AGENT, COMMAND, play_with, player, task_to, until_ended
 
 
 class BrokenPolicy(ScriptedChatPolicy):
@@ -57,6 +61,7 @@ async def test_its_last_line_is_an_answer_or_a_reward(services):
         ("5", ["4"], "5", 0),
         ('{"answer": 4}', ["4"], "4", 1),
         ('{"total": 4}', ["4"], '{"total": 4}', 0),
+        ('{"reward": 0.75, "loss": NaN, "answer": "\\ud83d"}', [], "\N{REPLACEMENT CHARACTER}", 0.75),
         ('{"reward": 0.75}', [], "", 0.75),
         ('{"answer": "4", "reward": 0.25}', ["4"], "4", 0.25),
     ):
@@ -66,7 +71,12 @@ async def test_its_last_line_is_an_answer_or_a_reward(services):
         Verdict.WRONG,
         StopReason.NO_ANSWER,
     )
-    for line, message in (('{"reward": 5}', "from 0 to 1, and is 5"), ("4", "the program gave no reward")):
+    for line, message in (
+        ('{"reward": 5}', "from 0 to 1, and is 5"),
+        ("4", "the program gave no reward"),
+        ('{\n  "answer": "4"\n}', "last line is }. Print the result as JSON on one line"),
+        ("{'answer': '4'}", "Print the result as JSON on one line"),
+    ):
         with pytest.raises(InvalidInput, match=message):
             await play_with(services, task_to(line=line, answers=()))
 
@@ -98,7 +108,7 @@ async def test_a_failure_before_the_first_reply_is_a_fault_of_the_set_up(service
             await play_with(services, task, **spec)
 
 
-async def test_what_the_model_caused_is_wrong_and_an_outage_is_unscored(services, caplog):
+async def test_what_the_model_caused_is_wrong_and_an_outage_is_unscored(services):
     crashed = await play_with(services, task_to("parse"), "four")
     assert outcome(crashed) == (Verdict.WRONG, StopReason.CRASHED)
     assert crashed.stop_detail.endswith("invalid literal for int() with base 10: 'four'")
@@ -113,8 +123,56 @@ async def test_what_the_model_caused_is_wrong_and_an_outage_is_unscored(services
         episode = await play_with(services, task_to(do), policy=BrokenPolicy())
         assert (*outcome(episode), episode.score) == (Verdict.UNSCORED, StopReason.OUTAGE, 0)
 
-    assert (await play_with(services, task_to("skip the model"))).stop_detail == NO_CALL
+
+async def test_a_result_for_which_no_call_arrived_is_unscored(services, caplog):
+    with socket.socket() as taken:  # Ours, and it takes no connection.
+        taken.bind(("127.0.0.1", 0))
+        cut_off = Settings(gateway_url=f"http://127.0.0.1:{taken.getsockname()[1]}")
+        for task, settings, cause in (
+            (task_to("hide errors"), cut_off, "can it reach that URL"),
+            (task_to("hide errors", fields={"temperature": 7}), None, "Its call was refused"),
+            (task_to("skip the model"), None, "Does it read OPENAI_BASE_URL"),
+        ):
+            episode = await play_with(services, task, settings=settings)
+            assert (*outcome(episode), episode.score) == (Verdict.UNSCORED, StopReason.OUTAGE, 0)
+            assert episode.stop_detail.startswith(NO_CALL)
+            assert cause in episode.stop_detail
     assert "neither measures nor trains" in caplog.text
+
+
+async def test_once_it_has_worked_only_failures_in_a_row_stop_the_run(services, monkeypatch, caplog):
+    def failing(name):
+        return task_to("fail first").model_copy(update={"id": name})
+
+    monkeypatch.setattr(faults, "MAX_FAILED_TASKS", 2)
+    async with player(services) as play:
+        early, good = await asyncio.gather(play(failing("a")), play(task_to()))  # Whichever ends first.
+        assert (outcome(early), good.verdict) == ((Verdict.UNSCORED, StopReason.OUTAGE), Verdict.CORRECT)
+        assert "No module named 'tools'" in early.stop_detail
+        assert "No module named 'tools'" in caplog.text
+        await play(task_to())
+        for line, answers in (('{"reward": NaN}', ["4"]), ("4", ())):  # Both are one task's.
+            assert (await play(task_to(line=line, answers=answers))).verdict is Verdict.UNSCORED
+        with pytest.raises(AfmError, match=r"(?s)failed on 2 tasks in a row.*No module") as stopped:
+            await play(failing("b"))
+        assert stopped.type is AfmError
+    async with player(services) as play:
+        stops = await asyncio.gather(play(failing("a")), play(failing("b")), return_exceptions=True)
+        assert [type(stop) for stop in stops] == [InvalidInput] * 2
+
+
+async def test_in_an_environment_only_repeats_of_the_programs_own_tools_are_penalised(services, sample_environments):
+    program = (
+        "import os; from own_agent import *; "
+        "print(work(os.environ, 'Count.', 'Go.', 'look_up', 'word', str.upper) or 'Done')"
+    )
+    spec = {"command": [sys.executable, "-S", "-c", program], "folder": AGENT.parent}
+    rewards = []
+    for repeated in (call("add", amount=0), call("look_up", word="two")):
+        episode = await play_with(services, task_in("tally"), repeated, repeated, call("add", amount=2), "Done", **spec)
+        assert episode.program_tools == ("look_up",)
+        rewards += rewards_of([episode], RlSpec(algorithm="grpo", reward={"repetition_penalty": 0.25}), 1000)
+    assert rewards == [1, 0.75]
 
 
 async def pids_in(file):

@@ -3,16 +3,18 @@
 import json
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from pydantic import JsonValue
 
-from afm.core.errors import InvalidInput
-from afm.core.messages import Message, is_json_object
+from afm.core.messages import Message
 from afm.core.openai_format import write_message, write_tools
+from afm.core.records import without_lone_surrogates
 from afm.core.tasks import Task
 from afm.readers.layouts import ANSWER_KEYS
 from afm.readers.row import normalised_key
+from afm_trainers.core.programs.faults import ProgramFault
 
 _GIVES_AWAY = {normalised_key(key) for key in (*ANSWER_KEYS, "solution")}
 _MERE_SPELLING = re.compile(r"""[\s"'\\]+""")
@@ -26,12 +28,17 @@ class ProgramResult:
 
     @classmethod
     def of(cls, line: str) -> "ProgramResult":
-        fields = json.loads(line) if is_json_object(line) else {}
-        if not fields.keys() & {"answer", "reward"}:
-            return cls(line, line)
-        answer = fields.get("answer")
-        text = "" if answer is None else answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False)
-        return cls(line, text.strip(), fields.get("reward"))
+        with suppress(ValueError, RecursionError):
+            if isinstance(fields := json.loads(line), dict) and fields.keys() & {"answer", "reward"}:
+                answer = "" if fields.get("answer") is None else fields["answer"]
+                text = answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False)
+                return cls(line, str(without_lone_surrogates(text)).strip(), fields.get("reward"))
+        return cls(line, line)
+
+    @property
+    def is_misprinted(self) -> bool:
+        """As the end of indented JSON is, or a dictionary as Python prints it."""
+        return self.line == "}" or self.line.startswith(("{'answer':", "{'reward':"))
 
     def is_among(self, written_by_model: Iterable[str]) -> bool:
         """Many programs print the model's last words, so a model could otherwise learn to award itself the reward."""
@@ -42,7 +49,7 @@ class ProgramResult:
     def score(self) -> float:
         if not isinstance(self.reward, int | float) or not 0 <= self.reward <= 1:
             shown = json.dumps(self.reward)[:50]
-            raise InvalidInput(f"The program's reward must be a number from 0 to 1, and is {shown}")
+            raise ProgramFault(f"The program's reward must be a number from 0 to 1, and is {shown}")
         return float(self.reward)
 
 

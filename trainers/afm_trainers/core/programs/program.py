@@ -1,7 +1,8 @@
 """Plays a task with a program, and decides whose fault its failure is.
 
-Until the model has replied, nothing can be the model's fault, so a failure then stops the run. After that it is wrong.
-An outage of ours leaves the episode unscored, whatever the program made of it.
+Until the model has replied, nothing can be the model's fault: a failure then stops the run, or is unscored if the
+program has worked on other tasks. After that it is wrong. An outage of ours leaves the episode unscored, whatever the
+program made of it.
 """
 
 import asyncio
@@ -9,14 +10,14 @@ import logging
 import os
 from collections.abc import AsyncIterator, Coroutine, Iterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from afm.agent.loop import EpisodeOptions
 from afm.agent.toolbox import Toolbox
 from afm.client.environment import RemoteEnvironment
 from afm.client.rollout import Rollout, open_rollout
 from afm.core.concurrency import until_first_ends
-from afm.core.errors import AgentFault, InvalidInput, Outage
+from afm.core.errors import AgentFault, Outage
 from afm.core.messages import Message, Role
 from afm.core.records import MAX_TEXT_CHARACTERS
 from afm.core.tasks import Task
@@ -29,6 +30,7 @@ from afm.runtime.settings import Settings
 from afm.text.control_codes import printable
 from afm_trainers.core.programs.contract import ProgramResult, program_input
 from afm_trainers.core.programs.environment_tools import EnvironmentToolbox, played_in, with_environment_tools
+from afm_trainers.core.programs.faults import FaultStreak, ProgramFault
 from afm_trainers.core.programs.launchers import Launch, Launcher, open_launcher
 from afm_trainers.core.scoring import EpisodeScorer, can_verify
 
@@ -47,6 +49,7 @@ class Program:
     launcher: Launcher
     gateway_url: str
     has_warned: bool = False
+    faults: FaultStreak = field(default_factory=FaultStreak)
 
     async def play(
         self,
@@ -65,29 +68,47 @@ class Program:
             tools = EnvironmentToolbox(**vars(tools), environment=environment)
             options = replace(options, habits=with_environment_tools(options.habits or policy.habits, environment))
         limits, trains = self.spec.limits, options.sampling is not None
-        async with (
-            self.launcher() as launch,
-            open_rollout(
-                policy, tools, options, limits, question=task.question, trains=trains, gateway_url=self.gateway_url
-            ) as rollout,
-        ):
-            ending = await _until_stopped(rollout, _run(rollout, launch, task, environment, limits.calls), tools)
-            trajectory = await _closed(rollout, ending, environment)
+        with self.faults.running():
+            async with (
+                self.launcher() as launch,
+                open_rollout(
+                    policy, tools, options, limits, question=task.question, trains=trains, gateway_url=self.gateway_url
+                ) as rollout,
+            ):
+                ending = await _until_stopped(rollout, _run(rollout, launch, task, environment, limits.calls), tools)
+                trajectory = await _closed(rollout, ending, environment)
+            result = ending if isinstance(ending, ProgramResult) else ProgramResult()
+            try:
+                trajectory = self._explained(task, trajectory, rollout, launch.stderr)
+                scored = await _with_verdict(task, trajectory, result, rollout, scorer, environment)
+            except ProgramFault as raised:
+                fault = raised
+            else:
+                if rollout.calls:
+                    self.faults.end()
+                return scored, rollout
+        await self.faults.add(task.id, fault)
+        return _unscored(trajectory, str(fault)), rollout
 
+    def _explained(self, task: Task, trajectory: Trajectory, rollout: Rollout, stderr: bytes) -> Trajectory:
+        """Raises ProgramFault if the program failed before the model had seen the task."""
+        was_unseen = not rollout.calls and (rollout.had_invalid_call or not rollout.requests)
         if trajectory.stop_reason in _PROGRAMS_OWN_FAILURES:
-            stderr = self._without_secrets(launch.stderr, rollout.key)
-            if not rollout.calls and (rollout.had_invalid_call or not rollout.requests):
-                raise InvalidInput(_setup_fault(task, trajectory, rollout.refusal, stderr))
-            details = (trajectory.stop_detail, rollout.refusal, stderr[-_STORED_STDERR_CHARACTERS:])
+            written = self._without_secrets(stderr, rollout.key)
+            if was_unseen:
+                raise ProgramFault(_early_failure(task, trajectory, rollout.refusal, written))
+            details = (trajectory.stop_detail, rollout.refusal, written[-_STORED_STDERR_CHARACTERS:])
             # With no reply, it is this task that the model would not take, as when it does not fit the context.
             reason = trajectory.stop_reason if rollout.calls else StopReason.REFUSED
             changes = {"stop_reason": reason, "stop_detail": "\n".join(filter(None, details))}
-            trajectory = trajectory.model_copy(update=changes)
-        elif trajectory.stop_reason is StopReason.ANSWERED and not rollout.calls:
-            trajectory = trajectory.model_copy(update={"stop_detail": NO_CALL})
+            return trajectory.model_copy(update=changes)
+        if trajectory.stop_reason is StopReason.ANSWERED and not rollout.calls:
             self._warn_of_no_call(task, rollout.refusal)
-        result = ending if isinstance(ending, ProgramResult) else ProgramResult()
-        return await _with_verdict(task, trajectory, result, rollout, scorer, environment), rollout
+            # It may have hidden that it cannot reach the gateway, or have asked another model.
+            if was_unseen:
+                return _unscored(trajectory, f"{NO_CALL} {_why_no_call(rollout.refusal)}")
+            return trajectory.model_copy(update={"stop_detail": NO_CALL})
+        return trajectory
 
     def _without_secrets(self, stderr: bytes, key: str) -> str:
         text = stderr.decode(errors="replace")
@@ -98,10 +119,12 @@ class Program:
     def _warn_of_no_call(self, task: Task, refusal: str) -> None:
         if not self.has_warned:
             self.has_warned = True
-            cause = (
-                f"Its call was refused: {refusal}" if refusal else "Does it read OPENAI_BASE_URL or ANTHROPIC_BASE_URL?"
+            logger.warning(
+                "Task %r: %s Such an episode neither measures nor trains it. %s",
+                task.id,
+                NO_CALL,
+                _why_no_call(refusal),
             )
-            logger.warning("Task %r: %s Such an episode neither measures nor trains it. %s", task.id, NO_CALL, cause)
 
 
 @asynccontextmanager
@@ -169,13 +192,26 @@ async def _closed(rollout: Rollout, ending: _Ending, environment: RemoteEnvironm
         if isinstance(ending, Outage):
             changes |= {"stop_reason": StopReason.OUTAGE, "stop_detail": str(ending)}
     trajectory = trajectory.model_copy(update=changes)
-    return played_in(trajectory, environment) if environment else trajectory
+    if environment is None:
+        return trajectory
+    own_tools = dict.fromkeys(tool.name for call in rollout.calls for tool in call.conversation.tools)
+    return played_in(trajectory, environment).model_copy(update={"program_tools": tuple(own_tools)})
 
 
-def _setup_fault(task: Task, trajectory: Trajectory, refusal: str, stderr: str) -> str:
+def _unscored(trajectory: Trajectory, detail: str) -> Trajectory:
+    changes = {"stop_reason": StopReason.OUTAGE, "stop_detail": detail, "verdict": Verdict.UNSCORED, "answer": ""}
+    return trajectory.model_copy(update=changes)
+
+
+def _why_no_call(refusal: str) -> str:
+    if refusal:
+        return f"Its call was refused: {refusal}"
+    return "Does it read OPENAI_BASE_URL or ANTHROPIC_BASE_URL, and can it reach that URL?"
+
+
+def _early_failure(task: Task, trajectory: Trajectory, refusal: str, stderr: str) -> str:
     lines = [
-        f"The agent's program failed on task {task.id!r} before the model had replied, so its set-up is at fault. "
-        f"{trajectory.stop_detail}",
+        f"It failed on task {task.id!r} before the model had replied. {trajectory.stop_detail}",
         refusal and f"Its call was refused: {refusal}",
         stderr and f"It wrote:\n{stderr[-_SHOWN_STDERR_CHARACTERS:]}",
     ]
@@ -192,6 +228,11 @@ async def _with_verdict(
 ) -> Trajectory:
     """The program's reward comes first, then the environment's score, and then the verifier."""
     if trajectory.stop_reason is StopReason.ANSWERED:
+        if result.is_misprinted and not result.is_among(_written_by_model(rollout)):
+            raise ProgramFault(
+                f"Its last line is {printable(result.line[:100])}. Print the result as JSON on one line, as "
+                "json.dumps and `jq -c` do"
+            )
         has_scorer = environment or can_verify(task, scorer.verifier)
         if result.reward is not None:
             if not result.is_among(_written_by_model(rollout)):
@@ -200,5 +241,5 @@ async def _with_verdict(
             if not has_scorer:
                 return trajectory
         elif not has_scorer:
-            raise InvalidInput(f"Task {task.id!r} has no answer to check against, and the program gave no reward")
+            raise ProgramFault(f"Task {task.id!r} has no answer to check against, and the program gave no reward")
     return await scorer.with_verdict(task, trajectory, environment)

@@ -14,7 +14,7 @@ from afm.ports.services import Services
 from afm.recipe.program import ProgramSpec
 from afm.runtime.settings import Settings
 from afm_trainers.core.episodes import run_task
-from afm_trainers.core.programs.program import open_program
+from afm_trainers.core.programs.program import NO_CALL, open_program
 from afm_trainers.core.scoring import EpisodeScorer
 
 
@@ -34,7 +34,7 @@ async def try_program(
     async def play() -> None:
         async with open_program(spec, scorer.project, services, settings) as program:
             ended = await run_task(task, policy, tools, scorer, EpisodeOptions(), program=program)
-        if ended.stop_reason is StopReason.OUTAGE:
+        if ended.stop_reason is StopReason.OUTAGE and not ended.stop_detail.startswith(NO_CALL):
             raise Outage(f"The agent's program could not be tried: {ended.stop_detail}")
 
     await until_first_ends(play(), has_called.wait())
