@@ -16,7 +16,7 @@ from afm.core.trajectory import Mode
 from afm.ports.store import Kind
 from afm.recipe.distill import DistillSpec
 from afm_trainers.core.episodes import code_terms
-from afm_trainers.core.programs.identity import program_digest
+from afm_trainers.core.programs.identity import agent_digest
 from afm_trainers.core.run import Run
 from afm_trainers.data.environment_tasks import weighted_pools
 from afm_trainers.distill.teacher_job_type import TEACHER_JOB, TeacherConfig, TeacherRuns, TeacherTask
@@ -61,7 +61,7 @@ class TeacherJobs:
         for free_to_change in ("prices", "model_prices"):
             teacher.get("team", {}).pop(free_to_change, None)
         if program:
-            teacher["team"]["program"] = program_digest(program), folds, "" if folds else habits.instructions
+            teacher["team"]["program"] = await agent_digest(program), folds, "" if folds else habits.instructions
         student = habits.model_dump(mode="json", include={"dialect": True, "tools": True, "own_tools": True})
         if habits.tools.can_summarise:
             student["context_length"] = habits.limits.context_length
