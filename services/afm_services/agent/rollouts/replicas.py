@@ -1,8 +1,10 @@
 """Where the others are: the replica that has a rollout, and the gateway at which its program calls."""
 
+import asyncio
 import ssl
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable
+from contextvars import Context
 from http import HTTPStatus
 from typing import Any
 
@@ -21,6 +23,9 @@ from afm.runtime.settings import Settings
 
 _KEPT_CHANNELS = 256
 _CHECK_SECONDS = 60
+_WATCH_SECONDS = 0.5
+"""OpenAI's and Anthropic's clients try for longer than this, so an outage that defeats them is seen."""
+_UNAVAILABLE = (HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE, HTTPStatus.GATEWAY_TIMEOUT)
 
 
 class Replicas:
@@ -52,38 +57,71 @@ class Replicas:
 
 
 class Gateway:
+    """A call that cannot connect leaves no trace, and its program may hide that. So this tries the way itself."""
+
     def __init__(self, url: Callable[[], Awaitable[str]], settings: Settings) -> None:
         self.url = url
         self._settings = settings
         self._session: aiohttp.ClientSession | None = None
         self._tls: dict[str, Any] = {}
+        self._watched: set[str] = set()
+        self._outages: dict[str, str] = {}
+        self._watching: asyncio.Task[None] | None = None
+
+    def watch(self, access: RolloutAccess) -> None:
+        """Until it is forgotten. One probe at a time serves all of the rollouts."""
+        self._watched.add(access.id)
+        if not self._watching or self._watching.done():
+            # In a context of its own, so that it keeps nothing of the caller who happened to come first.
+            self._watching = asyncio.create_task(self._watch(), context=Context())
+
+    def forget(self, access: RolloutAccess) -> None:
+        self._watched.discard(access.id)
+        self._outages.pop(access.id, None)
 
     async def check(self, access: RolloutAccess) -> None:
-        """Raises Outage unless a call with this key gets through."""
-        if not self._session:
-            self._session = open_session(proxied=False)
-            if access.url.startswith("https:"):
-                self._tls = self._tls_options()
-        session, headers = self._session, {"authorization": f"Bearer {access.key}"}
+        """Raises Outage unless a call with this key gets through, and could have while it was watched."""
 
         async def call() -> None:
             try:
-                with as_provider_error(_CHECK_SECONDS):
-                    timeout = aiohttp.ClientTimeout(_CHECK_SECONDS)
-                    async with session.get(
-                        f"{access.url}/v1/models", headers=headers, timeout=timeout, **self._tls
-                    ) as got:
-                        await got.read()
-                if got.status != HTTPStatus.OK:
-                    raise ProviderError(f"its status is {got.status}")
+                status = await self._status(f"{access.url}/v1/models", {"authorization": f"Bearer {access.key}"})
+                if status != HTTPStatus.OK:
+                    raise ProviderError(f"its status is {status}")
             except ProviderError as error:
                 raise Outage(f"The gateway at {await self.url()} does not take the rollout's calls: {error}") from None
 
         await retry_outages(call, seconds=0.5)
+        if earlier := self._outages.get(access.id):
+            raise Outage(f"The gateway at {await self.url()} took no calls for a part of the rollout: {earlier}")
 
     async def aclose(self) -> None:
+        if self._watching:
+            self._watching.cancel()
+            await asyncio.gather(self._watching, return_exceptions=True)
         if self._session:
             await self._session.close()
+
+    async def _watch(self) -> None:
+        """It asks for the front page, which needs no key and touches no rollout."""
+        await asyncio.sleep(_WATCH_SECONDS)
+        while self._watched:
+            try:
+                if (status := await self._status(await self.url(), {})) in _UNAVAILABLE:
+                    raise ProviderError(f"its status was {status}")
+            except ProviderError as error:
+                self._outages = dict.fromkeys(self._watched, str(error))
+            await asyncio.sleep(_WATCH_SECONDS)
+
+    async def _status(self, url: str, headers: dict[str, str]) -> int:
+        if not self._session:
+            self._session = open_session(proxied=False)
+            if url.startswith("https:"):
+                self._tls = self._tls_options()
+        with as_provider_error(_CHECK_SECONDS):
+            timeout = aiohttp.ClientTimeout(_CHECK_SECONDS)
+            async with self._session.get(url, headers=headers, timeout=timeout, **self._tls) as got:
+                await got.read()
+        return got.status
 
     def _tls_options(self) -> dict[str, Any]:
         context = ssl.create_default_context()
