@@ -26,6 +26,7 @@ from afm.core.records import MAX_ANSWER_CHARACTERS, Label, Name, Record, Text, d
 
 MAX_METADATA_CHARACTERS = 1_000_000
 MAX_OPTIONS_CHARACTERS = 100_000
+SOLUTION = "solution"  # The key of a worked solution in a task's metadata.
 
 _MESSAGES = TypeAdapter(tuple[Message, ...])
 
@@ -73,7 +74,7 @@ class Task(Record):
     verifier: Label = Field(default="", exclude_if=is_empty)
     """Empty means the run's."""
     metadata: dict[str, JsonValue] = Field(default_factory=dict, exclude_if=is_empty)
-    """For the verifier and the environment. The model never sees it."""
+    """For the verifier, the environment and a scripted teacher. The model never sees it."""
     environment: TaskEnvironment | None = Field(default=None, exclude_if=is_empty)
     remembered: tuple[NoteText, ...] = Field(default=(), max_length=MAX_NOTES, exclude_if=is_empty)
     """The notes that each of its episodes can recall from the start, oldest first."""

@@ -39,6 +39,8 @@ def read_tasks(
     A program may give the reward itself, so its tasks need no answers. It is shown their metadata, which so holds none.
     """
     reading = reading or ReadOptions()
+    if for_program and reading.solution_key:
+        raise InvalidInput("solutionKey: A program is shown each task's metadata, which would give the solution away")
     if folders := harbor_folders(path, reading):
         return TaskFile(harbor_tasks(folders, reading), set())
     tasks: dict[str, Task] = {}

@@ -9,10 +9,11 @@ from pathlib import Path
 
 from afm.core.errors import InvalidInput
 from afm.core.records import digest_of
+from afm.core.tasks import SOLUTION
 from afm.readers import bfcl, choices, limits, webarena
 from afm.readers.questions.columns import ColumnUse
 from afm.readers.questions.options import ReadOptions
-from afm.readers.questions.rows import BESIDE_THE_QUESTION, QuestionRow, read_question
+from afm.readers.questions.rows import BESIDE_THE_QUESTION, QuestionRow, read_question, source_named
 from afm.readers.row import Row, parse_if_container
 from afm.readers.row_files import read_rows
 from afm.readers.squad import is_squad, squad_rows
@@ -52,7 +53,7 @@ def _unsettled_rows(
     path: Path, reading: ReadOptions, need_answers: bool, verifier: str | None
 ) -> Iterator[QuestionRow]:
     entry, columns = None, ColumnUse()
-    tagged: set[str] = set()
+    found: set[tuple[str, str]] = set()
     room = max_bytes = limits.max_task_bytes()
     for number, row in enumerate(_question_rows(path, reading), 1):
         if number > MAX_TASKS:
@@ -62,9 +63,10 @@ def _unsettled_rows(
         except InvalidInput as error:
             raise InvalidInput(f"{row.place}: {str(error).removeprefix(f'{row.place}: ')}") from None
         columns.add(entry)
-        tagged |= entry.keyed_tags.keys()
+        found.update(("tag", key) for key in entry.keyed_tags)
+        found.update((purpose, reading.optional_keys[purpose]) for purpose in entry.keyed_texts)
         # With no need of answers, as in inference, rows are kept whole, and so are those that wait to be settled.
-        kept = [entry.fields["question"], *entry.fields["answers"]]
+        kept = [entry.fields["question"], *entry.fields["answers"], *entry.keyed_texts.values()]
         kept += [repr(entry.fields[name]) for name in BESIDE_THE_QUESTION if name in entry.fields]
         kept += [] if need_answers and not entry.unsettled else row.values.values()
         if (room := room - _BYTES_BESIDE_TEXT - sum(map(sys.getsizeof, kept))) < 0:
@@ -72,9 +74,11 @@ def _unsettled_rows(
         yield entry
     if entry and reading.answer_key and not columns.has_used(reading.answer_key):
         entry.row.required(reading.answer_key)
-    if entry and (missing := [key for key in reading.tag_keys if key not in tagged]):
+    named = [*(("tag", key) for key in reading.tag_keys), *reading.optional_keys.items()]
+    if entry and (missing := [pair for pair in named if pair not in found]):
+        purpose, absent = missing[0]
         keys = ", ".join(key[:40] for key in list(entry.row.values)[:20])
-        raise InvalidInput(f"{path}: no row has a value for the tag key {missing[0]!r}; its keys are: {keys}")
+        raise InvalidInput(f"{path}: no row has a value for the {purpose} key {absent!r}; its keys are: {keys}")
     columns.warn_of_unused(path)
 
 
@@ -88,7 +92,7 @@ def _settled(entries: list[QuestionRow], reading: ReadOptions) -> Iterator[Quest
 
 
 def _with_id(entry: QuestionRow) -> QuestionRow:
-    """An id made from the content stays the same when rows are added or moved, and whatever the tag keys are."""
+    """An id made from the content stays the same when rows are added or moved, and whatever keys give its labels."""
     given = entry.fields.pop("id")
     asked = {name: value for name, value in entry.fields.items() if name not in BESIDE_THE_QUESTION}
     if environment := entry.fields.get("environment"):
@@ -98,6 +102,10 @@ def _with_id(entry: QuestionRow) -> QuestionRow:
     entry.fields["id"] = given or digest_of(asked)[:16]
     if entry.keyed_tags:
         entry.fields["tags"] += [tag for tag in entry.tags_from_keys if tag not in entry.fields["tags"]]
+    if source := entry.keyed_texts.get("source"):
+        entry.fields["source"] = source_named(source)
+    if solution := entry.keyed_texts.get("solution"):
+        entry.fields["metadata"] = entry.fields.get("metadata", {}) | {SOLUTION: solution}
     return entry
 
 

@@ -8,7 +8,8 @@ from afm.core.errors import InvalidInput
 from afm.core.records import Label, Spec, is_empty
 from afm.readers.layouts import QUESTION_KEYS, preset_named
 
-_Names = tuple[Annotated[Label, Field(min_length=1)], ...]
+_Name = Annotated[Label, Field(min_length=1)]
+_Names = tuple[_Name, ...]
 
 
 class ReadOptions(Spec):
@@ -22,6 +23,14 @@ class ReadOptions(Spec):
     field."""
     answer_key: Label | None = None
     """The field of each row that holds the correct answers, if it is not found automatically."""
+    context_key: _Name | None = Field(default=None, exclude_if=is_empty)
+    """The field of each row whose text is shown before the question, such as a passage or the body of a word
+    problem."""
+    source_key: _Name | None = Field(default=None, exclude_if=is_empty)
+    """The field of each row whose value marks related tasks, which always go into the same split. Default: `source`."""
+    solution_key: _Name | None = Field(default=None, exclude_if=is_empty)
+    """The field of each row that holds a worked solution, for the `worked-solutions` teacher to follow. No prompt shows
+    it."""
     tag_keys: _Names = Field(default=(), max_length=16, exclude_if=is_empty)
     """The fields or columns whose values become each task's tags. Reports and the gate measure the tasks of each tag
     as a slice. In a workbook, `sheet` stands for the name of the row's sheet."""
@@ -46,6 +55,12 @@ class ReadOptions(Spec):
     @property
     def question_keys(self) -> tuple[str, ...]:
         return (self.question_key,) if self.question_key else QUESTION_KEYS
+
+    @property
+    def optional_keys(self) -> dict[str, str]:
+        """Those that are set of the keys under which a row may have no value, by what they are for."""
+        keys = {"context": self.context_key, "source": self.source_key, "solution": self.solution_key}
+        return {purpose: key for purpose, key in keys.items() if key}
 
     @property
     def default_environment(self) -> str:

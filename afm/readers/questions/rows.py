@@ -10,7 +10,7 @@ from typing import Any
 
 from afm.core.errors import InvalidInput
 from afm.core.memory import RECALL
-from afm.core.records import MAX_ANSWER_CHARACTERS, validated
+from afm.core.records import MAX_ANSWER_CHARACTERS, digest_of, validated
 from afm.core.rubric import read_rubric
 from afm.core.tasks import Task, TaskEnvironment
 from afm.core.workspace import WORKSPACE
@@ -27,6 +27,7 @@ from afm.readers.workspaces.swe_bench import is_swe_bench, swe_bench_fields
 BESIDE_THE_QUESTION = ("messages", "tools", "verifier", "metadata", "remembered")
 
 _OPTIONAL_COLUMNS = ("messages", "tools", "verifier", "metadata", "rubric")
+_LONGEST_SOURCE = 100
 _SAYS_NOTHING_ALONE = re.compile(r"[-+\d.,%]+|yes|no|true|false|[xyn]", re.IGNORECASE)
 
 
@@ -48,6 +49,8 @@ class QuestionRow:
     """What to say of each column that has the name of a task's field, and is not used as one."""
     keyed_tags: dict[str, list[str]] = field(default_factory=dict)
     """For each tag key under which the row has a value."""
+    keyed_texts: dict[str, str] = field(default_factory=dict)
+    """The row's context, source and solution, where an option names their key and the row has a value under it."""
 
     @property
     def tags_from_keys(self) -> list[str]:
@@ -80,7 +83,25 @@ def read_question(row: Row, reading: ReadOptions, need_answers: bool, verifier: 
         else:
             entry = _read_with_usable_columns(row, reading, need_answers, verifier)
     entry.keyed_tags.update({key: found for key in reading.tag_keys if (found := _tags_under(key, entry.row))})
+    entry.keyed_texts.update(
+        {purpose: text for purpose, key in reading.optional_keys.items() if (text := _text_under(key, entry.row))}
+    )
+    if context := entry.keyed_texts.get("context"):
+        _put_before_the_question(context, entry.fields)
     return entry
+
+
+def _put_before_the_question(context: str, fields: Fields) -> None:
+    if not fields["question"].startswith(context):  # As that of a multiple-choice row may already.
+        fields["question"] = f"{context}\n\n{fields['question']}".strip()
+        if "messages" in fields:
+            fields["messages"] = conversations.with_question(fields["messages"], fields["question"])
+
+
+def source_named(value: str) -> str:
+    """A long value, such as a passage, is named by its start and its digest."""
+    label = " ".join(_label(value).split())
+    return label if len(label) <= _LONGEST_SOURCE else f"{label[: _LONGEST_SOURCE - 17]}…{digest_of(label)[:16]}"
 
 
 def _read_beside_a_note(
@@ -278,6 +299,16 @@ def _tags_under(key: str, row: Row) -> list[str]:
     if not all(isinstance(text, str) for text in texts):
         raise InvalidInput(f"{key}: Must be a tag, or a list of tags")
     return [f"{key.lower()} {text}" if _SAYS_NOTHING_ALONE.fullmatch(text) else text for text in texts if text]
+
+
+def _text_under(key: str, row: Row) -> str:
+    """A list of texts, such as a solution's steps, gives a line for each."""
+    value = row.first_of(key)
+    listed = parse_if_container(value)
+    lines = listed if isinstance(listed, list) and all(isinstance(line, str) for line in listed) else [value or ""]
+    if not all(isinstance(line, str) for line in lines):
+        raise InvalidInput(f"{key}: Must be a text, or a list of texts")
+    return "\n".join(line.strip() for line in lines).replace("\r\n", "\n").strip()
 
 
 def _level_tags(level: Any) -> list[str]:

@@ -90,9 +90,17 @@ def harbor_folders(path: Path, reading: ReadOptions) -> list[Path]:
 
 
 def harbor_tasks(folders: Sequence[Path], reading: ReadOptions) -> list[Task]:
-    if unusable := [
-        name for name in ("preset", "question_key", "answer_key", "encoding", "sheets") if getattr(reading, name)
-    ]:
+    for_rows = (
+        "preset",
+        "question_key",
+        "answer_key",
+        "context_key",
+        "source_key",
+        "solution_key",
+        "encoding",
+        "sheets",
+    )
+    if unusable := [name for name in for_rows if getattr(reading, name)]:
         raise InvalidInput(f"{folders[0]} is a Harbor task, for which `{unusable[0]}` has no meaning")
     tasks: dict[str, Task] = {}
     tagged: set[str] = set()

@@ -8,6 +8,7 @@ import typer
 from afm_cli.commands.options import (
     AnswerKey,
     AsJson,
+    ContextKey,
     Encoding,
     Home,
     Include,
@@ -15,6 +16,7 @@ from afm_cli.commands.options import (
     Project,
     QuestionKey,
     Sheets,
+    SourceKey,
     TagKeys,
     read_options,
 )
@@ -78,6 +80,12 @@ def tasks(
     preset: Preset = None,
     question_key: QuestionKey = None,
     answer_key: AnswerKey = None,
+    context_key: ContextKey = None,
+    source_key: SourceKey = None,
+    solution_key: Annotated[
+        str | None,
+        typer.Option(help="The key or column that holds a worked solution, which is printed in the task's metadata."),
+    ] = None,
     tag_keys: TagKeys = None,
     sheets: Sheets = None,
     encoding: Encoding = None,
@@ -87,7 +95,18 @@ def tasks(
     """Print the tasks of a task file as the platform reads them, one JSON line each."""
     from afm.readers.tasks import read_tasks, task_row
 
-    reading = read_options(preset, question_key, answer_key, encoding, include, tag_keys, sheets)
+    reading = read_options(
+        preset,
+        question_key,
+        answer_key,
+        encoding,
+        include,
+        tag_keys,
+        sheets,
+        context_key=context_key,
+        source_key=source_key,
+        solution_key=solution_key,
+    )
     for task in read_tasks(file, reading).tasks:
         show_json(task_row(task))
 

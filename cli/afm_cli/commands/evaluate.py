@@ -11,6 +11,7 @@ from afm.core.exit_codes import ExitCode
 from afm_cli.commands.options import (
     AnswerKey,
     AsJson,
+    ContextKey,
     Corpus,
     Dialect,
     Encoding,
@@ -24,6 +25,7 @@ from afm_cli.commands.options import (
     Project,
     QuestionKey,
     Sheets,
+    SourceKey,
     Streaming,
     TagKeys,
     ToolNames,
@@ -139,6 +141,8 @@ def evaluate(
     preset: Preset = None,
     question_key: QuestionKey = None,
     answer_key: AnswerKey = None,
+    context_key: ContextKey = None,
+    source_key: SourceKey = None,
     tag_keys: TagKeys = None,
     sheets: Sheets = None,
     encoding: Encoding = None,
@@ -208,7 +212,17 @@ def evaluate(
     elif settings.broker_url and variables.model_url:
         print_stderr("Workers do not know a model at a URL, so this process runs it. They know AFM_CHAT_MODELS.")
         settings = settings.model_copy(update={"broker_url": None})
-    reading = read_options(preset, question_key, answer_key, encoding, include, tag_keys, sheets)
+    reading = read_options(
+        preset,
+        question_key,
+        answer_key,
+        encoding,
+        include,
+        tag_keys,
+        sheets,
+        context_key=context_key,
+        source_key=source_key,
+    )
     read = read_tasks(file, reading, verifier, for_program=bool(program))
     plan = validated(
         EvaluationPlan,

@@ -10,6 +10,7 @@ import typer
 from afm.core.exit_codes import ExitCode
 from afm_cli.commands.options import (
     AnswerKey,
+    ContextKey,
     Corpus,
     Dialect,
     Encoding,
@@ -174,6 +175,7 @@ def infer(
     preset: Preset = None,
     question_key: QuestionKey = None,
     answer_key: AnswerKey = None,
+    context_key: ContextKey = None,
     tag_keys: TagKeys = None,
     sheets: Sheets = None,
     encoding: Encoding = None,
@@ -233,7 +235,9 @@ def infer(
         attempts=attempts,
         concurrency=parallel_per_dataset,
     )
-    reading = read_options(preset, question_key, answer_key, encoding, tag_keys=tag_keys, sheets=sheets)
+    reading = read_options(
+        preset, question_key, answer_key, encoding, tag_keys=tag_keys, sheets=sheets, context_key=context_key
+    )
     questions = read_questions(input_file, reading, print_stderr)
     with_judge = variables.with_judge_and_summariser(settings)
     outages: list[str] = []

@@ -61,6 +61,20 @@ TagKeys = Annotated[
         "a workbook, `sheet` stands for the sheet's name. Repeat the flag for several.",
     ),
 ]
+ContextKey = Annotated[
+    str | None,
+    typer.Option(
+        help="A key or column whose text is shown before each question, such as a passage or the body of a word "
+        "problem."
+    ),
+]
+SourceKey = Annotated[
+    str | None,
+    typer.Option(
+        help="The key or column whose value marks related tasks, which confidence intervals resample together. "
+        "Default: source."
+    ),
+]
 Sheets = Annotated[
     list[str] | None,
     typer.Option(
@@ -147,11 +161,12 @@ def read_options(
     include: list[str] | None = None,
     tag_keys: list[str] | None = None,
     sheets: list[str] | None = None,
+    **other_keys: str | None,
 ) -> "ReadOptions":
     from afm.core.records import validated
     from afm.readers.questions import ReadOptions
 
-    keys = {"question_key": question_key, "answer_key": answer_key}
+    keys = {"question_key": question_key, "answer_key": answer_key, **other_keys}
     names = {"include": include or (), "tag_keys": tag_keys or (), "sheets": sheets or ()}
     return validated(ReadOptions, {"preset": preset, **keys, "encoding": encoding, **names})
 

@@ -13,6 +13,7 @@ from afm_cli.commands.options import (
     Alias,
     AnswerKey,
     AsJson,
+    ContextKey,
     Encoding,
     Home,
     Include,
@@ -20,6 +21,7 @@ from afm_cli.commands.options import (
     Project,
     QuestionKey,
     Sheets,
+    SourceKey,
     TagKeys,
     read_options,
     without_none,
@@ -74,6 +76,8 @@ def promote(
     preset: Preset = None,
     question_key: QuestionKey = None,
     answer_key: AnswerKey = None,
+    context_key: ContextKey = None,
+    source_key: SourceKey = None,
     tag_keys: TagKeys = None,
     sheets: Sheets = None,
     encoding: Encoding = None,
@@ -154,6 +158,7 @@ def promote(
         _refuse_flags("is for the gate, which --override does not run", tasks=tasks, **gating, **own_agent)
     if tasks is None:
         keys = {"question_key": question_key, "answer_key": answer_key, "tag_key": tag_keys}
+        keys |= {"context_key": context_key, "source_key": source_key}
         layout = {"preset": preset, "encoding": encoding, "include": include, "sheet": sheets, **keys}
         _refuse_flags("is for a task file, which needs --tasks", verifier=verifier, concurrency=concurrency, **layout)
     else:
@@ -167,7 +172,17 @@ def promote(
 
         if tasks is None:
             return await gate_on_run(platform, candidate, run, alias, limits, program=program)
-        reading = read_options(preset, question_key, answer_key, encoding, include, tag_keys, sheets)
+        reading = read_options(
+            preset,
+            question_key,
+            answer_key,
+            encoding,
+            include,
+            tag_keys,
+            sheets,
+            context_key=context_key,
+            source_key=source_key,
+        )
         read = await asyncio.to_thread(read_tasks, tasks, reading, verifier, for_program=bool(program))
         scorer = verifier or default_verifier(read)
         gate = TaskFileGate(tasks, read.tasks, scorer, alias, limits, concurrency or _CONCURRENCY, program)
