@@ -26,9 +26,13 @@ MAX_EXPANDED_VALUES = 200_000
 STAGE_SECTIONS = ("model", "distill", "sft", "rl", "evaluate", "promote")
 
 _TOP_FIELDS = ("apiVersion", "kind", "metadata", "spec")
-_PATH_FIELDS = (("tasks", "file"), ("tasks", "corpus"), ("model", "pretrained"), ("agent", "instructionsFile"))
+_PATH_FIELDS = (
+    *(("tasks", "file"), ("tasks", "folder"), ("tasks", "corpus")),
+    *(("model", "pretrained"), ("agent", "instructionsFile")),
+)
 _PROGRAMS = (("agent", "program"), ("distill", "team", "program"))
 _LISTS_OF_FILES = (("distill", "imports"), ("distill", "overlap", "sets"), ("environments",))
+_FILES = {"spec", "spec.tasks", "spec.tasks.files"}  # Setting one of these replaces `tasks.files`.
 _SECTIONS_WITH_ALIASES = {"spec.rl.groups": GroupsSpec.field_names(), "spec.rl.guards": GuardsSpec.field_names()}
 
 
@@ -43,6 +47,7 @@ def load_recipe(path: Path, overrides: Sequence[str] = (), folder: Path | None =
     overridden: set[str] = set()
     for override in overrides:
         _apply_override(override, document, overridden)
+    _place_task_files(document, Path.cwd() if _FILES & overridden else folder or path.parent, overridden)
     _make_paths_absolute(document, Path.cwd())
     return validate_strictly(Recipe, document)
 
@@ -138,6 +143,17 @@ def _apply_override(override: str, document: dict[str, Any], overridden: set[str
                 section.pop(name, None)
     overridden.add(".".join(keys))
     section[keys[-1]] = _parse_yaml(value, f"--set {path}")
+
+
+def _place_task_files(document: dict[str, Any], folder: Path, overridden: set[str]) -> None:
+    """Gives `tasks.files` their default folder. One that `--set` names by itself is in the current folder."""
+    with suppress(KeyError, TypeError, AttributeError):
+        tasks = document["spec"]["tasks"]
+        if tasks["files"] and tasks.get("folder") is None:
+            tasks["folder"] = str(folder)
+        for number, entry in enumerate(tasks["files"]):
+            if f"spec.tasks.files.{number}.file" in overridden:
+                entry["file"] = str(Path.cwd() / os.path.expanduser(entry["file"]))  # noqa: PTH111
 
 
 def _make_paths_absolute(document: dict[str, Any], folder: Path) -> None:

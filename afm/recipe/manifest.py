@@ -32,7 +32,7 @@ PLAIN_NAMES = plain_field_names()
 _NEEDS = {"sft": ("model", "distill"), "rl": ("model",), "evaluate": ("model",), "promote": ("evaluate",)}
 _DIALECTS_WITH_MODES = ("a2fm", "native")
 _NO_TASKS = (
-    "Set file, generator or production, or spec.environments. "
+    "Set file, generator or production, or files, or spec.environments. "
     "Only a recipe that just imports logs and fine-tunes needs no tasks"
 )
 _NO_FORCED_MODES = "APO forces the model's mode, which inside a program is the program's to decide. Use grpo or dapo"
@@ -76,6 +76,7 @@ class PipelineSpec(Spec):
     rules = (
         CelRule(
             "has(self.tasks) && (has(self.tasks.file) || has(self.tasks.generator) || has(self.tasks.production)) || "
+            "has(self.?tasks.files) && self.tasks.files.size() > 0 || "
             "has(self.environments) && self.environments.size() > 0 || "
             "has(self.distill) && !has(self.distill.team) && !has(self.distill.teacher) && "
             "!has(self.rl) && !has(self.evaluate)",
@@ -157,9 +158,15 @@ class PipelineSpec(Spec):
         return bool(self.agent.program or self.teacher_program)
 
     @property
+    def task_weights(self) -> dict[str, float]:
+        """By the tag of each entry of `tasks.files` and of `environments`."""
+        given = {entry.chosen_tag: entry.weight for entry in self.tasks.files}
+        given |= {entry.tag: entry.weight for entry in self.environments}
+        return {tag: 1.0 if weight is None else weight for tag, weight in given.items()}
+
+    @property
     def environment_weights(self) -> dict[str, float]:
-        """By each environment's tag."""
-        return {entry.tag: 1.0 if entry.weight is None else entry.weight for entry in self.environments}
+        return self.task_weights
 
     @property
     def stages(self) -> list[str]:

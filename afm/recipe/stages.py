@@ -1,15 +1,18 @@
 """A recipe's `tasks`, `model`, `evaluate` and `promote` sections, and the field types that sections share."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, PositiveFloat, model_validator
+from pydantic.alias_generators import to_camel
 
 from afm.core.cost import Prices
 from afm.core.records import CHAT, PRODUCTION, CelRule, Label, Name, Share, Spec, cel_field, is_empty
 from afm.ports.search import Stemmer
 from afm.readers.layouts import preset_named
 from afm.readers.questions import MAX_TASKS, ReadOptions
+from afm.recipe.task_files import SHARES_OVER_1, TaskFileSpec
 
 Count = Annotated[int, Field(ge=1, le=100_000_000)]
 Concurrency = Annotated[int, Field(ge=1, le=4096)]
@@ -18,6 +21,8 @@ FloorBySlice = Annotated[dict[Label, Share], Field(max_length=100)]
 CheckpointName = Literal["base", "sft", "rl"]
 
 _NO_SOURCE = "Set one of file, generator and production, or production and one of the others"
+_FILES_ALONE = "files takes the place of file and generator. Setting a field to null removes it, also with --set"
+_NO_FILES = "folder says where files are, and none is listed"
 _NO_BASELINE_OR_FLOOR = "Set baseline or floor: the first version has no incumbent to be compared with"
 
 
@@ -54,6 +59,10 @@ class TasksSpec(ReadOptions):
     file: Path | None = None
     """The path of a task file, which holds questions or conversations with their correct answers. With `include`, the
     path of a folder of such files."""
+    files: tuple[TaskFileSpec, ...] = Field(default=(), max_length=100, exclude_if=is_empty)
+    """In place of `file`, a list of task files, each with its own tag, weight, verifier and column names."""
+    folder: Path | None = Field(default=None, exclude_if=is_empty)
+    """The path of the folder that holds `files`. Default: the recipe's folder."""
     max_characters: Count | None = Field(default=None, exclude_if=is_empty)
     """Leaves out the tasks whose messages and tool definitions have more characters than this. Default: no limit."""
     generator: Label | None = None
@@ -80,9 +89,11 @@ class TasksSpec(ReadOptions):
 
     rules = (
         CelRule("!has(self.file) || !has(self.generator)", _NO_SOURCE),
+        CelRule("!has(self.files) || self.files.size() == 0 || !has(self.file) && !has(self.generator)", _FILES_ALONE),
+        CelRule("!has(self.folder) || has(self.files) && self.files.size() > 0", _NO_FILES),
         CelRule(
             f"{cel_field('validationShare', validation_share)} + {cel_field('testShare', test_share)} <= 1.0",
-            "validationShare and testShare add up to more than 1",
+            SHARES_OVER_1,
         ),
         CelRule(
             "has(self.generator) || !has(self.options) || size(dyn(self.options)) == 0", "are a generator's", ".options"
@@ -95,7 +106,15 @@ class TasksSpec(ReadOptions):
         if len(sources) > 1:
             raise ValueError(_NO_SOURCE)
         if self.validation_share + self.test_share > 1:
-            raise ValueError("validationShare and testShare add up to more than 1")
+            raise ValueError(SHARES_OVER_1)
+        if self.files and sources:
+            raise ValueError(_FILES_ALONE)
+        if self.folder and not self.files:
+            raise ValueError(_NO_FILES)
+        if self.files and (given := [name for name in ReadOptions.model_fields if getattr(self, name)]):
+            raise ValueError(f"{to_camel(given[0])} says how to read one file, so set it in that entry of files")
+        if self.optional_keys and self.file is None:
+            raise ValueError("contextKey, sourceKey and solutionKey say how to read `file`, which is not set")
         if self.options and self.generator is None:
             raise ValueError("options are a generator's, and none is named")
         if self.include and self.file is None:
@@ -106,7 +125,22 @@ class TasksSpec(ReadOptions):
 
     @property
     def has_source(self) -> bool:
-        return self.file is not None or self.generator is not None or self.production is not None
+        return bool(self.file_entries) or self.generator is not None or self.production is not None
+
+    @property
+    def file_entries(self) -> dict[str, TaskFileSpec]:
+        """By their place in the recipe, with whole paths and this section's defaults. `file` is a list of one."""
+        defaults = {name: getattr(self, name) for name in ("max_characters", "validation_share", "test_share")}
+        if self.file:
+            reading = {name: getattr(self, name) for name in ReadOptions.model_fields}
+            return {"tasks": TaskFileSpec(file=self.file, **reading, **defaults)}
+        return {
+            f"tasks.files.{number}": entry.model_copy(
+                update={name: value for name, value in defaults.items() if getattr(entry, name) is None}
+                | {"file": (self.folder or Path()) / os.path.expanduser(entry.file)}  # noqa: PTH111
+            )
+            for number, entry in enumerate(self.files)
+        }
 
     @property
     def chosen_verifier(self) -> str:

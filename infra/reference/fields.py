@@ -46,8 +46,8 @@ Each heading below is a section under the recipe's `spec`. On the command line, 
 The [concepts page](../start/concepts.md) explains the terms."""
 # Each follows the section's own description.
 _NOTES = {
-    "tasks": "Set either `file`, which is a [task file](../guides/tasks.md), or `generator`. "
-    "`production` can be added to either, or used alone.",
+    "tasks": "Set one of `file`, which is a [task file](../guides/tasks.md), `files` and `generator`. "
+    "`production` can be added to any of them, or used alone.",
     "agent": "The defaults below are those of the `a2fm` dialect. "
     "[Other dialects](../internals/methods.md) have their own.",
     "upstream": "External calls go to search providers, web sites and hosted models. "

@@ -18,7 +18,7 @@ _FIRST_SEEDS = {"test": 0, "validation": MAX_SEEDS, "train": 2 * MAX_SEEDS}
 
 
 def environment_splits(spec: PipelineSpec, rows: Sequence[Task]) -> tuple[Splits, list[Task]]:
-    """The tasks of `spec.environments`, and those of the rows of `tasks.file` that are left to the usual split."""
+    """The tasks of `spec.environments`, and those of the rows of the task files that are left to the usual split."""
     _check_entries(spec)
     splits, others = Splits([], [], []), list(rows)
     for number, entry in enumerate(spec.environments):
@@ -39,10 +39,10 @@ def environment_splits(spec: PipelineSpec, rows: Sequence[Task]) -> tuple[Splits
 
 
 def weighted_pools(tasks: Sequence[Task], weights: Mapping[str, float]) -> list[tuple[list[Task], float]]:
-    """Each environment's tasks with its weight, and all the others with a weight of 1."""
+    """The tasks of each environment and listed file with its weight, and all the others with a weight of 1."""
     pools: dict[str, list[Task]] = {}
     for task in tasks:
-        tag = task.tags[-1] if task.environment and task.tags and weights.get(task.tags[-1]) else ""
+        tag = task.tags[-1] if task.tags and weights.get(task.tags[-1]) else ""
         pools.setdefault(tag, []).append(task)
     return [(pools[tag], weights.get(tag, 1.0)) for tag in sorted(pools)]
 

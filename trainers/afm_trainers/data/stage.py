@@ -1,9 +1,8 @@
 """The `tasks` stage: splits and stores the tasks, and indexes the corpus that the tools search."""
 
 import random
-from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
 from typing import Literal
@@ -12,25 +11,21 @@ from afm.client.bulk_upload import index_documents
 from afm.core.concurrency import in_thread
 from afm.core.errors import InvalidInput
 from afm.core.records import WEB, digest_of
-from afm.core.tasks import Splits, Task, split_by_source, split_by_wording, without_leaks
+from afm.core.tasks import Splits, Task, split_by_wording, without_leaks
 from afm.documents.corpus import count_parsed_files, read_documents
 from afm.ports.search import Document, IndexCorpusRequest
 from afm.ports.store import Kind
-from afm.readers import bfcl
-from afm.readers.questions import file_rows
-from afm.readers.squad import is_squad
-from afm.readers.tasks import read_tasks
-from afm.readers.workspaces.harbor import harbor_folders
 from afm.recipe.environments import SOLUTION_TEACHER
 from afm.recipe.manifest import PipelineSpec
-from afm.recipe.stages import TasksSpec
 from afm_trainers.core.episodes import check_environments, code_terms, environment_code
 from afm_trainers.core.run import Run, StageOutput
 from afm_trainers.core.scoring import check_verifiers
-from afm_trainers.data.environment_tasks import environment_splits
 from afm_trainers.data.generators import load_generator
 from afm_trainers.data.production import digest_of_tasks, production_tasks, without_seen_held_out
+from afm_trainers.data.task_files import read_task_files, short_enough, tasks_of
 from afm_trainers.data.task_sets import get_task_set, put_task_set
+
+_COUNTS = "{train:,} training, {validation:,} validation and {test:,} test tasks"
 
 
 @dataclass(frozen=True)
@@ -47,52 +42,18 @@ class TaskData:
 
 def read_task_data(spec: PipelineSpec) -> TaskData:
     """All but the tasks from production, which need the store."""
-    splits = Splits([], [], [])
-    documents: Iterable[Document] | None = None
-    verifier, too_long = "", 0
-    in_environments = None
-    if spec.tasks.file:
-        try:
-            read = read_tasks(spec.tasks.file, spec.tasks, spec.tasks.verifier, for_program=spec.has_program)
-        except InvalidInput as error:
-            raise InvalidInput(f"spec.tasks.file: {error}") from None
-        if not (spec.tasks.verifier or spec.tasks.production) and read.verifiers == {"choice"}:
-            verifier = "choice"
-        elif not spec.tasks.verifier and (others := read.verifiers - {spec.tasks.chosen_verifier, "choice"}):
-            raise InvalidInput(f"spec.tasks.verifier: Must be set, because the file's layout calls for {min(others)}")
-        tasks = _short_enough(read.tasks, spec.tasks)
-        in_environments, plain = environment_splits(spec, tasks)
-        splits, too_long = _split(plain, spec.tasks), len(read.tasks) - len(tasks)
-        has_rows = not (spec.tasks.include or harbor_folders(spec.tasks.file, spec.tasks))
-        has_paragraphs = has_rows and is_squad(next(file_rows(spec.tasks.file, spec.tasks)))
-        documents = read_documents(spec.tasks.file) if has_paragraphs else None
-    elif spec.tasks.generator is not None:
+    read = read_task_files(spec)
+    splits, documents, too_long = read.splits, read.documents, read.too_long
+    if spec.tasks.generator is not None:
         generator = load_generator(spec.tasks, spec.seed)
-        splits, documents = generator.splits(), generator.documents()
-        short = {name: _short_enough(tasks, spec.tasks) for name, tasks in vars(splits).items()}
-        splits, too_long = Splits(**short), sum(len(tasks) - len(short[name]) for name, tasks in vars(splits).items())
-    more = vars(in_environments or environment_splits(spec, [])[0])
-    splits = Splits(**{name: tasks + more[name] for name, tasks in vars(splits).items()})
+        made, documents = vars(generator.splits()), generator.documents()
+        short = {name: short_enough(tasks, spec.tasks.max_characters) for name, tasks in made.items()}
+        too_long = sum(len(made[name]) - len(short[name]) for name in made)
+        splits = Splits(**{name: short[name] + tasks for name, tasks in vars(splits).items()})
     if spec.agent.tools.corpus == WEB:
-        return TaskData(splits, None, verifier=verifier, too_long=too_long)
+        return TaskData(splits, None, verifier=read.verifier, too_long=too_long)
     documents = read_documents(spec.tasks.corpus) if spec.tasks.corpus else documents
-    return TaskData(splits, documents, verifier=verifier, too_long=too_long)
-
-
-def _short_enough(tasks: list[Task], spec: TasksSpec) -> list[Task]:
-    return [task for task in tasks if not spec.max_characters or task.conversation.characters <= spec.max_characters]
-
-
-def _split(tasks: list[Task], spec: TasksSpec) -> Splits:
-    """Shared functions can chain most tasks into one group. One that would swamp a held-out split is trained on."""
-    shares = spec.validation_share, spec.test_share
-    most = max(1, min(filter(None, shares), default=1) * len(tasks) / 2) if sum(shares) < 1 else len(tasks)
-    sizes = Counter(task.source for task in tasks if task.source.startswith(bfcl.GROUP))
-    dealt = [task for task in tasks if sizes[task.source] <= most]
-    if len(dealt) == len(tasks) or len(dealt) < sum(shares) * len(tasks):
-        return split_by_source(tasks, *shares)
-    splits = split_by_source(dealt, *(share * len(tasks) / len(dealt) for share in shares))
-    return replace(splits, train=splits.train + [task for task in tasks if sizes[task.source] > most])
+    return TaskData(splits, documents, verifier=read.verifier, too_long=too_long)
 
 
 async def check_tasks(run: Run, splits: Splits, verifier: str) -> None:
@@ -119,7 +80,7 @@ async def gather_task_data(run: Run) -> TaskData:
     own, found = vars(task_data.splits), await production_tasks(run)
     asked = {task.wording for tasks in own.values() for task in tasks}
     unasked = [task for task in found if task.wording not in asked]
-    new = _short_enough(unasked, spec)
+    new = short_enough(unasked, spec.max_characters)
     dealt = vars(split_by_wording(new, spec.validation_share, spec.test_share))
     joined = Splits(**{name: own[name] + dealt[name] for name in own})
     splits = await without_seen_held_out(run, joined)
@@ -165,7 +126,13 @@ async def prepare_tasks(run: Run) -> StageOutput:
 
     artifacts = {"tasks": await put_task_set(run.artifacts, Kind.TASKS, splits)}
     counts = {name: len(tasks) for name, tasks in splits.items()}
-    headline = "{train:,} training, {validation:,} validation and {test:,} test tasks".format(**counts)
+    headline = _COUNTS.format(**counts)
+    by_file = {
+        entry.chosen_tag: {name: len(tasks_of(entry, run.spec.tasks, tasks)) for name, tasks in splits.items()}
+        for entry in run.spec.tasks.files
+    }
+    for tag, own_counts in by_file.items():
+        run.progress.say(f"{tag}: {_COUNTS.format(**own_counts)}")
     if task_data.production:
         headline += f" ({task_data.production['tasks']:,} from production)"
     if learned := task_data.production.get("learned_before"):
@@ -182,6 +149,7 @@ async def prepare_tasks(run: Run) -> StageOutput:
     left_out = {"asked_again_in_held_out": read - kept, "need_a_missing_tool": kept - usable}
     left_out |= {"too_long": task_data.too_long} if task_data.too_long else {}
     details = {**counts, "left_out": left_out, "missing_tools": sorted(run.missing_tools)}
+    details |= {"files": by_file} if by_file else {}
     details |= {"production": task_data.production} if task_data.production else {}
     details |= {"verifier": task_data.verifier} if task_data.verifier else {}
     details |= {"parsed_files": files} if (files := count_parsed_files(run.spec.tasks.corpus)) else {}

@@ -31,7 +31,7 @@ async def describe_cost(run: Run) -> str:
     train = without_leaks((await gather_task_data(run)).splits).train
     for_rl = min(spec.rl_selection.tasks, len(train)) if spec.rl_selection else 0
     most = spec.max_tasks and spec.max_tasks + for_rl  # Whichever of them go to RL.
-    tasks = stable_sample(train, most, run.spec.environment_weights)
+    tasks = stable_sample(train, most, run.spec.task_weights)
     so_far = await jobs.distill_job(tasks).progress()
     left = max(0, len(tasks) - for_rl - so_far.done) + so_far.unscored
     if so_far.done >= _MIN_DONE_FOR_ESTIMATE:

@@ -75,7 +75,7 @@ async def distill(run: Run) -> StageOutput:
                 teachable = [task for task in for_sft if task.environment or spec.teacher != SOLUTION_TEACHER]
                 if untaught := len(for_sft) - len(teachable):
                     run.progress.say(f"Left out {untaught:,} tasks that have no environment, and so no solution.")
-                chosen = stable_sample(teachable, spec.max_tasks, run.spec.environment_weights)
+                chosen = stable_sample(teachable, spec.max_tasks, run.spec.task_weights)
                 asked = await _without_overlap(chosen, decontaminator, funnel_builder)
                 details |= await _run_teacher(jobs, asked, selector)
             await _import(jobs, train, decontaminator, selector, funnel_builder)

@@ -27,7 +27,7 @@ async def describe_run(run: Run, only: Collection[str]) -> list[str]:
         lines += [f"  {need}" for need in missing]
     else:
         stages = runner.select_stages(run, stages, only) if only else stages
-        if (run.spec.tasks.file or run.spec.environments) and any(stage.name == "tasks" for stage in stages):
+        if (run.spec.tasks.file_entries or run.spec.environments) and any(stage.name == "tasks" for stage in stages):
             # A real run does this in that stage.
             await check_tasks(run, read_task_data(run.spec).splits, run.spec.tasks.chosen_verifier)
         lines = [

@@ -4,6 +4,7 @@ import logging
 import pkgutil
 from collections import Counter
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import islice, product
 
@@ -26,9 +27,10 @@ from afm_trainers.core.programs.trial import try_program
 from afm_trainers.core.run import Run
 from afm_trainers.core.scoring import EpisodeScorer
 from afm_trainers.data.stage import check_tasks, gather_task_data, read_task_data
+from afm_trainers.data.task_files import tasks_of
 from afm_trainers.data.task_sets import get_task_set
 from afm_trainers.distill.decontamination import read_evaluation_sets
-from afm_trainers.distill.team.scripted import load_teacher
+from afm_trainers.distill.team.scripted import ScriptedTeacher, load_teacher
 from afm_trainers.metrics.trackers import require_trackers
 
 _SPLITS_NEEDED = {"distill": ("train",), "rl": ("train", "validation")}
@@ -38,7 +40,8 @@ logger = logging.getLogger(__name__)
 
 def missing_files(spec: PipelineSpec) -> list[str]:
     paths = {
-        "tasks.file": spec.tasks.file,
+        "tasks.folder": spec.tasks.folder,
+        **{f"{field}.file": entry.file for field, entry in spec.tasks.file_entries.items()},
         "tasks.corpus": spec.tasks.corpus,
         "agent.instructionsFile": spec.agent.instructions_file,
         "model.pretrained": spec.model and spec.model.folder,
@@ -241,8 +244,20 @@ def _check_tasks(spec: PipelineSpec, read: Splits) -> None:
     if spec.promote:
         check_slices(spec.promote, splits.test)
     _warn_if_the_gate_cannot_decide(spec, splits)
-    if teacher and (plain := next((task for task in splits.train if not task.environment), None)):
-        teacher.check_task(plain)
+    if teacher:
+        plain = [task for task in splits.train if not task.environment]
+        for tasks in [tasks_of(entry, spec.tasks, plain) for entry in spec.tasks.files] or [plain]:
+            _check_teaches_any(teacher, tasks)
+
+
+def _check_teaches_any(teacher: ScriptedTeacher, tasks: Sequence[Task]) -> None:
+    """A few tasks that it cannot teach are only dropped, and stand in the filter report."""
+    for task in tasks[1:]:
+        with suppress(InvalidInput):
+            teacher.check_task(task)
+            return
+    for task in tasks[:1]:
+        teacher.check_task(task)
 
 
 def _check_splits(spec: PipelineSpec, splits: Splits) -> None:
@@ -267,17 +282,19 @@ def _check_splits(spec: PipelineSpec, splits: Splits) -> None:
 
 def _warn_if_sources_are_too_large(spec: PipelineSpec, splits: Splits) -> None:
     """A source is dealt whole, so one that is larger than a split's share decides that split's size."""
-    tasks = [*splits.train, *splits.validation, *splits.test]
-    shares = [share for share in (spec.tasks.validation_share, spec.tasks.test_share) if 0 < share < 1]
-    sources = Counter(task.source for task in tasks if task.source)
-    if spec.tasks.file and shares and sources:
-        ((largest, size),) = sources.most_common(1)
-        if size > max(1, min(shares) * len(tasks)):
-            logger.warning(
-                "The tasks split into %d for training, %d for validation and %d for the test, because sources are kept "
-                "whole and %r has %d of them. If `source` does not mark related tasks, rename that column.",
-                *(len(splits.train), len(splits.validation), len(splits.test), largest, size),
-            )
+    for entry in spec.tasks.file_entries.values():
+        own = [tasks_of(entry, spec.tasks, tasks) for tasks in (splits.train, splits.validation, splits.test)]
+        shares = [share for share in (entry.validation_share, entry.test_share) if share and share < 1]
+        sources = Counter(task.source for tasks in own for task in tasks if task.source)
+        if shares and sources and entry.weight != 0:
+            ((largest, size),) = sources.most_common(1)
+            if size > max(1, min(shares) * sum(map(len, own))):
+                logger.warning(
+                    "The tasks%s split into %d for training, %d for validation and %d for the test, because sources "
+                    "are kept whole and %r has %d of them. If `%s` does not mark related tasks, %s.",
+                    *(f" of {entry.chosen_tag}" * bool(spec.tasks.files), *map(len, own), largest, size),
+                    *((entry.source_key, "remove sourceKey") if entry.source_key else ("source", "rename that column")),
+                )
 
 
 def _warn_if_the_gate_cannot_decide(spec: PipelineSpec, splits: Splits) -> None:

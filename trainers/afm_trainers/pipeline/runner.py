@@ -64,7 +64,7 @@ async def plan(run: Run, brings_corpus: bool, wanted: Collection[str] = ()) -> l
     if (
         pending
         and "tasks" in run.results
-        and (run.spec.tasks.file or run.spec.tasks.production or run.spec.environments)
+        and (run.spec.tasks.file_entries or run.spec.tasks.production or run.spec.environments)
     ):
         await preflight.check_reused_tasks(run)
     if any(stage.name == "distill" for stage in pending):

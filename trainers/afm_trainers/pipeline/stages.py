@@ -13,6 +13,7 @@ from afm.recipe.environments import EnvironmentSpec
 from afm.recipe.manifest import STAGE_SECTIONS, PipelineSpec
 from afm.recipe.program import ProgramSpec
 from afm.recipe.stages import TasksSpec
+from afm.recipe.task_files import TaskFileSpec
 from afm.runtime.files.transfer import sha256_of
 from afm_trainers.core.programs.identity import program_digest
 from afm_trainers.core.run import Run, StageOutput
@@ -82,10 +83,13 @@ def settings_digest(stage: Stage, run: Run) -> str:
     if stage.name == "tasks":
         settings |= {"for_program": True} if spec.has_program else {}
         settings |= {"file": _task_contents(spec.tasks), "corpus": _contents(spec.tasks.corpus)}
-        settings |= {"environments": list(map(_environment_terms, spec.environments))} if spec.environments else {}
+        if spec.tasks.files:
+            settings.pop("folder", None)
+            settings["files"] = list(map(_file_terms, spec.tasks.file_entries.values()))
+        settings |= {"environments": list(map(_entry_terms, spec.environments))} if spec.environments else {}
         return digest_of(settings, spec.seed, run.habits().tools.offered, spec.agent.tools.corpus, run.named_corpus)
-    if spec.environments and (stage.name == "rl" or (stage.name == "distill" and "max_tasks" in settings)):
-        settings["weights"] = spec.environment_weights
+    if spec.task_weights and (stage.name == "rl" or (stage.name == "distill" and "max_tasks" in settings)):
+        settings["weights"] = spec.task_weights
     if stage.name == "base" and spec.model and spec.model.folder:
         settings["pretrained"] = _contents(spec.model.folder)
     if stage.name == "distill" and spec.distill:
@@ -110,13 +114,17 @@ def settings_digest(stage: Stage, run: Run) -> str:
     return digest_of(settings)
 
 
-def _environment_terms(entry: EnvironmentSpec) -> object:
+def _file_terms(entry: TaskFileSpec) -> object:
+    return _entry_terms(entry) | {"tag": entry.chosen_tag}
+
+
+def _entry_terms(entry: TaskFileSpec | EnvironmentSpec) -> dict[str, object]:
     """Its weight changes the tasks only by being 0."""
     terms = entry.model_dump(mode="json", exclude_defaults=True, exclude={"weight"})
     return terms | {"file": _task_contents(entry), "is_trained": entry.weight != 0}
 
 
-def _task_contents(spec: TasksSpec | EnvironmentSpec) -> object:
+def _task_contents(spec: TasksSpec | TaskFileSpec | EnvironmentSpec) -> object:
     """Of a folder, only the files that are read. BFCL keeps a file's answers in another."""
     if spec.file is None:
         return None

@@ -2,7 +2,6 @@
 
 import json
 import math
-import random
 from collections import Counter
 from itertools import islice
 
@@ -14,7 +13,7 @@ from afm.readers.tasks import read_tasks, task_row
 from afm.recipe.loading import load_recipe
 from afm_trainers.data.stage import read_task_data
 from afm_trainers.distill.teacher_jobs import stable_sample
-from afm_trainers.rl.queries import draw_queries
+from tests.support.queries import draw_queries
 
 pytestmark = pytest.mark.usefixtures("sample_environments")
 
@@ -127,17 +126,17 @@ def test_rows_that_only_share_the_name_of_an_entry_without_weight_are_still_draw
     write_rows(tmp_path / "tasks.jsonl", *({"environment": "tally", "seed": n} for n in range(10)))
     write_rows(tmp_path / "held.jsonl", *({"seed": n} for n in range(10, 20)))
     recipe = {"tasks": {"file": "tasks.jsonl"}, "environments": [{"name": "tally", "file": "held.jsonl", "weight": 0}]}
-    train, weights = splits_of(tmp_path, **recipe).train, spec_of(tmp_path, **recipe).environment_weights
+    train, weights = splits_of(tmp_path, **recipe).train, spec_of(tmp_path, **recipe).task_weights
     assert len(stable_sample(train, 2, weights)) == 2
-    assert next(draw_queries(train, {}, random.Random(0), weights)).environment.seed < 10
+    assert next(draw_queries(train, weights=weights)).environment.seed < 10
 
 
 def test_environments_are_mixed_by_weight(tmp_path):
     environments = [{"name": "tally"}, {"name": "customer", "weight": 3}, {"name": "warm", "weight": 0}]
     splits = splits_of(tmp_path, environments=environments)
-    weights = spec_of(tmp_path, environments=environments).environment_weights
+    weights = spec_of(tmp_path, environments=environments).task_weights
 
-    drawn = Counter(task.tags[0] for task in islice(draw_queries(splits.train, {}, random.Random(0), weights), 4000))
+    drawn = Counter(task.tags[0] for task in islice(draw_queries(splits.train, weights=weights), 4000))
     assert drawn == {"tally": pytest.approx(1000, abs=100), "customer": pytest.approx(3000, abs=100)}
     assert Counter(task.tags[0] for task in stable_sample(splits.train, 12, weights)) == {"tally": 3, "customer": 9}
     assert {task.tags[0] for task in splits.test} == {"tally", "customer", "warm"}
