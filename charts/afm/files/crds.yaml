@@ -737,6 +737,7 @@ spec:
                         items:
                           properties:
                             answerKey: {description: 'The field of each row that holds the correct answers, if it is not found automatically.', maxLength: 512, nullable: true, type: string}
+                            contextKey: {description: "The field of each row whose text is shown before the question, such as a passage or the body of a word\nproblem.", maxLength: 512, minLength: 1, nullable: true, type: string}
                             encoding: {description: 'The text encoding of the task file, such as `cp1252`. It is needed only if the file is not Unicode.', maxLength: 512, nullable: true, type: string}
                             file: {description: The path of a task file whose questions must stay out of the training data., type: string}
                             include:
@@ -751,6 +752,8 @@ spec:
                               items: {maxLength: 512, minLength: 1, type: string}
                               maxItems: 100
                               type: array
+                            solutionKey: {description: "The field of each row that holds a worked solution, for the `worked-solutions` teacher to follow. No prompt shows\nit.", maxLength: 512, minLength: 1, nullable: true, type: string}
+                            sourceKey: {description: 'The field of each row whose value marks related tasks, which always go into the same split. Default: `source`.', maxLength: 512, minLength: 1, nullable: true, type: string}
                             tagKeys:
                               description: "The fields or columns whose values become each task's tags. Reports and the gate measure the tasks of each tag\nas a slice. In a workbook, `sheet` stands for the name of the row's sheet."
                               items: {maxLength: 512, minLength: 1, type: string}
@@ -906,6 +909,7 @@ spec:
                 items:
                   properties:
                     answerKey: {description: 'The field of each row that holds the correct answers, if it is not found automatically.', maxLength: 512, nullable: true, type: string}
+                    contextKey: {description: "The field of each row whose text is shown before the question, such as a passage or the body of a word\nproblem.", maxLength: 512, minLength: 1, nullable: true, type: string}
                     encoding: {description: 'The text encoding of the task file, such as `cp1252`. It is needed only if the file is not Unicode.', maxLength: 512, nullable: true, type: string}
                     file: {description: "The path of a task file whose tasks run in this environment. Default: the rows of `tasks.file` that name it, or\nelse the tasks that the environment lists.", nullable: true, type: string}
                     include:
@@ -931,6 +935,8 @@ spec:
                       maxItems: 100
                       type: array
                     slice: {description: "The tag of this environment's tasks, under which reports and the gate show them. Default: `name`.", maxLength: 63, nullable: true, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
+                    solutionKey: {description: "The field of each row that holds a worked solution, for the `worked-solutions` teacher to follow. No prompt shows\nit.", maxLength: 512, minLength: 1, nullable: true, type: string}
+                    sourceKey: {description: 'The field of each row whose value marks related tasks, which always go into the same split. Default: `source`.', maxLength: 512, minLength: 1, nullable: true, type: string}
                     tagKeys:
                       description: "The fields or columns whose values become each task's tags. Reports and the gate measure the tasks of each tag\nas a slice. In a workbook, `sheet` stands for the name of the row's sheet."
                       items: {maxLength: 512, minLength: 1, type: string}
@@ -1053,7 +1059,7 @@ spec:
                     nullable: true
                     properties:
                       probeRollouts: {description: "The number of a group's rollouts that are sampled first, if its task is unlikely to teach. If their rewards are\nall equal, the rest are not sampled. Only for GRPO and DAPO. Default: every group is sampled whole.", maximum: 255, minimum: 2, nullable: true, type: integer}
-                      repeatShare: {description: "The largest share of a tag's queries that repeat a task whose recent groups taught. The others go through the\ntag's tasks in a shuffled order. 0 repeats no task before its turn. Default: 0.5.", maximum: 0.9, minimum: 0, type: number}
+                      repeatShare: {description: "The largest share of a tag's queries that repeat a task whose recent groups taught. The others go through the\ntag's tasks in a shuffled order. 0 repeats no task before its turn. Default: 0.3.", maximum: 0.9, minimum: 0, type: number}
                       retryShare: {description: "The lowest chance that a task is drawn when its turn comes, however little it or its slice has taught. 1 passes\nover no task. Default: 0.2.", maximum: 1, minimum: 0.01, type: number}
                     type: object
                   decayShare: {description: 'The share of the steps, at the end, over which the learning rate falls to zero along a cosine. Default: 0.5.', maximum: 1, minimum: 0, type: number}
@@ -1184,9 +1190,51 @@ spec:
                 description: "The questions or conversations that the run trains and tests on. A recipe that only imports logs and fine-tunes\non them may leave this out."
                 properties:
                   answerKey: {description: 'The field of each row that holds the correct answers, if it is not found automatically.', maxLength: 512, nullable: true, type: string}
+                  contextKey: {description: "The field of each row whose text is shown before the question, such as a passage or the body of a word\nproblem.", maxLength: 512, minLength: 1, nullable: true, type: string}
                   corpus: {description: "The path of the documents that the search tool searches. Default: the generator's, or a SQuAD file's paragraphs,\nor else the corpus that `afm index` built.", nullable: true, type: string}
                   encoding: {description: 'The text encoding of the task file, such as `cp1252`. It is needed only if the file is not Unicode.', maxLength: 512, nullable: true, type: string}
                   file: {description: "The path of a task file, which holds questions or conversations with their correct answers. With `include`, the\npath of a folder of such files.", nullable: true, type: string}
+                  files:
+                    description: In place of `file`, a list of task files, each with its own tag, weight, verifier and column names.
+                    items:
+                      properties:
+                        answerKey: {description: 'The field of each row that holds the correct answers, if it is not found automatically.', maxLength: 512, nullable: true, type: string}
+                        contextKey: {description: "The field of each row whose text is shown before the question, such as a passage or the body of a word\nproblem.", maxLength: 512, minLength: 1, nullable: true, type: string}
+                        encoding: {description: 'The text encoding of the task file, such as `cp1252`. It is needed only if the file is not Unicode.', maxLength: 512, nullable: true, type: string}
+                        file: {description: 'The path of a task file, relative to `tasks.folder`. With `include`, the path of a folder of such files.', type: string}
+                        include:
+                          description: Where `file` is a folder, the names of the task files in it to read together. A name may hold `*` and `?`.
+                          items: {maxLength: 512, minLength: 1, type: string}
+                          maxItems: 100
+                          type: array
+                        maxCharacters: {description: "Leaves out this file's tasks whose messages and tool definitions have more characters than this. Default:\n`tasks.maxCharacters`.", maximum: 100000000, minimum: 1, nullable: true, type: integer}
+                        maxTasks: {description: "Uses only this many of the file's tasks, which are taken from its splits in proportion. No task changes its split\nwhen this changes. Default: all of them.", maximum: 2000000, minimum: 1, nullable: true, type: integer}
+                        preset: {description: "The name of a known benchmark, such as `gaia` or `gsm8k`. It selects that benchmark's field names and\nverifier.", maxLength: 512, nullable: true, type: string}
+                        questionKey: {description: "The field of each row that holds the question, if it is not found automatically. Write `a.b` for a nested\nfield.", maxLength: 512, nullable: true, type: string}
+                        sheets:
+                          description: "The names of the sheets to read from an Excel workbook. A name may hold `*` and `?`. Default: the one visible\nsheet that has a column of questions."
+                          items: {maxLength: 512, minLength: 1, type: string}
+                          maxItems: 100
+                          type: array
+                        solutionKey: {description: "The field of each row that holds a worked solution, for the `worked-solutions` teacher to follow. No prompt shows\nit.", maxLength: 512, minLength: 1, nullable: true, type: string}
+                        sourceKey: {description: 'The field of each row whose value marks related tasks, which always go into the same split. Default: `source`.', maxLength: 512, minLength: 1, nullable: true, type: string}
+                        tag: {description: "The tag that this file's tasks get, under which reports and the gate show them as a slice. The model never sees\nit. Default: the file's name up to its first dot.", maxLength: 512, nullable: true, type: string}
+                        tagKeys:
+                          description: "The fields or columns whose values become each task's tags. Reports and the gate measure the tasks of each tag\nas a slice. In a workbook, `sheet` stands for the name of the row's sheet."
+                          items: {maxLength: 512, minLength: 1, type: string}
+                          maxItems: 16
+                          type: array
+                        testShare: {description: "The share of this file's tasks that is held out for the evaluation and the gate. Default: `tasks.testShare`.", maximum: 1, minimum: 0, nullable: true, type: number}
+                        validationShare: {description: "The share of this file's tasks that is held out to choose RL's checkpoint. Default: `tasks.validationShare`.", maximum: 1, minimum: 0, nullable: true, type: number}
+                        verifier: {description: "The name of the verifier that checks this file's tasks, unless a row names its own. Default: the preset's, or\nelse `tasks.verifier`, or else the one that the file's layout calls for.", maxLength: 63, nullable: true, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
+                        weight: {description: "This file's relative share of RL's queries and of `distill.maxTasks`, whatever its size. With 0 it is only\nevaluated. Default: 1.", maximum: 1000000.0, minimum: 0, nullable: true, type: number}
+                      required: [file]
+                      type: object
+                      x-kubernetes-validations:
+                      - {message: validationShare and testShare add up to more than 1, rule: 'self.?validationShare.orValue(0.0) + self.?testShare.orValue(0.0) <= 1.0'}
+                    maxItems: 100
+                    type: array
+                  folder: {description: "The path of the folder that holds `files`. Default: the recipe's folder.", nullable: true, type: string}
                   generator: {description: "The name of a task generator, such as `rehearsal`, to use in place of a file. It makes its own splits and\ncorpus.", maxLength: 512, nullable: true, type: string}
                   include:
                     description: Where `file` is a folder, the names of the task files in it to read together. A name may hold `*` and `?`.
@@ -1219,6 +1267,8 @@ spec:
                     items: {maxLength: 512, minLength: 1, type: string}
                     maxItems: 100
                     type: array
+                  solutionKey: {description: "The field of each row that holds a worked solution, for the `worked-solutions` teacher to follow. No prompt shows\nit.", maxLength: 512, minLength: 1, nullable: true, type: string}
+                  sourceKey: {description: 'The field of each row whose value marks related tasks, which always go into the same split. Default: `source`.', maxLength: 512, minLength: 1, nullable: true, type: string}
                   tagKeys:
                     description: "The fields or columns whose values become each task's tags. Reports and the gate measure the tasks of each tag\nas a slice. In a workbook, `sheet` stands for the name of the row's sheet."
                     items: {maxLength: 512, minLength: 1, type: string}
@@ -1230,6 +1280,8 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - {message: 'Set one of file, generator and production, or production and one of the others', rule: '!has(self.file) || !has(self.generator)'}
+                - {message: 'files takes the place of file and generator. Setting a field to null removes it, also with --set', rule: '!has(self.files) || self.files.size() == 0 || !has(self.file) && !has(self.generator)'}
+                - {message: 'folder says where files are, and none is listed', rule: '!has(self.folder) || has(self.files) && self.files.size() > 0'}
                 - {message: validationShare and testShare add up to more than 1, rule: 'self.?validationShare.orValue(0.1) + self.?testShare.orValue(0.2) <= 1.0'}
                 - {fieldPath: .options, message: are a generator's, rule: has(self.generator) || !has(self.options) || size(dyn(self.options)) == 0}
               upstream:
@@ -1244,7 +1296,7 @@ spec:
                 - {message: 'Set record or replay, not both', rule: '!has(self.record) || !has(self.replay)'}
             type: object
             x-kubernetes-validations:
-            - {fieldPath: .tasks, message: 'Set file, generator or production, or spec.environments. Only a recipe that just imports logs and fine-tunes needs no tasks', rule: has(self.tasks) && (has(self.tasks.file) || has(self.tasks.generator) || has(self.tasks.production)) || has(self.environments) && self.environments.size() > 0 || has(self.distill) && !has(self.distill.team) && !has(self.distill.teacher) && !has(self.rl) && !has(self.evaluate)}
+            - {fieldPath: .tasks, message: 'Set file, generator or production, or files, or spec.environments. Only a recipe that just imports logs and fine-tunes needs no tasks', rule: 'has(self.tasks) && (has(self.tasks.file) || has(self.tasks.generator) || has(self.tasks.production)) || has(self.?tasks.files) && self.tasks.files.size() > 0 || has(self.environments) && self.environments.size() > 0 || has(self.distill) && !has(self.distill.team) && !has(self.distill.teacher) && !has(self.rl) && !has(self.evaluate)'}
             - {fieldPath: .sft, message: needs spec.model, rule: '!has(self.sft) || has(self.model)'}
             - {fieldPath: .sft, message: needs spec.distill, rule: '!has(self.sft) || has(self.distill)'}
             - {fieldPath: .rl, message: needs spec.model, rule: '!has(self.rl) || has(self.model)'}
@@ -1551,6 +1603,7 @@ spec:
                             items:
                               properties:
                                 answerKey: {description: 'The field of each row that holds the correct answers, if it is not found automatically.', maxLength: 512, nullable: true, type: string}
+                                contextKey: {description: "The field of each row whose text is shown before the question, such as a passage or the body of a word\nproblem.", maxLength: 512, minLength: 1, nullable: true, type: string}
                                 encoding: {description: 'The text encoding of the task file, such as `cp1252`. It is needed only if the file is not Unicode.', maxLength: 512, nullable: true, type: string}
                                 file: {description: The path of a task file whose questions must stay out of the training data., type: string}
                                 include:
@@ -1565,6 +1618,8 @@ spec:
                                   items: {maxLength: 512, minLength: 1, type: string}
                                   maxItems: 100
                                   type: array
+                                solutionKey: {description: "The field of each row that holds a worked solution, for the `worked-solutions` teacher to follow. No prompt shows\nit.", maxLength: 512, minLength: 1, nullable: true, type: string}
+                                sourceKey: {description: 'The field of each row whose value marks related tasks, which always go into the same split. Default: `source`.', maxLength: 512, minLength: 1, nullable: true, type: string}
                                 tagKeys:
                                   description: "The fields or columns whose values become each task's tags. Reports and the gate measure the tasks of each tag\nas a slice. In a workbook, `sheet` stands for the name of the row's sheet."
                                   items: {maxLength: 512, minLength: 1, type: string}
@@ -1720,6 +1775,7 @@ spec:
                     items:
                       properties:
                         answerKey: {description: 'The field of each row that holds the correct answers, if it is not found automatically.', maxLength: 512, nullable: true, type: string}
+                        contextKey: {description: "The field of each row whose text is shown before the question, such as a passage or the body of a word\nproblem.", maxLength: 512, minLength: 1, nullable: true, type: string}
                         encoding: {description: 'The text encoding of the task file, such as `cp1252`. It is needed only if the file is not Unicode.', maxLength: 512, nullable: true, type: string}
                         file: {description: "The path of a task file whose tasks run in this environment. Default: the rows of `tasks.file` that name it, or\nelse the tasks that the environment lists.", nullable: true, type: string}
                         include:
@@ -1745,6 +1801,8 @@ spec:
                           maxItems: 100
                           type: array
                         slice: {description: "The tag of this environment's tasks, under which reports and the gate show them. Default: `name`.", maxLength: 63, nullable: true, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
+                        solutionKey: {description: "The field of each row that holds a worked solution, for the `worked-solutions` teacher to follow. No prompt shows\nit.", maxLength: 512, minLength: 1, nullable: true, type: string}
+                        sourceKey: {description: 'The field of each row whose value marks related tasks, which always go into the same split. Default: `source`.', maxLength: 512, minLength: 1, nullable: true, type: string}
                         tagKeys:
                           description: "The fields or columns whose values become each task's tags. Reports and the gate measure the tasks of each tag\nas a slice. In a workbook, `sheet` stands for the name of the row's sheet."
                           items: {maxLength: 512, minLength: 1, type: string}
@@ -1867,7 +1925,7 @@ spec:
                         nullable: true
                         properties:
                           probeRollouts: {description: "The number of a group's rollouts that are sampled first, if its task is unlikely to teach. If their rewards are\nall equal, the rest are not sampled. Only for GRPO and DAPO. Default: every group is sampled whole.", maximum: 255, minimum: 2, nullable: true, type: integer}
-                          repeatShare: {description: "The largest share of a tag's queries that repeat a task whose recent groups taught. The others go through the\ntag's tasks in a shuffled order. 0 repeats no task before its turn. Default: 0.5.", maximum: 0.9, minimum: 0, type: number}
+                          repeatShare: {description: "The largest share of a tag's queries that repeat a task whose recent groups taught. The others go through the\ntag's tasks in a shuffled order. 0 repeats no task before its turn. Default: 0.3.", maximum: 0.9, minimum: 0, type: number}
                           retryShare: {description: "The lowest chance that a task is drawn when its turn comes, however little it or its slice has taught. 1 passes\nover no task. Default: 0.2.", maximum: 1, minimum: 0.01, type: number}
                         type: object
                       decayShare: {description: 'The share of the steps, at the end, over which the learning rate falls to zero along a cosine. Default: 0.5.', maximum: 1, minimum: 0, type: number}
@@ -1998,9 +2056,51 @@ spec:
                     description: "The questions or conversations that the run trains and tests on. A recipe that only imports logs and fine-tunes\non them may leave this out."
                     properties:
                       answerKey: {description: 'The field of each row that holds the correct answers, if it is not found automatically.', maxLength: 512, nullable: true, type: string}
+                      contextKey: {description: "The field of each row whose text is shown before the question, such as a passage or the body of a word\nproblem.", maxLength: 512, minLength: 1, nullable: true, type: string}
                       corpus: {description: "The path of the documents that the search tool searches. Default: the generator's, or a SQuAD file's paragraphs,\nor else the corpus that `afm index` built.", nullable: true, type: string}
                       encoding: {description: 'The text encoding of the task file, such as `cp1252`. It is needed only if the file is not Unicode.', maxLength: 512, nullable: true, type: string}
                       file: {description: "The path of a task file, which holds questions or conversations with their correct answers. With `include`, the\npath of a folder of such files.", nullable: true, type: string}
+                      files:
+                        description: In place of `file`, a list of task files, each with its own tag, weight, verifier and column names.
+                        items:
+                          properties:
+                            answerKey: {description: 'The field of each row that holds the correct answers, if it is not found automatically.', maxLength: 512, nullable: true, type: string}
+                            contextKey: {description: "The field of each row whose text is shown before the question, such as a passage or the body of a word\nproblem.", maxLength: 512, minLength: 1, nullable: true, type: string}
+                            encoding: {description: 'The text encoding of the task file, such as `cp1252`. It is needed only if the file is not Unicode.', maxLength: 512, nullable: true, type: string}
+                            file: {description: 'The path of a task file, relative to `tasks.folder`. With `include`, the path of a folder of such files.', type: string}
+                            include:
+                              description: Where `file` is a folder, the names of the task files in it to read together. A name may hold `*` and `?`.
+                              items: {maxLength: 512, minLength: 1, type: string}
+                              maxItems: 100
+                              type: array
+                            maxCharacters: {description: "Leaves out this file's tasks whose messages and tool definitions have more characters than this. Default:\n`tasks.maxCharacters`.", maximum: 100000000, minimum: 1, nullable: true, type: integer}
+                            maxTasks: {description: "Uses only this many of the file's tasks, which are taken from its splits in proportion. No task changes its split\nwhen this changes. Default: all of them.", maximum: 2000000, minimum: 1, nullable: true, type: integer}
+                            preset: {description: "The name of a known benchmark, such as `gaia` or `gsm8k`. It selects that benchmark's field names and\nverifier.", maxLength: 512, nullable: true, type: string}
+                            questionKey: {description: "The field of each row that holds the question, if it is not found automatically. Write `a.b` for a nested\nfield.", maxLength: 512, nullable: true, type: string}
+                            sheets:
+                              description: "The names of the sheets to read from an Excel workbook. A name may hold `*` and `?`. Default: the one visible\nsheet that has a column of questions."
+                              items: {maxLength: 512, minLength: 1, type: string}
+                              maxItems: 100
+                              type: array
+                            solutionKey: {description: "The field of each row that holds a worked solution, for the `worked-solutions` teacher to follow. No prompt shows\nit.", maxLength: 512, minLength: 1, nullable: true, type: string}
+                            sourceKey: {description: 'The field of each row whose value marks related tasks, which always go into the same split. Default: `source`.', maxLength: 512, minLength: 1, nullable: true, type: string}
+                            tag: {description: "The tag that this file's tasks get, under which reports and the gate show them as a slice. The model never sees\nit. Default: the file's name up to its first dot.", maxLength: 512, nullable: true, type: string}
+                            tagKeys:
+                              description: "The fields or columns whose values become each task's tags. Reports and the gate measure the tasks of each tag\nas a slice. In a workbook, `sheet` stands for the name of the row's sheet."
+                              items: {maxLength: 512, minLength: 1, type: string}
+                              maxItems: 16
+                              type: array
+                            testShare: {description: "The share of this file's tasks that is held out for the evaluation and the gate. Default: `tasks.testShare`.", maximum: 1, minimum: 0, nullable: true, type: number}
+                            validationShare: {description: "The share of this file's tasks that is held out to choose RL's checkpoint. Default: `tasks.validationShare`.", maximum: 1, minimum: 0, nullable: true, type: number}
+                            verifier: {description: "The name of the verifier that checks this file's tasks, unless a row names its own. Default: the preset's, or\nelse `tasks.verifier`, or else the one that the file's layout calls for.", maxLength: 63, nullable: true, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
+                            weight: {description: "This file's relative share of RL's queries and of `distill.maxTasks`, whatever its size. With 0 it is only\nevaluated. Default: 1.", maximum: 1000000.0, minimum: 0, nullable: true, type: number}
+                          required: [file]
+                          type: object
+                          x-kubernetes-validations:
+                          - {message: validationShare and testShare add up to more than 1, rule: 'self.?validationShare.orValue(0.0) + self.?testShare.orValue(0.0) <= 1.0'}
+                        maxItems: 100
+                        type: array
+                      folder: {description: "The path of the folder that holds `files`. Default: the recipe's folder.", nullable: true, type: string}
                       generator: {description: "The name of a task generator, such as `rehearsal`, to use in place of a file. It makes its own splits and\ncorpus.", maxLength: 512, nullable: true, type: string}
                       include:
                         description: Where `file` is a folder, the names of the task files in it to read together. A name may hold `*` and `?`.
@@ -2033,6 +2133,8 @@ spec:
                         items: {maxLength: 512, minLength: 1, type: string}
                         maxItems: 100
                         type: array
+                      solutionKey: {description: "The field of each row that holds a worked solution, for the `worked-solutions` teacher to follow. No prompt shows\nit.", maxLength: 512, minLength: 1, nullable: true, type: string}
+                      sourceKey: {description: 'The field of each row whose value marks related tasks, which always go into the same split. Default: `source`.', maxLength: 512, minLength: 1, nullable: true, type: string}
                       tagKeys:
                         description: "The fields or columns whose values become each task's tags. Reports and the gate measure the tasks of each tag\nas a slice. In a workbook, `sheet` stands for the name of the row's sheet."
                         items: {maxLength: 512, minLength: 1, type: string}
@@ -2044,6 +2146,8 @@ spec:
                     type: object
                     x-kubernetes-validations:
                     - {message: 'Set one of file, generator and production, or production and one of the others', rule: '!has(self.file) || !has(self.generator)'}
+                    - {message: 'files takes the place of file and generator. Setting a field to null removes it, also with --set', rule: '!has(self.files) || self.files.size() == 0 || !has(self.file) && !has(self.generator)'}
+                    - {message: 'folder says where files are, and none is listed', rule: '!has(self.folder) || has(self.files) && self.files.size() > 0'}
                     - {message: validationShare and testShare add up to more than 1, rule: 'self.?validationShare.orValue(0.1) + self.?testShare.orValue(0.2) <= 1.0'}
                     - {fieldPath: .options, message: are a generator's, rule: has(self.generator) || !has(self.options) || size(dyn(self.options)) == 0}
                   upstream:
@@ -2058,7 +2162,7 @@ spec:
                     - {message: 'Set record or replay, not both', rule: '!has(self.record) || !has(self.replay)'}
                 type: object
                 x-kubernetes-validations:
-                - {fieldPath: .tasks, message: 'Set file, generator or production, or spec.environments. Only a recipe that just imports logs and fine-tunes needs no tasks', rule: has(self.tasks) && (has(self.tasks.file) || has(self.tasks.generator) || has(self.tasks.production)) || has(self.environments) && self.environments.size() > 0 || has(self.distill) && !has(self.distill.team) && !has(self.distill.teacher) && !has(self.rl) && !has(self.evaluate)}
+                - {fieldPath: .tasks, message: 'Set file, generator or production, or files, or spec.environments. Only a recipe that just imports logs and fine-tunes needs no tasks', rule: 'has(self.tasks) && (has(self.tasks.file) || has(self.tasks.generator) || has(self.tasks.production)) || has(self.?tasks.files) && self.tasks.files.size() > 0 || has(self.environments) && self.environments.size() > 0 || has(self.distill) && !has(self.distill.team) && !has(self.distill.teacher) && !has(self.rl) && !has(self.evaluate)'}
                 - {fieldPath: .sft, message: needs spec.model, rule: '!has(self.sft) || has(self.model)'}
                 - {fieldPath: .sft, message: needs spec.distill, rule: '!has(self.sft) || has(self.distill)'}
                 - {fieldPath: .rl, message: needs spec.model, rule: '!has(self.rl) || has(self.model)'}
