@@ -13,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from afm.core.records import CelRule, Label, Share, Spec, cel_field
+from afm.core.records import CelRule, Label, Share, Spec, cel_field, is_empty
 from afm.recipe.field_aliases import SpecWithAliases
 from afm.recipe.stages import Concurrency, Count
 from afm.recipe.training import OptimiserSpec
@@ -34,6 +34,9 @@ class ApoSpec(Spec):
     """The exponent of the penalty for choosing a costly mode on an easy query (α in the paper)."""
     easy_from: Share = 0.5
     """A query counts as easy when at least this share of its forced instant rollouts are correct (τ in the paper)."""
+    failing_mode_share: float = Field(default=1.0, ge=0.05, le=1, exclude_if=lambda share: share == 1)
+    """The share of queries on which a forced mode is still sampled once it is known to fail on the task or its slice.
+    Those count for more, so rewards stay the same in expectation. 1 always samples every mode, as the paper does."""
 
     rules = (
         CelRule(
@@ -82,6 +85,18 @@ class SelectionSpec(Spec):
         if self.min_pass_rate > self.max_pass_rate:
             raise ValueError("minPassRate is over maxPassRate")
         return self
+
+
+class CurriculumSpec(Spec):
+    repeat_share: float = Field(default=0.3, ge=0, le=0.9)
+    """The largest share of a tag's queries that repeat a task whose recent groups taught. The others go through the
+    tag's tasks in a shuffled order. 0 repeats no task before its turn."""
+    retry_share: float = Field(default=0.2, ge=0.01, le=1)
+    """The lowest chance that a task is drawn when its turn comes, however little it or its slice has taught. 1 passes
+    over no task."""
+    probe_rollouts: int | None = Field(default=None, ge=2, le=255)
+    """The number of a group's rollouts that are sampled first, if its task is unlikely to teach. If their rewards are
+    all equal, the rest are not sampled. Only for GRPO and DAPO. Default: every group is sampled whole."""
 
 
 class RewardSpec(Spec):
@@ -150,7 +165,9 @@ _ALGORITHMS: dict[str, dict[str, Spec]] = {
 
 
 _IS_NOT_APO = f"{cel_field('algorithm', 'apo')} != 'apo'"
-_APO_DEFAULTS = ApoSpec().model_dump(by_alias=True)
+_APO_DEFAULTS = {field.alias: field.default for field in ApoSpec.model_fields.values()}
+_PROBE_ROLLOUTS = cel_field("curriculum.probeRollouts", 0)
+_NEEDS_EVERY_ROLLOUT = "cannot be below 1 with objective.klWeight or a mean over tokens, which need every rollout"
 
 
 class RlSpec(OptimiserSpec):
@@ -187,6 +204,9 @@ class RlSpec(OptimiserSpec):
     selection: SelectionSpec | None = None
     """Has the starting model attempt the training tasks first, and trains only on those that it sometimes solves and
     sometimes fails. If unset, every training task is used."""
+    curriculum: CurriculumSpec | None = Field(default=None, exclude_if=is_empty)
+    """Tracks which tasks' groups still teach, and draws those more often. The shares of `mix` hold. `{}` turns it on
+    with its defaults. If unset, all of a tag's tasks come up before any comes again."""
     temperature: float = Field(default=1.0, ge=0.01, le=2)
     """The sampling temperature of rollouts. They use no top-p and no penalties, and their context is never
     shortened."""
@@ -220,6 +240,20 @@ class RlSpec(OptimiserSpec):
             "is over queriesPerStep",
             ".miniBatches",
         ),
+        CelRule(
+            f"{_IS_NOT_APO} || {_PROBE_ROLLOUTS} == 0", "APO's groups are sampled whole", ".curriculum.probeRollouts"
+        ),
+        CelRule(
+            f"{_PROBE_ROLLOUTS} < {cel_field('groups.size', 8)}",
+            "must be below groups.size",
+            ".curriculum.probeRollouts",
+        ),
+        CelRule(
+            f"{cel_field('apo.failingModeShare', 1.0)} == 1.0 || ({cel_field('objective.klWeight', 0.0)} == 0.0 && "
+            f"{cel_field('objective.mean', 'sequence')} == 'sequence')",
+            _NEEDS_EVERY_ROLLOUT,
+            ".apo.failingModeShare",
+        ),
     )
 
     @property
@@ -243,4 +277,15 @@ class RlSpec(OptimiserSpec):
             raise ValueError(f"apo is set, and the algorithm is {self.algorithm}")
         if self.mini_batches > self.queries_per_step:
             raise ValueError("miniBatches is over queriesPerStep, and a group is never split")
+        return self
+
+    @model_validator(mode="after")
+    def _can_leave_rollouts_out(self) -> Self:
+        if self.curriculum and (probe_rollouts := self.curriculum.probe_rollouts):
+            if self.algorithm == "apo":
+                raise ValueError("APO's groups are sampled whole, so it takes no curriculum.probeRollouts")
+            if probe_rollouts >= self.groups.size:
+                raise ValueError("curriculum.probeRollouts must be below groups.size")
+        if self.apo.failing_mode_share < 1 and (self.objective.kl_weight or self.objective.mean == "token"):
+            raise ValueError(f"apo.failingModeShare {_NEEDS_EVERY_ROLLOUT}")
         return self

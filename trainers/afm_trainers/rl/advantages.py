@@ -18,6 +18,8 @@ class RolloutGroup:
     rollouts: Sequence[Trajectory]
     rewards: Sequence[float | None]
     advantages: Sequence[float | None]
+    unsampled_rewards: Sequence[float | None] = ()
+    """Those assumed for the rollouts of a forced mode that is known to fail."""
 
     @classmethod
     def of(cls, rollouts: Sequence[Trajectory], spec: RlSpec, max_tokens: int) -> "RolloutGroup":
@@ -28,6 +30,22 @@ class RolloutGroup:
     @property
     def varies(self) -> bool:
         return any(self.advantages)
+
+    @property
+    def teaches(self) -> bool | None:
+        """Whether a rollout could have done better by its own choices. None if too few were scored to say no.
+
+        A forced rollout did not choose its mode, so it is compared only with those that were forced into the same.
+        """
+        pairs = zip(self.rollouts, self.rewards, strict=True)
+        scored = [(rollout.forced_mode, reward) for rollout, reward in pairs if reward is not None]
+        best = {
+            mode: max(reward for other, reward in scored if mode in (None, other))
+            for mode in {mode for mode, _ in scored}
+        }
+        if any(best[mode] - reward > _NO_SPREAD for mode, reward in scored):
+            return True
+        return False if len(scored) >= max(2, len(self.rollouts) / 2) else None
 
 
 def advantages(rewards: Sequence[float | None]) -> list[float | None]:

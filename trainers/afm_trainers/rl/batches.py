@@ -1,23 +1,24 @@
 """Samples each step's groups, in step with training or ahead of it.
 
 Batches are sampled one after another from one stream of queries, and every query that is drawn belongs to its batch.
-So the number drawn by the trained batches is the whole position in the data: what ran ahead is simply drawn again.
+So the trained batches' results are the whole position in the data: what ran ahead is simply drawn again.
 """
 
 import asyncio
 import math
 import time
-from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 
 from afm.core.concurrency import as_stream
 from afm.core.habits import Habits
-from afm.core.tasks import Task
-from afm.core.trajectory import Trajectory
+from afm.core.trajectory import Mode, Trajectory, Verdict
 from afm.recipe.rl import RlSpec
 from afm_trainers.rl.advantages import RolloutGroup
+from afm_trainers.rl.failing_modes import group_with_failing_modes
+from afm_trainers.rl.queries import TEACHES, GroupResult, Queries, Query, StepResults
 from afm_trainers.rl.rewards import group_modes, modes_for
 from afm_trainers.rl.rollouts import RolloutRequest, RunRollouts, sampling_of
 
@@ -29,6 +30,7 @@ class RolloutBatch:
     kept: Sequence[RolloutGroup]
     """Those that dynamic sampling has not dropped."""
     seconds: float
+    results: StepResults = field(default_factory=dict)
 
     @property
     def rollouts(self) -> list[Trajectory]:
@@ -38,7 +40,7 @@ class RolloutBatch:
 @dataclass(frozen=True)
 class BatchSampler:
     spec: RlSpec
-    queries: Iterator[Task]
+    queries: Queries
     run_rollouts: RunRollouts
     seed_for: Callable[..., int]
     habits: Habits
@@ -65,20 +67,59 @@ class BatchSampler:
         while count := queries_to_draw(wanted, len(drawn), len(kept), self.spec.groups.refills):
             drawn += await self._groups(step, len(drawn), count)
             kept = [group for group in drawn if group.varies or not self.spec.groups.refills]
-        return RolloutBatch(step, drawn, kept, time.monotonic() - started)
+        results = self.queries.end_step([result_of(group) for group in drawn])
+        return RolloutBatch(step, drawn, kept, time.monotonic() - started, results)
 
     async def _groups(self, step: int, first: int, count: int) -> list[RolloutGroup]:
-        sampling, is_stored = sampling_of(self.spec), step % self.spec.validate_every == 0 or step == self.spec.steps
-        groups = [
+        queries = [self.queries.draw() for _ in range(count)]
+        requests = [self._requests(query, step, place) for place, query in enumerate(queries, first)]
+        probe_rollouts = self.spec.curriculum.probe_rollouts if self.spec.curriculum else None
+        probes = await self._run_groups(
             [
-                RolloutRequest(task, self.seed_for("rl", step, query, sample_index), mode, sampling, is_stored)
-                for sample_index, mode in enumerate(group_modes(self.spec, modes_for(task, self.habits)))
+                group[: None if query.is_likely_to_teach else probe_rollouts]
+                for query, group in zip(queries, requests, strict=True)
             ]
-            for query, task in enumerate(islice(self.queries, count), first)
+        )
+        rests = await self._run_groups(
+            [
+                group[len(probe) :] if len(probe) < len(group) and not self._all_agree(probe) else []
+                for group, probe in zip(requests, probes, strict=True)
+            ]
+        )
+        return [
+            group_with_failing_modes(probe + rest, self._failing(query), self.spec, self.habits.limits.output_tokens)
+            for query, probe, rest in zip(queries, probes, rests, strict=True)
         ]
-        rollouts = iter(await self.run_rollouts([request for group in groups for request in group]))
-        max_tokens = self.habits.limits.output_tokens
-        return [RolloutGroup.of(list(islice(rollouts, len(group))), self.spec, max_tokens) for group in groups]
+
+    def _requests(self, query: Query, step: int, place: int) -> list[RolloutRequest]:
+        sampling, is_stored = sampling_of(self.spec), step % self.spec.validate_every == 0 or step == self.spec.steps
+        return [
+            RolloutRequest(query.task, self.seed_for("rl", step, place, sample_index), mode, sampling, is_stored)
+            for sample_index, mode in enumerate(group_modes(self.spec, modes_for(query.task, self.habits)))
+            if query.samples_failing_modes or mode not in query.failing_modes
+        ]
+
+    def _failing(self, query: Query) -> list[Mode]:
+        """A slice may know of a mode that this task does not have."""
+        return [mode for mode in modes_for(query.task, self.habits) if mode in query.failing_modes]
+
+    def _all_agree(self, rollouts: Sequence[Trajectory]) -> bool:
+        group = RolloutGroup.of(rollouts, self.spec, self.habits.limits.output_tokens)
+        return not group.varies and None not in group.rewards
+
+    async def _run_groups(self, groups: Sequence[Sequence[RolloutRequest]]) -> list[list[Trajectory]]:
+        requests = [request for group in groups for request in group]
+        rollouts = iter(await self.run_rollouts(requests) if requests else ())
+        return [list(islice(rollouts, len(group))) for group in groups]
+
+
+def result_of(group: RolloutGroup) -> GroupResult:
+    """A forced mode has failed if its scored rollouts are all wrong. One that gets no reward is not a plain failure."""
+    result = {TEACHES: group.teaches}
+    for rollout, reward in zip(group.rollouts, group.rewards, strict=True):
+        if (mode := rollout.forced_mode) and rollout.verdict is not Verdict.UNSCORED:
+            result[mode] = result.get(mode) or rollout.verdict is Verdict.CORRECT or reward is None
+    return result
 
 
 def queries_to_draw(wanted: int, drawn: int, kept: int, refills: int) -> int:

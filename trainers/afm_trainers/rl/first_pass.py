@@ -7,6 +7,7 @@ tasks, and a change to the learning rate or to the range of pass rates samples n
 import math
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 from pydantic import Field
@@ -23,6 +24,7 @@ from afm_trainers.core.run import Run
 from afm_trainers.core.scoring import first_outage, was_refused
 from afm_trainers.data.pass_rates import PassCount, PassRateFilter, RlSelection
 from afm_trainers.rl.queries import drawable
+from afm_trainers.rl.rewards import sampled_tokens
 from afm_trainers.rl.rollouts import RolloutRequest, RunRollouts, sampling_of
 
 _SAVE_SECONDS = 60
@@ -33,6 +35,18 @@ class StoredCounts(Record):
     fingerprint: str
     counts: dict[str, PassCount] = Field(default_factory=dict)
     """By task id."""
+    sampled_tokens: dict[str, int] = Field(default_factory=dict)
+    """By task id."""
+
+
+@dataclass(frozen=True)
+class StartingTasks:
+    """What RL draws from, and what is known of it before the first step."""
+
+    tasks: Sequence[Task]
+    known_to_teach: frozenset[str] = frozenset()
+    sampled_tokens: int = 0
+    selection: RlSelection | None = None
 
 
 class FirstPass:
@@ -50,9 +64,10 @@ class FirstPass:
         code += [("program", program_digest(program))] if (program := run.spec.agent.program) else []
         self._stored = StoredCounts(fingerprint=digest_of(terms, spec.temperature, spec.selection.tries, *code))
         self._artifact = ""
+        self._sampled_tokens = 0
         self._saved_at = time.monotonic()
 
-    async def select(self, tasks: Sequence[Task]) -> tuple[list[Task], RlSelection]:
+    async def select(self, tasks: Sequence[Task]) -> StartingTasks:
         selection, candidates = self._selection, drawable(tasks, self._spec.mix)
         wanted = selection.tasks or len(candidates)
         teaching = PassRateFilter(
@@ -65,16 +80,18 @@ class FirstPass:
             f"rl: the first pass chose {found.selected:,} of {found.probed:,} tasks. It left out {found.too_easy:,} as "
             f"too easy, {found.too_hard:,} as too hard, and {found.unanswered:,} as too long or unscored."
         )
-        return chosen, found
+        varied = frozenset(task for task, count in self._stored.counts.items() if 0 < count.passes < count.counted)
+        return StartingTasks(chosen, varied, self._sampled_tokens, found)
 
     async def _probe(self, tasks: Sequence[Task]) -> list[PassCount]:
-        counts = self._stored.counts
-        new = [task for task in tasks if task.id not in counts]
+        counts, tokens = self._stored.counts, self._stored.sampled_tokens
+        new = [task for task in tasks if task.id not in tokens]
         try:
             for first in range(0, len(new), self._batch_size):
                 if sigterm.asked.is_set():
                     raise sigterm.stopping()
-                counts |= await self._sample(new[first : first + self._batch_size])
+                for task, rollouts in (await self._sample(new[first : first + self._batch_size])).items():
+                    counts[task], tokens[task] = count_passes(rollouts), sum(map(sampled_tokens, rollouts))
                 self._run.progress.update(len(counts), None, "tasks tried in the first pass")
                 if time.monotonic() - self._saved_at > _SAVE_SECONDS:
                     await self._save()
@@ -82,9 +99,10 @@ class FirstPass:
             if new:
                 with sigterm.uninterrupted():
                     await self._save()
+        self._sampled_tokens += sum(tokens[task.id] for task in tasks)
         return [counts[task.id] for task in tasks]
 
-    async def _sample(self, tasks: Sequence[Task]) -> dict[str, PassCount]:
+    async def _sample(self, tasks: Sequence[Task]) -> dict[str, list[Trajectory]]:
         tries, sampling = self._selection.tries, sampling_of(self._spec)
         rollouts = await self._run_rollouts(
             [
@@ -96,7 +114,7 @@ class FirstPass:
         unscored = sum(rollout.verdict is Verdict.UNSCORED for rollout in rollouts)
         if unscored > self._spec.guards.max_unscored_share * len(rollouts):
             raise Outage(f"The tasks for RL cannot be chosen. Run this again to go on. {first_outage(rollouts)}")
-        return {task.id: count_passes(rollouts[n * tries : (n + 1) * tries]) for n, task in enumerate(tasks)}
+        return {task.id: rollouts[n * tries : (n + 1) * tries] for n, task in enumerate(tasks)}
 
     async def _load(self) -> None:
         artifacts = self._run.artifacts

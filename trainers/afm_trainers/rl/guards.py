@@ -84,6 +84,8 @@ def why_nothing_varied(steps: Sequence[MetricValues]) -> str:
     elif min(accuracies) == 1:
         advice = "Every rollout was right: use harder tasks."
     else:
-        advice = "Each task was always right or always wrong: set rl.selection, or raise rl.temperature."
+        advice = (
+            "Each task was always right or always wrong: set rl.curriculum or rl.selection, or raise rl.temperature."
+        )
     groups = round(sum(step_metrics["queries"] for step_metrics in steps))
     return f"In each of {groups:,} groups, all rollouts got the same reward. {advice}"

@@ -28,8 +28,9 @@ def batch_metrics(batch: RolloutBatch) -> MetricValues:
     groups, rollouts = batch.drawn, batch.rollouts
     scored = [rollout for rollout in rollouts if rollout.verdict is not Verdict.UNSCORED]
     free = [rollout for rollout in scored if rollout.forced_mode is None]
+    tokens = sum(map(sampled_tokens, rollouts))
     series: dict[str, Iterable[float]] = {
-        "reward": (reward for group in groups for reward in group.rewards if reward is not None),
+        "reward": (one for group in groups for one in (*group.rewards, *group.unsampled_rewards) if one is not None),
         "accuracy": (rollout.verdict is Verdict.CORRECT for rollout in free),
         "format_rate": (rollout.well_formed for rollout in free),
         # Nothing is cut from the distribution, so the mean surprise of what was drawn estimates its entropy.
@@ -42,6 +43,7 @@ def batch_metrics(batch: RolloutBatch) -> MetricValues:
         "timed_out_share": (rollout.stop_reason is StopReason.TIME_LIMIT for rollout in scored),
         "unscored_share": (rollout.verdict is Verdict.UNSCORED for rollout in rollouts),
         "skipped_group_share": (not group.varies for group in groups),
+        "teaching_group_share": (bool(group.teaches) for group in groups),
     }
     for mode in Mode:
         series[f"mode_share/{mode}"] = [rollout.mode is mode for rollout in free]
@@ -51,8 +53,10 @@ def batch_metrics(batch: RolloutBatch) -> MetricValues:
     return {
         **{name: fmean(listed) for name, values in series.items() if (listed := list(values))},
         "queries": len(groups),
+        "rollouts": len(rollouts),
+        "sampled_tokens": tokens,
         "seconds/sampling": batch.seconds,
-        "tokens_per_second/sampling": sum(map(sampled_tokens, rollouts)) / batch.seconds,
+        "tokens_per_second/sampling": tokens / batch.seconds,
     }
 
 

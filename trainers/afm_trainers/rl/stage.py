@@ -1,9 +1,8 @@
 """The `rl` stage: samples a batch of groups, updates on it, syncs the weights, and validates at intervals."""
 
-import random
 from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager
-from itertools import islice
+from itertools import zip_longest
 from statistics import fmean
 from typing import Any, Literal
 
@@ -11,7 +10,7 @@ from pydantic import Field
 
 from afm.client.bulk_upload import put_trajectories
 from afm.core.habits import Habits
-from afm.core.records import Record
+from afm.core.records import Record, is_empty
 from afm.core.tasks import Task
 from afm.core.trajectory import Trajectory, Use
 from afm.evaluation.metrics import TaskResult, measure
@@ -23,10 +22,10 @@ from afm_trainers.data.stage import load_rl_tasks, load_split
 from afm_trainers.metrics.log import metrics_log
 from afm_trainers.rl.batches import BatchSampler, RolloutBatch
 from afm_trainers.rl.checkpoint_selection import ValidatedCheckpoint, add_validation, choose, keep_only
-from afm_trainers.rl.first_pass import FirstPass
+from afm_trainers.rl.first_pass import FirstPass, StartingTasks
 from afm_trainers.rl.guards import Guards, GuardTripped, steps_that_taught, why_nothing_varied
 from afm_trainers.rl.metrics import MetricValues, Stopwatch, batch_metrics, cost_metrics
-from afm_trainers.rl.queries import draw_queries
+from afm_trainers.rl.queries import Queries, StepResults
 from afm_trainers.rl.rewards import modes_for
 from afm_trainers.rl.rollouts import RolloutRequest, RolloutRunner, RunRollouts
 from afm_trainers.rl.update import update_policy
@@ -40,10 +39,13 @@ class RlState(Record):
     version: Literal[1] = 1
     steps: list[MetricValues] = Field(default_factory=list)
     validations: list[ValidatedCheckpoint] = Field(default_factory=list)
+    results: list[StepResults] = Field(default_factory=list, exclude_if=is_empty)
+    """Each step's, if the drawing depends on them."""
 
     @property
-    def queries(self) -> int:
-        return round(sum(step_metrics["queries"] for step_metrics in self.steps))
+    def sampled_tokens(self) -> int:
+        """From the rate, which the steps of every release have."""
+        return sum(round(step["tokens_per_second/sampling"] * step["seconds/sampling"]) for step in self.steps)
 
     @property
     def weight_version(self) -> int:
@@ -68,7 +70,7 @@ async def train_rl(run: Run) -> StageOutput:
 
 async def _train(run: Run, spec: RlSpec, start: str, trainer: Trainer, progress: RlState) -> dict[str, Any]:
     """Returns the details of the stage that `progress` does not hold."""
-    tasks, selection = await load_rl_tasks(run), None
+    tasks = await load_rl_tasks(run)
     validation_tasks = await load_split(run, "validation", spec.validation_tasks)
     habits = Habits.load(await run.artifacts.fetch(Kind.CHECKPOINT, start))
     if (program := run.spec.agent.program) and program.limits.output_tokens:  # The length penalty goes by that limit.
@@ -86,12 +88,16 @@ async def _train(run: Run, spec: RlSpec, start: str, trainer: Trainer, progress:
         open_weight_sync(run, start, spec.lora) as sampler,
         _open_rollouts(run, spec, sampler) as run_rollouts,
     ):
-        if spec.selection:
-            tasks, selection = await FirstPass(run, spec, start, run_rollouts).select(tasks)
-        queries = draw_queries(tasks, spec.mix, random.Random(run.seed_for("rl")), run.spec.environment_weights)
+        first = (
+            await FirstPass(run, spec, start, run_rollouts).select(tasks) if spec.selection else StartingTasks(tasks)
+        )
+        queries = Queries(first.tasks, spec, run.seed_for("rl"), run.spec.environment_weights, first.known_to_teach)
+        for saved, results in zip_longest(progress.steps, progress.results):
+            queries.replay(round(saved["queries"]), results or {})
+        sampled_tokens = first.sampled_tokens + progress.sampled_tokens
         if progress.weight_version:
             await sampler.publish(trainer, progress.weight_version)
-        source = BatchSampler(spec, islice(queries, progress.queries, None), run_rollouts, run.seed_for, habits)
+        source = BatchSampler(spec, queries, run_rollouts, run.seed_for, habits)
         async with aclosing(source.stream(range(trainer.step + 1, spec.steps + 1))) as batches:
             stopwatch = Stopwatch()
             async for batch in batches:
@@ -100,6 +106,8 @@ async def _train(run: Run, spec: RlSpec, start: str, trainer: Trainer, progress:
                     trainer.expect_slow_end()
                 step_metrics = stopwatch.lap("waiting") | batch_metrics(batch) | cost_metrics(batch, run.prices)
                 step_metrics["staleness"] = staleness(batch.rollouts, sampler.weight_version, spec.max_staleness)
+                sampled_tokens += round(step_metrics["sampled_tokens"])
+                step_metrics["sampled_tokens/total"] = sampled_tokens
                 async with sampler.training:
                     step_metrics |= await update_policy(trainer, spec, batch.kept, stopwatch)
                     if step_metrics["trained_rows"]:
@@ -114,6 +122,7 @@ async def _train(run: Run, spec: RlSpec, start: str, trainer: Trainer, progress:
                     step_metrics |= validated.logged_metrics | stopwatch.lap("validating")
 
                 progress.steps.append(step_metrics)
+                progress.results.extend([batch.results] if batch.results else ())
                 log.add(batch.step, step_metrics)
                 run.progress.update(batch.step, spec.steps, _progress_note(spec, progress.steps[-10:]))
                 if batch.step == spec.guards.patience < spec.steps and not steps_that_taught(progress.steps):
@@ -121,7 +130,7 @@ async def _train(run: Run, spec: RlSpec, start: str, trainer: Trainer, progress:
                 guards.check(step_metrics, first_outage(batch.rollouts))
                 await trainer.end_step(progress)
     sampling = {"weight_transfer": sampler.route, "samplers": sampler.up_to_date} if sampler.route else {}
-    return sampling | ({"selection": selection.model_dump()} if selection else {})
+    return sampling | ({"selection": first.selection.model_dump()} if first.selection else {})
 
 
 def _marked(run: Run, batch: RolloutBatch, tasks: Sequence[Task]) -> list[Trajectory]:
@@ -179,7 +188,7 @@ async def _register_best(run: Run, spec: RlSpec, progress: RlState, details: dic
             "steps_with_varied_rewards": steps_that_taught(progress.steps),
             "weights_changed": any(step["trained_rows"] for step in until_chosen),
             **details,
-            **progress.model_dump(mode="json", exclude={"version"}),
+            **progress.model_dump(mode="json", exclude={"version", "results"}),
         },
     )
 

@@ -31,12 +31,12 @@ def sampled(monkeypatch):
     """Real rollouts, whose verdicts follow `kind_of`, since a random model solves nothing. Lists their requests."""
     requests, rollout = [], RolloutRunner.rollout
 
-    async def with_verdict(self, services, policy, request):
+    async def with_verdict(self, services, policy, request, program):
         requests.append(request)
         nth = sum(earlier.task == request.task for earlier in requests)
         right = {"always": True, "never": False, "sometimes": nth % 2 == 0}[kind_of(request.task)]
         verdict = {"verdict": Verdict.CORRECT if right else Verdict.WRONG, "score": float(right)}
-        return (await rollout(self, services, policy, request)).model_copy(update=verdict)
+        return (await rollout(self, services, policy, request, program)).model_copy(update=verdict)
 
     monkeypatch.setattr(RolloutRunner, "rollout", with_verdict)
     return requests
@@ -67,6 +67,8 @@ async def test_only_tasks_that_can_teach_are_trained_on_and_none_is_probed_twice
     assert {kind_of(task) for task in trained} == {"sometimes"}
     assert [step["skipped_group_share"] for step in details["steps"]] == [0, 0]
     assert details["weights_changed"]
+    for step in (details["steps"][0], again["steps"][0]):
+        assert len(probes) < step["sampled_tokens/total"] - step["sampled_tokens"] <= 2 * len(probes)
     assert not any("Warning" in message for message in run.progress.messages)
     assert len([state async for state in platform.artifacts.list(Kind.TRAINING_STATE)]) == 1
 

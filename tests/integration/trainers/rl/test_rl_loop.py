@@ -8,12 +8,14 @@ import psutil
 import pytest
 
 from afm.core.errors import NotFound, Outage, Stopped
+from afm.core.trajectory import Verdict
 from afm.ports.metrics import ListMetricsRequest
 from afm.ports.model import DescribeModelRequest, OpenPolicyRequest
 from afm.ports.store import Kind, ListVersionsRequest
 from afm_trainers.core import sigterm
 from afm_trainers.rl import stage
 from afm_trainers.rl.guards import GuardTripped
+from afm_trainers.rl.rollouts import RolloutRunner
 from tests.support.command import afm_json
 from tests.support.rl import finish, rl_on, stored_rollouts
 
@@ -81,6 +83,36 @@ async def test_a_run_that_is_stopped_and_then_lost_skips_no_query_and_trains_non
             assert [step[name] for step in resumed["steps"]] == pytest.approx(expected, rel=1e-3)
     stored = await platform.services.metrics.list_metrics(ListMetricsRequest(run="quickstart"))
     assert [step.values for step in stored.steps] == resumed["steps"]
+
+
+async def test_a_curriculum_resumes_from_what_was_trained_on_though_it_sampled_ahead(
+    platform, checkpoint, trained, monkeypatch
+):
+    rollout = RolloutRunner.rollout
+
+    async def with_verdict(self, services, policy, request, *rest):
+        right = int(request.task.id) % 3 == 0 and request.seed % 2 == 0
+        verdict = {"verdict": Verdict.CORRECT if right else Verdict.WRONG, "score": float(right)}
+        return (await rollout(self, services, policy, request, *rest)).model_copy(update=verdict)
+
+    monkeypatch.setattr(RolloutRunner, "rollout", with_verdict)
+    settings = ("maxStaleness=2", "guards.maxSamplerGap=9", "reward.overlongShare=0", "groups.size=4")
+    settings += ("curriculum={repeatShare: 0.9, probeRollouts: 3}",)
+    settings = ("agent.limits.outputTokens=2", *(f"rl.{setting}" for setting in settings))
+    await finish(rl_on(platform, checkpoint, *settings, "metadata.name=unbroken"))
+    unbroken = dict(trained)
+    trained.clear()
+
+    run = rl_on(platform, checkpoint, *settings)
+    run.progress.update = lambda done, *_: done == 3 and sigterm.asked.set()
+    with pytest.raises(Stopped, match="after rl step 3"):
+        await finish(run)
+    steps = (await finish(rl_on(platform, checkpoint, *settings)))["steps"]
+
+    assert trained == unbroken
+    assert set(trained[4] + trained[5]) & set(trained[1] + trained[2] + trained[3])
+    assert sum(step["rollouts"] for step in steps) < 4 * sum(step["queries"] for step in steps)
+    assert steps[-1]["sampled_tokens/total"] == sum(step["sampled_tokens"] for step in steps) > 0
 
 
 async def test_a_run_keeps_only_the_checkpoints_that_it_may_yet_choose(platform, checkpoint, monkeypatch):

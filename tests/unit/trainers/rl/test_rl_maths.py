@@ -21,10 +21,10 @@ from afm_trainers.rl.checkpoint_selection import ValidatedCheckpoint, choose
 from afm_trainers.rl.guards import Guards, GuardTripped, why_nothing_varied
 from afm_trainers.rl.loss_rows import rows_of
 from afm_trainers.rl.objective import PolicyObjective
-from afm_trainers.rl.queries import draw_queries
 from afm_trainers.rl.rewards import group_modes, modes_for
 from afm_trainers.training.learner import Learner
 from tests.support.models import gradient_of, plain_logprobs, plain_model
+from tests.support.queries import draw_queries
 
 INSTANT, REASONING, AGENTIC = Mode
 
@@ -280,18 +280,18 @@ def test_queries_follow_the_mix_and_none_is_skipped():
     tasks = [
         Task(id=f"{tag}{number}", question="?", answers=["!"], tags=[tag]) for tag in "abc" for number in range(50)
     ]
-    drawn = list(islice(draw_queries(tasks, {"a": 3, "b": 1}, random.Random(0)), 2000))
+    drawn = list(islice(draw_queries(tasks, {"a": 3, "b": 1}), 2000))
     assert Counter(task.tags[0] for task in drawn) == pytest.approx({"a": 1500, "b": 500}, abs=60)
     assert len({task.id for task in [task for task in drawn if task.tags == ("b",)][:50]}) == 50
 
 
 def test_a_task_of_weight_zero_is_never_drawn(caplog):
     tasks = [Task(id=tags, question="?", answers=["!"], tags=list(tags)) for tags in ("a", "ab", "b", "c")]
-    drawn = islice(draw_queries(tasks, {"a": 1, "b": 0, "gone": 1}, random.Random(0)), 50)
+    drawn = islice(draw_queries(tasks, {"a": 1, "b": 0, "gone": 1}), 50)
     assert {task.id for task in drawn} == {"a"}
     assert "drawn for gone" in caplog.text
     with pytest.raises(InvalidInput, match="a tag among gone"):
-        draw_queries(tasks, {"b": 0, "gone": 1}, random.Random(0))
+        draw_queries(tasks, {"b": 0, "gone": 1})
 
 
 def test_only_the_same_call_is_a_repeat():
