@@ -14,12 +14,13 @@ from afm.client.connection import services_on
 from afm.client.credentials import FORWARDING
 from afm.core.errors import AfmError, NotFound
 from afm.ports.search import DescribeWebSearchRequest
-from afm.runtime.grpc.contracts import CONTRACTS, LONG_CALL_SECONDS
+from afm.runtime.grpc.contracts import LONG_CALL_SECONDS
 from afm.runtime.grpc.server import is_serving
 from afm.runtime.settings import Settings
 from afm_services.gateway.admission import AdmissionMiddleware
 from afm_services.gateway.console import add_console
 from afm_services.gateway.endpoints import Handler, RouteContext, error_reply
+from afm_services.gateway.health import HEALTH_DEADLINE_SECONDS, ServiceHealth
 from afm_services.gateway.rollouts import ROLLOUT
 from afm_services.gateway.routes import chat as chat_routes
 from afm_services.gateway.routes import code, crawl, messages, responses
@@ -34,8 +35,6 @@ MODEL_ROUTES: dict[str, Handler] = {
     "/v1/messages/count_tokens": messages.count_tokens,
 }
 """Each answers for the served models, and under a rollout's URL for that rollout."""
-
-_HEALTH_DEADLINE_SECONDS = 2
 
 
 def build_rollout_app(channels: Mapping[str, grpc.aio.Channel], settings: Settings) -> FastAPI:
@@ -59,11 +58,12 @@ def build_app(own: grpc.aio.Channel, channels: Mapping[str, grpc.aio.Channel], s
     _add_model_routes(app, "", endpoints)
     app.add_route("/v1/feedback", endpoints.endpoint(feedback_route.feedback), methods=["POST"])
     add_console(app, endpoints)
+    service_health = ServiceHealth(channels)
 
     async def cache_stats() -> dict[str, float]:
         searches = hits = 0
         with suppress(AfmError, TimeoutError):  # As when the request has no key that may see them.
-            async with asyncio.timeout(_HEALTH_DEADLINE_SECONDS):
+            async with asyncio.timeout(HEALTH_DEADLINE_SECONDS):
                 web = await services.search.describe_web_search(DescribeWebSearchRequest())
             searches, hits = web.searches, web.cache_hits
         return {"total_requests": searches, "cache_hits": hits, "hit_rate": 100 * hits / (searches or 1)}
@@ -71,17 +71,14 @@ def build_app(own: grpc.aio.Channel, channels: Mapping[str, grpc.aio.Channel], s
     @app.get("/health")
     async def health(response: Response) -> dict[str, object]:
         """200 while the gRPC server takes calls. A machine without nsjail is healthy, and shows its sandbox as down."""
-        checks = [
-            is_serving(channels[name], one.full_name, _HEALTH_DEADLINE_SECONDS) for name, one in CONTRACTS.items()
-        ]
         ready, serving, cache = await asyncio.gather(
-            is_serving(own, "", _HEALTH_DEADLINE_SECONDS), asyncio.gather(*checks), cache_stats()
+            is_serving(own, "", HEALTH_DEADLINE_SECONDS), service_health.by_contract(), cache_stats()
         )
         response.status_code = status.HTTP_200_OK if ready else status.HTTP_503_SERVICE_UNAVAILABLE
         return {
             "status": "healthy" if ready else "unavailable",
             "timestamp": time.time(),
-            "services": dict(zip(CONTRACTS, serving, strict=True)),
+            "services": serving,
             "cache_stats": cache,
         }
 
