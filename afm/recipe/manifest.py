@@ -35,7 +35,9 @@ _NO_TASKS = (
     "Set file, generator or production, or files, or spec.environments. "
     "Only a recipe that just imports logs and fine-tunes needs no tasks"
 )
-_NO_FORCED_MODES = "APO forces the model's mode, which inside a program is the program's to decide. Use grpo or dapo"
+_NO_FORCED_MODES = (
+    "APO, the default, forces the model's mode, which inside a program is the program's to decide. Use grpo or dapo"
+)
 _NO_MODES_TO_FORCE = "Modes can be forced only in the a2fm and native dialects, and not inside a program"
 _GATE_USES_TEST = "The gate would use the test tasks all the same. To leave them unseen, set promote to null"
 _OF_THE_BUILT_IN_TEAM = ("roles", "modes", "max_rounds", "reflect_every", "retries", "review")
