@@ -24,7 +24,7 @@ from afm.recipe.program import ProgramSpec
 from afm.runtime.settings import Settings
 from afm_trainers.core.episodes import code_terms, environment_code
 from afm_trainers.core.filing import Filing
-from afm_trainers.core.programs.identity import program_digest
+from afm_trainers.core.programs.identity import agent_digest
 from afm_trainers.core.run import ProgressReporter
 from afm_trainers.core.scoring import has_judge, scoring_terms, was_refused
 from afm_trainers.evaluation.cost_estimate import CostEstimate, estimate
@@ -94,16 +94,6 @@ class Evaluator:
 
     async def evaluate(self, models: Sequence[EvaluatedModel], tasks: Sequence[Task]) -> list[ModeSamples]:
         """Raises Exhausted if the budget ends it early."""
-        selections = [Selection.VOTE]
-        if self.plan.samples > 1 and any(task.environment for task in tasks):
-            selections = []
-            self.progress.say(
-                "The vote and best-of-n are left out, because an environment's episode is more than its answer."
-            )
-        elif self.plan.samples > 1 and await has_judge(self.services.reward):
-            selections.append(Selection.JUDGE)
-        elif self.plan.samples > 1:
-            self.progress.say("Best-of-n is left out, because no judge is set (AFM_JUDGE_URL).")
         jobs = {model.name: await self._job_of(model, tasks) for model in models}
         states = await self._run_jobs(jobs)
         samples = {name: await self._samples_of(name, job) for name, job in jobs.items()}
@@ -113,13 +103,15 @@ class Evaluator:
                 "episodes left. To go on, add --resume and raise --max-dollars"
             )
 
+        every = [sample for by_task in samples.values() for of_task in by_task.values() for sample in of_task]
+        selections = await self._selections(tasks, every) if self.plan.samples > 1 else []
         all_series = [ModeSamples(model, mode) for model in models for mode in self._modes_of(model, tasks)]
         for series in all_series:
             by_task = samples[series.model.name]
             series.samples = [by_task[series.forced_mode, task.id] for task in tasks]
             if any(CANNOT_FORCE in sample.detail for of_task in series.samples for sample in of_task):
                 series.samples = []
-            if self.plan.samples > 1 and series.forced_mode is None:
+            if series.forced_mode is None:
                 for selection in selections:
                     series.picks[selection] = await self._picks(series, tasks, selection)
         for name in dict.fromkeys(series.model.name for series in all_series if not series.samples):
@@ -130,6 +122,21 @@ class Evaluator:
         """Drops what a resumed evaluation would reuse. The stored trajectories stay."""
         for model in models:
             await (await self._job_of(model, tasks)).forget()
+
+    async def _selections(self, tasks: Sequence[Task], samples: Sequence[SampleResult]) -> list[Selection]:
+        """The ways to pick one of a task's samples, all of which see only the answers."""
+        left_out = "The vote and best-of-n are left out, because"
+        if any(task.environment for task in tasks):
+            self.progress.say(f"{left_out} an environment's episode is more than its answer.")
+            return []
+        unanswered = [sample for sample in samples if not sample.answer]
+        if self.plan.program and (len(unanswered) == len(samples) or any(one.result.correct for one in unanswered)):
+            self.progress.say(f"{left_out} the program gives no answers to pick from.")
+            return []
+        if await has_judge(self.services.reward):
+            return [Selection.VOTE, Selection.JUDGE]
+        self.progress.say("Best-of-n is left out, because no judge is set (AFM_JUDGE_URL).")
+        return [Selection.VOTE]
 
     def _modes_of(self, model: EvaluatedModel, tasks: Sequence[Task]) -> list[Mode | None]:
         is_forced = self.plan.forced_modes and not self.plan.program
@@ -151,7 +158,7 @@ class Evaluator:
         entry = self.settings.chat_models.get(named.name.removeprefix(CHAT))
         changed_fields = [entry.omit, entry.extra] if entry and (entry.omit or entry.extra) else []
         identity = digest_of(plan.name, named.name, named.habits_digest, plan.verifier, *changed_fields)
-        identity = digest_of(identity, program_digest(plan.program)) if plan.program else identity
+        identity = digest_of(identity, await agent_digest(plan.program)) if plan.program else identity
         items, code = {}, await environment_code(self.services.environment, project, tasks)
         # A task's episodes are neighbours, so that its prompt is computed once for all of them.
         for task, mode, number in product(tasks, self._modes_of(model, tasks), range(plan.samples)):
