@@ -18,6 +18,7 @@ from afm_trainers.core.programs.faults import ProgramFault
 
 _GIVES_AWAY = {normalised_key(key) for key in (*ANSWER_KEYS, "solution")}
 _MERE_SPELLING = re.compile(r"""[\s"'\\]+""")
+_TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,12 @@ class ProgramResult:
         return float(self.reward)
 
 
+def last_line(stdout: bytes) -> str:
+    """The last that is not blank, as a terminal shows it: without colours, or a progress bar that it has replaced."""
+    text = _TERMINAL_CODE.sub("", stdout.decode(errors="replace")).rstrip()
+    return text.rpartition("\n")[2].rpartition("\r")[2].removeprefix("\N{BYTE ORDER MARK}").strip()
+
+
 def program_input(task: Task, messages: Sequence[Message]) -> dict[str, JsonValue]:
     given: dict[str, JsonValue] = {
         "id": task.id,
@@ -72,4 +79,4 @@ def _shown_metadata(task: Task) -> dict[str, JsonValue]:
 
 
 def _plain(text: str) -> str:
-    return _MERE_SPELLING.sub("", text).casefold()
+    return _MERE_SPELLING.sub("", _TERMINAL_CODE.sub("", text)).casefold()

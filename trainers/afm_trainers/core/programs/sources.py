@@ -19,6 +19,7 @@ _SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".jar")
 _PARSED_BYTES = 2**20
 _MOST_FOLDERS = 32
 _PYTHON_SHEBANG = re.compile(rb"#!.*python")
+_SHELL_SHEBANG = re.compile(rb"#!.*sh\b")
 _FOLDER_IN_A_VARIABLE = re.compile(r"^\$[^/]*/")
 
 
@@ -37,6 +38,16 @@ def sources_of(spec: ProgramSpec) -> list[Path]:
         elif file.suffix == ".sh" or text.startswith(b"#!"):
             waiting += _named_by(os.fsdecode(text).splitlines(), [*folders, file.parent])
     return list(found.values())
+
+
+def shell_scripts_with_crlf(spec: ProgramSpec) -> list[Path]:
+    """A shell takes the carriage return for a part of the last word, and then says only that it is not found."""
+    first_lines = ((file, _start_of(file, 1024).partition(b"\n")[0]) for file in sources_of(spec))
+    return [
+        file
+        for file, line in first_lines
+        if line.endswith(b"\r") and (file.suffix == ".sh" or _SHELL_SHEBANG.match(line))
+    ]
 
 
 def _named_by(lines: Sequence[str], folders: list[Path]) -> Iterator[Path]:
