@@ -33,28 +33,35 @@ AgentUrl = Annotated[
 AgentEnv = Annotated[
     list[str] | None,
     _flag(
-        "The name of an environment variable that --agent-command inherits. Repeat it for several. Default: only the "
-        "likes of PATH and HOME.",
+        "The name of an environment variable that --agent-command inherits, or NAME=VALUE to set one. A value is "
+        "stored, so give a key by its name. Repeat it for several. Default: only the likes of PATH and HOME.",
         metavar="NAME",
     ),
 ]
 AgentSeconds = Annotated[
     float | None,
-    _flag("The most seconds that the agent may take for one task, apart from waiting for the model. Default: 600."),
+    _flag(
+        "The most seconds that the agent may take for one task, apart from waiting for the model. Default: 600, or "
+        "the limit of the run whose tasks are used."
+    ),
 ]
 AgentCalls = Annotated[
-    int | None, _flag("The most calls to the model that the agent may make for one task. Default: 100.")
+    int | None,
+    _flag(
+        "The most calls to the model that the agent may make for one task. Default: 100, or the limit of the run "
+        "whose tasks are used."
+    ),
 ]
 
 
 def program_of(
-    command: str | None, url: str | None, inherited: list[str] | None, seconds: float | None, calls: int | None
+    command: str | None, url: str | None, variables: list[str] | None, seconds: float | None, calls: int | None
 ) -> "ProgramSpec | None":
     if command is None and url is None:
-        if given := without_none(env=inherited, seconds=seconds, calls=calls):
+        if given := without_none(env=variables, seconds=seconds, calls=calls):
             raise InvalidInput(f"--agent-{min(given)} needs --agent-command or --agent-url")
         return None
-    if url is not None and (command is not None or inherited):
+    if url is not None and (command is not None or variables):
         raise InvalidInput(
             "--agent-url is for an agent that runs already, so it takes no --agent-command or --agent-env"
         )
@@ -63,5 +70,7 @@ def program_of(
     from afm.recipe.program import ProgramSpec
 
     limits = without_none(seconds=seconds, calls=calls)
-    fields = {"command": command, "url": url, "passEnv": inherited or (), "limits": limits}
+    values = dict(one.split("=", 1) for one in variables or () if "=" in one)
+    inherited = [one for one in variables or () if "=" not in one]
+    fields = {"command": command, "url": url, "env": values, "passEnv": inherited, "limits": limits}
     return validated(ProgramSpec, fields, "--agent-command" if url is None else "--agent-url")

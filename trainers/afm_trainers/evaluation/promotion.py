@@ -7,6 +7,7 @@ from afm.evaluation.metrics import Evaluation, TaskResult
 from afm.ports.store import Kind, ModelVersion
 from afm.recipe.stages import PromoteSpec
 from afm_trainers.core.episodes import environment_code
+from afm_trainers.core.programs.identity import agent_digest
 from afm_trainers.core.run import Run, StageOutput
 from afm_trainers.data.stage import load_split
 from afm_trainers.evaluation.gating import incumbent_for, last_rollout, promote_if_passed, store_evidence, trained_on
@@ -58,9 +59,11 @@ async def _promoted_on_a_cluster(run: Run, candidate: ModelVersion, spec: Promot
 
 
 async def _evaluation_of(run: Run, label: str, checkpoint: str) -> tuple[str, Evaluation]:
-    """Reuses the evaluate stage's result if it finished, unless tasks have since been erased or environments edited."""
-    if run.spec.evaluate and "evaluate" in run.results and run.results["evaluate"].finished:
-        for name, artifact in run.results["evaluate"].artifacts.items():
+    """Reuses the evaluate stage's result if it finished, unless tasks have since been erased or code has changed."""
+    measured = run.results.get("evaluate")
+    is_same_agent = measured and measured.details.get("program", "") == await agent_digest(run.spec.agent.program)
+    if run.spec.evaluate and measured and measured.finished and is_same_agent:
+        for name, artifact in measured.artifacts.items():
             if run.artifact(name, "checkpoint") == checkpoint:
                 evaluation = await run.artifacts.get_record(Evaluation, Kind.EVALUATION, artifact)
                 tasks = await load_split(run, "test", run.spec.evaluate.max_tasks)

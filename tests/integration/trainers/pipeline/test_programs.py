@@ -2,30 +2,37 @@
 
 import asyncio
 import json
+import re
 import shlex
 import shutil
 import sys
+from itertools import cycle
+from unittest.mock import AsyncMock
 
 import pytest
 
 from afm.core.errors import AfmError, Exhausted, InvalidInput, Outage
-from afm.core.trajectory import Author
+from afm.core.trajectory import Author, StopReason, Trajectory, Verdict
+from afm.ports.access import CreateKeyRequest, Role
 from afm.ports.store import Kind, ListTrajectoriesRequest
 from afm.recipe.program import ProgramSpec
 from afm.runtime.settings import Settings
+from afm_cli.commands.program_options import program_of
 from afm_cli.host.platform import open_platform
 from afm_services.gateway.server import serve_gateway
 from afm_trainers.data.datasets import DataSet
+from afm_trainers.evaluation import promotion
 from afm_trainers.pipeline import runner
 from afm_trainers.pipeline.dry_run import describe_run
 from afm_trainers.pipeline.preflight import check_recipe
 from afm_trainers.pipeline.report import RunReport
 from afm_trainers.pipeline.stored_gate import reopen_gate
+from afm_trainers.rl.first_pass import FirstPass
 from tests.support import own_agent
 from tests.support.chat import chat_entry
 from tests.support.chat_models import write_chat_checkpoint
 from tests.support.command import afm_here
-from tests.support.programs import AGENT, COMMAND, large_model
+from tests.support.programs import AGENT, COMMAND, large_model, task_to
 from tests.support.runs import run_on
 from tests.support.team import sums, write_lines, write_recipe
 
@@ -105,12 +112,79 @@ async def test_rl_trains_on_the_programs_reward_and_the_same_agent_uses_the_prom
     (tmp_path / "own_agent.py").write_text(AGENT.read_text() + "# Changed.\n")
     assert await pending(run_on(platform, command=command)) == ["rl", "evaluate", "promote"]
 
-    reopening = ("distilled", run.services, run.artifacts, run.progress)
-    assert (await reopen_gate(*reopening, run.settings))[0].spec.agent.program == run.spec.agent.program
-    with pytest.raises(InvalidInput, match=r"not run here unasked.*--agent-command '.* own_agent.py'"):
-        await reopen_gate(*reopening, Settings(address=platform.address))
-    other, _ = await reopen_gate(*reopening, Settings(address=platform.address), ProgramSpec(command="other"))
-    assert (other.spec.agent.program.command, "evaluate" in other.results) == ("other", False)
+
+async def test_the_gate_plays_both_models_in_one_agent_and_only_in_one_that_is_trusted(platform, tmp_path, monkeypatch):
+    monkeypatch.setenv("TOOL_KEY", "a key of the team's")
+    program = PROGRAM | {"env": {"REGION": "far north"}, "passEnv": ["TOOL_KEY"], "limits": {"calls": 7}}
+    command = recipe_in(
+        tmp_path,
+        told_to("reply", sums(*[2] * 4), fields={"max_tokens": 1}),
+        splits={"testShare": 0.5},
+        agent={"program": program, "limits": {"contextLength": 256}},
+        model={"pretrained": str(write_chat_checkpoint(tmp_path / "model"))},
+        evaluate={},
+        promote=NO_GATE,
+    )
+    run = await finish(run_on(platform, command=command))
+    candidate, shared = await run.resolve("distilled:1"), Settings(address=platform.address)
+    measure = AsyncMock(wraps=promotion.evaluate_checkpoint)
+    monkeypatch.setattr(promotion, "evaluate_checkpoint", measure)
+
+    def reopen(settings=platform.settings, given=None):
+        return reopen_gate("distilled", run.services, run.artifacts, run.progress, settings, given)
+
+    async def measures_again(*arguments):
+        measure.reset_mock()
+        reopened, gate = await reopen(*arguments)
+        await promotion.run_gate(reopened, candidate, gate)
+        return measure.called
+
+    assert not await measures_again()
+    with pytest.raises(InvalidInput, match=f"here unasked.*copy of its folder .{tmp_path}.") as refused:
+        await reopen(shared)
+    flags = shlex.split(str(refused.value).partition(", and add ")[2])
+    assert flags[::2] == ["--agent-command", "--agent-env", "--agent-env"]
+    monkeypatch.chdir(tmp_path)
+    assert not await measures_again(shared, program_of(flags[1], None, flags[3::2], None, None))  # It is the same.
+    assert not any("Warning: the run's own" in message for message in run.progress.messages)
+
+    other = (await reopen(shared, program_of("other", None, None, 5, None)))[0].spec.agent.program
+    assert other == ProgramSpec(command="other", limits={"seconds": 5, "calls": 7})
+    assert "had REGION, TOOL_KEY, which this one gets only by --agent-env" in run.progress.messages[-1]
+    (tmp_path / "own_agent.py").write_text(AGENT.read_text() + "# Changed.\n")
+    assert await measures_again()
+
+    await runner.store_recipe(run_on(platform, "agent.program={url: 'http://me:word@127.0.0.1/a'}", command=command))
+    await reopen(Settings(address=platform.address, programs_in_pods=True))  # A Promotion's Job has nobody to ask.
+    await run.services.access.create_key(CreateKeyRequest(name="colleague", role=Role.TRAINER))
+    for settings in (shared, platform.settings):
+        with pytest.raises(InvalidInput, match=r"here unasked.*add --agent-url http://127.0.0.1/a$"):
+            await reopen(settings)
+
+
+async def test_an_edited_script_repeats_the_first_pass(platform, tmp_path):
+    command = recipe_in(
+        tmp_path,
+        sums(2),
+        agent={"program": PROGRAM},
+        model={"scratch": {}},
+        rl={"algorithm": "grpo", "selection": {"tries": 2}},
+    )
+    requests = []
+
+    async def every_other_passes(asked):
+        requests.extend(asked)
+        verdicts = cycle((Verdict.CORRECT, Verdict.WRONG))
+        return [Trajectory(stop_reason=StopReason.ANSWERED, verdict=next(verdicts)) for _ in asked]
+
+    async def sampled():
+        run = run_on(platform, command=command)
+        await FirstPass(run, run.spec.rl, "start", every_other_passes).select([task_to()])
+        return len(requests)
+
+    assert [await sampled(), await sampled()] == [2, 2]
+    (tmp_path / "own_agent.py").write_text(AGENT.read_text() + "# Changed.\n")
+    assert await sampled() == 4
 
 
 async def test_a_two_agent_system_is_recorded_folded_and_trained_on(taught, teacher, tmp_path):
@@ -226,6 +300,8 @@ async def test_eval_and_promote_measure_a_model_inside_the_command(teacher, tmp_
     await afm("register", write_chat_checkpoint(tmp_path / "model"), "--name", "own")
     rewarded = [{"question": f"Sum {number}?"} for number in range(20)]
     write_lines(tasks, told_to("reply", rewarded, line='{"reward": 1}', fields={"max_tokens": 2}))
+    sampled = await afm(*evaluating, *agent, "--samples", 2, "--limit", 2, "--json")
+    assert re.findall(r'"(?:vote|best_of_n)": *(\w+|{)', sampled) == ["null", "null"]  # There are no answers to pick.
     gate = json.loads(
         await afm("promote", "own:1", "--tasks", tasks, *agent, "--floor", 0.5, "--min-tasks", 20, "--json")
     )
