@@ -79,6 +79,14 @@ def report(
         str,
         typer.Argument(metavar="RUN", help="The name of the run, for its latest attempt, or NAME/NUMBER for another."),
     ],
+    html: Annotated[
+        Path | None,
+        typer.Option(
+            dir_okay=False,
+            help="Also write the evaluation to this file, as one HTML page that plots accuracy against cost. Default: "
+            "no page.",
+        ),
+    ] = None,
     as_json: AsJson = False,
     project: Project = "default",
     home: Home = None,
@@ -87,10 +95,13 @@ def report(
     from afm.core.extras import require_extra
 
     require_extra("services")
+    from afm.runtime.files.scratch import publish_text
     from afm_cli.output.results import show_report
     from afm_trainers.pipeline.report import RunReport
 
     found = on_platform(home, project, lambda platform: RunReport.of(run, platform.services, platform.artifacts))
+    if html:
+        publish_text(found.html(), html)
     if as_json:
         show_json(found)
         return

@@ -10,9 +10,8 @@ from afm.evaluation.metrics import Metrics
 from afm_cli.output.evaluation import show_tables
 from afm_cli.output.terminal import show, show_table
 from afm_trainers.distill.funnel import Funnel
-from afm_trainers.evaluation.mode_tables import mode_tables
 from afm_trainers.evaluation.report_tables import part_score
-from afm_trainers.evaluation.tables import format_accuracy, format_change
+from afm_trainers.evaluation.tables import format_accuracy
 from afm_trainers.pipeline.report import RunReport
 
 _MAX_SLICES = 12
@@ -69,13 +68,11 @@ def show_report(report: RunReport) -> None:
             rows.append(["no mode", *(f"{abs(share):.1%}" for share in modeless)])
         rows += [[name, *map(cell, summaries)] for name, cell in SUMMARY_ROWS.items()]
         show("")
-        is_validation = report.settings.get("evaluate.split") == "validation"
-        show_table(["validation tasks" if is_validation else "", *report.evaluations], rows)
+        show_table(["" if report.split == "test" else f"{report.split} tasks", *report.evaluations], rows)
         show("")
-    for name, modes in report.modes.items():
-        show_tables(mode_tables(name, modes))
-    for name, comparison in report.comparisons.items():
-        show(f"{name.replace('_', ' ')}: {format_change(comparison)}")
+    show_tables(report.mode_tables())
+    for line in report.comparison_lines():
+        show(line)
     if "team" in report.tokens_per_task:
         tokens = {"teacher" if name == "team" else name: count for name, count in report.tokens_per_task.items()}
         show(f"Tokens per task: {', '.join(f'{name} {count:,.0f}' for name, count in tokens.items())}.")

@@ -110,6 +110,13 @@ async def test_two_models_are_measured_compared_and_reported(stand_ins, tmp_path
     assert (list(first["by_chosen_mode"]), list(first["forced"])) == (["instant"], ["instant", "reasoning", "agentic"])
     assert first["forced"]["reasoning"]["accuracy"] == 1
     assert first["forced"]["reasoning"]["mean_output_tokens"] > 200 > first["adaptive"]["mean_output_tokens"]
+    modes = first["modes"]
+    assert (modes["oracle"]["accuracy"], modes["against_best"]["value"], list(modes["slices"])) == (
+        1,
+        -0.5,
+        ["level 1", "level 2"],
+    )
+    assert "Adaptive chat/a against each mode, paired on 4 tasks" in shown.stdout
     assert [(d["task_id"], d["correct"]) for d in report["differences"]] == [
         ("t0", [0, 4]),
         ("t1", [1, 4]),
@@ -119,7 +126,7 @@ async def test_two_models_are_measured_compared_and_reported(stand_ins, tmp_path
     assert theirs.requests[0].headers["Authorization"] == f"Bearer {KEY}"
 
     page = lxml.html.parse(tmp_path / "evaluations/my-tasks/report.html").getroot()
-    assert (page.xpath("//script | //link | //*[@src]"), len(page.xpath("//svg"))) == ([], 3)
+    assert (page.xpath("//script | //link | //*[@src]"), len(page.xpath("//figure"))) == ([], 6)
     targets = [page.get_element_by_id(link.removeprefix("#")) for link in page.xpath("//a/@href")]
     assert [target.findtext("h3") for target in targets[1:]] == ["t0", "t1", "t3"]
     assert targets[1].text_content().count("<script>alert(1)</script>\ufffd[2J\ufffd") == 5

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 import jinja2
 
 from afm.core.tasks import Task
+from afm.evaluation.cost_plot import CostPlots, cost_plots
 from afm.evaluation.intervals import Interval
 from afm.text.control_codes import printable
 from afm_trainers.evaluation.evaluator import ModeSamples, excerpt
 from afm_trainers.evaluation.report import EvaluationReport
 from afm_trainers.evaluation.report_tables import comparison_line, labelled_modes, tables_of
+from afm_trainers.evaluation.tables import Table
 
 MAX_FAILED_TASKS = 500
 
@@ -35,18 +37,34 @@ def render_html(report: EvaluationReport, tasks: Sequence[Task], all_series: Seq
     ]
     order = {task_id: rank for rank, task_id in enumerate(differing)}
     failed.sort(key=lambda failure: order.get(failure[0].id, len(order)))
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("afm_trainers.evaluation", "."), autoescape=True, undefined=jinja2.StrictUndefined
-    )
-    environment.filters["excerpt"] = excerpt
-    page = environment.get_template("page.html").render(
+    summaries = {model.model: model.adaptive for model in report.models}
+    return render_page(
+        f"Evaluation: {report.name}",
+        list(filter(None, [comparison_line(report)])),
+        cost_plots(summaries, {model.model: model.modes for model in report.models if model.modes}),
+        tables_of(report),
+        "page.html",
         report=report,
-        comparison=comparison_line(report),
-        tables=tables_of(report),
         plots={title: bars for title, bars in _plots(report).items() if bars},
         failed=failed[:MAX_FAILED_TASKS],
         failed_count=len(failed),
     )
+
+
+def render_page(
+    title: str,
+    lines: Sequence[str],
+    costs: CostPlots | None,
+    tables: Sequence[Table],
+    template: str = "layout.html",
+    **more: object,
+) -> str:
+    """Another template extends the layout, and reads `more`."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("afm_trainers.evaluation", "."), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    environment.filters["excerpt"] = excerpt
+    page = environment.get_template(template).render(title=title, lines=lines, costs=costs, tables=tables, **more)
     return printable(page)
 
 

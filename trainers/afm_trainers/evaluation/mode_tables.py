@@ -16,11 +16,12 @@ from afm_trainers.evaluation.tables import (
     thousand_times,
 )
 
+_TAG_CHARACTERS = 60
 _ORACLE = (
-    "The oracle takes, for each task, the forced mode that was right most often, and the cheapest of those. It picks "
-    "after seeing the results, so it also collects lucky answers: no router can be expected to reach it."
+    "The oracle takes, for each task, the forced mode that was right most often, and the cheapest of those.",
+    "It picks after seeing the results, so it also collects lucky answers: no router can be expected to reach it.",
 )
-_BY_SLICE = "`best by slice` picks one mode for all the tasks with the same tags, and owes less to luck."
+_BY_SLICE = "Best by slice picks one mode for all the tasks with the same tags, and owes less to luck."
 
 
 def cost_table(model: str, labelled: Mapping[str, Metrics], not_measured: Sequence[Mode] = ()) -> Table:
@@ -43,9 +44,9 @@ def cost_table(model: str, labelled: Mapping[str, Metrics], not_measured: Sequen
 
 
 def mode_tables(model: str, modes: ModeTable, not_measured: Sequence[Mode] = ()) -> list[Table]:
-    notes = [f"{_ORACLE} {_BY_SLICE}" if modes.best_by_slice else _ORACLE]
+    notes = [*_ORACLE, _BY_SLICE] if modes.best_by_slice else [*_ORACLE]
     if modes.unscored_tasks:
-        notes.append(f"{modes.unscored_tasks:,} tasks are left out, because one of their episodes is unscored.")
+        notes.append(f"Tasks left out because one of their episodes is unscored: {modes.unscored_tasks:,}.")
     tables = [
         replace(cost_table(model, modes.labelled(), not_measured), notes=notes),
         _against(model, modes),
@@ -76,20 +77,25 @@ def _against(model: str, modes: ModeTable) -> Table:
 
 def _by_slice(title: str, modes: ModeTable, cell: Callable[[Metrics], str]) -> Table:
     labels = ["adaptive", *(f"forced {mode}" for mode in modes.forced), "oracle"]
-    rows = [[tag, *(cell(part.labelled()[label]) for label in labels)] for tag, part in modes.slices.items()]
+    rows = [[_short(tag), *(cell(part.labelled()[label]) for label in labels)] for tag, part in modes.slices.items()]
     return Table(title, ["", *labels], rows)
 
 
 def _routing(model: str, modes: ModeTable) -> Table:
     def row(tag: str, part: ModeComparison) -> list[str]:
         chosen = (f"{part.adaptive.mode_share[mode]:.0%}" for mode in modes.forced)
-        best = [part.best_mode, _points(part.against_best)]
-        return [tag, f"{part.tasks:,}", *chosen, format_rate(part.agreement), *best]
+        best = [part.best_mode if part.oracle.accuracy else "none right", _points(part.against_best)]
+        return [_short(tag), f"{part.tasks:,}", *chosen, format_rate(part.agreement), *best]
 
     chose = [f"chose {mode}" for mode in modes.forced]
     headers = ["", "tasks", *chose, "chose the oracle's", "best forced mode", "adaptive against it"]
     notes = [f"These are the {MAX_SLICES} largest slices."] * (len(modes.slices) == MAX_SLICES)
     return Table(f"Routing of {model}, by slice", headers, [row(*part) for part in modes.slices.items()], notes)
+
+
+def _short(tag: str) -> str:
+    half = _TAG_CHARACTERS // 2
+    return tag if len(tag) <= _TAG_CHARACTERS else f"{tag[:half]}…{tag[-half:]}"
 
 
 def _cost(metrics: Metrics) -> str:

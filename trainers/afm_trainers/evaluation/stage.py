@@ -10,14 +10,14 @@ from typing import Literal
 
 from afm.client.served_policy import ServedPolicy
 from afm.core.concurrency import in_thread
-from afm.core.records import digest_of
+from afm.core.records import Record, digest_of
 from afm.core.trajectory import Mode
 from afm.evaluation.comparison import compare
 from afm.evaluation.metrics import Evaluation, TaskResult, measure, summarise
 from afm.evaluation.modes import mode_table
 from afm.ports.store import Kind
 from afm_trainers.core.episodes import code_terms, environment_code
-from afm_trainers.core.programs.identity import program_digest
+from afm_trainers.core.programs.identity import agent_digest
 from afm_trainers.core.run import Run, StageOutput
 from afm_trainers.core.scoring import first_outage
 from afm_trainers.data.stage import load_split
@@ -53,6 +53,7 @@ class _Measured:
 async def evaluate(run: Run) -> StageOutput:
     spec, stages = run.spec.evaluate, run.spec.evaluated_checkpoints
     assert spec is not None
+    program = await agent_digest(run.spec.agent.program)
     measured, jobs = {}, []
     suffixes = ["", _GREEDY] if spec.greedy else [""]
     # A checkpoint's two passes are neighbours, so it is loaded once and the second finds its prompts in the cache.
@@ -62,10 +63,13 @@ async def evaluate(run: Run) -> StageOutput:
         measured[stage + suffix] = await _measure(run, jobs[-1], stage + suffix, wanted)
     results = {name: one.evaluation.results for name, one in measured.items()}
     steps = (step for suffix in suffixes for step in pairwise(stage + suffix for stage in stages))
-    found = {
+    found: dict[str, dict[str, Record | None]] = {
         "evaluations": {name: summarise(own) for name, own in results.items()},
         "comparisons": {f"{after}_vs_{before}": compare(results[after], results[before]) for before, after in steps},
         "modes": {name: await in_thread(mode_table, results[name], one.forced) for name, one in measured.items()},
+    }
+    details = {
+        kind: {name: one.model_dump(mode="json") for name, one in own.items() if one} for kind, own in found.items()
     }
     if finished := not any(one.spoilt_by_outages for one in measured.values()):
         for job in jobs:
@@ -73,10 +77,7 @@ async def evaluate(run: Run) -> StageOutput:
     return StageOutput(
         headline=f"{', '.join(measured)} on {len(results[stages[0]]):,} {spec.split} tasks",
         artifacts={name: one.artifact for name, one in measured.items()},
-        details={
-            kind: {name: record.model_dump(mode="json") for name, record in records.items() if record}
-            for kind, records in found.items()
-        },
+        details={**details, "split": spec.split, **({"program": program} if program else {})},
         finished=finished,
     )
 
@@ -108,7 +109,7 @@ async def _job_of(run: Run, stage: str, wanted: _Pass) -> EpisodeJob:
     identity = digest_of(
         config.model_dump(exclude={"upstream", "program"}), run.artifact("tasks", "tasks"), run.fingerprint
     )
-    identity = digest_of(identity, program_digest(config.program)) if config.program else identity
+    identity = digest_of(identity, await agent_digest(config.program)) if config.program else identity
     identity = digest_of(identity, _GREEDY) if wanted.greedy else identity
     tasks = await load_split(run, wanted.split, spec.max_tasks)
     modes: list[Mode] = []

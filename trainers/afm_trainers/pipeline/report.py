@@ -1,15 +1,17 @@
 """report.json: what one attempt of a run found. Its field names are a contract."""
 
+from dataclasses import replace
 from typing import Any, Literal
 
 from pydantic import Field
 
 from afm.client.artifacts import ArtifactClient
 from afm.client.runs import find_attempt
-from afm.core.errors import NotFound
+from afm.core.errors import InvalidInput, NotFound
 from afm.core.records import Record
 from afm.core.upstream import Spending
 from afm.evaluation.comparison import Comparison
+from afm.evaluation.cost_plot import cost_plots
 from afm.evaluation.gate import GateEvidence
 from afm.evaluation.metrics import MetricsSummary
 from afm.evaluation.modes import ModeTable
@@ -18,6 +20,10 @@ from afm.ports.runs import AttemptState
 from afm.ports.services import Services
 from afm.ports.store import GetSpendingRequest, Kind
 from afm_trainers.core.run import StageResult
+from afm_trainers.evaluation.html_report import render_page
+from afm_trainers.evaluation.mode_tables import mode_tables
+from afm_trainers.evaluation.report_tables import summary_table
+from afm_trainers.evaluation.tables import Table, format_change
 
 
 class RunReport(Record):
@@ -40,6 +46,23 @@ class RunReport(Record):
     stages: dict[str, dict[str, Any]]
     settings: dict[str, Any]
     """Every setting of the recipe, by the path that --set takes."""
+
+    @property
+    def split(self) -> str:
+        return str(self.settings.get("evaluate.split", "test"))
+
+    def mode_tables(self) -> list[Table]:
+        return [table for name, modes in self.modes.items() for table in mode_tables(name, modes)]
+
+    def comparison_lines(self) -> list[str]:
+        return [f"{name.replace('_', ' ')}: {format_change(found)}" for name, found in self.comparisons.items()]
+
+    def html(self) -> str:
+        if not self.evaluations:
+            raise InvalidInput(f"{self.run}/{self.attempt} has no evaluation to make a page of")
+        summary = replace(summary_table(self.evaluations), title=f"On the {self.split} tasks")
+        plots, tables = cost_plots(self.evaluations, self.modes), [summary, *self.mode_tables()]
+        return render_page(f"Run: {self.run}/{self.attempt}", self.comparison_lines(), plots, tables)
 
     @classmethod
     async def of(cls, address: str, services: Services, artifacts: ArtifactClient) -> "RunReport":

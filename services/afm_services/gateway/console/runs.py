@@ -6,9 +6,12 @@ from typing import Any
 from pydantic import Field
 
 from afm.client.runs import compare_runs, list_attempts
-from afm.core.concurrency import gather_or_cancel, map_bounded
+from afm.core.concurrency import gather_or_cancel, in_thread, map_bounded
 from afm.core.errors import Corrupt, NotFound
 from afm.core.records import Digest, Label, Name, validated
+from afm.evaluation.cost_plot import CostPlots, cost_plots
+from afm.evaluation.metrics import MetricsSummary
+from afm.evaluation.modes import ModeTable
 from afm.evaluation.run_comparison import settings_of
 from afm.ports.metrics import MAX_STEPS, ListMetricsRequest
 from afm.ports.runs import Attempt, AttemptNumber, GetAttemptRequest
@@ -71,11 +74,12 @@ async def list_results(body: ResultsBody, endpoints: RouteContext) -> object:
 
     async def last_of(result: str) -> object:
         try:
-            evaluations = (await _record(reader, Kind.STAGE_RESULT, result)).get("details", {}).get("evaluations", {})
+            details = (await _record(reader, Kind.STAGE_RESULT, result)).get("details", {})
         except Corrupt:  # The run's own page says so. It must not hide the other runs.
             return None
+        evaluations, split = details.get("evaluations", {}), {"split": details.get("split", "test")}
         last = next((evaluations[name] for name in ("rl", "sft", "base") if name in evaluations), None)
-        return last and {name: last.get(name) for name in ("accuracy", "accuracy_interval", "cost_of_pass")}
+        return last and {name: last.get(name) for name in ("accuracy", "accuracy_interval", "cost_of_pass")} | split
 
     return await map_bounded(last_of, body.results, READS_AT_ONCE)
 
@@ -93,9 +97,19 @@ async def show_run(body: RunBody, endpoints: RouteContext) -> object:
         "settings": settings_of(attempt),
         "evaluations": evaluated.get("evaluations", {}),
         "comparisons": evaluated.get("comparisons", {}),
+        "modes": evaluated.get("modes", {}),
+        "plots": await in_thread(_plots_of, evaluated),
+        "split": evaluated.get("split", "test"),
         "gate": gate or None,
         "spending": await reader.store.get_spending(GetSpendingRequest(project=reader.project, run=body.run)),
     }
+
+
+def _plots_of(evaluated: dict[str, Any]) -> CostPlots | None:
+    summaries = {name: MetricsSummary.model_validate(one) for name, one in evaluated.get("evaluations", {}).items()}
+    return cost_plots(
+        summaries, {name: ModeTable.model_validate(one) for name, one in evaluated.get("modes", {}).items()}
+    )
 
 
 async def follow_curves(body: CurvesBody, endpoints: RouteContext) -> object:

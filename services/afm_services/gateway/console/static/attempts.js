@@ -61,7 +61,7 @@ export function attemptTable({ ofOneRun, signal }) {
       checkbox(attempt),
       ofOneRun ? link(attemptAddress(attempt), h("b", `Attempt ${number}`)) : [link(to("runs", run), h("b", run)), number > 1 && h("small.muted", `attempt ${number}`)],
       [badge(state), stage && muted(` in ${stage}`), state !== "done" && reason && h("small.muted.reason", { title: reason }, reason)],
-      result && accuracyOf(result),
+      result && [accuracyOf(result), result.split === "validation" && h("small.muted", "on validation tasks")],
       result && perThousand(result.cost_of_pass),
       badge(gate),
       versions.length > 0 && h("span.wraps", versions.map(versionLink)),

@@ -5,6 +5,13 @@ import { change, count, signed } from "./format.js";
 
 const withInterval = (format, value, interval) => [h("b", format(value)), interval && h("span.muted", ` (${interval.map(format).join(" to ")})`)];
 
+const UNBOUNDED = 1e6 - 1; // A resample in which nothing was right.
+
+export const accuracyChange = ({ value, interval }) => withInterval(signed, value, interval);
+
+export const costChange = ({ cost_change: value, cost_change_interval: interval }) =>
+  interval?.[1] >= UNBOUNDED ? [h("b", change(value)), h("span.muted", ` (${change(interval[0])} or more)`)] : withInterval(change, value, interval);
+
 /** A row for a whole comparison. A slice's has no cost. */
 export const differenceOf = (label, { accuracy, cost_change, cost_change_interval }) => ({ label, ...accuracy, cost_change, cost_change_interval });
 
@@ -28,9 +35,9 @@ export function differences(header, rows, margin = 0) {
     rows.map((row) => [
       row.label,
       count(row.tasks),
-      withInterval(signed, row.value, row.interval),
+      accuracyChange(row),
       plot(row),
-      "cost_change" in row && withInterval(change, row.cost_change, row.cost_change_interval),
+      "cost_change" in row && costChange(row),
     ]),
   );
   drawn.classList.add("differences");

@@ -8,6 +8,7 @@ import { badge, crumbs, facts, fill, h, heading, link, matrix, muted, poll, redr
 import { count, counted, dollars, duration, inWords, moment, perThousand, setting } from "./format.js";
 import { gateBadge, gateCard } from "./gate.js";
 import { accuracyOf, metricsTable, wrongOf } from "./metrics.js";
+import { costPlots, modeTables } from "./modes.js";
 import { to } from "./session.js";
 
 const CURVE_SECONDS = 2;
@@ -20,7 +21,7 @@ export async function runPage({ name, parameters, signal }) {
   const history = h("section", h("div.heading", h("h2", "Attempts", total), attemptList.button), attemptList.elements);
   const drawTop = redrawing(top, ([attempt, attempts]) => topOf(attempt, attempts));
   const drawStages = redrawing(stages, (all) => all.map(stageItem));
-  const drawOutcome = redrawing(outcome, (attempt) => [attempt.gate && section("Gate", gateCard(attempt.gate)), evaluations(attempt)]);
+  const drawOutcome = redrawing(outcome, (attempt) => [attempt.gate && section("Gate", gateCard(attempt.gate)), evaluations(attempt), attempt.plots && costPlots(attempt.plots), modeTables(attempt.modes)]);
   const drawSettings = redrawing(settings, settingsOf);
   let [attempt, attempts, curves, asked] = [null, [], null, 0];
 
@@ -33,10 +34,10 @@ export async function runPage({ name, parameters, signal }) {
     }
     await Promise.all([curves.follow(), attemptList.draw(attempts)]);
     if (charts.firstChild !== curves.elements[0]) fill(charts, curves.elements);
-    const { run, number, evaluations, comparisons, gate } = attempt;
+    const { run, number, evaluations, comparisons, modes, plots, split, gate } = attempt;
     drawTop([attempt, attempts.map(({ number, state }) => ({ number, state }))]);
     drawStages(attempt.stages.map((stage) => ({ ...stage, run, number, latest: curves.latestOf(stage.name), old: oldResult(stage, attempt, attempts) })));
-    drawOutcome({ run, number, evaluations, comparisons, gate, checkpoints: Object.fromEntries(attempt.stages.map(({ name, artifacts }) => [name, artifacts.checkpoint])) });
+    drawOutcome({ run, number, evaluations, comparisons, modes, plots, split, gate, checkpoints: Object.fromEntries(attempt.stages.map(({ name, artifacts }) => [name, artifacts.checkpoint])) });
     drawSettings(attempt.settings);
     fill(total, count(attempts.length));
     history.hidden = attempts.length < 2;
@@ -62,7 +63,7 @@ function topOf(attempt, attempts) {
       h("a.button", { href: to("trajectories", "", { run, attempt: number }) }, "Trajectories"),
     ),
     facts({
-      "Test accuracy": result && accuracyOf(result),
+      [attempt.split === "test" ? "Test accuracy" : "Validation accuracy"]: result && accuracyOf(result),
       "1,000 right answers": result?.cost_of_pass != null && h("b", perThousand(result.cost_of_pass)),
       Attempt: `${number} of ${attempts[0].number}`,
       Started: moment(started),
@@ -102,7 +103,7 @@ function stageItem({ run, number, name, state, attempts, headline, seconds, arti
   );
 }
 
-function evaluations({ run, number, evaluations, comparisons, checkpoints }) {
+function evaluations({ run, number, evaluations, comparisons, modes, split, checkpoints }) {
   const labels = Object.keys(evaluations);
   const episodes = (evaluation, more) => to("trajectories", "", { run, attempt: number, stage: "evaluate", evaluation, ...more });
   const pairs = Object.keys(comparisons).map((name) => name.split("_vs_"));
@@ -112,11 +113,11 @@ function evaluations({ run, number, evaluations, comparisons, checkpoints }) {
   };
   const rows = [
     ["Wrong answers", ...labels.map((label) => link(episodes(label, { verdict: "wrong" }), counted(wrongOf(evaluations[label]), "wrong answer")))],
-    ["Episodes", ...labels.map((label) => h("span.wraps", link(episodes(label), `All ${count(evaluations[label].tasks)}`), beside(label)))],
+    ["Episodes", ...labels.map((label) => h("span.wraps", link(episodes(label), `All ${count(evaluations[label].tasks)}`), beside(label), modes[label] && link(episodes(`${label}_forced`), "Forced")))],
   ];
   const changes = Object.entries(comparisons).map(([name, found]) => differenceOf(inWords(name.replace("_vs_", " against ")), found));
   const columns = labels.map((label) => ({ header: inWords(label), metrics: evaluations[label] }));
-  return labels.length > 0 && section("Evaluation", metricsTable(columns, rows), changes.length > 0 && differences("Checkpoints", changes));
+  return labels.length > 0 && section(split === "test" ? "Evaluation" : "Evaluation on the validation tasks", metricsTable(columns, rows), changes.length > 0 && differences("Checkpoints", changes));
 }
 
 function settingsOf(settings) {

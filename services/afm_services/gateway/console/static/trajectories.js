@@ -28,7 +28,7 @@ export async function trajectoriesPage({ parameters: state, signal }) {
     if (Object.hasOwn(versions, model)) return versions[model];
     if (shortId(model) === model) return model;
     const { run, attempt, stage, evaluation } = place.run ? place : (groups.find((group) => group.model === model) ?? {});
-    const role = stage === "rl" ? "policy" : evaluation?.replace(/_greedy$/, "");
+    const role = stage === "rl" ? "policy" : evaluation?.replace(/_(greedy|forced)$/, "");
     return role ? `${run}${attempt > 1 ? `/${attempt}` : ""} ${role}` : `checkpoint ${shortId(model)}`;
   }
 
