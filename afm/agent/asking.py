@@ -38,9 +38,11 @@ def options_for(request: AskRequest, policy: Policy, usual: EpisodeOptions) -> E
     habits = usual.habits or policy.habits
     most = min(habits.limits.output_tokens, request.max_output_tokens or habits.limits.output_tokens)
     caps = (usual.max_cost, None if request.max_cost is None else request.max_cost / request.samples)
+    if request.mode is Mode.REASONING and request.max_thinking_tokens == 0:
+        raise InvalidInput("max_thinking_tokens: The reasoning mode needs thinking")
     options = replace(
         usual,
-        forced_mode=usual.forced_mode or request.mode,
+        forced_mode=request.mode if request.prefill else usual.forced_mode or request.mode,
         sampling=request.sampling.applied_to(usual.sampling or habits.sampling),
         habits=habits.model_copy(update={"limits": habits.limits.model_copy(update={"output_tokens": most})}),
         max_cost=min((cap for cap in caps if cap is not None), default=None),
@@ -49,6 +51,8 @@ def options_for(request: AskRequest, policy: Policy, usual: EpisodeOptions) -> E
         json_schema=request.json_schema,
         stop=request.stop,
         top_logprobs=request.top_logprobs or 0,
+        prefill=request.prefill,
+        max_thinking_tokens=request.max_thinking_tokens,
     )
     check_options(request.conversation, policy, options)
     return options
@@ -67,7 +71,7 @@ async def response_to(request: AskRequest, name: str, policy: Policy, episode: T
     )
     if request.top_logprobs is None or not (tokenizer := getattr(policy, "tokenizer", None)):
         return reply
-    tokens = await in_thread(answer_tokens, episode, reply.message.content, tokenizer)
+    tokens = await in_thread(answer_tokens, episode, reply.message.content.removeprefix(request.prefill), tokenizer)
     return reply.model_copy(update={"answer_tokens": tokens, "trajectory": without_top_logprobs(episode)})
 
 

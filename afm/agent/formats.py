@@ -24,6 +24,10 @@ class TurnStart:
     """Whether it starts a new branch, in place of the turn that was just sampled."""
     tool_choice: str = "auto"
     """What a provider is told, since it takes no forced text."""
+    prefill: str = ""
+    """The start of the reply's content, which the caller has written."""
+    thinking_tokens: int = 0
+    """If set, only the thinking is sampled, in at most so many tokens. The rest of the turn follows it."""
 
 
 class NextContext(NamedTuple):

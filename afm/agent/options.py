@@ -7,7 +7,7 @@ from afm.agent.native.streaming import Part
 from afm.core.cost import Prices
 from afm.core.errors import InvalidInput
 from afm.core.habits import NATIVE, Habits
-from afm.core.messages import MAX_JSON_NESTING, Conversation, Message, is_json_object, why_no_reply_is_due
+from afm.core.messages import MAX_JSON_NESTING, Conversation, Message, is_json_object, why_no_reply_can_follow
 from afm.core.records import CHAT
 from afm.core.trajectory import Mode, Sampling, Segment, ToolCall
 from afm.ports.policy import NAMED_TOOL, Policy
@@ -52,6 +52,10 @@ class EpisodeOptions:
     stop: tuple[str, ...] = ()
     """The answer ends before the first of these. They never cut thinking or a call."""
     top_logprobs: int = 0
+    prefill: str = ""
+    """The text with which the reply's content starts. No stop string is looked for in it."""
+    max_thinking_tokens: int | None = None
+    """In each turn. Above 0, the turn is made to start with thinking. A forced mode or call comes before it."""
 
     @property
     def forces_call(self) -> bool:
@@ -69,8 +73,9 @@ def check_options(question: str | Conversation, policy: Policy, options: Episode
     """Raises InvalidInput for what cannot be honoured."""
     conversation, habits, mode = Conversation.of(question), options.habits or policy.habits, options.forced_mode
     check_mode(habits, mode)
-    if reason := why_no_reply_is_due(conversation.messages):
+    if reason := why_no_reply_can_follow(conversation.messages):
         raise InvalidInput(f"messages: {reason}")
+    _check_start(policy, habits, options)
     choice = options.tool_choice
     tools = [*habits.tools.offered, *(tool.name for tool in conversation.tools)]
     if options.forces_call:
@@ -88,3 +93,18 @@ def check_options(question: str | Conversation, policy: Policy, options: Episode
         raise InvalidInput("json_schema: A chat model takes one only in the native dialect")
     if policy.name.startswith(CHAT) and options.json_schema and not is_json_object(options.json_schema):
         raise InvalidInput(f"json_schema: Must be a JSON object, nested at most {MAX_JSON_NESTING} deep")
+
+
+def _check_start(policy: Policy, habits: Habits, options: EpisodeOptions) -> None:
+    """Both options are honoured by forcing text in the model's own template."""
+    if habits.dialect != NATIVE or policy.name.startswith(CHAT):
+        if options.prefill:
+            raise InvalidInput("prefill: Only a checkpoint in the native dialect can go on with a reply that has begun")
+        if options.max_thinking_tokens is not None:
+            raise InvalidInput("max_thinking_tokens: Only a checkpoint in the native dialect can be held to this")
+    if options.prefill != options.prefill.rstrip():
+        raise InvalidInput("prefill: The start of a reply cannot end with white space")
+    if options.prefill and (
+        options.forced_mode or options.forces_call or options.json_schema or options.max_thinking_tokens
+    ):
+        raise InvalidInput("prefill: A reply that has begun cannot be given a mode, a schema, a call or thinking")

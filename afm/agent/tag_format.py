@@ -110,8 +110,9 @@ class TagFormat:
             is_asked = any(message.role is Role.USER for message in messages[:start])
             if is_reply and is_asked and end > first:
                 given = max(start, first)
-                pieces = self._pieces(run)[len(self._pieces(messages[start:given])) :]
-                if run[-1].role is Role.ASSISTANT and not run[-1].tool_calls:
+                begun = given - _open_length(messages[:given])
+                pieces = self._pieces(messages[begun:end])[len(self._pieces(messages[begun:given])) :]
+                if run[-1].is_answer:
                     pieces[-1] = (Author.MODEL, pieces[-1][1] + role_traits(self._template).answer_end)
                 yield self.prompt(messages[:given]), pieces
 
@@ -147,8 +148,8 @@ def _is_part_of_reply(message: Message) -> bool:
 
 
 def _open_length(messages: Sequence[Message]) -> int:
-    """How many of the last messages belong to a reply that goes on."""
-    return next(count for count, message in enumerate(reversed(messages)) if not _is_part_of_reply(message))
+    """How many of the last messages belong to a reply that goes on. An answer ends one."""
+    return next(count for count, one in enumerate(reversed(messages)) if one.is_answer or not _is_part_of_reply(one))
 
 
 def _call_text(call: ToolCall) -> str:

@@ -8,12 +8,13 @@ from afm.agent.context_shortening import shortened, without_older_results
 from afm.agent.dialects.base import ParsedTurn, Round
 from afm.agent.formats import Format, TurnStart
 from afm.agent.native.format import NativeFormat
-from afm.agent.native.replies import split_thinking
+from afm.agent.native.replies import split_thinking, with_prefill
 from afm.agent.native.streaming import ReplyStream
 from afm.agent.options import EpisodeOptions, TextDelta
 from afm.agent.rendering import template_of
 from afm.agent.tag_format import TagFormat
 from afm.agent.transcript import thoughts_in
+from afm.core.errors import InvalidInput
 from afm.core.habits import NATIVE, Habits
 from afm.core.messages import Conversation, Message, Role, without_replaced
 from afm.core.records import CHAT
@@ -35,6 +36,9 @@ class Turns(Protocol):
 
     def start(self, mode: Mode | None, call: str | None, is_first: bool) -> TurnStart:
         """Forces a call of the named tool, or of any if the name is empty. Otherwise it forces the mode, if any."""
+
+    def after_thinking(self, sample: GenerateResponse, start: TurnStart) -> TurnStart | None:
+        """How the turn goes on, if only its thinking has been sampled."""
 
     def json_start(self, sample: GenerateResponse, turn: ParsedTurn) -> TurnStart | None:
         """How to go on under the caller's schema, if this free turn has shown that the answer comes next."""
@@ -93,6 +97,9 @@ class _TagTurns:
 
     def start(self, mode: Mode | None, call: str | None, is_first: bool) -> TurnStart:
         return self.format.start(mode) if call is None else self.format.call_start(call, is_first)
+
+    def after_thinking(self, sample: GenerateResponse, start: TurnStart) -> None:
+        return None
 
     def json_start(self, sample: GenerateResponse, turn: ParsedTurn) -> TurnStart | None:
         return TurnStart(is_json=True) if "<answer>" in sample.text and not turn.calls else None
@@ -155,15 +162,47 @@ class _NativeTurns:
         self.messages = list(conversation.messages)
         self._policy = policy
         self._options = options
-        self._only_answers = options.forced_mode is Mode.INSTANT or not (self.format.tools or self.format.thinks)
+        self._prefill = options.prefill
+        self._most_thinking = options.max_thinking_tokens if self.format.thinks else None
+        if self._most_thinking is not None and not self.format.can_call_without_thinking:
+            raise InvalidInput("max_thinking_tokens: This model's chat template cannot be held to this")
+        is_told_not_to = bool(options.prefill) or (self._most_thinking == 0 and not options.forced_mode)
+        may_think = self.format.thinks and not is_told_not_to
+        self._only_answers = options.forced_mode is Mode.INSTANT or not (self.format.tools or may_think)
+        self._after_thinking: TurnStart | None = None
+        """How the present turn went on, if its thinking was sampled apart."""
 
     def start(self, mode: Mode | None, call: str | None, is_first: bool) -> TurnStart:
+        prefill, self._prefill, self._after_thinking = self._prefill, "", None
+        if prefill:
+            return self.format.prefilled_start(prefill)
         if self._options.json_schema and self._only_answers:
             return TurnStart(self.format.answer_start(""), is_json=True)
-        return self.format.start(mode) if call is None else self.format.call_start(call)
+        if call is not None:
+            return self.format.call_start(call)
+        if self._most_thinking == 0 and mode is None:
+            return self.format.start_without_thinking()
+        if self._most_thinking and mode in (None, Mode.REASONING):
+            start = self.format.start(mode) if mode else self.format.start_with_thinking()
+            return replace(start, thinking_tokens=self._most_thinking)
+        return self.format.start(mode)
+
+    def after_thinking(self, sample: GenerateResponse, start: TurnStart) -> TurnStart | None:
+        if not self._goes_on_after(sample, start):
+            return None
+        is_json = bool(self._options.json_schema) and not self.format.tools
+        self._after_thinking = replace(self.format.after_thinking(sample.text), is_json=is_json)
+        return self._after_thinking
+
+    def _goes_on_after(self, sample: GenerateResponse, start: TurnStart) -> bool:
+        """Not if the model ended its turn in its thinking, or met another limit first."""
+        has_thought = any(end in sample.text for end in self.format.thinking_ends)
+        return bool(start.thinking_tokens) and (has_thought or len(sample.token_ids) >= start.thinking_tokens)
 
     def json_start(self, sample: GenerateResponse, turn: ParsedTurn) -> TurnStart | None:
         """The thinking is kept. A free answer only shows that the model calls no tool, and is written again."""
+        if self._after_thinking:
+            return replace(self._after_thinking, is_json=True, replaces_turn=True) if turn.answer else None
         has_thought = not self.format.tools and any(end in sample.text for end in self.format.thinking_ends)
         if not (turn.answer or has_thought):
             return None
@@ -179,13 +218,14 @@ class _NativeTurns:
         """The caller's reach the model only where all that it writes is the answer."""
         if start.is_json:
             return self._options.stop
-        if self._only_answers:
+        if self._only_answers or (self._after_thinking and not self.format.tools):
             return (*self.format.stop_strings, *self._options.stop)[:MAX_STOP_STRINGS]
-        thinks_only = self._options.json_schema and not self.format.tools
+        thinks_only = start.thinking_tokens or (self._options.json_schema and not self.format.tools)
         return (*self.format.stop_strings, *(self.format.thinking_ends if thinks_only else ()))
 
     def completed(self, request: TurnRequest, start: TurnStart) -> TurnRequest:
-        return _constrained(request, start, self._options)
+        most = min(request.max_tokens, start.thinking_tokens or request.max_tokens)
+        return _constrained(replace(request, max_tokens=most), start, self._options)
 
     def stream(self, start: TurnStart) -> ReplyStream | None:
         if not (emit := self._options.on_event):
@@ -196,12 +236,16 @@ class _NativeTurns:
             self._options.stop,
             lambda text, part: emit(TextDelta(text, part)),
             parts=("reasoning", "content") if start.is_json or not self._options.json_schema else ("reasoning",),
+            prefill=start.prefill,
         )
 
     def read(self, sample: GenerateResponse, start: TurnStart) -> ParsedTurn:
-        if start.is_json:
-            return _json_answer(sample)
-        return self.format.read_turn(start.markup + sample.text)
+        turn = _json_answer(sample) if start.is_json else self.format.read_turn(start.markup + sample.text)
+        if start.prefill:
+            return self.format.turn_of("", with_prefill(turn.content, start.prefill), turn.calls)
+        if self._goes_on_after(sample, start):
+            return replace(turn, mode=None)  # A call may yet follow.
+        return replace(turn, mode=Mode.REASONING) if self._after_thinking and not turn.calls else turn
 
     def reasoning_in(self, sample: GenerateResponse, turn: ParsedTurn) -> str:
         return turn.reasoning

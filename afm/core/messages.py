@@ -70,6 +70,10 @@ class Message(Record):
         return self
 
     @property
+    def is_answer(self) -> bool:
+        return self.role is Role.ASSISTANT and not self.tool_calls
+
+    @property
     def characters(self) -> int:
         calls = sum(len(call.name) + len(call.arguments_json) for call in self.tool_calls)
         return len(self.content) + len(self.reasoning) + calls
@@ -187,11 +191,16 @@ def without_replaced(messages: Sequence[Message]) -> Sequence[Message]:
 
 def why_no_reply_is_due(messages: Sequence[Message]) -> str:
     """Empty if it is the assistant's turn."""
-    last = next((message for message in reversed(messages) if message.role is not Role.TOOL), None)
-    if last is None or last.role is not Role.ASSISTANT:
-        return ""
-    if not last.tool_calls:
+    if messages and messages[-1].is_answer:
         return "The last message is the assistant's, so there is nothing to reply to"
+    return why_no_reply_can_follow(messages)
+
+
+def why_no_reply_can_follow(messages: Sequence[Message]) -> str:
+    """Empty unless a call waits for its result. A reply can follow an answer, as when one agent hands on to another."""
+    last = next((message for message in reversed(messages) if message.role is not Role.TOOL), None)
+    if last is None or not last.tool_calls:
+        return ""
     is_answered = all(message.role is Role.TOOL for message in messages[-len(last.tool_calls) :])
     return "" if is_answered else "A call of the last assistant message has no result"
 

@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeFloat, model_validator
 
 from afm.core.cost import Usage
 from afm.core.habits import MAX_TOOLS, ToolId
-from afm.core.messages import CallerTools, Conversation, Message, Messages, Role, why_no_reply_is_due
+from afm.core.messages import CallerTools, Conversation, Message, Messages, Role, why_no_reply_can_follow
 from afm.core.records import Label, Record, Request, Seed, Text, is_empty
 from afm.core.trajectory import Mode, SamplingChanges, Segment, Source, StopReason, ToolCall, Trajectory
 from afm.ports.model import MAX_TOP_LOGPROBS, JsonSchema, StopString
@@ -46,6 +46,8 @@ class AskRequest(Request):
     stop: tuple[StopString, ...] = Field(default=(), max_length=MAX_ANSWER_STOPS)
     top_logprobs: int | None = Field(default=None, ge=0, le=MAX_TOP_LOGPROBS)
     count_only: bool = False
+    prefill: Text = ""
+    max_thinking_tokens: int | None = Field(default=None, ge=0, lt=2**32)
 
     @model_validator(mode="after")
     def _can_be_answered(self) -> Self:
@@ -54,7 +56,7 @@ class AskRequest(Request):
                 raise ValueError("question: Must not be blank")
         elif self.question:
             raise ValueError("question: Give either a question or messages")
-        elif not self.count_only and (reason := why_no_reply_is_due(self.messages)):
+        elif not self.count_only and (reason := why_no_reply_can_follow(self.messages)):
             raise ValueError(f"messages: {reason}")
         elif not any(message.content.strip() for message in self.messages):
             raise ValueError("messages: Every message is blank")

@@ -29,41 +29,41 @@ from afm.v1 import trajectory_pb2 as afm_dot_v1_dot_trajectory__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x12\x61\x66m/v1/agent.proto\x12\x06\x61\x66m.v1\x1a\x15\x61\x66m/v1/requests.proto\x1a\x13\x61\x66m/v1/reward.proto\x1a\x12\x61\x66m/v1/tools.proto\x1a\x17\x61\x66m/v1/trajectory.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd1\x04\n\nAskRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x10\n\x08question\x18\x02 \x01(\t\x12\r\n\x05model\x18\x03 \x01(\t\x12\x1a\n\x04mode\x18\x04 \x01(\x0e\x32\x0c.afm.v1.Mode\x12\"\n\x08sampling\x18\x05 \x01(\x0b\x32\x10.afm.v1.Sampling\x12\x0e\n\x06\x63orpus\x18\x06 \x01(\t\x12\x11\n\x04seed\x18\x07 \x01(\x04H\x00\x88\x01\x01\x12!\n\x05tools\x18\x08 \x01(\x0b\x32\x12.afm.v1.ToolChoice\x12\x15\n\x08max_cost\x18\t \x01(\x01H\x01\x88\x01\x01\x12\x19\n\x11max_output_tokens\x18\n \x01(\r\x12\x0f\n\x07samples\x18\x0b \x01(\r\x12$\n\tselection\x18\x0c \x01(\x0e\x32\x11.afm.v1.Selection\x12\x0f\n\x02id\x18\r \x01(\tH\x02\x88\x01\x01\x12\x0c\n\x04user\x18\x0e \x01(\t\x12\x12\n\x05store\x18\x0f \x01(\x08H\x03\x88\x01\x01\x12!\n\x08messages\x18\x10 \x03(\x0b\x32\x0f.afm.v1.Message\x12-\n\x0c\x63\x61ller_tools\x18\x11 \x03(\x0b\x32\x17.afm.v1.ToolDescription\x12\x13\n\x0btool_choice\x18\x12 \x01(\t\x12\x13\n\x0bjson_schema\x18\x13 \x01(\t\x12\x0c\n\x04stop\x18\x14 \x03(\t\x12\x19\n\x0ctop_logprobs\x18\x15 \x01(\rH\x04\x88\x01\x01\x12\x12\n\ncount_only\x18\x16 \x01(\x08\x42\x07\n\x05_seedB\x0b\n\t_max_costB\x05\n\x03_idB\x08\n\x06_storeB\x0f\n\r_top_logprobs\"\x1b\n\nToolChoice\x12\r\n\x05names\x18\x01 \x03(\t\"\xa4\x02\n\x0b\x41skResponse\x12\x0e\n\x06\x61nswer\x18\x01 \x01(\t\x12\x1a\n\x04mode\x18\x02 \x01(\x0e\x32\x0c.afm.v1.Mode\x12\'\n\x0bstop_reason\x18\x03 \x01(\x0e\x32\x12.afm.v1.StopReason\x12\r\n\x05model\x18\x04 \x01(\t\x12\x1c\n\x05usage\x18\x05 \x01(\x0b\x32\r.afm.v1.Usage\x12&\n\ntrajectory\x18\x06 \x01(\x0b\x32\x12.afm.v1.Trajectory\x12\x1f\n\x07sources\x18\x07 \x03(\x0b\x32\x0e.afm.v1.Source\x12\x12\n\ncandidates\x18\x08 \x03(\t\x12\n\n\x02id\x18\t \x01(\t\x12*\n\ranswer_tokens\x18\n \x03(\x0b\x32\x13.afm.v1.AnswerToken\"-\n\x0cTokenLogprob\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x0f\n\x07logprob\x18\x02 \x01(\x02\"U\n\x0b\x41nswerToken\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x0f\n\x07logprob\x18\x02 \x01(\x02\x12\'\n\tlikeliest\x18\x03 \x03(\x0b\x32\x14.afm.v1.TokenLogprob\"i\n\x05Usage\x12\x14\n\x0cinput_tokens\x18\x01 \x01(\x04\x12\x15\n\routput_tokens\x18\x02 \x01(\x04\x12\x12\n\ntool_calls\x18\x03 \x01(\r\x12\x0c\n\x04\x63ost\x18\x04 \x01(\x01\x12\x11\n\tfull_cost\x18\x05 \x01(\x01\"3\n\x10\x41skStreamRequest\x12\x1f\n\x03\x61sk\x18\x01 \x01(\x0b\x32\x12.afm.v1.AskRequest\"\x84\x02\n\x11\x41skStreamResponse\x12\x1c\n\x04mode\x18\x01 \x01(\x0e\x32\x0c.afm.v1.ModeH\x00\x12\"\n\x07segment\x18\x02 \x01(\x0b\x32\x0f.afm.v1.SegmentH\x00\x12%\n\ttool_call\x18\x03 \x01(\x0b\x32\x10.afm.v1.ToolCallH\x00\x12%\n\x06result\x18\x04 \x01(\x0b\x32\x13.afm.v1.AskResponseH\x00\x12\x0e\n\x04text\x18\x05 \x01(\tH\x00\x12&\n\x0btool_result\x18\x07 \x01(\x0b\x32\x0f.afm.v1.MessageH\x00\x12\x1e\n\x04part\x18\x06 \x01(\x0e\x32\x10.afm.v1.TextPartB\x07\n\x05\x65vent\"$\n\x11ListModelsRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\"H\n\x0bServedModel\x12\x0c\n\x04name\x18\x01 \x01(\t\x12+\n\x07\x63reated\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"9\n\x12ListModelsResponse\x12#\n\x06models\x18\x01 \x03(\x0b\x32\x13.afm.v1.ServedModel\"V\n\x13SendFeedbackRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12\"\n\x08\x66\x65\x65\x64\x62\x61\x63k\x18\x03 \x01(\x0b\x32\x10.afm.v1.Feedback\"\x16\n\x14SendFeedbackResponse*U\n\x08TextPart\x12\x19\n\x15TEXT_PART_UNSPECIFIED\x10\x00\x12\x17\n\x13TEXT_PART_REASONING\x10\x01\x12\x15\n\x11TEXT_PART_CONTENT\x10\x02\x32\x92\x02\n\x0c\x41gentService\x12.\n\x03\x41sk\x12\x12.afm.v1.AskRequest\x1a\x13.afm.v1.AskResponse\x12\x42\n\tAskStream\x12\x18.afm.v1.AskStreamRequest\x1a\x19.afm.v1.AskStreamResponse0\x01\x12\x43\n\nListModels\x12\x19.afm.v1.ListModelsRequest\x1a\x1a.afm.v1.ListModelsResponse\x12I\n\x0cSendFeedback\x12\x1b.afm.v1.SendFeedbackRequest\x1a\x1c.afm.v1.SendFeedbackResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x12\x61\x66m/v1/agent.proto\x12\x06\x61\x66m.v1\x1a\x15\x61\x66m/v1/requests.proto\x1a\x13\x61\x66m/v1/reward.proto\x1a\x12\x61\x66m/v1/tools.proto\x1a\x17\x61\x66m/v1/trajectory.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9c\x05\n\nAskRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x10\n\x08question\x18\x02 \x01(\t\x12\r\n\x05model\x18\x03 \x01(\t\x12\x1a\n\x04mode\x18\x04 \x01(\x0e\x32\x0c.afm.v1.Mode\x12\"\n\x08sampling\x18\x05 \x01(\x0b\x32\x10.afm.v1.Sampling\x12\x0e\n\x06\x63orpus\x18\x06 \x01(\t\x12\x11\n\x04seed\x18\x07 \x01(\x04H\x00\x88\x01\x01\x12!\n\x05tools\x18\x08 \x01(\x0b\x32\x12.afm.v1.ToolChoice\x12\x15\n\x08max_cost\x18\t \x01(\x01H\x01\x88\x01\x01\x12\x19\n\x11max_output_tokens\x18\n \x01(\r\x12\x0f\n\x07samples\x18\x0b \x01(\r\x12$\n\tselection\x18\x0c \x01(\x0e\x32\x11.afm.v1.Selection\x12\x0f\n\x02id\x18\r \x01(\tH\x02\x88\x01\x01\x12\x0c\n\x04user\x18\x0e \x01(\t\x12\x12\n\x05store\x18\x0f \x01(\x08H\x03\x88\x01\x01\x12!\n\x08messages\x18\x10 \x03(\x0b\x32\x0f.afm.v1.Message\x12-\n\x0c\x63\x61ller_tools\x18\x11 \x03(\x0b\x32\x17.afm.v1.ToolDescription\x12\x13\n\x0btool_choice\x18\x12 \x01(\t\x12\x13\n\x0bjson_schema\x18\x13 \x01(\t\x12\x0c\n\x04stop\x18\x14 \x03(\t\x12\x19\n\x0ctop_logprobs\x18\x15 \x01(\rH\x04\x88\x01\x01\x12\x12\n\ncount_only\x18\x16 \x01(\x08\x12\x0f\n\x07prefill\x18\x17 \x01(\t\x12 \n\x13max_thinking_tokens\x18\x18 \x01(\rH\x05\x88\x01\x01\x42\x07\n\x05_seedB\x0b\n\t_max_costB\x05\n\x03_idB\x08\n\x06_storeB\x0f\n\r_top_logprobsB\x16\n\x14_max_thinking_tokens\"\x1b\n\nToolChoice\x12\r\n\x05names\x18\x01 \x03(\t\"\xa4\x02\n\x0b\x41skResponse\x12\x0e\n\x06\x61nswer\x18\x01 \x01(\t\x12\x1a\n\x04mode\x18\x02 \x01(\x0e\x32\x0c.afm.v1.Mode\x12\'\n\x0bstop_reason\x18\x03 \x01(\x0e\x32\x12.afm.v1.StopReason\x12\r\n\x05model\x18\x04 \x01(\t\x12\x1c\n\x05usage\x18\x05 \x01(\x0b\x32\r.afm.v1.Usage\x12&\n\ntrajectory\x18\x06 \x01(\x0b\x32\x12.afm.v1.Trajectory\x12\x1f\n\x07sources\x18\x07 \x03(\x0b\x32\x0e.afm.v1.Source\x12\x12\n\ncandidates\x18\x08 \x03(\t\x12\n\n\x02id\x18\t \x01(\t\x12*\n\ranswer_tokens\x18\n \x03(\x0b\x32\x13.afm.v1.AnswerToken\"-\n\x0cTokenLogprob\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x0f\n\x07logprob\x18\x02 \x01(\x02\"U\n\x0b\x41nswerToken\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x0f\n\x07logprob\x18\x02 \x01(\x02\x12\'\n\tlikeliest\x18\x03 \x03(\x0b\x32\x14.afm.v1.TokenLogprob\"i\n\x05Usage\x12\x14\n\x0cinput_tokens\x18\x01 \x01(\x04\x12\x15\n\routput_tokens\x18\x02 \x01(\x04\x12\x12\n\ntool_calls\x18\x03 \x01(\r\x12\x0c\n\x04\x63ost\x18\x04 \x01(\x01\x12\x11\n\tfull_cost\x18\x05 \x01(\x01\"3\n\x10\x41skStreamRequest\x12\x1f\n\x03\x61sk\x18\x01 \x01(\x0b\x32\x12.afm.v1.AskRequest\"\x84\x02\n\x11\x41skStreamResponse\x12\x1c\n\x04mode\x18\x01 \x01(\x0e\x32\x0c.afm.v1.ModeH\x00\x12\"\n\x07segment\x18\x02 \x01(\x0b\x32\x0f.afm.v1.SegmentH\x00\x12%\n\ttool_call\x18\x03 \x01(\x0b\x32\x10.afm.v1.ToolCallH\x00\x12%\n\x06result\x18\x04 \x01(\x0b\x32\x13.afm.v1.AskResponseH\x00\x12\x0e\n\x04text\x18\x05 \x01(\tH\x00\x12&\n\x0btool_result\x18\x07 \x01(\x0b\x32\x0f.afm.v1.MessageH\x00\x12\x1e\n\x04part\x18\x06 \x01(\x0e\x32\x10.afm.v1.TextPartB\x07\n\x05\x65vent\"$\n\x11ListModelsRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\"H\n\x0bServedModel\x12\x0c\n\x04name\x18\x01 \x01(\t\x12+\n\x07\x63reated\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"9\n\x12ListModelsResponse\x12#\n\x06models\x18\x01 \x03(\x0b\x32\x13.afm.v1.ServedModel\"V\n\x13SendFeedbackRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12\"\n\x08\x66\x65\x65\x64\x62\x61\x63k\x18\x03 \x01(\x0b\x32\x10.afm.v1.Feedback\"\x16\n\x14SendFeedbackResponse*U\n\x08TextPart\x12\x19\n\x15TEXT_PART_UNSPECIFIED\x10\x00\x12\x17\n\x13TEXT_PART_REASONING\x10\x01\x12\x15\n\x11TEXT_PART_CONTENT\x10\x02\x32\x92\x02\n\x0c\x41gentService\x12.\n\x03\x41sk\x12\x12.afm.v1.AskRequest\x1a\x13.afm.v1.AskResponse\x12\x42\n\tAskStream\x12\x18.afm.v1.AskStreamRequest\x1a\x19.afm.v1.AskStreamResponse0\x01\x12\x43\n\nListModels\x12\x19.afm.v1.ListModelsRequest\x1a\x1a.afm.v1.ListModelsResponse\x12I\n\x0cSendFeedback\x12\x1b.afm.v1.SendFeedbackRequest\x1a\x1c.afm.v1.SendFeedbackResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'afm.v1.agent_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_TEXTPART']._serialized_start=1912
-  _globals['_TEXTPART']._serialized_end=1997
+  _globals['_TEXTPART']._serialized_start=1987
+  _globals['_TEXTPART']._serialized_end=2072
   _globals['_ASKREQUEST']._serialized_start=153
-  _globals['_ASKREQUEST']._serialized_end=746
-  _globals['_TOOLCHOICE']._serialized_start=748
-  _globals['_TOOLCHOICE']._serialized_end=775
-  _globals['_ASKRESPONSE']._serialized_start=778
-  _globals['_ASKRESPONSE']._serialized_end=1070
-  _globals['_TOKENLOGPROB']._serialized_start=1072
-  _globals['_TOKENLOGPROB']._serialized_end=1117
-  _globals['_ANSWERTOKEN']._serialized_start=1119
-  _globals['_ANSWERTOKEN']._serialized_end=1204
-  _globals['_USAGE']._serialized_start=1206
-  _globals['_USAGE']._serialized_end=1311
-  _globals['_ASKSTREAMREQUEST']._serialized_start=1313
-  _globals['_ASKSTREAMREQUEST']._serialized_end=1364
-  _globals['_ASKSTREAMRESPONSE']._serialized_start=1367
-  _globals['_ASKSTREAMRESPONSE']._serialized_end=1627
-  _globals['_LISTMODELSREQUEST']._serialized_start=1629
-  _globals['_LISTMODELSREQUEST']._serialized_end=1665
-  _globals['_SERVEDMODEL']._serialized_start=1667
-  _globals['_SERVEDMODEL']._serialized_end=1739
-  _globals['_LISTMODELSRESPONSE']._serialized_start=1741
-  _globals['_LISTMODELSRESPONSE']._serialized_end=1798
-  _globals['_SENDFEEDBACKREQUEST']._serialized_start=1800
-  _globals['_SENDFEEDBACKREQUEST']._serialized_end=1886
-  _globals['_SENDFEEDBACKRESPONSE']._serialized_start=1888
-  _globals['_SENDFEEDBACKRESPONSE']._serialized_end=1910
-  _globals['_AGENTSERVICE']._serialized_start=2000
-  _globals['_AGENTSERVICE']._serialized_end=2274
+  _globals['_ASKREQUEST']._serialized_end=821
+  _globals['_TOOLCHOICE']._serialized_start=823
+  _globals['_TOOLCHOICE']._serialized_end=850
+  _globals['_ASKRESPONSE']._serialized_start=853
+  _globals['_ASKRESPONSE']._serialized_end=1145
+  _globals['_TOKENLOGPROB']._serialized_start=1147
+  _globals['_TOKENLOGPROB']._serialized_end=1192
+  _globals['_ANSWERTOKEN']._serialized_start=1194
+  _globals['_ANSWERTOKEN']._serialized_end=1279
+  _globals['_USAGE']._serialized_start=1281
+  _globals['_USAGE']._serialized_end=1386
+  _globals['_ASKSTREAMREQUEST']._serialized_start=1388
+  _globals['_ASKSTREAMREQUEST']._serialized_end=1439
+  _globals['_ASKSTREAMRESPONSE']._serialized_start=1442
+  _globals['_ASKSTREAMRESPONSE']._serialized_end=1702
+  _globals['_LISTMODELSREQUEST']._serialized_start=1704
+  _globals['_LISTMODELSREQUEST']._serialized_end=1740
+  _globals['_SERVEDMODEL']._serialized_start=1742
+  _globals['_SERVEDMODEL']._serialized_end=1814
+  _globals['_LISTMODELSRESPONSE']._serialized_start=1816
+  _globals['_LISTMODELSRESPONSE']._serialized_end=1873
+  _globals['_SENDFEEDBACKREQUEST']._serialized_start=1875
+  _globals['_SENDFEEDBACKREQUEST']._serialized_end=1961
+  _globals['_SENDFEEDBACKRESPONSE']._serialized_start=1963
+  _globals['_SENDFEEDBACKRESPONSE']._serialized_end=1985
+  _globals['_AGENTSERVICE']._serialized_start=2075
+  _globals['_AGENTSERVICE']._serialized_end=2349
 # @@protoc_insertion_point(module_scope)

@@ -72,6 +72,8 @@ class AskRequest(_message.Message):
     STOP_FIELD_NUMBER: _builtins.int
     TOP_LOGPROBS_FIELD_NUMBER: _builtins.int
     COUNT_ONLY_FIELD_NUMBER: _builtins.int
+    PREFILL_FIELD_NUMBER: _builtins.int
+    MAX_THINKING_TOKENS_FIELD_NUMBER: _builtins.int
     project: _builtins.str
     """The project that this belongs to. Default: "default"."""
     question: _builtins.str
@@ -116,8 +118,18 @@ class AskRequest(_message.Message):
     """
     count_only: _builtins.bool
     """If true, the model is not run and nothing is stored or charged. The response has the number of the prompt's tokens
-    in `usage.input_tokens`, and the stop reason TOKEN_LIMIT. The last message may then be the assistant's. A prompt of
+    in `usage.input_tokens`, and the stop reason TOKEN_LIMIT. The last calls then need no results. A prompt of
     more than twice the model's context may be counted only in part, and a chat model's count is an estimate.
+    """
+    prefill: _builtins.str
+    """The text with which the reply starts, so that the model goes on from it without thinking first. It is part of the
+    answer, and is not streamed. It cannot end with white space, or come with `mode`, `json_schema` or a forced call.
+    Only a checkpoint in the native dialect takes one.
+    """
+    max_thinking_tokens: _builtins.int
+    """The most tokens that the model may think for in a turn. With 0 it does not think. With more, each turn starts with
+    thinking, which is closed for the model at this limit. Only a checkpoint in the native dialect takes it. Default:
+    the model thinks as much as it chooses.
     """
     @_builtins.property
     def sampling(self) -> _trajectory_pb2.Sampling:
@@ -130,7 +142,7 @@ class AskRequest(_message.Message):
     @_builtins.property
     def messages(self) -> _containers.RepeatedCompositeFieldContainer[_trajectory_pb2.Message]:
         """The conversation to reply to, in place of `question`: at most 10,000 messages and 4,000,000 characters. Each tool
-        call in it must be followed by its result.
+        call in it must be followed by its result. If the last message is the assistant's, the reply is a further one.
         """
 
     @_builtins.property
@@ -168,15 +180,19 @@ class AskRequest(_message.Message):
         stop: _abc.Iterable[_builtins.str] | None = ...,
         top_logprobs: _builtins.int | None = ...,
         count_only: _builtins.bool = ...,
+        prefill: _builtins.str = ...,
+        max_thinking_tokens: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_id", b"_id", "_max_cost", b"_max_cost", "_seed", b"_seed", "_store", b"_store", "_top_logprobs", b"_top_logprobs", "id", b"id", "max_cost", b"max_cost", "sampling", b"sampling", "seed", b"seed", "store", b"store", "tools", b"tools", "top_logprobs", b"top_logprobs"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_id", b"_id", "_max_cost", b"_max_cost", "_max_thinking_tokens", b"_max_thinking_tokens", "_seed", b"_seed", "_store", b"_store", "_top_logprobs", b"_top_logprobs", "id", b"id", "max_cost", b"max_cost", "max_thinking_tokens", b"max_thinking_tokens", "sampling", b"sampling", "seed", b"seed", "store", b"store", "tools", b"tools", "top_logprobs", b"top_logprobs"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_id", b"_id", "_max_cost", b"_max_cost", "_seed", b"_seed", "_store", b"_store", "_top_logprobs", b"_top_logprobs", "caller_tools", b"caller_tools", "corpus", b"corpus", "count_only", b"count_only", "id", b"id", "json_schema", b"json_schema", "max_cost", b"max_cost", "max_output_tokens", b"max_output_tokens", "messages", b"messages", "mode", b"mode", "model", b"model", "project", b"project", "question", b"question", "samples", b"samples", "sampling", b"sampling", "seed", b"seed", "selection", b"selection", "stop", b"stop", "store", b"store", "tool_choice", b"tool_choice", "tools", b"tools", "top_logprobs", b"top_logprobs", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_id", b"_id", "_max_cost", b"_max_cost", "_max_thinking_tokens", b"_max_thinking_tokens", "_seed", b"_seed", "_store", b"_store", "_top_logprobs", b"_top_logprobs", "caller_tools", b"caller_tools", "corpus", b"corpus", "count_only", b"count_only", "id", b"id", "json_schema", b"json_schema", "max_cost", b"max_cost", "max_output_tokens", b"max_output_tokens", "max_thinking_tokens", b"max_thinking_tokens", "messages", b"messages", "mode", b"mode", "model", b"model", "prefill", b"prefill", "project", b"project", "question", b"question", "samples", b"samples", "sampling", b"sampling", "seed", b"seed", "selection", b"selection", "stop", b"stop", "store", b"store", "tool_choice", b"tool_choice", "tools", b"tools", "top_logprobs", b"top_logprobs", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__id: _TypeAlias = _typing.Literal["id"]  # noqa: Y015
     _WhichOneofArgType__id: _TypeAlias = _typing.Literal["_id", b"_id"]  # noqa: Y015
     _WhichOneofReturnType__max_cost: _TypeAlias = _typing.Literal["max_cost"]  # noqa: Y015
     _WhichOneofArgType__max_cost: _TypeAlias = _typing.Literal["_max_cost", b"_max_cost"]  # noqa: Y015
+    _WhichOneofReturnType__max_thinking_tokens: _TypeAlias = _typing.Literal["max_thinking_tokens"]  # noqa: Y015
+    _WhichOneofArgType__max_thinking_tokens: _TypeAlias = _typing.Literal["_max_thinking_tokens", b"_max_thinking_tokens"]  # noqa: Y015
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
     _WhichOneofReturnType__store: _TypeAlias = _typing.Literal["store"]  # noqa: Y015
@@ -187,6 +203,8 @@ class AskRequest(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__id) -> _WhichOneofReturnType__id | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_cost) -> _WhichOneofReturnType__max_cost | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_thinking_tokens) -> _WhichOneofReturnType__max_thinking_tokens | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__seed) -> _WhichOneofReturnType__seed | None: ...
     @_typing.overload

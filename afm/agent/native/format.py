@@ -10,7 +10,7 @@ from typing import Any
 from afm.agent.dialects.base import ParsedTurn, Round, ToolResult
 from afm.agent.formats import Escape, NextContext, Piece, TurnStart
 from afm.agent.native.call_syntax import BARE_JSON, CHANNELS, MISTRAL
-from afm.agent.native.replies import THINKING_TAGS, Reply, split_reply, split_thinking, without_unfinished
+from afm.agent.native.replies import PREFILL_MARK, THINKING_TAGS, Reply, split_reply, split_thinking, without_unfinished
 from afm.agent.native.roles import fitted_roles
 from afm.agent.native.stand_ins import PLAIN_TEMPLATE
 from afm.agent.native.template_traits import (
@@ -97,6 +97,28 @@ class NativeFormat:
         text = self._reply_text(Message(role=Role.ASSISTANT, reasoning=reasoning, content=_CALL_MARK))
         return text.rpartition(_CALL_MARK)[0].rstrip(" ")
 
+    def prefilled_start(self, prefill: str) -> TurnStart:
+        start = self._reply_text(Message(role=Role.ASSISTANT, content=_CALL_MARK)).rpartition(_CALL_MARK)[0]
+        return TurnStart(start + self._escape(prefill), start + PREFILL_MARK, prefill=prefill)
+
+    @property
+    def can_call_without_thinking(self) -> bool:
+        """Whether closing the thinking leaves it open if a call or the answer comes next."""
+        return self._traits.syntax is not CHANNELS
+
+    def start_with_thinking(self) -> TurnStart:
+        text = self._traits.thinking_start or ""
+        return TurnStart(text, text)
+
+    def start_without_thinking(self) -> TurnStart:
+        return TurnStart(self._traits.answer_start, self._traits.answer_start)
+
+    def after_thinking(self, written: str) -> TurnStart:
+        """Closes the thinking as the template does, from wherever the model has left off."""
+        closing = self.answer_start(_THOUGHT_MARK).partition(_THOUGHT_MARK)[2]
+        end = next((end for end in self.thinking_ends if end in written), None)
+        return TurnStart(closing.partition(end)[2] if end else closing)
+
     def read_turn(self, text: str) -> ParsedTurn:
         reply = split_reply(self._without_end(text), self._traits.syntax, bool(self.tools))
         if not reply.calls:
@@ -110,13 +132,13 @@ class NativeFormat:
         mode = Mode.AGENTIC if calls else Mode.REASONING if reasoning else Mode.INSTANT
         return ParsedTurn(mode, calls, None if calls else content, content=content, reasoning=reasoning)
 
-    def read_so_far(self, text: str, stop: Sequence[str]) -> Reply:
+    def read_so_far(self, text: str) -> Reply:
         """The thinking and the content of an unfinished turn, as far as no further text can change them."""
         markers = (*TAGS, self._traits.syntax.opening, "<|end|>", "<|python_tag|>", *self.stop_strings)
         whole = without_unfinished(self._without_end(text), markers)
         reply = split_reply(whole, self._traits.syntax, bool(self.tools))
         may_be_call = self.tools and self._traits.syntax is BARE_JSON and reply.content.startswith("{")
-        return Reply(reply.reasoning, "" if may_be_call else without_unfinished(reply.content, stop).rstrip())
+        return Reply(reply.reasoning, "" if may_be_call else reply.content)
 
     def settle_calls(self, calls: Round, earlier: Sequence[Round], in_a_row: int) -> Round:
         return calls

@@ -7,6 +7,8 @@ from typing import NamedTuple
 from afm.agent.native.call_syntax import BARE_JSON, CHANNELS, CallSyntax
 
 THINKING_TAGS = (("<think>", "</think>"), ("[THINK]", "[/THINK]"))
+PREFILL_MARK = "\0"
+"""Stands for a prefill while a turn is read, so that nothing in the caller's text is taken for markup."""
 
 _BARE_CALL = re.compile(
     r'<\|python_tag\|>|\{\s*"(name"\s*:\s*"[^"]*"\s*,\s*"(parameters|arguments)"|type"\s*:\s*"function")'
@@ -51,6 +53,10 @@ def _split_channels(text: str) -> Reply:
             break
         (thoughts if "analysis" in header else said).append(body.strip())
     return Reply("\n\n".join(filter(None, thoughts)), "\n\n".join(filter(None, said)), calls)
+
+
+def with_prefill(content: str, prefill: str) -> str:
+    return prefill + content.removeprefix(PREFILL_MARK) if prefill else content
 
 
 def without_unfinished(text: str, markers: Iterable[str]) -> str:

@@ -33,7 +33,7 @@ def fitted_roles(messages: Sequence[Message], traits: RoleTraits) -> list[Messag
         if role is Role.USER and joined and joined[-1].role is Role.TOOL:
             joined.append(silence)
         joined += [_joined(role, alike)] if role in (Role.USER, Role.ASSISTANT) else alike
-    return joined
+    return [*joined, Message(role=Role.USER)] if joined[-1].is_answer else joined
 
 
 def _joined(role: Role, messages: Sequence[Message]) -> Message:

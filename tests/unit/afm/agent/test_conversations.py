@@ -189,7 +189,7 @@ async def test_a_tag_dialect_can_be_forced_to_call_a_tool():
         ("Hello", {"forced_mode": Mode.AGENTIC}, "needs a tool"),
         (ASKED, {"tool_choice": "function:steal"}, "one of the tools on offer"),
         (ASKED, {"tool_choice": "required", "forced_mode": Mode.INSTANT}, "in instant mode"),
-        (read_conversation(HISTORY[:3]), {}, "nothing to reply to"),
+        (read_conversation([*HISTORY, {"role": "assistant", "tool_calls": [{"name": "refund"}]}]), {}, "no result"),
     ],
 )
 async def test_what_cannot_be_honoured_is_refused(question, options, problem):
