@@ -1,6 +1,7 @@
 """HTTP connections that end when their client is too slow to send a request, or stops reading a reply."""
 
 import asyncio
+import socket
 
 import h11
 from uvicorn.protocols.http.h11_impl import H11Protocol
@@ -21,6 +22,8 @@ class TimedConnection(H11Protocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        # A reply's head and body are written apart, and the body would wait 40 ms for the head to be acknowledged.
+        transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._watch_request()
 
     def connection_lost(self, exc: Exception | None) -> None:

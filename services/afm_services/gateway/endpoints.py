@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from http import HTTPStatus
-from typing import Any, get_type_hints
+from typing import Any, TypeVar, get_type_hints
 
 import pydantic_core
 from fastapi import Request, Response
@@ -15,6 +15,7 @@ from fastapi.responses import JSONResponse
 from pydantic import ConfigDict
 from starlette.requests import ClientDisconnect
 
+from afm.core.concurrency import in_thread
 from afm.core.errors import AfmError, Conflict, Exhausted, Forbidden, InvalidInput, NotFound, Outage, Unauthenticated
 from afm.core.records import Record, validated
 from afm.ports.agent import Agent
@@ -34,6 +35,9 @@ CLIENT_LEFT = 499
 PROJECT = ContextVar("project", default="")
 """The one that the running request names in a header, or else its key's."""
 
+_BODY_BYTES = ContextVar("body_bytes", default=0)
+_QUICK_BODY_BYTES = 16 * 1024
+
 _STATUSES = {
     InvalidInput: HTTPStatus.UNPROCESSABLE_ENTITY,
     Unauthenticated: HTTPStatus.UNAUTHORIZED,
@@ -46,6 +50,7 @@ _STATUSES = {
 _HEADERS = {HTTPStatus.UNAUTHORIZED: {"WWW-Authenticate": "Bearer"}, HTTPStatus.TOO_MANY_REQUESTS: {"Retry-After": "1"}}
 
 Handler = Callable[[Any, "RouteContext"], Awaitable[object]]
+ResultT = TypeVar("ResultT")
 
 
 class ContextLengthExceeded(InvalidInput):
@@ -104,6 +109,7 @@ class RouteContext:
         body_type = get_type_hints(route)["body"]
 
         async def serve(data: bytes) -> Response:
+            _BODY_BYTES.set(len(data))
             reply = await route(await decode_off_loop(partial(_parsed, body_type), data), self)
             if isinstance(reply, Response):
                 return reply
@@ -119,6 +125,11 @@ class RouteContext:
                 raise _HttpError("The request ran past its time limit", HTTPStatus.GATEWAY_TIMEOUT) from None
 
         return answer
+
+
+async def from_body(read: Callable[..., ResultT], *arguments: object) -> ResultT:
+    """For work that grows with the running request's body. With a small one, a thread would cost more than the work."""
+    return read(*arguments) if _BODY_BYTES.get() <= _QUICK_BODY_BYTES else await in_thread(read, *arguments)
 
 
 class _HttpError(AfmError):

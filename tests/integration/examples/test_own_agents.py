@@ -93,24 +93,49 @@ async def test_a_ten_turn_episode_is_one_branch_with_the_samplers_ids(services, 
     assert all(fact in shown for fact in ("Country: Brazil.", "There is no such city.", "Capital: Tbilisi."))
 
 
-async def test_where_smolagents_rewrites_a_turn_each_is_a_branch_and_is_still_recorded_exactly(services):
+async def smolagents_episode(services, sampler, agent_type, tools):
     import smolagents
 
-    forced = reply_traits(chat_template("qwen2_5")).call_start  # The ToolCallingAgent sends tool_choice=required.
-    calls = [call("python_interpreter", code="1"), call("final_answer", answer="3")]
-    for agent_type, tools, sampler in (
-        (
-            smolagents.ToolCallingAgent,
-            [smolagents.PythonInterpreterTool()],
-            Sampler([one.removeprefix(forced) for one in calls], "qwen2_5"),
-        ),
-        (smolagents.CodeAgent, [], Sampler([code("print(1)"), code("final_answer(3)")], "qwen3")),  # It can think.
+    toolbox = Toolbox(services, sampler.habits.tools)
+    async with open_rollout(sampler, toolbox, EpisodeOptions(), RolloutLimits(calls=10), trains=True) as rollout:
+        model = smolagents.OpenAIModel("any", api_base=f"{rollout.url}/v1", api_key=rollout.key)
+        agent = getattr(smolagents, agent_type)(list(map(smolagents.tool, tools)), model, verbosity_level=-1)
+        episode = await rollout.close(str(await asyncio.to_thread(agent.run, "Count.")))
+    assert episode.answer == "3"
+    assert_is_what_was_sampled(episode, sampler)
+    return episode
+
+
+def count_letters(word: str) -> int:
+    """Counts them.
+
+    Args:
+        word: Any.
+    """
+    return len(word)
+
+
+def calling_sampler(template, *turns):
+    forced = reply_traits(chat_template(template)).call_start.rpartition("\n\n")[2]  # By tool_choice=required.
+    return Sampler([one.removeprefix(forced) for one in (*turns, call("final_answer", answer="3"))], template)
+
+
+@pytest.mark.parametrize("template", ["qwen2_5", "qwen3"])
+async def test_ten_turns_of_smolagents_tool_calling_agent_are_one_branch(services, template):
+    sampler = calling_sampler(template, *(call("count_letters", word=word) for word in (*CITIES, 'It\'s "so"\n')))
+    episode = await smolagents_episode(services, sampler, "ToolCallingAgent", [count_letters])
+    assert (len(episode.branches), len(sampler.samples)) == (1, 10)
+    assert [(one.role, one.content) for one in episode.messages[2:4]] == [
+        ("assistant", ""),
+        ("tool", "Observation:\n6"),
+    ]
+
+
+async def test_where_smolagents_rewrites_a_turn_a_branch_starts_and_is_still_recorded_exactly(services):
+    one = call("count_letters", word="a")
+    for agent_type, sampler in (
+        ("ToolCallingAgent", calling_sampler("qwen2_5", f"{one}\n{one}", one)),
+        ("CodeAgent", Sampler([code("print(1)"), code("final_answer(3)")], "qwen3")),  # It can think.
     ):
-        toolbox = Toolbox(services, sampler.habits.tools)
-        async with open_rollout(sampler, toolbox, EpisodeOptions(), RolloutLimits(calls=2), trains=True) as rollout:
-            model = smolagents.OpenAIModel("any", api_base=f"{rollout.url}/v1", api_key=rollout.key)
-            agent = agent_type(tools, model, verbosity_level=smolagents.LogLevel.OFF)
-            episode = await rollout.close(str(await asyncio.to_thread(agent.run, "Count.")))
-        assert (episode.answer, len(episode.branches)) == ("3", 2)
-        assert_is_what_was_sampled(episode, sampler)
-        assert "Calling tools:\n[{'id': " in episode.messages[2].content
+        episode = await smolagents_episode(services, sampler, agent_type, [count_letters])
+        assert (len(episode.branches), "Calling tools:\n[{'id': " in episode.messages[2].content) == (2, True)

@@ -27,6 +27,8 @@ class ReplyOptions:
     """Whether the reasoning has those of the tools that the platform ran."""
     ignored: Sequence[str] = ()
     """The request's fields that would change the reply, and were taken without being honoured."""
+    prefill: str = ""
+    """The start of the reply that the caller wrote, and is not given back."""
 
 
 class Reply(NamedTuple):
@@ -49,14 +51,18 @@ Delta = Text | ToolCall
 
 def reply_in(result: AskResponse, options: ReplyOptions) -> Reply:
     _require_prompt_fitted(result)
-    reasoning, content, calls = _reasoning(result, options), result.message.content, result.trajectory.pending_calls
+    trajectory = result.trajectory
+    # Once the platform has run a tool, the last message is not the one that was prefilled.
+    begun = options.prefill if len(trajectory.messages) == trajectory.given_messages + 1 else ""
+    reasoning, calls = _reasoning(result, options), trajectory.pending_calls
+    content = result.message.content.removeprefix(begun)
     if calls:
         return Reply(reasoning, content, calls if options.parallel_calls else calls[:1])
     if result.stop_reason is StopReason.ANSWERED:
-        return Reply(reasoning, result.answer)
+        return Reply(reasoning, result.answer.removeprefix(begun))
     if result.stop_reason in LIMITS:
         return Reply(reasoning, content)
-    return Reply(reasoning, "", refusal=result.trajectory.stop_detail)
+    return Reply(reasoning, "", refusal=trajectory.stop_detail)
 
 
 def deltas_of(reply: Reply) -> list[Delta]:
@@ -97,7 +103,8 @@ class DeltaStream:
         reply, sent = reply_in(result, self._options), "".join(self._content).lstrip()
         if result.trajectory.dialect != NATIVE and (text := self._take_segments()):
             yield Text("reasoning", text)
-        if reply.content.startswith(sent) and (rest := reply.content.removeprefix(sent)):
+        content = reply.content.lstrip() if sent else reply.content
+        if content.startswith(sent) and (rest := content.removeprefix(sent)):
             yield self._text("content", rest)
         yield from deltas_of(reply._replace(reasoning="", content=""))
 

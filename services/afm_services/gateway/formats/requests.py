@@ -17,9 +17,6 @@ from afm.core.trajectory import SamplingChanges
 from afm.ports.agent import AskRequest
 from afm_services.gateway.endpoints import ContextLengthExceeded
 
-AGENTS_SDK_EFFORTS = ("none", "low", "medium")
-"""The OpenAI Agents SDK sends one of these unasked, and a low verbosity. So they are taken, and reported as ignored."""
-
 _END_OF_EPISODE = re.compile(r"</(?:answer|tool_call)>\W{0,8}\Z")
 _FIELD = re.compile(r"\w*")
 
@@ -116,13 +113,22 @@ def message_at(place: str, role: Role, **fields: object) -> Message:
     return validated(Message, {"role": role, **fields}, place)
 
 
-def conversation_of(pieces: Iterable[Message], tools: Iterable[Options]) -> Conversation:
-    """The assistant's thinking, text and calls come as pieces, and those in a row are one message."""
+def conversation_of(pieces: Iterable[Message | None], tools: Iterable[Options]) -> Conversation:
+    """The assistant's thinking, text and calls come as pieces. Those in a row are one message, until a None."""
     messages: list[Message] = []
-    for role, group in groupby(pieces, lambda piece: piece.role):
-        row = list(group)
+    for role, group in groupby(pieces, lambda piece: piece and piece.role):
+        row = list(filter(None, group))
         messages += [_joined(row)] if role is Role.ASSISTANT else row
+    if (at := place_of_missing_user([message.role for message in messages])) is not None:
+        messages.insert(at, Message(role=Role.USER))
     return validated(Conversation, {"messages": messages, "tools": read_tools([dict(tool) for tool in tools])})
+
+
+def place_of_missing_user(roles: Sequence[object]) -> int | None:
+    """Chat templates need a user's message and the providers do not, so an empty one goes after the instructions."""
+    if "user" in roles:
+        return None
+    return next((index for index, role in enumerate(roles) if role not in ("system", "developer")), len(roles))
 
 
 def _joined(pieces: Sequence[Message]) -> Message:

@@ -5,10 +5,10 @@ import time
 import uuid
 from collections.abc import AsyncIterator, Callable, Sequence
 
-from afm.core.concurrency import as_stream, gather_or_cancel, in_thread
+from afm.core.concurrency import as_stream, gather_or_cancel
 from afm.core.offload import offloaded
 from afm.ports.agent import AskResponse, AskStreamRequest, AskStreamResponse, ListModelsRequest
-from afm_services.gateway.endpoints import ModelNotFound, RouteContext, openai_error
+from afm_services.gateway.endpoints import ModelNotFound, RouteContext, from_body, openai_error
 from afm_services.gateway.formats.chat import replies
 from afm_services.gateway.formats.chat.replies import ChoiceStream
 from afm_services.gateway.formats.chat.requests import ChatBody, ask_requests
@@ -42,13 +42,13 @@ async def retrieve_model(name: str, endpoints: RouteContext) -> Json:
 
 async def _complete(body: ChatBody, endpoints: RouteContext) -> object:
     agent, completion_id = endpoints.agent, f"chatcmpl-{uuid.uuid4().hex}"
-    requests = await in_thread(ask_requests, body, endpoints.project, completion_id)
+    requests = await from_body(ask_requests, body, endpoints.project, completion_id)
     head = {"id": completion_id, "created": int(time.time()), "model": body.model}
     options = ReplyOptions(
         logprobs=bool(body.logprobs),
         parallel_calls=body.parallel_tool_calls is not False,
         tool_results=endpoints.settings.gateway_shows_tool_results,
-        ignored=body.ignored,
+        ignored=body.effort.ignored,
     )
     if not body.stream:
         results = await gather_or_cancel(map(agent.ask, requests))

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import re
-from itertools import count
+from itertools import count, product
 from types import SimpleNamespace
 
 import openai
@@ -119,10 +119,16 @@ async def test_a_callers_token_uses_only_the_notes_of_its_own_subject(tmp_path, 
             assert [await ask(zoe, "Cat?", user="zoë"), await ask(zoe, "Cat?")] == [NO_NOTES] * 2
             with pytest.raises(Forbidden, match="only the notes of its own subject, 'zoë'"):
                 await ask(zoe, "Cat?", user="ann")
-            body = {"model": "chat/m", "messages": [{"role": "user", "content": "Cat?"}], "user": "ann"}
-            for more in ({}, {"stream": True}):
-                refused = await keyed.http.post("/v1/chat/completions", json=body | more, headers=bearer(zoe))
-                assert (refused.status_code, FACT in refused.text) == (403, False)
+            messages = [{"role": "user", "content": "Cat?"}]
+            bodies = {
+                "/v1/chat/completions": {"messages": messages, "user": "ann"},
+                "/v1/responses": {"input": messages, "user": "ann"},
+                "/v1/messages": {"messages": messages, "metadata": {"user_id": "ann"}},
+            }
+            for (path, body), stream in product(bodies.items(), (False, True)):
+                asked = {"model": "chat/m", "stream": stream, **body}
+                own, refused = [await keyed.http.post(path, json=asked, headers=bearer(one)) for one in (ann, zoe)]
+                assert [(one.status_code, "Miso" in one.text) for one in (own, refused)] == [(200, True), (403, False)]
             assert FACT not in await ask(zoe, "Cat?", user="ann", tools=[])  # There, `user` is only a label.
             assert await ask((await keyed.key("caller")).secret, "Cat?", user="ann") == f"[1] {FACT}"
 

@@ -128,13 +128,23 @@ async def test_a_reply_ends_at_a_stop_string_or_is_cut_off_or_says_that_it_faile
     assert (failed.finish_reason, "without an answer" in failed.message.refusal) == ("length", True)
 
 
+async def test_a_conversation_needs_no_users_message_at_its_end_or_at_all_and_thinking_can_be_off(served, complete):
+    served.script += ["Lima."] * 2
+    await complete(messages=[*ASKED, {"role": "assistant", "content": "Let me see."}])
+    await complete(messages=ASKED[:1], reasoning_effort="none")
+    assert served.prompts[0].endswith("Let me see.<|im_end|>\n<|im_start|>assistant\n")
+    assert served.prompts[1].endswith("user\n<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n")
+
+
 async def test_what_cannot_be_honoured_is_refused_by_name_before_the_model_runs(served, complete):
     unique = {"type": "json_schema", "json_schema": {"name": "a", "schema": {"type": "array", "uniqueItems": True}}}
     image = {"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}
     for fields, said in [
         ({"logit_bias": {"1": 5}}, "logit_bias: It would change the reply"),
         ({"web_search_options": {}}, "web_search_options: .* Use afm.tools"),
-        ({"reasoning_effort": "high"}, "reasoning_effort: .* Use afm.mode"),
+        ({"reasoning_effort": "high"}, "reasoning_effort: Only none and medium"),
+        ({"verbosity": "low"}, "verbosity: It would change"),
+        ({"reasoning_effort": "none", "extra_body": {"afm": {"mode": "reasoning"}}}, "reasoning_effort: The reason"),
         ({"extra_body": {"top_k": 5}}, "top_k: It would change"),
         ({"response_format": unique}, "response_format: it cannot be enforced.*uniqueItems"),
         ({"tools": [{"name": "f", "strict": True, "parameters": unique["json_schema"]["schema"]}]}, " tools: .* f is"),
@@ -147,7 +157,6 @@ async def test_what_cannot_be_honoured_is_refused_by_name_before_the_model_runs(
         ({"tools": [{"type": "custom", "custom": {"name": "a"}}]}, "tools.0: Only tools of the type function"),
         ({"messages": [image]}, "messages.0.content: Only text"),
         ({"messages": [*ASKED, {"role": "tool", "tool_call_id": "a", "content": "3 C"}]}, "no call before it"),
-        ({"messages": [*ASKED, {"role": "assistant", "content": "Lima."}]}, "nothing to reply to"),
     ]:
         with pytest.raises(openai.BadRequestError, match=said):
             await complete(**fields)

@@ -50,11 +50,13 @@ def anthropic_options(variables):
 @pytest.mark.parametrize(("use_responses", "stream"), [(True, False), (True, True), (False, False)])
 async def test_the_openai_agents_sdk(one_branch, use_responses, stream):
     import agents
+    import openai
 
     agents.set_tracing_disabled(True)
     agent = agents.Agent(name="Guide", instructions="Be brief.", tools=[agents.function_tool(weather)])
-    async with one_branch() as variables:
-        provider = agents.OpenAIProvider(**openai_options(variables), use_responses=use_responses)
+    # The SDK's own client is shared, and would keep connections of an earlier test's event loop.
+    async with one_branch() as variables, openai.AsyncOpenAI(**openai_options(variables)) as client:
+        provider = agents.OpenAIProvider(openai_client=client, use_responses=use_responses)
         config = agents.RunConfig(model_provider=provider)
         if stream:
             result = agents.Runner.run_streamed(agent, QUESTION, run_config=config)

@@ -45,7 +45,7 @@ def create(request, client):
 
 async def test_a_tool_loop_shows_the_model_what_the_chat_route_would(served, client, create):
     served.script += [thinking("Look both up.", f"Wait.\n{calls('Oslo', 'Lima')}"), "Lima is warmer.", "Lima."]
-    first = await create(tools=TOOLS, thinking={"type": "enabled", "budget_tokens": 500})
+    first = await create(tools=TOOLS, thinking={"type": "adaptive"})
     thought, said, oslo, lima = first.content
     assert (thought.thinking, bool(thought.signature), said.text) == ("Look both up.", True, "Wait.")
     assert (oslo.input, lima.input, first.stop_reason) == ({"city": "Oslo"}, {"city": "Lima"}, "tool_use")
@@ -100,12 +100,36 @@ async def test_options_are_honoured_and_a_reply_says_how_it_ended(served, create
     assert "without an answer" in replies[-1].stop_details.explanation
 
 
+async def test_a_prefilled_reply_has_only_what_follows_the_prefill(served, create):
+    served.script += [" Lima. It is far.", " Lima, I think.", ""]
+    begun = {"messages": [QUESTION, {"role": "assistant", "content": "Hm. It is"}]}
+    replies = [await create(**begun, **more) for more in ({"stop_sequences": ["."]}, {"max_tokens": 3}, {})]
+    assert [([block.text for block in one.content], one.stop_reason, one.stop_sequence) for one in replies] == [
+        ([" Lima"], "stop_sequence", "."),
+        ([" Li"], "max_tokens", None),
+        ([], "end_turn", None),
+    ]
+    assert served.prompts[0].endswith("<|im_start|>assistant\n<think>\n\n</think>\n\nHm. It is")
+
+
+async def test_thinking_is_held_to_its_budget_or_turned_off(served, create):
+    served.script += ["Oslo is cold, and", "Lima.", "Lima."]
+    thought, said = (await create(thinking={"type": "enabled", "budget_tokens": 12})).content
+    await create(thinking={"type": "disabled"})
+    assert (thought.thinking, said.text) == ("Oslo is cold", "Lima.")
+    assert [prompt.rpartition("assistant\n")[2] for prompt in served.prompts] == [
+        "<think>\n",
+        "<think>\nOslo is cold\n</think>\n\n",
+        "<think>\n\n</think>\n\n",
+    ]
+
+
 async def test_events_fit_the_clients_types_its_helpers_parse_and_an_outage_raises(served, client):
     served.script.append(thinking("Hm.", f"Wait.\n{calls('Oslo')}"))
-    events = await client.messages.create(**ASKED, tools=TOOLS, thinking={"type": "disabled"}, stream=True)
+    events = await client.messages.create(**ASKED, tools=TOOLS, stream=True)
     check = pydantic.TypeAdapter(RawMessageStreamEvent).validate_python
     *_, ending, stop = [check(event.to_dict()) async for event in events]
-    assert (ending.afm["ignored"], stop.type) == (["thinking.type"], "message_stop")
+    assert (ending.afm["mode"], stop.type) == ("agentic", "message_stop")
 
     asked = {**ASKED, "output_format": Trip, "extra_body": {**INSTANT, "seed": 1}}
     whole = await client.messages.parse(**asked)
@@ -141,7 +165,9 @@ async def test_each_field_is_honoured_a_hint_or_refused_by_name_before_the_model
         (saying({"type": "image", "source": {}}), "messages.1.content.0: Only these blocks"),
         (saying({"type": "redacted_thinking", "data": "a"}, role="assistant"), "messages.1.content.0: Only these"),
         (saying({"type": "tool_result", "tool_use_id": "a"}), "no call before it"),
-        (saying({"type": "text", "text": "It is"}, role="assistant"), "nothing to reply to"),
+        (saying({"type": "text", "text": "It is "}, role="assistant"), "messages: .* cannot end with white space"),
+        (saying({"type": "thinking", "thinking": "Hm."}, role="assistant"), "messages: .* not with thinking"),
+        ({"thinking": {"type": "adaptive", "budget_tokens": 5}}, "thinking: Give budget_tokens only"),
         (saying({"type": "text", "text": "水獺 " * 5000}), "prompt is too long"),
     ]:
         with pytest.raises(anthropic.BadRequestError, match=said) as refused:

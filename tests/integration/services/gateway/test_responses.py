@@ -79,6 +79,10 @@ async def test_a_tool_loop_shows_the_model_what_the_chat_route_would(served, res
     chat = await served.client.chat.completions.create(model=MODEL, messages=messages, tools=TOOLS)
     assert (served.prompts[1], last.usage.input_tokens) == (served.prompts[2], chat.usage.prompt_tokens)
     assert "Look both up." in served.prompts[1]
+    counted = await served.client.responses.input_tokens.count(
+        **ASKED | {"input": [QUESTION, *first.output, *results]}, tools=TOOLS
+    )
+    assert (counted.input_tokens, len(served.prompts)) == (last.usage.input_tokens, 3)
 
     await served.client.post("/feedback", body={"id": last.id, "rating": "good"}, cast_to=object)
     stored = (await served.services.requests.list_requests(ListRequestsRequest())).requests
@@ -97,9 +101,9 @@ async def test_options_are_honoured_and_a_reply_says_how_it_ended(served, respon
     single = await respond(tools=TOOLS, parallel_tool_calls=False)
     assert [[item.name for item in one.output] for one in (named, single)] == [["altitude"], ["weather"]]
 
-    summed = await respond(reasoning={"summary": "auto", "effort": "low"}, store=False, metadata={"a": "b"})
+    summed = await respond(reasoning={"summary": "auto", "effort": "medium"}, store=False, metadata={"a": "b"})
     assert (summed.output[0].summary[0].text, summed.metadata) == ("Hm.", {"a": "b"})
-    assert (summed.afm["ignored"], summed.afm["stored"], single.afm["stored"]) == (["reasoning.effort"], False, True)
+    assert (summed.afm["stored"], single.afm["stored"]) == (False, True)
 
     cut, failed = await respond(max_output_tokens=3), await respond()
     assert (cut.output_text, cut.output[0].status, cut.status) == ("One", "incomplete", "incomplete")
@@ -142,8 +146,8 @@ async def test_each_field_is_honoured_a_hint_or_refused_by_name_before_the_model
         ({"previous_response_id": "resp_1"}, "previous_response_id: .* Use input for the whole conversation"),
         ({"input": [QUESTION, {"id": "rs_1"}]}, "input.1: An item_reference"),
         ({"truncation": "auto"}, "truncation: It would change"),
-        ({"reasoning": {"effort": "high"}}, "reasoning: This effort"),
-        ({"text": {"verbosity": "high"}}, "text.verbosity: "),
+        ({"reasoning": {"effort": "low"}}, "reasoning.effort: Only none and medium"),
+        ({"text": {"verbosity": "low"}}, "text.verbosity: "),
         ({"extra_body": {"max_tokens": 5}}, "max_tokens: Unknown field"),
         ({"text": {"format": unique}}, "text.format: it cannot be enforced"),
         ({"tools": [{"type": "web_search"}]}, "tools.0.type: Input should be"),
@@ -170,5 +174,7 @@ async def test_each_field_is_honoured_a_hint_or_refused_by_name_before_the_model
 
     served.script.append("Lima.")
     taken = {"truncation": "disabled", "previous_response_id": None, "include": ["reasoning.encrypted_content"]}
+    taken["reasoning"] = {"effort": "none"}
     reply = await served.client.responses.create(**ASKED, **taken, service_tier="auto", text=None, tools=[])
     assert (reply.output_text, "ignored" in reply.afm) == ("Lima.", False)
+    assert served.prompts[0].endswith("<think>\n\n</think>\n\n")

@@ -5,12 +5,14 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from afm.core.errors import InvalidInput
-from afm.core.messages import MAX_CONVERSATION_CHARACTERS, MAX_MESSAGES
+from afm.core.messages import MAX_CONVERSATION_CHARACTERS, MAX_MESSAGES, Conversation
 from afm.core.openai_format import read_conversation
 from afm.core.records import seed_of
 from afm.ports.agent import MAX_SAMPLES, AskRequest
 from afm_services.gateway.endpoints import RequestBody
-from afm_services.gateway.formats.requests import AGENTS_SDK_EFFORTS, ModelBody, schema_text
+from afm_services.gateway.formats.chat.smolagents import with_calls_read_back
+from afm_services.gateway.formats.effort import Effort, read_effort
+from afm_services.gateway.formats.requests import ModelBody, place_of_missing_user, schema_text
 
 UNSUPPORTED: dict[str, tuple[object, ...]] = {
     "audio": (),
@@ -19,8 +21,6 @@ UNSUPPORTED: dict[str, tuple[object, ...]] = {
     "logit_bias": (),
     "modalities": (["text"],),
     "moderation": (),
-    "reasoning_effort": AGENTS_SDK_EFFORTS,
-    "verbosity": ("low", "medium"),
     "web_search_options": (),
     # Those of other servers that speak this API.
     "add_generation_prompt": (True,),
@@ -61,10 +61,15 @@ _INSTEAD = {
     "function_call": "tool_choice",
     "functions": "tools",
     "web_search_options": "afm.tools",
-    **dict.fromkeys(("enable_thinking", "reasoning", "reasoning_effort", "thinking"), "afm.mode"),
+    **dict.fromkeys(("enable_thinking", "reasoning", "thinking"), "reasoning_effort or afm.mode"),
     **dict.fromkeys(("guided_json", "structured_outputs"), "response_format"),
 }
-_OWN_NAMES = {"json_schema": "response_format", "caller_tools": "tools", "max_output_tokens": "max_tokens"}
+_OWN_NAMES = {
+    "json_schema": "response_format",
+    "caller_tools": "tools",
+    "max_output_tokens": "max_tokens",
+    "max_thinking_tokens": "reasoning_effort",
+}
 
 
 class _StreamOptions(RequestBody):
@@ -117,8 +122,8 @@ class ChatBody(ModelBody):
     verbosity: Any = None
 
     @property
-    def ignored(self) -> list[str]:
-        return ["reasoning_effort"] * bool(self.reasoning_effort) + ["verbosity"] * (self.verbosity == "low")
+    def effort(self) -> Effort:
+        return read_effort(self.model, self.reasoning_effort, self.verbosity, ("reasoning_effort", "verbosity"))
 
 
 def ask_requests(body: ChatBody, project: str, completion_id: str) -> list[AskRequest]:
@@ -128,7 +133,7 @@ def ask_requests(body: ChatBody, project: str, completion_id: str) -> list[AskRe
         raise InvalidInput(f"n: Together with afm.samples, it may ask for at most {MAX_SAMPLES} episodes")
     if body.top_logprobs and not body.logprobs:
         raise InvalidInput("top_logprobs: Set logprobs to true as well")
-    conversation = read_conversation(body.messages, body.tools)
+    conversation = _conversation_in(body)
     items = sum(1 + len(message.tool_calls) for message in conversation.messages)
     if count > 1 and (count * conversation.characters > MAX_CONVERSATION_CHARACTERS or count * items > MAX_MESSAGES):
         raise InvalidInput(
@@ -147,6 +152,7 @@ def ask_requests(body: ChatBody, project: str, completion_id: str) -> list[AskRe
         top_logprobs=(body.top_logprobs or 0) if body.logprobs else None,
         max_cost=None if body.afm.max_cost is None else body.afm.max_cost / count,
         max_output_tokens=body.max_tokens if body.max_completion_tokens is None else body.max_completion_tokens,
+        max_thinking_tokens=body.effort.max_thinking_tokens,
     )
 
     def further(index: int) -> AskRequest:
@@ -154,6 +160,14 @@ def ask_requests(body: ChatBody, project: str, completion_id: str) -> list[AskRe
         return first.model_copy(update={"id": f"{completion_id}-{index}", "seed": seed})
 
     return [first, *map(further, range(1, count))]
+
+
+def _conversation_in(body: ChatBody) -> Conversation:
+    messages = list(body.messages)
+    if (at := place_of_missing_user([isinstance(one, dict) and one.get("role") for one in messages])) is not None:
+        messages.insert(at, {"role": "user"})
+    conversation = read_conversation(messages, body.tools)
+    return with_calls_read_back(conversation) if conversation.tools else conversation
 
 
 def _tool_choice(given: object) -> str:

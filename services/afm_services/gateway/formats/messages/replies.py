@@ -11,7 +11,7 @@ from afm.ports.agent import AskResponse
 from afm_services.gateway.endpoints import anthropic_error
 from afm_services.gateway.formats.blocks import BlockWriter
 from afm_services.gateway.formats.messages.requests import MessagesBody
-from afm_services.gateway.formats.replies import LIMITS, Json, Part, ReplyOptions, afm_object
+from afm_services.gateway.formats.replies import LIMITS, Json, Part, ReplyOptions, afm_object, reply_in
 
 _SIGNATURE = "unsigned"  # Clients keep only the thinking that has one. It is never checked.
 _COMPARED_CHARACTERS = 200
@@ -73,7 +73,7 @@ class MessageWriter(BlockWriter):
         if result.trajectory.pending_calls:
             reason = "tool_use"
         elif result.stop_reason is StopReason.ANSWERED:
-            sequence = _stop_sequence_in(result, self._stop_sequences)
+            sequence = _stop_sequence_in(result, reply_in(result, self.options).content, self._stop_sequences)
             reason = "stop_sequence" if sequence else "end_turn"
         elif result.stop_reason not in LIMITS:
             reason, details = "refusal", {"type": "refusal", "explanation": result.trajectory.stop_detail}
@@ -84,11 +84,11 @@ class MessageWriter(BlockWriter):
         return {"model": result.model, "usage": usage, "afm": afm_object(result, self.options)}
 
 
-def _stop_sequence_in(result: AskResponse, sequences: Sequence[str]) -> str | None:
+def _stop_sequence_in(result: AskResponse, answer: str, sequences: Sequence[str]) -> str | None:
     """The one that the model wrote straight after the answer. Its record keeps what the answer leaves out."""
     if not sequences:
         return None
     written = model_text(result.trajectory.segments).replace(result.message.reasoning, "", 1)
-    end = re.escape(result.answer[-_COMPARED_CHARACTERS:])
+    end = re.escape(answer[-_COMPARED_CHARACTERS:])
     found = re.search(rf"{end}\s*?({'|'.join(map(re.escape, sequences))})", written)
     return found[1] if found else None

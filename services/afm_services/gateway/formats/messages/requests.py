@@ -27,6 +27,8 @@ _OWN_NAMES = {
     "caller_tools": "tools",
     "json_schema": "output_config.format",
     "max_output_tokens": "max_tokens",
+    "max_thinking_tokens": "thinking",
+    "prefill": "messages",
     "stop": "stop_sequences",
     "user": "metadata.user_id",
 }
@@ -62,8 +64,18 @@ class _ToolChoice(Options):
 
 class _Thinking(Options):
     type: Literal["enabled", "adaptive", "disabled"]
-    budget_tokens: int | None = None
+    budget_tokens: int | None = Field(default=None, ge=1)
     display: Literal["summarized", "omitted"] = "summarized"
+
+    @model_validator(mode="after")
+    def _budget_is_for_enabled(self) -> Self:
+        if self.budget_tokens and self.type != "enabled":
+            raise ValueError("Give budget_tokens only with the type enabled")
+        return self
+
+    @property
+    def max_tokens(self) -> int | None:
+        return 0 if self.type == "disabled" else self.budget_tokens
 
 
 class _Format(Options):
@@ -109,20 +121,19 @@ class MessagesBody(ModelBody):
         """Only if asked, since programs that do not ask take the first block for the answer."""
         return self.thinking is not None and self.thinking.type != "disabled" and self.thinking.display != "omitted"
 
-    @property
-    def ignored(self) -> list[str]:
-        if self.thinking and self.thinking.type == "disabled":
-            return ["thinking.type"]
-        return ["thinking.budget_tokens"] * bool(self.thinking and self.thinking.budget_tokens)
-
 
 def ask_request(body: MessagesBody, project: str, message_id: str | None) -> AskRequest:
     """Without an id there is no message to write, and the tokens are only counted."""
     if body.thread is not None:
         raise ThreadUnsupported("thread: No thread is kept. Send the whole conversation in messages")
     answer_format = body.output_config.format
+    conversation, prefill = conversation_of(_pieces(body), body.tools), ""
+    if message_id and (last := conversation.messages[-1]).is_answer:
+        if last.reasoning:
+            raise InvalidInput("messages: A reply can be prefilled with text, and not with thinking")
+        conversation, prefill = conversation.model_copy(update={"messages": conversation.messages[:-1]}), last.content
     return body.ask_request(
-        conversation_of(_pieces(body), body.tools),
+        conversation,
         project=project,
         id=message_id,
         count_only=message_id is None,
@@ -132,6 +143,8 @@ def ask_request(body: MessagesBody, project: str, message_id: str | None) -> Ask
         json_schema=schema_text(answer_format.definition if answer_format else None),
         stop=body.stop_sequences,
         max_output_tokens=body.max_tokens,
+        prefill=prefill,
+        max_thinking_tokens=body.thinking.max_tokens if body.thinking else None,
     )
 
 

@@ -1,5 +1,6 @@
 """The body of a request for a response, and the request to the agent service that it stands for."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, Literal, Self
 
@@ -8,8 +9,8 @@ from pydantic import Field, model_validator
 from afm.core.errors import InvalidInput
 from afm.core.messages import MAX_CALLER_TOOLS, Message, Role
 from afm.ports.agent import AskRequest
+from afm_services.gateway.formats.effort import Effort, read_effort
 from afm_services.gateway.formats.requests import (
-    AGENTS_SDK_EFFORTS,
     ModelBody,
     Options,
     conversation_of,
@@ -33,9 +34,16 @@ _UNSUPPORTED: dict[str, tuple[object, ...]] = {
     "truncation": ("disabled",),
 }
 _INSTEAD = {"conversation": _WHOLE_INPUT, "previous_response_id": _WHOLE_INPUT, "prompt": "instructions"}
-_OWN_NAMES = {"messages": "input", "json_schema": "text.format", "caller_tools": "tools"}
+_OWN_NAMES = {
+    "messages": "input",
+    "json_schema": "text.format",
+    "caller_tools": "tools",
+    "max_thinking_tokens": "reasoning.effort",
+}
 _ROLES = {"system": Role.SYSTEM, "developer": Role.SYSTEM, "user": Role.USER, "assistant": Role.ASSISTANT}
 _TEXT_PARTS = ("input_text", "output_text", "refusal", "text")
+_FIRST_ITEM_ID = re.compile(r"(rs|msg|fc)_[0-9a-f]{32}0000")
+"""As `ResponseWriter` names the first item of a response."""
 
 
 class _Function(Options):
@@ -68,7 +76,7 @@ class _Format(Options):
 
 class _Text(Options):
     format: _Format = Field(default_factory=_Format)
-    verbosity: Literal["low", "medium"] = Field(default="medium", exclude=True)
+    verbosity: str | None = Field(default=None, exclude=True)
 
 
 class _Reasoning(Options):
@@ -76,12 +84,6 @@ class _Reasoning(Options):
     summary: Literal["auto", "detailed"] | None = None
     context: Literal["auto"] = "auto"
     mode: Literal["standard"] = "standard"
-
-    @model_validator(mode="after")
-    def _needs_no_effort(self) -> Self:
-        if self.effort not in (None, *AGENTS_SDK_EFFORTS):
-            raise ValueError("This effort would change the reply, and is not supported. Use afm.mode")
-        return self
 
 
 class _CacheOptions(Options):
@@ -124,33 +126,41 @@ class ResponsesBody(ModelBody):
         return bool(self.top_logprobs) or "message.output_text.logprobs" in self.include
 
     @property
-    def ignored(self) -> list[str]:
-        return ["reasoning.effort"] * bool(self.reasoning.effort) + ["text.verbosity"] * (self.text.verbosity == "low")
+    def effort(self) -> Effort:
+        names = ("reasoning.effort", "text.verbosity")
+        return read_effort(self.model, self.reasoning.effort, self.text.verbosity, names)
 
 
-def ask_request(body: ResponsesBody, project: str, response_id: str) -> AskRequest:
+def ask_request(body: ResponsesBody, project: str, response_id: str | None) -> AskRequest:
+    """Without an id there is no response to write, and the tokens are only counted."""
     return body.ask_request(
         conversation_of(_pieces(body), body.tools),
         project=project,
         id=response_id,
+        count_only=response_id is None,
         user=body.user,
         store=body.store,
         tool_choice=_tool_choice(body.tool_choice),
         json_schema=body.text.format.schema_text,
         top_logprobs=(body.top_logprobs or 0) if body.logprobs else None,
         max_output_tokens=body.max_output_tokens,
+        max_thinking_tokens=body.effort.max_thinking_tokens,
     )
 
 
-def _pieces(body: ResponsesBody) -> Iterator[Message]:
+def _pieces(body: ResponsesBody) -> Iterator[Message | None]:
     if body.instructions:
         yield Message(role=Role.SYSTEM, content=body.instructions)
     if isinstance(body.input, str):
         yield Message(role=Role.USER, content=body.input)
-    elif isinstance(body.input, list):
-        yield from (_piece(item, f"input.{index}") for index, item in enumerate(body.input))
+    elif isinstance(body.input, list) and body.input:
+        for index, item in enumerate(body.input):
+            piece = _piece(item, f"input.{index}")
+            if isinstance(item.get("id"), str) and _FIRST_ITEM_ID.fullmatch(item["id"]):
+                yield None  # Nothing else tells a response's call from one that belongs to the message before it.
+            yield piece
     else:
-        raise InvalidInput("input: Must be text, or a list of items")
+        raise InvalidInput("input: Must be text, or a list of one or more items")
 
 
 def _piece(item: object, place: str) -> Message:
