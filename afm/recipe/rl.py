@@ -1,5 +1,6 @@
 """A recipe's `rl` section."""
 
+import json
 from typing import Annotated, Literal, Self
 
 from pydantic import (
@@ -34,6 +35,9 @@ class ApoSpec(Spec):
     """The exponent of the penalty for choosing a costly mode on an easy query (α in the paper)."""
     easy_from: Share = 0.5
     """A query counts as easy when at least this share of its forced instant rollouts are correct (τ in the paper)."""
+    adaptive_reward: bool = Field(default=True, exclude_if=bool)
+    """Whether choosing a costly mode on an easy query is penalised. If false, groups are sampled as before and only
+    accuracy and format are rewarded, which shows what the penalty adds."""
     failing_mode_share: float = Field(default=1.0, ge=0.05, le=1, exclude_if=lambda share: share == 1)
     """The share of queries on which a forced mode is still sampled once it is known to fail on the task or its slice.
     Those count for more, so rewards stay the same in expectation. 1 always samples every mode, as the paper does."""
@@ -231,7 +235,9 @@ class RlSpec(OptimiserSpec):
         ),
         CelRule(
             f"!({_IS_NOT_APO}) || "
-            + " && ".join(f"{cel_field(f'apo.{name}', usual)} == {usual}" for name, usual in _APO_DEFAULTS.items()),
+            + " && ".join(
+                f"{cel_field(f'apo.{name}', usual)} == {json.dumps(usual)}" for name, usual in _APO_DEFAULTS.items()
+            ),
             "is set, and the algorithm is another",
             ".apo",
         ),

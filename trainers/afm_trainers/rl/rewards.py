@@ -39,7 +39,7 @@ def apo_scores(rollouts: Sequence[Trajectory], spec: ApoSpec) -> list[float]:
     """r_acc × r_adaptive (arXiv 2510.12838). Only an adaptive rollout is charged for over-thinking an easy query."""
     forced = [rollout for rollout in rollouts if rollout.forced_mode and rollout.verdict is not Verdict.UNSCORED]
     instant = [rollout for rollout in forced if rollout.forced_mode is Mode.INSTANT]
-    easy = bool(instant) and _success_rate(instant) >= spec.easy_from
+    easy = spec.adaptive_reward and bool(instant) and _success_rate(instant) >= spec.easy_from
     over_thinking_reward = 1 - _success_rate(forced) ** spec.penalty_exponent if easy else 1.0
     return [
         rollout.score * (1.0 if rollout.forced_mode or rollout.mode is Mode.INSTANT else over_thinking_reward)

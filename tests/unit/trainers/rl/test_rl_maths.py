@@ -76,6 +76,7 @@ def test_a_group_has_three_rollouts_of_each_forced_mode_and_three_adaptive():
 def test_only_adaptive_over_thinking_on_an_easy_query_is_charged(forced, adaptive):
     unchanged = [score for scores in forced for score in scores]
     assert rewards_of(group(*forced)) == pytest.approx(unchanged + adaptive)
+    assert rewards_of(group(*forced), apo={"adaptiveReward": False}) == [*unchanged, 1, 1, 1]
 
 
 @pytest.mark.parametrize(
