@@ -167,10 +167,6 @@ class PipelineSpec(Spec):
         return {tag: 1.0 if weight is None else weight for tag, weight in given.items()}
 
     @property
-    def environment_weights(self) -> dict[str, float]:
-        return self.task_weights
-
-    @property
     def stages(self) -> list[str]:
         """The names of those that the recipe has, in order."""
         return [name for name, section in STAGE_SECTIONS.items() if getattr(self, section)]

@@ -61,10 +61,6 @@ def read_solution(text: str) -> Solution | None:
     return Solution(working, steps, _program(calculations), calculations[-1].value)
 
 
-def last_sentence(text: str) -> str:
-    return " ".join(_SENTENCE_END.split(text.strip())[-1].split())
-
-
 def number_in(text: str) -> float | None:
     """If the text is nothing but a number."""
     with suppress(ValueError):

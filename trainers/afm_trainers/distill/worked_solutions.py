@@ -12,7 +12,7 @@ from afm.core.tasks import SOLUTION, Task
 from afm.core.trajectory import Mode
 from afm.recipe.distill import TeamRole
 from afm_trainers.distill.search_and_quote import SearchAndQuote
-from afm_trainers.distill.solutions import Solution, last_sentence, number_in, plain_number, read_solution
+from afm_trainers.distill.solutions import Solution, number_in, plain_number, read_solution
 from afm_trainers.distill.team.prompts import RolePrompt
 
 
@@ -30,7 +30,7 @@ class WorkedSolutions:
         self._modes = set(habits.forced_prefixes)
         self._can_search = ToolName.SEARCH in habits.tools.offered
         self._can_compute = ToolName.CODE in habits.tools.offered
-        self._without_solution = SearchAndQuote(SearchAndQuote.Options(), habits)
+        self._searcher = SearchAndQuote(SearchAndQuote.Options(), habits)
 
     def check_task(self, task: Task) -> None:
         if not task.answers:
@@ -56,14 +56,10 @@ class WorkedSolutions:
         computes = solution and self._computes(task, solution)
         if prompt.role is TeamRole.PLANNER:
             return "PLAN: Compute." if computes else "PLAN: Search."
-        if not solution:
-            return self._without_solution.reply(prompt)
-        if prompt.role is not TeamRole.THINKER:
-            return {
-                TeamRole.SEARCH: f"QUERY: {last_sentence(task.question)}",
-                TeamRole.CODE: f"```py\n{solution.code}\n```",
-                TeamRole.VERIFIER: "SCORE: 4",
-            }[prompt.role]
+        if not solution or prompt.role in (TeamRole.SEARCH, TeamRole.VERIFIER):
+            return self._searcher.reply(prompt)
+        if prompt.role is TeamRole.CODE:
+            return f"```py\n{solution.code}\n```"
         if prompt.last_result is None:
             return "CODE: the calculations" if computes else "SEARCH: the question"
         if not computes:  # The search was in vain, so the work is still to be done.

@@ -91,7 +91,7 @@ async def _train(run: Run, spec: RlSpec, start: str, trainer: Trainer, progress:
         first = (
             await FirstPass(run, spec, start, run_rollouts).select(tasks) if spec.selection else StartingTasks(tasks)
         )
-        queries = Queries(first.tasks, spec, run.seed_for("rl"), run.spec.environment_weights, first.known_to_teach)
+        queries = Queries(first.tasks, spec, run.seed_for("rl"), run.spec.task_weights, first.known_to_teach)
         for saved, results in zip_longest(progress.steps, progress.results):
             queries.replay(round(saved["queries"]), results or {})
         sampled_tokens = first.sampled_tokens + progress.sampled_tokens
