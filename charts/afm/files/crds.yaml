@@ -1044,6 +1044,7 @@ spec:
                   apo:
                     description: "The settings of APO (Adaptive Policy Optimization), which teaches the model to choose the cheapest mode that\nworks."
                     properties:
+                      adaptiveReward: {description: "Whether choosing a costly mode on an easy query is penalised. If false, groups are sampled as before and only\naccuracy and format are rewarded, which shows what the penalty adds. Default: true.", type: boolean}
                       adaptiveRollouts: {description: 'The number of rollouts of each query in which the model chooses its own mode (γ in the paper). Default: 3.', maximum: 64, minimum: 1, type: integer}
                       easyFrom: {description: 'A query counts as easy when at least this share of its forced instant rollouts are correct (τ in the paper). Default: 0.5.', maximum: 1, minimum: 0, type: number}
                       failingModeShare: {description: "The share of queries on which a forced mode is still sampled once it is known to fail on the task or its slice.\nThose count for more, so rewards stay the same in expectation. 1 always samples every mode, as the paper does. Default: 1.0.", maximum: 1, minimum: 0.05, type: number}
@@ -1152,7 +1153,7 @@ spec:
                 - {fieldPath: .maxStaleness, message: APO is strictly on-policy, rule: "self.?algorithm.orValue(\"apo\") != 'apo' || self.?maxStaleness.orValue(0) == 0"}
                 - {fieldPath: .miniBatches, message: APO is strictly on-policy, rule: "self.?algorithm.orValue(\"apo\") != 'apo' || self.?miniBatches.orValue(1) == 1"}
                 - {fieldPath: .groups.size, message: APO's groups are sized in apo, rule: "self.?algorithm.orValue(\"apo\") != 'apo' || self.?groups.?size.orValue(8) == 8"}
-                - {fieldPath: .apo, message: 'is set, and the algorithm is another', rule: "!(self.?algorithm.orValue(\"apo\") != 'apo') || self.?apo.?forcedRollouts.orValue(3) == 3 && self.?apo.?adaptiveRollouts.orValue(3) == 3 && self.?apo.?penaltyExponent.orValue(2.0) == 2.0 && self.?apo.?easyFrom.orValue(0.5) == 0.5 && self.?apo.?failingModeShare.orValue(1.0) == 1.0"}
+                - {fieldPath: .apo, message: 'is set, and the algorithm is another', rule: "!(self.?algorithm.orValue(\"apo\") != 'apo') || self.?apo.?forcedRollouts.orValue(3) == 3 && self.?apo.?adaptiveRollouts.orValue(3) == 3 && self.?apo.?penaltyExponent.orValue(2.0) == 2.0 && self.?apo.?easyFrom.orValue(0.5) == 0.5 && self.?apo.?adaptiveReward.orValue(true) == true && self.?apo.?failingModeShare.orValue(1.0) == 1.0"}
                 - {fieldPath: .miniBatches, message: is over queriesPerStep, rule: 'self.?miniBatches.orValue(1) <= self.?queriesPerStep.orValue(16)'}
                 - {fieldPath: .curriculum.probeRollouts, message: APO's groups are sampled whole, rule: "self.?algorithm.orValue(\"apo\") != 'apo' || self.?curriculum.?probeRollouts.orValue(0) == 0"}
                 - {fieldPath: .curriculum.probeRollouts, message: must be below groups.size, rule: 'self.?curriculum.?probeRollouts.orValue(0) < self.?groups.?size.orValue(8)'}
@@ -1910,6 +1911,7 @@ spec:
                       apo:
                         description: "The settings of APO (Adaptive Policy Optimization), which teaches the model to choose the cheapest mode that\nworks."
                         properties:
+                          adaptiveReward: {description: "Whether choosing a costly mode on an easy query is penalised. If false, groups are sampled as before and only\naccuracy and format are rewarded, which shows what the penalty adds. Default: true.", type: boolean}
                           adaptiveRollouts: {description: 'The number of rollouts of each query in which the model chooses its own mode (γ in the paper). Default: 3.', maximum: 64, minimum: 1, type: integer}
                           easyFrom: {description: 'A query counts as easy when at least this share of its forced instant rollouts are correct (τ in the paper). Default: 0.5.', maximum: 1, minimum: 0, type: number}
                           failingModeShare: {description: "The share of queries on which a forced mode is still sampled once it is known to fail on the task or its slice.\nThose count for more, so rewards stay the same in expectation. 1 always samples every mode, as the paper does. Default: 1.0.", maximum: 1, minimum: 0.05, type: number}
@@ -2018,7 +2020,7 @@ spec:
                     - {fieldPath: .maxStaleness, message: APO is strictly on-policy, rule: "self.?algorithm.orValue(\"apo\") != 'apo' || self.?maxStaleness.orValue(0) == 0"}
                     - {fieldPath: .miniBatches, message: APO is strictly on-policy, rule: "self.?algorithm.orValue(\"apo\") != 'apo' || self.?miniBatches.orValue(1) == 1"}
                     - {fieldPath: .groups.size, message: APO's groups are sized in apo, rule: "self.?algorithm.orValue(\"apo\") != 'apo' || self.?groups.?size.orValue(8) == 8"}
-                    - {fieldPath: .apo, message: 'is set, and the algorithm is another', rule: "!(self.?algorithm.orValue(\"apo\") != 'apo') || self.?apo.?forcedRollouts.orValue(3) == 3 && self.?apo.?adaptiveRollouts.orValue(3) == 3 && self.?apo.?penaltyExponent.orValue(2.0) == 2.0 && self.?apo.?easyFrom.orValue(0.5) == 0.5 && self.?apo.?failingModeShare.orValue(1.0) == 1.0"}
+                    - {fieldPath: .apo, message: 'is set, and the algorithm is another', rule: "!(self.?algorithm.orValue(\"apo\") != 'apo') || self.?apo.?forcedRollouts.orValue(3) == 3 && self.?apo.?adaptiveRollouts.orValue(3) == 3 && self.?apo.?penaltyExponent.orValue(2.0) == 2.0 && self.?apo.?easyFrom.orValue(0.5) == 0.5 && self.?apo.?adaptiveReward.orValue(true) == true && self.?apo.?failingModeShare.orValue(1.0) == 1.0"}
                     - {fieldPath: .miniBatches, message: is over queriesPerStep, rule: 'self.?miniBatches.orValue(1) <= self.?queriesPerStep.orValue(16)'}
                     - {fieldPath: .curriculum.probeRollouts, message: APO's groups are sampled whole, rule: "self.?algorithm.orValue(\"apo\") != 'apo' || self.?curriculum.?probeRollouts.orValue(0) == 0"}
                     - {fieldPath: .curriculum.probeRollouts, message: must be below groups.size, rule: 'self.?curriculum.?probeRollouts.orValue(0) < self.?groups.?size.orValue(8)'}
