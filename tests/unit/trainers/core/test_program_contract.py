@@ -1,8 +1,16 @@
-"""How a program's output is read."""
+"""What a program is given, and how its output is read."""
 
 import pytest
 
-from afm_trainers.core.programs.contract import ProgramResult, last_line
+from afm.core.tasks import Task
+from afm_trainers.core.programs.contract import ProgramResult, last_line, program_input
+
+
+def test_a_nested_answer_is_not_shown():
+    examples = [{"question": "What is 1+1?", "answer": "2"}]
+    metadata = {"reward_model": {"style": "rule", "ground_truth": "4"}, "examples": examples}
+    task = Task(id="sum", question="What is 2+2?", answers=("4",), metadata=metadata)
+    assert program_input(task, ())["metadata"] == {"reward_model": {"style": "rule"}, "examples": examples}
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from afm.core.errors import InvalidInput
 from afm.recipe.program import ProgramSpec
 from afm_trainers.core.programs import identity
 from afm_trainers.core.programs.identity import program_digest
+from afm_trainers.core.programs.sources import shell_scripts_with_crlf
 
 FILES = {
     "agent.py": "\ufeffimport json, tools.search\r\n\r\ndef late():\r\n    from prompts import SYSTEM\r\n",
@@ -79,3 +80,10 @@ def test_too_much_to_be_code_is_refused(folder, monkeypatch, limit):
     monkeypatch.setattr(identity, limit, 3)
     with pytest.raises(InvalidInput, match="List only the agent's code"):
         program_digest(ProgramSpec(command="true", files=[folder]))
+
+
+def test_windows_line_endings_matter_only_in_a_shell_script(folder):
+    spec = ProgramSpec(command="bin/start; python agent.py", folder=folder)
+    assert shell_scripts_with_crlf(spec) == []
+    (folder / "bin/start").write_text(FILES["bin/start"], newline="\r\n")
+    assert shell_scripts_with_crlf(spec) == [folder / "bin/start"]

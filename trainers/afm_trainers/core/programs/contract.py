@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -74,8 +74,13 @@ def _shown_metadata(task: Task) -> dict[str, JsonValue]:
     """An environment keeps its tests and its solution there, and a row may repeat its answer."""
     if task.environment:
         return {}
-    hidden = {"rubric", *(_GIVES_AWAY if task.answers else ())}
-    return {key: value for key, value in task.metadata.items() if normalised_key(key) not in hidden}
+    return _without(task.metadata, {"rubric", *(_GIVES_AWAY if task.answers else ())})
+
+
+def _without(fields: Mapping[str, JsonValue], hidden: set[str]) -> dict[str, JsonValue]:
+    """In nested objects too. A list is left whole, as one of worked examples must be."""
+    shown = {key: value for key, value in fields.items() if normalised_key(key) not in hidden}
+    return {key: _without(value, hidden) if isinstance(value, dict) else value for key, value in shown.items()}
 
 
 def _plain(text: str) -> str:
