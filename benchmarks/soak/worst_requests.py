@@ -21,6 +21,7 @@ from afm.text.json_grammar import MAX_SCHEMA_OBJECTS
 from afm_services.gateway.app import MODEL_ROUTES
 from afm_services.gateway.console.runs import MAX_RESULTS
 from afm_services.gateway.endpoints import MAX_BODY_BYTES, MAX_BODY_VALUES, MAX_OBJECT_KEYS
+from afm_services.gateway.formats.chat.smolagents import MAX_CALL_CHARACTERS, MAX_READ_CHARACTERS
 from afm_services.gateway.routes.code import MAX_SNIPPETS
 from afm_services.gateway.routes.search import MAX_JOINED_QUERIES, MAX_QUERIES
 
@@ -136,6 +137,10 @@ def _agent(held: Prepared) -> Iterator[Case]:
     strict = [{"name": f"f{n}", "parameters": wide, "strict": True} for n in range(MAX_CALLER_TOOLS)]
     yield _post(chat, "most strict schemas", saying("a", tools=strict), 400, is_long=True)
     yield _post(chat, "largest tools", saying("a", tools=tools), 400)
+    written = {"role": "assistant", "content": f"Calling tools:\n[{'1,' * (MAX_CALL_CHARACTERS // 2 - 1)}]"}
+    steps = [written, {"role": "user", "content": "Observation:\n"}] * (MAX_READ_CHARACTERS // MAX_CALL_CHARACTERS + 1)
+    as_text = {"model": "tiny:1", "messages": [history[0], *steps], "tools": [{"name": "f"}]}
+    yield _post(chat, "most calls written as Python", as_text, 400)
     yield _post(
         chat, "most messages", saying([{"type": "text", "text": "a " * 20}] * 2, MAX_MESSAGES, stream=True), 400
     )
@@ -173,6 +178,7 @@ def _other_formats(question: str, tools: list[dict[str, Any]]) -> Iterator[Case]
     yield _post(responses, "largest tools", {**model, "input": "a", "tools": functions}, 400)
     yield _post(responses, "most log-probs", {**model, "input": "a", "top_logprobs": MAX_TOP_LOGPROBS, "stream": True})
     yield _post(responses, "unknown fields", unknown, 400)
+    yield _post(f"{responses}/input_tokens", "most items", {**model, "input": thoughts})
     blocks = {**model, "messages": [{"role": "user", "content": [{"type": "text", "text": "a " * 50}] * most}]}
     yield _post(messages, "most blocks", {**blocks, "stream": True}, 400)
     yield _post(messages, "unknown fields", {"messages": [unknown] * 9}, 400)
@@ -244,6 +250,7 @@ def _trajectories(held: Prepared) -> Iterator[Case]:
     shapes: dict[str, dict[str, Any]] = {
         "numbers": {"segments": [{"author": 3, "token_ids": [1000] * half, "logprobs": [-0.123] * half}]},
         "records": {"tool_calls": [{}] * (PART_LIMIT.fields - 10)},
+        "branches": {"earlier_branches": [{"segments": [{"author": 3}]}] * (PART_LIMIT.fields // 3 - 10)},
         "text": {"question": "\x01" * (PART_LIMIT.text_bytes - 1000)},
     }
     for shape, fields in shapes.items():
@@ -262,7 +269,8 @@ def _trajectories(held: Prepared) -> Iterator[Case]:
     yield _rpc("ListRequests", "largest page", {"page_size": store.MAX_BATCH})
     sought = [f"{number:0{MAX_SOUGHT_CHARACTERS}}" for number in range(MAX_SOUGHT)]
     yield _rpc("Erase", "most texts", {"texts": sought, "users": [text[-512:] for text in sought]}, is_long=True)
-    yield _rpc("DeleteRequests", "most ids", {"ids": [*shapes, *(f"{number:0128}" for number in range(997))]})
+    absent = [f"{number:0128}" for number in range(1000 - len(shapes))]
+    yield _rpc("DeleteRequests", "most ids", {"ids": [*shapes, *absent]})
 
 
 def _notes(held: Prepared) -> Iterator[Case]:

@@ -31,6 +31,7 @@ from afm_services.gateway.telemetry import TelemetryMiddleware
 MODEL_ROUTES: dict[str, Handler] = {
     "/v1/chat/completions": chat_routes.chat_completions,
     "/v1/responses": responses.responses,
+    "/v1/responses/input_tokens": responses.input_tokens,
     "/v1/messages": messages.messages,
     "/v1/messages/count_tokens": messages.count_tokens,
 }

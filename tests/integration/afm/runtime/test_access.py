@@ -90,6 +90,7 @@ ROUTES = {
     "/code_exec": ({"code_str_list": ["1"]}, Role.TRAINER),
     "/v1/chat/completions": ({"messages": [{"role": "user", "content": "Where?"}]}, Role.CALLER),
     "/v1/responses": ({"input": "Where?"}, Role.CALLER),
+    "/v1/responses/input_tokens": ({"input": "Where?"}, Role.CALLER),
     "/v1/messages": ({"messages": [{"role": "user", "content": "Where?"}]}, Role.CALLER),
     "/v1/messages/count_tokens": ({"messages": [{"role": "user", "content": "Where?"}]}, Role.CALLER),
     "/v1/feedback": ({"id": "a", "rating": "good"}, Role.CALLER),
