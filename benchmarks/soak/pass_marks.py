@@ -5,6 +5,7 @@ from typing import Any
 _FLAT_SHARE = 0.1
 _KEPT_LATENCY = 1.25
 _QUICK_MS = 100
+_SHARE_AT_REST = 0.15
 
 
 def failed_checks(found: dict[str, Any]) -> list[str]:
@@ -38,5 +39,6 @@ def _of_worst_requests(found: dict[str, Any]) -> dict[str, bool]:
         "each worst request ends as it should": not ("status" in faults or found["tracebacks"]),
         "health answers within a second": "health" not in faults,
         "memory stays under the cap": "memory" not in faults,
+        "health checks alone leave the server idle": found["share_at_rest"] <= _SHARE_AT_REST,
         "work stops when its client leaves": "stop" not in faults,
     }

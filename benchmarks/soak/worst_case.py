@@ -93,6 +93,16 @@ class _Server:
         served.seconds = round(time.monotonic() - started, 1)
         return served
 
+    async def share_at_rest(self) -> float:
+        """What the health checks alone cost. Near the idle share, they would pass for work that has not stopped."""
+        await self._until_idle()
+        done = asyncio.Event()
+        watching = asyncio.create_task(self._watch_health(Served("", ""), done))
+        share = await self._busy_share(STOP_SECONDS)
+        done.set()
+        await watching
+        return round(share, 2)
+
     async def _call(self, case: Case) -> tuple[str, str]:
         """Replies are not decoded, which would delay the health checks here."""
         rpc: Any = self.channel.stream_stream(METHODS[case.target].path)
@@ -143,12 +153,15 @@ class _Server:
     async def _until_idle(self) -> float:
         started = time.monotonic()
         while (waited := time.monotonic() - started) < _TIMEOUT_SECONDS:
-            family = self._family()
-            before = _cpu_seconds(family)
-            await asyncio.sleep(1)
-            if abs(_cpu_seconds(family) - before) < _IDLE_SHARE:
+            if await self._busy_share(1) < _IDLE_SHARE:
                 break
         return round(waited, 1)
+
+    async def _busy_share(self, seconds: float) -> float:
+        """Of one core, with the children that start or end meanwhile. An orphan takes its time out of the sum."""
+        before = _cpu_seconds(self._family(), with_ended_children=True)
+        await asyncio.sleep(seconds)
+        return abs(_cpu_seconds(self._family(), with_ended_children=True) - before) / seconds
 
     def _family(self) -> list[psutil.Process]:
         with suppress(psutil.NoSuchProcess):
@@ -156,11 +169,11 @@ class _Server:
         return []
 
 
-def _cpu_seconds(processes: list[psutil.Process]) -> float:
+def _cpu_seconds(processes: list[psutil.Process], *, with_ended_children: bool = False) -> float:
     total = 0.0
     for process in processes:
         with suppress(psutil.NoSuchProcess):
-            total += sum(process.cpu_times()[:2])
+            total += sum(process.cpu_times()[: 4 if with_ended_children else 2])
     return total
 
 
@@ -179,7 +192,10 @@ async def serve_worst_requests(folder: Path, only: str = "") -> dict[str, Any]:
         settings = Settings(api_key=None, service_key=None)
         channel = await stack.enter_async_context(open_channel(address, settings))
         held = await _prepare(services_on(channel), folder, stand_ins.pages_url)
-        server = _Server(process, channel, await stack.enter_async_context(aiohttp.ClientSession(url)), held.rollout)
+        # Making a request can block this loop for so long that it misses the server's closing of an idle connection.
+        http = aiohttp.ClientSession(url, connector=aiohttp.TCPConnector(keepalive_timeout=1))
+        server = _Server(process, channel, await stack.enter_async_context(http), held.rollout)
+        share_at_rest = await server.share_at_rest()
         for case in worst_requests(held):
             targets.add(case.target)
             if process.is_running() and re.search(only, f"{case.target}: {case.what}"):
@@ -191,6 +207,7 @@ async def serve_worst_requests(folder: Path, only: str = "") -> dict[str, Any]:
         "not_tried": sorted({*METHODS, *map(_target_of, routes)} - targets),
         "faults": {served.request: served.faults() for served in results if served.faults()},
         "slowest_health_seconds": max(served.health_seconds for served in results),
+        "share_at_rest": share_at_rest,
         "most_mib": max(served.mib for served in results),
         "tracebacks": log.read_text().count("Traceback"),
     }

@@ -15,7 +15,7 @@ KILLS = {
     "memory_mib": {"store": [100, 105]},
     "overload": {name: {"p99_ms": 50} for name in ("refused", "answered_at_ten_times", "at_capacity")},
 }
-WORST = {"not_tried": [], "faults": {}, "tracebacks": 0}
+WORST = {"not_tried": [], "faults": {}, "tracebacks": 0, "share_at_rest": 0.08}
 
 
 @pytest.mark.parametrize(
@@ -27,6 +27,7 @@ WORST = {"not_tried": [], "faults": {}, "tracebacks": 0}
         ({"endings": {}}, {}, ["every kind of client gets work done"]),
         ({}, {"not_tried": ["Ask"]}, ["every route and RPC has a worst request"]),
         ({}, {"faults": {"Ask": ["health"]}}, ["health answers within a second"]),
+        ({}, {"share_at_rest": 0.19}, ["health checks alone leave the server idle"]),
     ],
 )
 def test_the_soak_names_what_was_broken(kills, worst, broken):
