@@ -4,7 +4,7 @@ from typing import Protocol
 
 from afm.agent.dialects.base import ToolResult
 from afm.core.episode import Score
-from afm.core.messages import ToolCall
+from afm.core.messages import ToolCall, ToolDescription
 
 MAX_EARLIER_TOKENS = 1_500_000  # With the last branch and the log-probs, the store still takes the trajectory.
 
@@ -26,6 +26,7 @@ class EpisodeEnvironment:
     name = ""
     tool_names: tuple[str, ...] = ()
     """Those of the conversation's tools that it runs. The others are the caller's."""
+    tool_descriptions: tuple[ToolDescription, ...] = ()
     is_done = False
     scores_unfinished = False
     max_earlier_tokens = MAX_EARLIER_TOKENS
@@ -33,6 +34,10 @@ class EpisodeEnvironment:
 
     def __init__(self, tools: ToolExecutor) -> None:
         self._tools = tools
+
+    @staticmethod
+    def of(tools: ToolExecutor) -> "EpisodeEnvironment":
+        return tools if isinstance(tools, EpisodeEnvironment) else EpisodeEnvironment(tools)
 
     def check(self, call: ToolCall) -> ToolCall:
         return self._tools.check(call)

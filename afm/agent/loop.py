@@ -64,7 +64,7 @@ async def run_episode(
     """
     conversation = Conversation.of(question)
     check_options(conversation, policy, options)
-    environment = tools if isinstance(tools, EpisodeEnvironment) else EpisodeEnvironment(tools)
+    environment = EpisodeEnvironment.of(tools)
     episode = await offloaded(
         conversation.characters if conversation.tools else 0, _Episode, conversation, policy, environment, options
     )
@@ -240,6 +240,9 @@ class _Episode:
             await self._shorten(start)
         sample, turn = await self._sample(step, start)
         reasoning = self.turns.reasoning_in(sample, turn) if self.keeps_messages else ""
+        if rest := self.turns.after_thinking(sample, start):
+            self._force(rest.text)
+            sample, turn = await self._sample(step, start := rest)
         if self.options.json_schema and not start.is_json and (json_start := self.turns.json_start(sample, turn)):
             if json_start.replaces_turn:
                 self.log.take_back_turn(was_forced=bool(start.text))
@@ -247,7 +250,7 @@ class _Episode:
             sample, turn = await self._sample(step, json_start)
             self._force("" if sample.finish_reason is FinishReason.LENGTH else self.turns.after_json)
         said = turn.content or turn.answer or ""
-        content = before_stop(said, self.options.stop).rstrip()
+        content = before_stop(said, self.options.stop, len(start.prefill)).rstrip()
         is_cut_off = sample.finish_reason is FinishReason.LENGTH and (content == said or bool(turn.calls))
         calls = () if is_cut_off else turn.calls
         if calls and (self.caller_tools or self.required_call):

@@ -98,6 +98,7 @@ class RemoteEnvironment(EpisodeEnvironment):
             self.conversation = _opened(task, started.opening, started)
         except InvalidInput as error:
             raise InvalidInput(f"Task {task.id!r}: {error}") from None
+        self.tool_descriptions = started.opening.tools
         self.tool_names = tuple(tool.name for tool in started.opening.tools)
         self.scores_unfinished = started.opening.scores_unfinished
         self._seconds = started.opening.seconds

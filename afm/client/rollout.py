@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, aclosing, asynccontextmanager
 from typing import Any, cast
 
 from afm.agent.asking import as_stream_response
+from afm.agent.environment import EpisodeEnvironment
 from afm.agent.options import EpisodeOptions, Event
 from afm.agent.recording.recorder import RecordedCall, Recorder
 from afm.agent.toolbox import Toolbox
@@ -44,14 +45,15 @@ async def open_rollout(
     limits: RolloutLimits,
     *,
     question: str = "",
+    environment: EpisodeEnvironment | None = None,
     trains: bool = False,
     model: str = "",
     gateway_url: str = "",
 ) -> AsyncIterator["Rollout"]:
     """Raises Outage if none can be opened. However the block is left, the key is dead after it.
 
-    With `trains`, every token is drawn as the options say, whatever the program asks for. `model` is the name that the
-    program is told, and `gateway_url` replaces the one that the service knows.
+    Sampling that the options set replaces the program's, and with `trains` RL can use every log-prob. `model` is the
+    name that the program is told, and `gateway_url` replaces the one that the service knows.
     """
     outgoing: asyncio.Queue[HoldRolloutRequest | None] = asyncio.Queue()
 
@@ -69,7 +71,7 @@ async def open_rollout(
     try:
         async with aclosing(responses):
             access = (await _access_in(responses)).through(gateway_url)
-            recorder = Recorder(policy, tools, options, limits, trains=trains)
+            recorder = Recorder(policy, environment or tools, options, limits, trains=trains)
             async with aclosing(Rollout(access, question, recorder, responses, send)) as rollout:
                 yield rollout
     finally:
@@ -128,6 +130,10 @@ class Rollout:
         """Once it is closed, the calls in its trajectory, in the order in which they ended."""
         return self._recorder.calls
 
+    @property
+    def recorded_tokens(self) -> int:
+        return self._recorder.recorded_tokens
+
     def paused(self) -> AbstractContextManager[None]:
         """The block's time does not count against the program."""
         return self._recorder.clock.paused()
@@ -147,8 +153,8 @@ class Rollout:
         await self.aclose()
         return self._recorder.trajectory(self._question, answer)
 
-    async def aclose(self) -> None:
-        self._recorder.stop(StopReason.OUTAGE, "The rollout was given up.")
+    async def aclose(self, cause: str = "The rollout was given up.") -> None:
+        self._recorder.stop(StopReason.OUTAGE, cause)
         running = [self._reading, *self._answering.values()]
         for task in running:
             task.cancel()

@@ -30,6 +30,8 @@ class WrappedPolicy:
     def __init__(self, policy: Policy, write_turn: Callable[[TurnRequest], Awaitable[GenerateResponse]]) -> None:
         self.name, self.habits, self.tokenizer_fingerprint = policy.name, policy.habits, policy.tokenizer_fingerprint
         self.template = template_of(policy)
+        if tokenizer := getattr(policy, "tokenizer", None):
+            self.tokenizer = tokenizer
         self._policy, self._write_turn = policy, write_turn
 
     def escape(self, text: str) -> str:
@@ -150,7 +152,7 @@ def _ending(episode: Trajectory, last: tuple[TurnRequest, GenerateResponse], opt
     if episode.dialect != NATIVE:
         return "" if episode.pending_calls else None
     if sample.finish_reason is FinishReason.STOP_STRING and set(options.stop) <= set(request.stop):
-        return sample.text
+        return options.prefill + sample.text
     reply = episode.messages[-1]
     was_only_thought = not any(stop in sample.text.replace(reply.reasoning, "", 1) for stop in options.stop)
     return "" if was_only_thought or (reply.tool_calls and not reply.content) else None

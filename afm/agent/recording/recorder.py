@@ -3,16 +3,17 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from afm.agent.asking import check_schemas, options_for, prompt_count, response_to
 from afm.agent.context_shortening import size_of
-from afm.agent.environment import ToolExecutor
+from afm.agent.environment import EpisodeEnvironment, ToolExecutor
 from afm.agent.options import EpisodeOptions, Event
 from afm.agent.recording.attempts import Attempt, Attempts
 from afm.agent.recording.branches import branches_of
+from afm.agent.recording.call_environment import CallEnvironment
 from afm.agent.recording.exchanges import Exchange, run_exchange
 from afm.agent.recording.matching import digests_of
 from afm.core.cost import Usage, billed_usage, usage_of
@@ -28,38 +29,57 @@ from afm.ports.policy import Policy
 MAX_FAILED_CALLS = 20
 """Of ours. The program's clock stops during a call, so nothing else would end one that tries again for ever."""
 
-_ASKED_OTHERWISE = {"mode", "sampling", "seed", "max_output_tokens", "tool_choice", "json_schema", "stop"}
+_ASKED_OTHERWISE = {
+    *("mode", "sampling", "seed", "max_output_tokens", "max_thinking_tokens"),
+    *("tool_choice", "json_schema", "stop", "prefill"),
+}
+_UNRECORDED_STEPS = (
+    "One of the program's calls acted on the environment, and was then given up or made again, so the record lacks "
+    "those actions. Give its client more time. To repeat a call on purpose, send the header X-Stainless-Retry-Count: 0."
+)
 
 
 @dataclass(frozen=True)
 class RecordedCall:
     conversation: Conversation
-    """As the program sent it."""
+    """As the program sent it, with an environment's tools before its own."""
     reply: Message
     usage: Usage
     branch: int
+
+
+_Answered = tuple[Attempt, Exchange, Conversation, Usage]
 
 
 class Recorder:
     def __init__(
         self, policy: Policy, tools: ToolExecutor, options: EpisodeOptions, limits: RolloutLimits, *, trains: bool
     ) -> None:
-        """With `trains`, every token is drawn as the options say, whatever the program asks for."""
+        """`tools` run within the calls, and may be an environment.
+
+        The options' sampling, if they have any, replaces the program's. With `trains` the model's own does if they
+        have none, and tokens whose log-probs a trainer could not compute are recorded as forced.
+        """
         self.requests = 0
         self.refusal = ""
         self.had_invalid_call = False
         self.usage = Usage()
         self.calls: tuple[RecordedCall, ...] = ()
         self.stopped = asyncio.Event()
-        self._policy, self._tools, self._options, self._limits, self._trains = policy, tools, options, limits, trains
+        self.recorded_tokens = 0
+        self._policy, self._options, self._limits, self._trains = policy, options, limits, trains
+        self._replaces_sampling = trains or options.sampling is not None
+        self._environment = EpisodeEnvironment.of(tools)
+        self._has_environment_ended = False
+        self._environments: dict[Attempt, CallEnvironment] = {}
         self._habits = options.habits or policy.habits
         self._most_tokens = limits.output_tokens or self._habits.limits.output_tokens
         self._attempts = Attempts()
-        self._answered: list[tuple[Attempt, Exchange, Conversation, Usage]] = []
+        self._answered: list[_Answered] = []
         self._by_request: defaultdict[bytes, list[Exchange]] = defaultdict(list)
         self._sent: dict[bytes, Conversation] = {}
         self._extended: set[Exchange] = set()
-        self._counted_calls = self._recorded_tokens = self._recorded_items = 0
+        self._counted_calls = self._recorded_items = 0
         self._stop: tuple[StopReason, str] | None = None
         self._outage = ""
         self._started = time.monotonic()
@@ -88,20 +108,26 @@ class Recorder:
         self.stop(StopReason.OUTAGE, detail)
 
     def stop(self, reason: StopReason, detail: str = "") -> None:
-        """No further call is answered. The first reason stands."""
+        """No further call is answered. The first reason stands.
+
+        Once the environment has ended the episode, nothing that the program then does is held against the model.
+        """
         if not self._stop:
-            self._stop, self._outage = (reason, detail), self._outage or self._attempts.outage(reason)
+            is_over = self._has_environment_ended and reason is not StopReason.OUTAGE
+            self._stop = (StopReason.ANSWERED, "") if is_over else (reason, detail)
+            self._outage = self._outage or self._attempts.outage(reason)
             self.clock.end()
             self.stopped.set()
 
     def trajectory(self, question: str, answer: str) -> Trajectory:
         """Call it after `stop`."""
         assert self._stop is not None
-        reason, detail = (StopReason.OUTAGE, self._outage) if self._outage else self._stop
         kept = [one for one in self._answered if not one[0].is_replaced or one[1] in self._extended]
+        outage = self._outage or self._unrecorded_steps({attempt for attempt, *_ in kept}, self._stop[0])
+        reason, detail = (StopReason.OUTAGE, outage) if outage else self._stop
         branches, places = branches_of([exchange for _, exchange, _, _ in kept])
         self.calls = tuple(
-            RecordedCall(conversation, exchange.reply, usage, place)
+            RecordedCall(conversation, _given_to_the_program(exchange.reply), usage, place)
             for (_, exchange, conversation, usage), place in zip(kept, places, strict=True)
         )
         episodes = [exchange.episode for _, exchange, _, _ in kept]
@@ -124,13 +150,31 @@ class Recorder:
             seconds=time.monotonic() - self._started,
             sources=tuple({source.url: source for one in episodes for source in one.sources}.values()),
             shortened=any(one.shortened for one in episodes),
+            environment=self._environment.name,
+            program_tools=self._program_tools(kept),
         )
+
+    def _unrecorded_steps(self, kept: set[Attempt], ending: StopReason) -> str:
+        """A call that the model's own failure has cut short leaves it wrong."""
+        lost = (one for one, environment in self._environments.items() if environment.has_stepped and one not in kept)
+        return _UNRECORDED_STEPS if any(one.is_repeated or ending is StopReason.ANSWERED for one in lost) else ""
+
+    def _program_tools(self, kept: Sequence[_Answered]) -> tuple[str, ...]:
+        names = (
+            tool.name
+            for attempt, _, conversation, _ in kept
+            for tool in conversation.tools
+            if tool.name not in self._environments[attempt].tool_names
+        )
+        return tuple(dict.fromkeys(names))[:MAX_RECORDED_ITEMS] if self._environment.name else ()
 
     async def _answer(
         self, request: AskRequest, on_event: Callable[[Event], None] | None, retries: int | None, choice: int
     ) -> AskResponse:
         if request.samples > 1 or request.tools or request.corpus:
             raise InvalidInput("afm: A rollout's call takes none of samples, tools and corpus")
+        environment = CallEnvironment(self._environment, request, MAX_RECORDED_TOKENS - self.recorded_tokens)
+        request = environment.offered_in(request)
         conversation, policy = request.conversation, self._policy
         if request.count_only:
             self._refuse_if_stopped()
@@ -143,17 +187,20 @@ class Recorder:
         options = self._options_for(request)
         asked = (digests.whole.hex(), request.model_dump_json(include=_ASKED_OTHERWISE), choice)
         with self._counted(), self._attempts.attempt(asked, retries) as attempt:
+            self._environments[attempt] = environment
             # The seed follows from what is asked, so that the order in which parallel calls arrive changes nothing.
-            seed = request.seed if options.seed is None and not self._trains else options.seed
+            seed = request.seed if options.seed is None and not self._replaces_sampling else options.seed
             seed = None if seed is None else seed_of(seed, asked, attempt.repetition)
             earlier = self._by_request.get(digests.before_reply or b"", [])[::-1]
             earlier.sort(key=self._extended.__contains__)
             options = replace(options, seed=seed, on_event=on_event)
             exchange, episode = await run_exchange(
-                conversation, digests, earlier, policy, self._tools, options, trains=self._trains
+                conversation, digests, earlier, policy, environment, options, trains=self._trains
             )
             self.usage += (billed := billed_usage(episode, options.prices))
             if episode.stop_reason is StopReason.OUTAGE:
+                if environment.has_stepped:  # A retry would start on another state.
+                    self.note_outage(episode.stop_detail)
                 raise Outage(episode.stop_detail)
             response = await response_to(request, policy.name, policy, episode, usage_of(episode, options.prices))
             self._refuse_if_stopped()
@@ -164,6 +211,9 @@ class Recorder:
         else:  # The prompt did not fit, or was refused. The program may go on with another.
             self._counted_calls -= 1
             self.refusal = episode.stop_detail
+        if episode.stop_reason is StopReason.CRASHED:  # The model has broken its environment.
+            self.stop(StopReason.CRASHED, episode.stop_detail)
+        self._has_environment_ended |= environment.is_done and episode.stop_reason is StopReason.ANSWERED
         self._stop_if_over_a_limit(episode)
         return response.model_copy(update={"trajectory": _for_the_reply(response.trajectory)})
 
@@ -177,7 +227,7 @@ class Recorder:
             habits=self._habits.model_copy(update={"limits": left}),
             max_cost=None if usual.max_cost is None else usual.max_cost - self.usage.full_cost,
         )
-        request = request.model_copy(update={"sampling": SamplingChanges()}) if self._trains else request
+        request = request.model_copy(update={"sampling": SamplingChanges()}) if self._replaces_sampling else request
         return options_for(request, self._policy, changed)
 
     def _tokens_left(self) -> int:
@@ -194,7 +244,7 @@ class Recorder:
     def _keep(self, exchange: Exchange, request: bytes) -> None:
         parent, episode = exchange.parent, exchange.episode
         goes_on = parent is not None and parent not in self._extended
-        self._recorded_tokens += size_of(episode.all_segments) + (
+        self.recorded_tokens += size_of(episode.all_segments) + (
             size_of(parent.context) if parent and not goes_on else 0
         )
         if goes_on and not episode.earlier_branches:
@@ -208,7 +258,9 @@ class Recorder:
             self._by_request[request].append(exchange)
 
     def _require_room_for_a_call(self) -> None:
-        if self._counted_calls >= self._limits.calls:
+        if self._has_environment_ended:
+            self.stop(StopReason.ANSWERED)
+        elif self._counted_calls >= self._limits.calls:
             self.stop(StopReason.STEP_LIMIT, f"No answer in {self._limits.calls:,} calls.")
         elif self._tokens_left() <= 0:
             self._run_out_of_tokens()
@@ -222,7 +274,7 @@ class Recorder:
             self.usage.full_cost > most_dollars or episode.stop_reason is StopReason.COST_LIMIT
         ):
             self.stop(StopReason.COST_LIMIT, f"No answer for ${most_dollars:g}.")
-        elif self._recorded_tokens > MAX_RECORDED_TOKENS or self._recorded_items > MAX_RECORDED_ITEMS:
+        elif self.recorded_tokens > MAX_RECORDED_TOKENS or self._recorded_items > MAX_RECORDED_ITEMS:
             most = f"{MAX_RECORDED_TOKENS:,} tokens, and {MAX_RECORDED_ITEMS:,} messages, calls and tools"
             self.stop(StopReason.TOKEN_LIMIT, f"A rollout's branches hold at most {most}.")
 
@@ -281,6 +333,11 @@ def _sharing(conversation: Conversation, before: Conversation) -> Conversation:
     if conversation.messages[: len(start)] != start or conversation.tools != before.tools:
         return conversation
     return before.model_copy(update={"messages": start + conversation.messages[len(start) :]})
+
+
+def _given_to_the_program(last: Message) -> Message:
+    """A call that ends on a tool's result has an empty reply."""
+    return last if last.role is Role.ASSISTANT else Message(role=Role.ASSISTANT)
 
 
 def _for_the_reply(episode: Trajectory) -> Trajectory:

@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, nullcontext
 from dataclasses import replace
 
 from afm.agent.loop import EpisodeOptions, run_episode
@@ -17,7 +17,7 @@ from afm.core.trajectory import Mode, StopReason, Trajectory
 from afm.core.upstream import Upstream
 from afm.ports.environment import MAX_CHECKED_TASKS, CheckTasksRequest, Environments, EpisodeTask, GetCodeDigestsRequest
 from afm.ports.policy import Policy
-from afm_trainers.core.programs.program import Program
+from afm_trainers.core.programs.program import Place, Program
 from afm_trainers.core.scoring import EpisodeScorer, can_verify
 
 _CHECKED_CHARACTERS = 2**22
@@ -34,10 +34,12 @@ async def run_task(
     on_start: Callable[[RemoteEnvironment], None] | None = None,
     program: Program | None = None,
     on_rollout: Callable[[Rollout], None] | None = None,
+    trains: bool = False,
 ) -> Trajectory:
     """Neither the model's failures nor an outage raise. Ask for `attachments` only if the episode will be stored.
 
-    A `program` plays in place of the agent loop, and `on_rollout` is given the record of its calls.
+    A `program` plays in place of the agent loop, and `on_rollout` is given the record of its calls. `trains` says
+    that RL will use the log-probs of those calls.
     """
     tools = tools.with_notes(task.remembered)
 
@@ -52,32 +54,38 @@ async def run_task(
             environment=task.environment.name if task.environment else "",
         )
 
-    async def play(asked: Task, environment: RemoteEnvironment | None = None) -> Trajectory:
-        if program is None:
+    async def play(asked: Task, place: Place | None, environment: RemoteEnvironment | None) -> Trajectory:
+        if not (program and place):
             played = await run_episode((environment or asked).conversation, policy, environment or tools, options)
             return await scorer.with_verdict(asked, played, environment)
         try:
-            played, rollout = await program.play(asked, policy, tools, scorer, options, environment)
+            played, rollout = await program.play(
+                place, asked, policy, tools, scorer, options, environment, trains=trains
+            )
         except Outage as outage:
             return unscored(outage)
         if on_rollout:
             on_rollout(rollout)
         return played
 
-    if task.environment is None:
-        return await play(task)
     async with AsyncExitStack() as stack:
         try:
-            environment = await stack.enter_async_context(RemoteEnvironment.open(task, tools, attachments=attachments))
+            # The program's place comes first. An episode that waited with its environment open could outlast its lease.
+            async with program.starting if program and task.environment else nullcontext():
+                place = await stack.enter_async_context(program.place()) if program else None
+                opening = RemoteEnvironment.open(task, tools, attachments=attachments) if task.environment else None
+                environment = await stack.enter_async_context(opening) if opening else None
         except Outage as outage:
             return unscored(outage)
+        if environment is None:
+            return await play(task, place, None)
         if on_start:
             on_start(environment)
         if options.forced_mode is Mode.AGENTIC and not (environment.tool_names or tools.habits.offered):
             options = replace(options, forced_mode=None)  # Only its start shows that an environment has no tool.
         opened = environment.conversation
         as_asked = task.model_copy(update={"question": opened.question, "messages": opened.messages})
-        scored = await play(as_asked, environment)
+        scored = await play(as_asked, place, environment)
     return scored.model_copy(update={"attachments": environment.attachments})
 
 

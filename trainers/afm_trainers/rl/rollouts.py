@@ -113,10 +113,11 @@ class RolloutRunner:
         tools = Toolbox(services, policy.habits.tools, self.project, self.run, self.corpus, self.upstream)
         scorer = EpisodeScorer(services.reward, self.project, self.run, self.verifier, self.upstream)
         options = EpisodeOptions(request.forced_mode, request.sampling, request.seed)
-        task = request.task
+        task, trains = request.task, request.sampling is not None
         with EpisodeTelemetry("rl", self.project, self.run, self.prices).episode(task.question) as ended:
-            scored = ended(
-                await run_task(task, policy, tools, scorer, options, attachments=request.is_stored, program=program)
+            playing = run_task(
+                task, policy, tools, scorer, options, attachments=request.is_stored, program=program, trains=trains
             )
+            scored = ended(await playing)
         place = {"run": self.run, "stage": "rl", "task_id": request.task.id}
         return scored.model_copy(update={"id": digest_of(place, self.fingerprint, request.seed)[:32], **place})

@@ -8,9 +8,9 @@ program made of it.
 import asyncio
 import logging
 import os
-from collections.abc import AsyncIterator, Coroutine, Iterator
-from contextlib import asynccontextmanager
-from dataclasses import dataclass, field, replace
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
+from dataclasses import dataclass, field
 
 from afm.agent.loop import EpisodeOptions
 from afm.agent.toolbox import Toolbox
@@ -29,12 +29,13 @@ from afm.recipe.program import ProgramSpec
 from afm.runtime.settings import Settings
 from afm.text.control_codes import printable
 from afm_trainers.core.programs.contract import ProgramResult, program_input
-from afm_trainers.core.programs.environment_tools import EnvironmentToolbox, played_in, with_environment_tools
 from afm_trainers.core.programs.faults import FaultStreak, ProgramFault
 from afm_trainers.core.programs.launchers import Launch, Launcher, open_launcher
 from afm_trainers.core.scoring import EpisodeScorer, can_verify
 
 NO_CALL = "The program gave its result without calling the model."
+MAX_STARTING_PODS = 16
+"""Of those that wait for an environment. Its pod shares their quota, so without a limit they could take all of that."""
 
 _SHOWN_STDERR_CHARACTERS = 3000
 _STORED_STDERR_CHARACTERS = 1000
@@ -43,48 +44,69 @@ _PROGRAMS_OWN_FAILURES = (StopReason.CRASHED, StopReason.TIME_LIMIT, StopReason.
 logger = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class Place:
+    """Where one episode's program can start at once."""
+
+    launch: Launch
+    release: Callable[[], Awaitable[None]]
+
+
 @dataclass
 class Program:
     spec: ProgramSpec
     launcher: Launcher
     gateway_url: str
+    starting: AbstractAsyncContextManager[None]
+    """Held from the wait for a place until the episode's environment has opened."""
     has_warned: bool = False
     faults: FaultStreak = field(default_factory=FaultStreak)
 
+    @asynccontextmanager
+    async def place(self) -> AsyncIterator[Place]:
+        """Raises Outage if none can be had."""
+        async with AsyncExitStack() as stack:
+            yield Place(await stack.enter_async_context(self.launcher()), stack.aclose)
+
     async def play(
         self,
+        place: Place,
         task: Task,
         policy: Policy,
         tools: Toolbox,
         scorer: EpisodeScorer,
         options: EpisodeOptions,
-        environment: RemoteEnvironment | None = None,
+        environment: RemoteEnvironment | None,
+        *,
+        trains: bool,
     ) -> tuple[Trajectory, Rollout]:
         """Raises InvalidInput for a fault of the set-up, and Outage if the episode could not begin.
 
         Sampling that `options` set replaces the program's own.
         """
-        if environment:
-            tools = EnvironmentToolbox(**vars(tools), environment=environment)
-            options = replace(options, habits=with_environment_tools(options.habits or policy.habits, environment))
-        limits, trains = self.spec.limits, options.sampling is not None
+        launch, limits = place.launch, self.spec.limits
         with self.faults.running():
-            async with (
-                self.launcher() as launch,
-                open_rollout(
-                    policy, tools, options, limits, question=task.question, trains=trains, gateway_url=self.gateway_url
-                ) as rollout,
-            ):
-                ending = await _until_stopped(rollout, _run(rollout, launch, task, environment, limits.calls), tools)
+            async with open_rollout(
+                policy,
+                tools,
+                options,
+                limits,
+                question=task.question,
+                environment=environment,
+                trains=trains,
+                gateway_url=self.gateway_url,
+            ) as rollout:
+                ending = await _until_stopped(rollout, _run(rollout, launch, task, environment, limits.calls))
                 trajectory = await _closed(rollout, ending, environment)
+            await place.release()
             result = ending if isinstance(ending, ProgramResult) else ProgramResult()
             try:
                 trajectory = self._explained(task, trajectory, rollout, launch.stderr)
-                scored = await _with_verdict(task, trajectory, result, rollout, scorer, environment)
+                scored = await _with_verdict(task, trajectory, result, scorer, environment)
             except ProgramFault as raised:
                 fault = raised
             else:
-                if rollout.calls:
+                if rollout.calls or (rollout.requests and not rollout.had_invalid_call):
                     self.faults.end()
                 return scored, rollout
         await self.faults.add(task.id, fault)
@@ -136,21 +158,21 @@ async def open_program(
         yield None
     else:
         async with open_launcher(spec, project, services.environment, settings) as launcher:
-            yield Program(spec, launcher, settings.gateway_url or "")
+            starting = asyncio.Semaphore(MAX_STARTING_PODS) if settings.programs_in_pods and not spec.url else None
+            yield Program(spec, launcher, settings.gateway_url or "", starting or nullcontext())
 
 
 _Ending = ProgramResult | AgentFault | Outage
 
 
-async def _until_stopped(rollout: Rollout, running: Coroutine[None, None, ProgramResult], tools: Toolbox) -> _Ending:
-    """A program that passes a limit is killed."""
+async def _until_stopped(rollout: Rollout, running: Coroutine[None, None, ProgramResult]) -> _Ending:
+    """A program that passes a limit, or whose environment has failed, is killed."""
     task = asyncio.create_task(running)
     try:
         await until_first_ends(task, rollout.stopped())
-        ending: _Ending = ProgramResult() if task.cancelled() else task.result()
+        return ProgramResult() if task.cancelled() else task.result()
     except (AgentFault, Outage) as failure:
-        ending = failure
-    return next(iter(tools.failures), ending) if isinstance(tools, EnvironmentToolbox) else ending
+        return failure
 
 
 async def _run(
@@ -174,9 +196,11 @@ async def _run(
     raise AgentFault(f"The conversation had not ended after {most_runs:,} replies.")
 
 
-def _written_by_model(rollout: Rollout) -> Iterator[str]:
-    for call in rollout.calls:
-        yield from (call.reply.content, call.reply.reasoning, *(made.arguments_json for made in call.reply.tool_calls))
+def _written_by_model(trajectory: Trajectory) -> Iterator[str]:
+    """With the turns inside a call, whose text reaches a program that streams."""
+    for turn in (one for branch in trajectory.branches for one in branch.messages[branch.given_messages :]):
+        if turn.role is Role.ASSISTANT:
+            yield from (turn.content, turn.reasoning, *(made.arguments_json for made in turn.tool_calls))
 
 
 async def _closed(rollout: Rollout, ending: _Ending, environment: RemoteEnvironment | None) -> Trajectory:
@@ -191,11 +215,7 @@ async def _closed(rollout: Rollout, ending: _Ending, environment: RemoteEnvironm
         trajectory = await rollout.close(failure=str(ending))
         if isinstance(ending, Outage):
             changes |= {"stop_reason": StopReason.OUTAGE, "stop_detail": str(ending)}
-    trajectory = trajectory.model_copy(update=changes)
-    if environment is None:
-        return trajectory
-    own_tools = dict.fromkeys(tool.name for call in rollout.calls for tool in call.conversation.tools)
-    return played_in(trajectory, environment).model_copy(update={"program_tools": tuple(own_tools)})
+    return trajectory.model_copy(update=changes)
 
 
 def _unscored(trajectory: Trajectory, detail: str) -> Trajectory:
@@ -222,20 +242,19 @@ async def _with_verdict(
     task: Task,
     trajectory: Trajectory,
     result: ProgramResult,
-    rollout: Rollout,
     scorer: EpisodeScorer,
     environment: RemoteEnvironment | None,
 ) -> Trajectory:
     """The program's reward comes first, then the environment's score, and then the verifier."""
     if trajectory.stop_reason is StopReason.ANSWERED:
-        if result.is_misprinted and not result.is_among(_written_by_model(rollout)):
+        if result.is_misprinted and not result.is_among(_written_by_model(trajectory)):
             raise ProgramFault(
                 f"Its last line is {printable(result.line[:100])}. Print the result as JSON on one line, as "
                 "json.dumps and `jq -c` do"
             )
         has_scorer = environment or can_verify(task, scorer.verifier)
         if result.reward is not None:
-            if not result.is_among(_written_by_model(rollout)):
+            if not result.is_among(_written_by_model(trajectory)):
                 return trajectory.model_copy(update={"verdict": Verdict.of(result.score), "score": result.score})
             trajectory = trajectory.model_copy(update={"answer": result.line, "verdict": Verdict.WRONG})
             if not has_scorer:

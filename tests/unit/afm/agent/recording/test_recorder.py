@@ -10,83 +10,18 @@ from afm.agent.dialects.a2fm import call_block
 from afm.agent.dialects.blocks import block
 from afm.agent.loop import EpisodeOptions
 from afm.agent.recording import recorder as recorder_module
-from afm.agent.recording.recorder import MAX_FAILED_CALLS, Recorder
+from afm.agent.recording.recorder import MAX_FAILED_CALLS
 from afm.agent.rendering import Renderer
-from afm.agent.toolbox import Toolbox
 from afm.core.cost import Prices
 from afm.core.errors import Forbidden, InvalidInput, Outage
 from afm.core.habits import Limits
-from afm.core.openai_format import read_conversation, write_message
-from afm.core.rollouts import RolloutLimits
-from afm.core.trajectory import Author, Mode, Sampling, StopReason, Trajectory, Verdict
-from afm.ports.agent import AskRequest
-from afm.ports.model import FinishReason
+from afm.core.trajectory import Author, Mode, Sampling, StopReason, Verdict
 from afm.recipe.rl import RlSpec
 from afm_trainers.rl.advantages import RolloutGroup
 from afm_trainers.rl.loss_rows import rows_of
-from tests.support.chat_models import ScriptedChatPolicy
 from tests.support.models import PLAN, ScriptedPolicy
+from tests.support.recording import Model, Program, said
 from tests.support.rollouts import QUESTION, TOOLS, as_a_client_returns, calling, ids_of, sampled_texts
-
-
-class Model(ScriptedChatPolicy):
-    """A turn may be an error to raise, or an event to wait for. Like an engine, it ends a turn at a stop string."""
-
-    def __init__(self, *turns, template="qwen2_5", **agent):
-        super().__init__(*(turn for turn in turns if isinstance(turn, str)), template=template, **agent)
-        self.script = list(turns)
-
-    async def write_turn(self, request):
-        turn = self.script.pop(0) if self.script else ""
-        if isinstance(turn, Exception):
-            raise turn
-        if isinstance(turn, asyncio.Event):
-            await turn.wait()
-        sample = await super().write_turn(request)
-        for stop in request.stop:
-            if stop in sample.text:
-                text = sample.text.partition(stop)[0] + stop
-                size = len(self.tokenizer.encode(text))
-                cut = {"token_ids": sample.token_ids[:size], "logprobs": sample.logprobs[:size]}
-                return sample.model_copy(update={**cut, "text": text, "finish_reason": FinishReason.STOP_STRING})
-        return sample
-
-
-class Program:
-    def __init__(self, policy, options=None, trains=True, **limits):
-        tools = Toolbox(None, policy.habits.tools)
-        self.recorder = Recorder(policy, tools, options or EpisodeOptions(), RolloutLimits(**limits), trains=trains)
-
-    async def ask(self, messages=QUESTION, tools=TOOLS, retries=None, **fields):
-        conversation = read_conversation(messages, tools)
-        request = AskRequest(messages=conversation.messages, caller_tools=conversation.tools, **fields)
-        return write_message((await self.recorder.answer(request, None, retries)).message)
-
-    async def converse(self, messages=QUESTION, **fields):
-        messages = list(messages)
-        while (reply := await self.ask(messages, **fields)).get("tool_calls"):
-            messages += as_a_client_returns(reply, len(messages))
-        return [*messages, reply]
-
-    async def give_up(self, *arguments, **fields):
-        call = await self.start(*arguments, **fields)
-        call.cancel()
-        await asyncio.wait([call])
-
-    async def start(self, *arguments, **fields):
-        call = asyncio.create_task(self.ask(*arguments, **fields))
-        await asyncio.sleep(0)
-        return call
-
-    def end(self, reason=StopReason.ANSWERED):
-        self.recorder.stop(reason)
-        trajectory = self.recorder.trajectory("", "Lima")
-        assert Trajectory.model_validate_json(trajectory.model_dump_json()) == trajectory
-        return trajectory
-
-
-def said(text):
-    return [{"role": "user", "content": text}]
 
 
 @pytest.mark.parametrize("template", ["qwen2_5", "qwen3"])
@@ -238,13 +173,18 @@ async def test_a_reply_that_the_program_went_on_from_is_kept_when_its_call_is_ma
     assert sampled_texts(program.end()) == [[calling("Oslo"), "Cold"], ["Lima"]]
 
 
-async def test_in_training_the_program_cannot_change_how_tokens_are_drawn():
-    theirs = {"sampling": {"temperature": 0, "top_p": 0.5, "presence_penalty": 1}, "seed": 7}
-    for trains, expected in [(True, Sampling(temperature=0.9)), (False, Sampling(**theirs["sampling"]))]:
-        program = Program(model := Model("Lima"), EpisodeOptions(sampling=Sampling(temperature=0.9)), trains)
-        await program.ask(**theirs)
+async def test_in_training_or_with_sampling_of_ours_the_program_cannot_change_how_tokens_are_drawn():
+    theirs, ours = {"temperature": 0, "top_p": 0.5, "presence_penalty": 1}, Sampling(temperature=0.9)
+    for sampling, trains, expected in [
+        (ours, True, ours),
+        (ours, False, ours),
+        (None, True, Model().habits.sampling),
+        (None, False, Sampling(**theirs)),
+    ]:
+        program = Program(model := Model("Lima"), EpisodeOptions(sampling=sampling), trains)
+        await program.ask(sampling=theirs, seed=7)
         assert model.requests[0].sampling == program.end().sampling == expected
-        assert (model.requests[0].seed is None) == trains
+        assert (model.requests[0].seed is None) == bool(sampling or trains)
 
 
 @pytest.mark.parametrize(("tools", "trained"), [(None, [[]]), (TOOLS, [["Lima"], []])])
