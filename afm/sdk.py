@@ -137,10 +137,13 @@ class _BaseRollout:
         self.trajectory: Trajectory | None = None
         """Once it is finished."""
         self._project, self._call = project, call
+        self._outcome = FinishRolloutRequest(project=project, key=self.key)
+        """The last that `finish` was given. If that call failed, leaving the block sends it again."""
 
     def _finish_request(self, reward: float | None, answer: str, failure: str) -> FinishRolloutRequest:
         outcome = {"reward": reward, "answer": answer, "failure": failure}
-        return validated(FinishRolloutRequest, {"project": self._project, "key": self.key, **outcome})
+        self._outcome = validated(FinishRolloutRequest, {"project": self._project, "key": self.key, **outcome})
+        return self._outcome
 
 
 class Rollout(_BaseRollout):
@@ -218,6 +221,8 @@ class _BaseClient:
         return validated(ListModelsRequest, {"project": self._project})
 
     def _open_request(self, run: str, options: RolloutOptions) -> OpenRolloutRequest:
+        if unknown := options.keys() - (known := RolloutOptions.__annotations__):
+            raise InvalidInput(f"{min(unknown)}: A rollout has no such option. It has: {', '.join(known)}")
         fields: dict[str, Any] = {**options, "project": self._project, "run": run}
         fields["limits"] = {name: fields.pop(name) for name in RolloutLimits.model_fields if name in fields}
         return validated(OpenRolloutRequest, fields)
@@ -258,7 +263,7 @@ class Client(_BaseClient):
         finally:
             if not rollout.trajectory:
                 with suppress(AfmError):  # The service then stores it when its time is up.
-                    rollout.finish()
+                    rollout.trajectory = self._call(_FINISH_ROLLOUT, rollout._outcome)
 
     def close(self) -> None:
         self._channel.close()
@@ -310,7 +315,7 @@ class AsyncClient(_BaseClient):
         finally:
             if not rollout.trajectory:
                 with suppress(AfmError):  # The service then stores it when its time is up.
-                    await rollout.finish()
+                    rollout.trajectory = await self._call(_FINISH_ROLLOUT, rollout._outcome)
 
     async def aclose(self) -> None:
         await self._channel.close()

@@ -2,10 +2,13 @@
 
 import asyncio
 import uuid
+from collections import Counter
 from collections.abc import AsyncIterator
 from itertools import count
 
 from afm.core.errors import Exhausted, InvalidInput, NotFound, Outage
+from afm.core.upstream import Spending
+from afm.ports.access import ChargeKeyRequest
 from afm.ports.rollouts import (
     CallFailure,
     CallRolloutRequest,
@@ -17,10 +20,13 @@ from afm.ports.rollouts import (
     RolloutCall,
     rollout_url,
 )
-from afm.ports.store import ChargeRunRequest, Store
+from afm.ports.services import Services
+from afm.ports.store import ChargeRunRequest
+from afm.runtime.access.caller import ACTOR, Actor
 from afm.runtime.access.rollout_keys import NO_SUCH_ROLLOUT
 from afm.runtime.grpc.server import MESSAGE_SECONDS
 from afm_services.agent.rollouts.replicas import Gateway, Replicas
+from afm_services.agent.rollouts.shares import has_room
 
 MAX_ROLLOUTS = 8192
 
@@ -34,30 +40,39 @@ class _HeldRollout:
 
 
 class Relay:
-    def __init__(self, replicas: Replicas, gateway: Gateway, store: Store) -> None:
-        self._replicas, self._gateway, self._store = replicas, gateway, store
+    def __init__(self, replicas: Replicas, gateway: Gateway, services: Services) -> None:
+        self._replicas, self._gateway, self._services = replicas, gateway, services
         self._held: dict[str, _HeldRollout] = {}
         """By key."""
+        self._counts: Counter[str] = Counter()
+        """By project."""
 
     async def hold_rollout(self, requests: AsyncIterator[HoldRolloutRequest]) -> AsyncIterator[HoldRolloutResponse]:
         async with asyncio.timeout(MESSAGE_SECONDS):
             first = await anext(requests, None)
         if not (first and first.model):
             raise InvalidInput("model: The first request names the model")
-        if len(self._held) >= MAX_ROLLOUTS:
-            raise Exhausted(f"The agent service is full, with {MAX_ROLLOUTS:,} rollouts")
         name = uuid.uuid4().hex
         url, key = rollout_url(await self._gateway.url(), name), self._replicas.new_key(name)
+        if not has_room(self._counts, first.project, MAX_ROLLOUTS):
+            raise Exhausted(
+                f"The project has {self._counts[first.project]:,} rollouts open, which is its share of this replica of "
+                "the agent service. Run fewer at once, or add replicas"
+            )
         held = self._held[key] = _HeldRollout(RolloutAccess(id=name, url=url, key=key, model=first.model))
+        self._counts[first.project] += 1
         reading = asyncio.create_task(self._read(first, requests, held))
         reading.add_done_callback(lambda _: held.to_holder.put_nowait(None))
+        self._gateway.watch(held.access)
         try:
             yield HoldRolloutResponse(access=held.access)
             while response := await held.to_holder.get():
                 yield response
             await reading
         finally:
+            self._gateway.forget(held.access)
             del self._held[key]
+            self._counts -= Counter([first.project])
             for replies in held.replies.values():
                 replies.put_nowait(None)
             reading.cancel()
@@ -90,9 +105,7 @@ class Relay:
     ) -> None:
         async for request in requests:
             if request.spent:  # Before the reply that follows it, so that the program's next call finds it paid.
-                await self._store.charge_run(
-                    ChargeRunRequest(project=first.project, run=first.run, amount=request.spent)
-                )
+                await self._charge(first, request.spent)
             if request.reply and (replies := held.replies.get(request.number)):
                 replies.put_nowait(request.reply)
             if request.close:
@@ -102,3 +115,16 @@ class Relay:
                     call = RolloutCall(failure=CallFailure.of(FailureKind.OUTAGE, outage))
                     held.to_holder.put_nowait(HoldRolloutResponse(call=call))
                 return
+
+    async def _charge(self, first: HoldRolloutRequest, spent: Spending) -> None:
+        """The store would refuse a charge that takes a key past its cap, but this one has been spent already."""
+        actor = ACTOR.get()
+        as_the_caller = ACTOR.set(Actor(actor.key))
+        try:
+            await self._services.store.charge_run(ChargeRunRequest(project=first.project, run=first.run, amount=spent))
+        finally:
+            ACTOR.reset(as_the_caller)
+        if actor.project and spent.dollars:
+            key = await self._services.access.charge_key(ChargeKeyRequest(id=actor.key, dollars=spent.dollars))
+            if (cap := key.limits.monthly_dollars) is not None and key.spent_dollars > cap:
+                raise Exhausted(f"This key has spent its ${cap:g} for this month")

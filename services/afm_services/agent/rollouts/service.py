@@ -34,7 +34,7 @@ class RolloutService:
     ) -> None:
         """`own_address` is where the other replicas reach this one."""
         self._replicas, self._gateway = Replicas(own_address, settings), Gateway(gateway_url, settings)
-        self._relay = Relay(self._replicas, self._gateway, services.store)
+        self._relay = Relay(self._replicas, self._gateway, services)
         self._served = ServedRollouts(replace(services, rollouts=self), policies, settings.prices)
 
     async def open_rollout(self, request: OpenRolloutRequest) -> RolloutAccess:

@@ -17,20 +17,22 @@ from afm import sdk
 from afm.agent.dialects.base import ToolResult
 from afm.agent.environment import EpisodeEnvironment
 from afm.agent.loop import EpisodeOptions, run_episode
+from afm.agent.notebook import NO_NOTES
 from afm.agent.toolbox import Toolbox
 from afm.client.chat.policy import ChatPolicy
 from afm.client.connection import connect
 from afm.client.rollout import open_rollout
 from afm.client.served_policy import ServedPolicy
 from afm.core.cost import Prices
-from afm.core.errors import Forbidden, InvalidInput, NotFound, Unauthenticated
+from afm.core.errors import Exhausted, Forbidden, InvalidInput, NotFound, Outage, Unauthenticated
 from afm.core.habits import Habits, Limits
 from afm.core.openai_format import read_conversation
 from afm.core.rollouts import RolloutLimits
 from afm.core.trajectory import Author, Sampling, StopReason, Verdict
 from afm.core.upstream import Upstream
-from afm.ports.access import ListKeysRequest, Role, WhoAmIRequest
+from afm.ports.access import ListKeysRequest, RevokeKeyRequest, Role, WhoAmIRequest
 from afm.ports.model import FinishReason
+from afm.ports.notes import PutNotesRequest
 from afm.ports.rollouts import FinishRolloutRequest, OpenRolloutRequest
 from afm.ports.store import GetSpendingRequest, Kind, ListTrajectoriesRequest, RegisterVersionRequest
 from afm.recipe.rl import RlSpec
@@ -42,14 +44,16 @@ from afm.text.chat_template import ChatTemplate
 from afm.text.tokenizer import Tokenizer
 from afm_cli.host.embedded import embedded_services
 from afm_cli.host.platform import open_platform
-from afm_services.agent.rollouts import served
+from afm_services.agent.rollouts import relay, served
 from afm_services.gateway import admission
 from afm_services.gateway.server import serve_gateway
 from afm_services.model.vocabulary import Vocabulary
+from afm_services.store.records import trajectories as trajectory_rows
 from afm_trainers.rl.advantages import RolloutGroup
 from afm_trainers.rl.loss_rows import rows_of
 from afm_trainers.rl.objective import PolicyObjective
 from afm_trainers.training.learner import Learner
+from tests.support.chat import calling as calling_in_chat
 from tests.support.chat import chat_entry, chat_server
 from tests.support.chat_models import ScriptedChatPolicy, write_chat_checkpoint
 from tests.support.models import gradient_of, plain_logprobs, plain_model
@@ -227,7 +231,7 @@ async def replica(home, **changes):
 
 
 async def test_any_replica_takes_a_rollouts_calls_and_losing_its_own_is_an_outage(tmp_path, http, stand_ins):
-    chat = {"m": chat_entry(await stand_ins(chat_server(lambda body: "Lima")), agent={"dialect": "native"})}
+    chat = await answering(stand_ins)
     policy = ScriptedChatPolicy(calling("Oslo"), "Lima", template="qwen2_5")
     async with replica(tmp_path) as (second, far, _), AsyncExitStack() as first_replica:
         _, near, address = await first_replica.enter_async_context(replica(tmp_path, gateway_url=far, chat_models=chat))
@@ -390,23 +394,154 @@ async def test_a_team_opens_a_rollout_and_reports_its_reward_through_the_sdk(pla
     }
 
 
-async def test_the_key_that_opens_a_rollout_pays_for_it_and_only_its_project_can_finish_it(tmp_path, checkpoint, http):
+async def test_a_reward_that_the_store_did_not_take_is_sent_again_when_the_block_is_left(
+    tmp_path, stand_ins, monkeypatch
+):
+    def fail(*arguments):
+        monkeypatch.setattr(trajectory_rows, "put", put)
+        raise Exhausted("The store is busy")
+
+    put = trajectory_rows.put
     async with (
-        platform_with_keys(tmp_path) as keyed,
+        replica(tmp_path, chat_models=await answering(stand_ins)) as (_, _, address),
+        sdk.AsyncClient(address, api_key=KEYS["admin_key"]) as client,
+    ):
+        async with client.rollout("own", model="chat/m") as rollout:
+            monkeypatch.setattr(trajectory_rows, "put", fail)
+            with pytest.raises(Outage, match="busy"):
+                await rollout.finish(0.75, answer="Lima")
+        assert (rollout.trajectory.score, rollout.trajectory.answer) == (0.75, "Lima")
+        with pytest.raises(InvalidInput, match=r"limits: A rollout has no such option.*calls"):
+            await client.rollout("own", model="chat/m", limits={"calls": 1}).__aenter__()
+
+
+async def answering(stand_ins):
+    return {"m": chat_entry(await stand_ins(chat_server(lambda body: "Lima")), agent={"dialect": "native"})}
+
+
+async def test_a_call_that_names_a_user_recalls_no_stored_note(tmp_path, stand_ins, http):
+    provider = await stand_ins(chat_server(calling_in_chat("recall", query="cat")))
+    chat = {"m": chat_entry(provider, agent={"tools": {"offered": ["recall"]}})}
+    async with replica(tmp_path, chat_models=chat) as (services, gateway, _):
+        await services.notes.put_notes(PutNotesRequest(user="ann", texts=["My cat is called Miso."]))
+        body = BODY | {"model": "chat/m", "user": "ann"}
+        when_served = await http.post(f"{gateway}/v1/chat/completions", json=body, headers=bearer(KEYS["admin_key"]))
+        opened = await services.rollouts.open_rollout(OpenRolloutRequest(model="chat/m", run="own"))
+        in_a_rollout = await post(http, opened, body)
+        trajectory = await services.rollouts.finish_rollout(FinishRolloutRequest(key=opened.key))
+    assert "Miso" in when_served.json()["choices"][0]["message"]["content"]
+    assert NO_NOTES in in_a_rollout.json()["choices"][0]["message"]["content"]
+    assert "Miso" not in trajectory.model_dump_json()
+
+
+async def test_rollouts_that_are_open_when_their_replica_stops_are_stored_as_unscored(tmp_path, stand_ins, http):
+    async with replica(tmp_path, chat_models=await answering(stand_ins)) as (services, _, _):
+        await post(http, await services.rollouts.open_rollout(OpenRolloutRequest(model="chat/m", run="own")))
+    async with replica(tmp_path) as (services, _, _):
+        (stored,) = (await services.store.list_trajectories(ListTrajectoriesRequest(run="own"))).trajectories
+    assert (stored.verdict, stored.stop_reason, stored.messages[-1].content) == ("unscored", "outage", "Lima")
+    assert stored.stop_detail == "The agent service stopped before the rollout was finished."
+
+
+async def test_no_project_takes_all_of_a_replicas_rollouts(services, monkeypatch):
+    monkeypatch.setattr(relay, "MAX_ROLLOUTS", 8)
+    for _ in range(2):  # Those that have ended count no longer.
+        async with AsyncExitStack() as stack:
+            for project, share in (("red", 4), ("blue", 2), ("green", 1)):
+                for _ in range(share):
+                    rollout = await stack.enter_async_context(
+                        rollout_of(services, ScriptedChatPolicy(), project=project)
+                    )
+                    stack.push_async_callback(rollout.close)
+                with pytest.raises(Exhausted, match=f"has {share} rollouts open"):
+                    await stack.enter_async_context(rollout_of(services, ScriptedChatPolicy(), project=project))
+
+
+async def test_a_project_whose_open_rollouts_hold_too_many_tokens_leaves_room_for_others(
+    start, stand_ins, http, monkeypatch
+):
+    rollouts = (await start(chat_models=await answering(stand_ins))).rollouts
+
+    async def called(project):
+        opened = await rollouts.open_rollout(OpenRolloutRequest(project=project, model="chat/m", run="own"))
+        return opened, await post(http, opened)
+
+    first, answered = await called("red")
+    monkeypatch.setattr(served, "MAX_HELD_TOKENS", 2 * answered.json()["usage"]["total_tokens"])
+    _, refused = await called("red")
+    assert (refused.status_code, "its share" in refused.text) == (503, True)
+    other, answered = await called("blue")
+    assert answered.status_code == 200
+    for project, opened in (("red", first), ("blue", other)):
+        await rollouts.finish_rollout(FinishRolloutRequest(project=project, key=opened.key))
+    assert (await called("red"))[1].status_code == 200
+
+
+@pytest.fixture
+async def keyed(tmp_path, checkpoint, stand_ins):
+    """With the models tiny:1 and chat/m in the project red."""
+    async with (
+        platform_with_keys(tmp_path, chat_models=await answering(stand_ins)) as keyed,
         open_platform(Settings(home=tmp_path, address=keyed.address, **KEYS), "red") as red,
     ):
         stored = await red.artifacts.put(checkpoint, Kind.CHECKPOINT)
         await keyed.own.store.register_version(RegisterVersionRequest(project="red", model="tiny", checkpoint=stored))
-        key = await keyed.key(Role.TRAINER)
-        stranger = await keyed.services_with((await keyed.key(Role.TRAINER, "blue")).secret)
-        async with (
-            sdk.AsyncClient(keyed.address, api_key=key.secret) as client,
-            client.rollout("own", model="tiny:1") as rollout,
-        ):
-            cost = (await post(http, rollout, BODY | {"max_tokens": 2})).json()["afm"]["usage"]["cost"]
-            for project, refusal in (("blue", NotFound), ("red", Forbidden)):
-                with pytest.raises(refusal):
-                    await stranger.rollouts.finish_rollout(FinishRolloutRequest(project=project, key=rollout.key))
-        (charged,) = await keyed.own.access.list_keys(ListKeysRequest(project="red"))
-        assert charged.spent_dollars == pytest.approx(cost, abs=1e-9)
-        assert cost > 0
+        yield keyed
+
+
+async def spent_by(keyed, key):
+    """Once the store has heard of any spending."""
+    async with asyncio.timeout(60):
+        while True:
+            keys = await keyed.own.access.list_keys(ListKeysRequest(project="red"))
+            if dollars := next(one.spent_dollars for one in keys if one.id == key.key.id):
+                return dollars
+            await asyncio.sleep(0.02)
+
+
+async def test_the_key_that_opens_a_rollout_pays_for_each_call_and_only_its_project_can_finish_it(keyed, http):
+    key = await keyed.key(Role.TRAINER)
+    stranger = await keyed.services_with((await keyed.key(Role.TRAINER, "blue")).secret)
+    body = BODY | {"max_tokens": 2, "logprobs": True}
+    async with (
+        sdk.AsyncClient(keyed.address, api_key=key.secret) as client,
+        client.rollout("own", model="tiny:1") as rollout,
+    ):
+        cost = (await post(http, rollout, body)).json()["afm"]["usage"]["cost"]
+        assert await spent_by(keyed, key) == pytest.approx(cost, abs=1e-9)
+        for project, refusal in (("blue", NotFound), ("red", Forbidden)):
+            with pytest.raises(refusal):
+                await stranger.rollouts.finish_rollout(FinishRolloutRequest(project=project, key=rollout.key))
+    assert await spent_by(keyed, key) == pytest.approx(cost, abs=1e-9)
+
+
+@pytest.mark.parametrize("model", ["tiny:1", "chat/m"])
+async def test_the_rollouts_of_a_key_that_is_spent_or_revoked_go_no_further(keyed, http, model):
+    poor, revoked = await keyed.key(Role.TRAINER, monthly_dollars=1e-8), await keyed.key(Role.TRAINER)
+    request, body = OpenRolloutRequest(project="red", model=model, run="own"), BODY | {"max_tokens": 2}
+    first, second, third = [
+        await (await keyed.services_with(key.secret)).rollouts.open_rollout(request) for key in (poor, poor, revoked)
+    ]
+    await post(http, first, body)
+    assert await spent_by(keyed, poor) > 1e-8
+    assert (await post(http, third, body)).status_code == 200
+    await keyed.own.access.revoke_key(RevokeKeyRequest(project="red", id=revoked.key.id))
+    for rollout, cause in ((second, "has spent its $1e-08"), (third, "has been revoked")):
+        refused = await post(http, rollout, body | {"max_tokens": 3})
+        ended = await keyed.own.rollouts.finish_rollout(FinishRolloutRequest(project="red", key=rollout.key, reward=1))
+        assert (refused.status_code, cause in refused.text, ended.verdict) == (503, True, Verdict.UNSCORED)
+
+
+async def test_a_stream_that_is_cut_short_is_paid_for(keyed, http, monkeypatch):
+    async def write_and_hang(policy, request):
+        request.on_text("Lima is")
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr(ServedPolicy, "write_turn", write_and_hang)
+    key = await keyed.key(Role.TRAINER)
+    rollouts = (await keyed.services_with(key.secret)).rollouts
+    opened = await rollouts.open_rollout(OpenRolloutRequest(project="red", model="tiny:1", run="own"))
+    url, prices = f"{opened.url}/v1/chat/completions", Prices()
+    async with http.stream("POST", url, json=BODY | {"stream": True}, headers=bearer(opened.key)):
+        pass
+    assert await spent_by(keyed, key) > len("Lima is") * prices.output_per_thousand / 1000
