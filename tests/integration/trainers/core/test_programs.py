@@ -234,7 +234,7 @@ async def test_an_environment_asks_offers_its_tools_replies_and_scores(services,
 
 async def test_an_agent_at_a_url_is_posted_each_episode(services, stand_ins):
     async def agent(request):
-        assert request.headers["Authorization"] == "Bearer its-key"
+        assert request.headers["Authorization"] == "Bearer its-own-key"
         task = await request.json()
         try:
             return web.json_response(await asyncio.to_thread(own_agent.play, task, task["env"]))
@@ -242,13 +242,13 @@ async def test_an_agent_at_a_url_is_posted_each_episode(services, stand_ins):
             return web.Response(status=500, text=str(error))
 
     server = await stand_ins(agent)
-    where = {"url": server.url, "settings": Settings(program_key="its-key")}
+    where = {"url": server.url, "settings": Settings(program_key="its-own-key")}
     assert (await play_with(services, task_to(), **where)).verdict is Verdict.CORRECT
     crashed = await play_with(services, task_to("parse"), "four", **where)
     assert (crashed.verdict, "'four'" in crashed.stop_detail) == (Verdict.WRONG, True)
-    server.first = [web.Response(status=503), web.Response(status=404, text="No such route")]
+    server.first = [web.Response(status=503), web.Response(status=404, text="No route for its-own-key")]
     assert (await play_with(services, task_to(), **where)).verdict is Verdict.UNSCORED
-    with pytest.raises(InvalidInput, match=r"answered 404.\nIt wrote:\nNo such route"):
+    with pytest.raises(InvalidInput, match=r"answered 404.\nIt wrote:\nNo route for \[hidden\]"):
         await play_with(services, task_to(), **where)
     await server.stop()
     with pytest.raises(InvalidInput, match="cannot be reached"):

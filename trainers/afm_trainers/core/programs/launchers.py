@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import os
 import signal
 from abc import ABC, abstractmethod
@@ -17,8 +18,10 @@ from yarl import URL
 
 from afm.core.errors import AfmError, AgentFault, InvalidInput, MissingResource, Outage
 from afm.ports.environment import (
+    HIDDEN,
     PROGRAM_STDERR_BYTES,
     PROGRAM_STDOUT_BYTES,
+    SHORTEST_SECRET,
     Environments,
     RunProgramRequest,
     RunProgramResponse,
@@ -27,6 +30,8 @@ from afm.recipe.program import ProgramSpec
 from afm.runtime.http.session import open_session, read_at_most
 from afm.runtime.processes.group import Tail, run_in_group
 from afm.runtime.settings import Settings
+from afm_trainers.core.programs.contract import last_line
+from afm_trainers.core.programs.sources import shell_scripts_with_crlf
 
 _PROCESSES_PER_CORE = 4
 _CONNECT_SECONDS = 30
@@ -45,6 +50,8 @@ _UNAVAILABLE = (
     HTTPStatus.SERVICE_UNAVAILABLE,
     HTTPStatus.GATEWAY_TIMEOUT,
 )
+
+logger = logging.getLogger(__name__)
 
 
 class Launch(ABC):
@@ -77,6 +84,8 @@ async def open_launcher(
     else:
         if missing := [name for name in spec.pass_env if name not in os.environ]:
             raise MissingResource(f"The program inherits the variable {missing[0]}, which is not set")
+        for script in await asyncio.to_thread(shell_scripts_with_crlf, spec):
+            logger.warning("%s has Windows line endings (CRLF), which a shell cannot read. Save it with LF.", script)
         most = settings.program_processes or _PROCESSES_PER_CORE * len(os.sched_getaffinity(0))
         yield partial(_in_process, spec, asyncio.Semaphore(most))
 
@@ -156,10 +165,14 @@ class _Server:
     """One that has never been reached is a fault of the set-up. One that has gone away since is an outage."""
 
     def __init__(self, url: str, session: aiohttp.ClientSession, key: str) -> None:
-        self._url, self._session = url, session
+        self._url, self._session, self._key = url, session, key
         # A POST is never sent twice, so one on a kept connection that the server has just closed would be lost.
         self._headers = {"Connection": "close"} | ({"Authorization": f"Bearer {key}"} if key else {})
         self._was_reached = False
+
+    def without_key(self, reply: bytes) -> bytes:
+        """A server that refuses a key may quote it."""
+        return reply.replace(self._key.encode(), HIDDEN.encode()) if len(self._key) >= SHORTEST_SECRET else reply
 
     async def post(self, body: dict[str, JsonValue]) -> tuple[int, bytes]:
         timeout = aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS)
@@ -188,7 +201,7 @@ class _Request(Launch):
         if status in _UNAVAILABLE:
             raise Outage(f"The agent's URL answered {status}")
         if not HTTPStatus.OK <= status < HTTPStatus.MULTIPLE_CHOICES:
-            self.stderr = reply[-PROGRAM_STDERR_BYTES:]
+            self.stderr = self._server.without_key(reply)[-PROGRAM_STDERR_BYTES:]
             raise AgentFault(f"The agent's URL answered {status}.")
         if len(reply) > PROGRAM_STDOUT_BYTES:
             raise AgentFault(f"The agent's reply is over {PROGRAM_STDOUT_BYTES // 2**20} MiB.")
@@ -207,4 +220,4 @@ def _last_line(exit_code: int, stdout: bytes) -> str:
         raise AgentFault(f"The program was ended by a signal ({signal.strsignal(-exit_code)}).")
     if exit_code:
         raise AgentFault(f"The program exited with {exit_code}.")
-    return stdout.rstrip().rpartition(b"\n")[2].decode("utf-8-sig", errors="replace").strip()
+    return last_line(stdout)
