@@ -19,7 +19,7 @@ from afm.core.trajectory import Trajectory, Verdict
 from afm.ports.store import Kind
 from afm.recipe.rl import RlSpec
 from afm_trainers.core import sigterm
-from afm_trainers.core.programs.identity import program_digest
+from afm_trainers.core.programs.identity import agent_digest
 from afm_trainers.core.run import Run
 from afm_trainers.core.scoring import first_outage, was_refused
 from afm_trainers.data.pass_rates import PassCount, PassRateFilter, RlSelection
@@ -59,10 +59,8 @@ class FirstPass:
         self._run_rollouts = run_rollouts
         self._batch_size = math.ceil(spec.concurrency / spec.selection.tries)
         self._name = f"{run.recipe.name}/rl/first-pass"
-        terms = (start, run.artifact("tasks", "tasks"), run.corpus, run.verifier, run.spec.seed)
-        code = sorted(run.environment_code.items())
-        code += [("program", program_digest(program))] if (program := run.spec.agent.program) else []
-        self._stored = StoredCounts(fingerprint=digest_of(terms, spec.temperature, spec.selection.tries, *code))
+        self._start = start
+        self._stored = StoredCounts(fingerprint="")
         self._artifact = ""
         self._sampled_tokens = 0
         self._saved_at = time.monotonic()
@@ -116,8 +114,16 @@ class FirstPass:
             raise Outage(f"The tasks for RL cannot be chosen. Run this again to go on. {first_outage(rollouts)}")
         return {task.id: rollouts[n * tries : (n + 1) * tries] for n, task in enumerate(tasks)}
 
+    async def _fingerprint(self) -> str:
+        run = self._run
+        terms = (self._start, run.artifact("tasks", "tasks"), run.corpus, run.verifier, run.spec.seed)
+        code = sorted(run.environment_code.items())
+        code += [("program", program)] if (program := await agent_digest(run.spec.agent.program)) else []
+        return digest_of(terms, self._spec.temperature, self._selection.tries, *code)
+
     async def _load(self) -> None:
         artifacts = self._run.artifacts
+        self._stored = StoredCounts(fingerprint=await self._fingerprint())
         try:
             self._artifact = (await artifacts.describe(Kind.TRAINING_STATE, self._name)).id
         except NotFound:
