@@ -159,6 +159,9 @@ async def test_once_it_has_worked_only_failures_in_a_row_stop_the_run(services, 
     async with player(services) as play:
         stops = await asyncio.gather(play(failing("a")), play(failing("b")), return_exceptions=True)
         assert [type(stop) for stop in stops] == [InvalidInput] * 2
+    async with player(services, policy=BrokenPolicy()) as play:  # A call that meets an outage has still arrived.
+        await play(task_to())
+        assert (await play(failing("a"))).verdict is Verdict.UNSCORED
 
 
 async def test_in_an_environment_only_repeats_of_the_programs_own_tools_are_penalised(services, sample_environments):
