@@ -1,7 +1,7 @@
 # A small pretrained model is trained inside an agent that was written with the OpenAI Agents SDK. The agent answers
 # questions about GeoNames' cities, most of which take two lookups. A few worked conversations teach the model the form
 # of a call, and RL inside the agent teaches it the rest. The report compares base, SFT and RL on countries that training
-# never saw. It is sized for about an hour of one core, and has not been run at this size.
+# never saw. It takes a little over half an hour of one core.
 #
 # The agent is in the repository's examples/own-agent. Its make_tasks.py writes the folder `data`, which belongs beside
 # this file, and its server.py must be running. docs/guides/frameworks.md has the commands.
