@@ -22,6 +22,8 @@ TOO_LONG = f"A conversation holds at most {MAX_CONVERSATION_CHARACTERS:,} charac
 
 ToolId = Annotated[str, Field(pattern=TOOL_ID, max_length=128)]
 
+_write_strictly = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=False).encode
+
 
 class Role(StrEnum):
     SYSTEM = "system"
@@ -75,19 +77,23 @@ class Message(Record):
 
     @property
     def characters(self) -> int:
-        calls = sum(len(call.name) + len(call.arguments_json) for call in self.tool_calls)
-        return len(self.content) + len(self.reasoning) + calls
+        total = len(self.content) + len(self.reasoning)
+        for call in self.tool_calls:
+            total += len(call.name) + len(call.arguments_json)
+        return total
 
 
 def is_json_object(text: str) -> bool:
     """Whether it is one that nests at most MAX_JSON_NESTING deep."""
     try:
         level = [json.loads(text)]
-        json.dumps(level, ensure_ascii=False, allow_nan=False).encode()  # No NaN, and no half of a surrogate pair.
+        _write_strictly(level).encode()  # No NaN, and no half of a surrogate pair.
     except (ValueError, RecursionError):
         return False
     if not isinstance(level[0], dict):
         return False
+    if text.count("{") + text.count("[") <= MAX_JSON_NESTING:
+        return True
     for _ in range(MAX_JSON_NESTING):
         inner = (one for part in level for one in (part.values() if isinstance(part, dict) else part))
         if not (level := [one for one in inner if isinstance(one, dict | list)]):

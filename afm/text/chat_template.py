@@ -15,6 +15,8 @@ TOKENIZER_CONFIG_FILE = "tokenizer_config.json"
 TEMPLATE_FILES = (TEMPLATE_FILE, TOKENIZER_CONFIG_FILE, "additional_chat_templates/tool_use.jinja")
 MAX_TEMPLATE_CHARACTERS = 200_000
 
+_DICT_ATTRIBUTES = frozenset(dir(dict))
+
 
 @dataclass(frozen=True)
 class ChatTemplate:
@@ -80,11 +82,16 @@ def _compiled(source: str) -> Any:
             next(parser.stream)
             return parser.parse_statements(("name:endgeneration",), drop_needle=True)
 
+    class Sandbox(sandbox.ImmutableSandboxedEnvironment):
+        def getattr(self, obj: Any, attribute: str) -> Any:
+            """Jinja reaches a key such as `message.role` only after an attribute of that name has raised an error."""
+            if type(obj) is dict and attribute not in _DICT_ATTRIBUTES:
+                return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
+            return super().getattr(obj, attribute)
+
     if len(source) > MAX_TEMPLATE_CHARACTERS:
         raise ValueError(f"a template holds at most {MAX_TEMPLATE_CHARACTERS:,} characters")
-    environment = sandbox.ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=[Generation, ext.loopcontrols]
-    )
+    environment = Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=[Generation, ext.loopcontrols])
     environment.filters["tojson"] = _to_json
     environment.globals.update(raise_exception=_refuse, strftime_now=_now)
     return environment.from_string(source)
