@@ -2,8 +2,10 @@
 
 The stand-in model computes nothing, and takes as long as a GPU would for each token. The direct side sends token ids
 that were made beforehand. The proxy's side also opens and closes each rollout. Its gateway and agent service are those
-of an `afm up`, and the recorder shares this process with the programs and the stand-in. A second part times each turn
-of one long rollout, with no wait for the model.
+of an `afm up`, and the recorder shares this process with the programs and the stand-in. Neither side streams.
+
+A batch ends with its slowest rollout, whose start may be early or late in the queue, so the mean rollout is timed too.
+A second part times each turn of one long rollout, with no wait for the model.
 """
 
 import argparse
@@ -145,6 +147,7 @@ def computed_seconds() -> float:
 
 async def main(options: argparse.Namespace, platform_address: str) -> None:
     stand_in, cpu_seconds = StandInModel(), {"proxy": 0.0, "direct": 0.0}
+    means: dict[str, list[float]] = {"proxy": [], "direct": []}
     async with serving(stand_in, platform_address) as bench:
         prompts = prompts_in((await bench.by_proxy(options.turns, 0))[0])
         growth = growth_of((await bench.by_proxy(options.long_turns, 0))[1])
@@ -154,12 +157,17 @@ async def main(options: argparse.Namespace, platform_address: str) -> None:
             "direct": partial(bench.directly, prompts),
         }
 
+        async def timed(side: str, number: int, started: float) -> float:
+            await sides[side](number)
+            return time.perf_counter() - started
+
         async def play(side: str) -> float:
             stand_in.turns.clear()
             started, computed = time.perf_counter(), computed_seconds()
-            await gather_or_cancel(map(sides[side], range(options.rollouts)))
+            seconds = await gather_or_cancel(timed(side, number, started) for number in range(options.rollouts))
             cpu_seconds[side] += computed_seconds() - computed
-            print(f"{side}: {time.perf_counter() - started:.1f} s", flush=True)
+            means[side].append(statistics.fmean(seconds))
+            print(f"{side}: {max(seconds):.1f} s, and {means[side][-1]:.1f} s for the mean rollout", flush=True)
             return float(options.rollouts)
 
         rates = await median_rates({side: partial(play, side) for side in sides}, options.rounds)
@@ -168,6 +176,7 @@ async def main(options: argparse.Namespace, platform_address: str) -> None:
         rates["proxy"],
         rates["direct"],
         added_share=round(rates["direct"] / rates["proxy"] - 1, 3),
+        added_share_of_mean=round(statistics.median(means["proxy"]) / statistics.median(means["direct"]) - 1, 3),
         added_cpu_ms_per_turn=round(1000 * (cpu_seconds["proxy"] - cpu_seconds["direct"]) / calls, 2),
         growth=round(growth, 2),
     )
