@@ -86,7 +86,7 @@ def read_question(row: Row, reading: ReadOptions, need_answers: bool, verifier: 
     entry.keyed_texts.update(
         {purpose: text for purpose, key in reading.optional_keys.items() if (text := _text_under(key, entry.row))}
     )
-    if context := entry.keyed_texts.get("context"):
+    if (context := entry.keyed_texts.get("context")) and (entry.fields["question"] or "environment" in entry.fields):
         _put_before_the_question(context, entry.fields)
     return entry
 

@@ -47,6 +47,11 @@ def test_a_context_is_shown_once_in_a_conversation_and_above_choices(tmp_path):
     assert choice.question.count(STORY) == 1
 
 
+def test_a_context_does_not_stand_in_for_a_blank_question(tmp_path):
+    with pytest.raises(InvalidInput, match="question: Must not be blank"):
+        read(tmp_path, [{"story": STORY, "question": "", "answer": "3"}], context_key="story")
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
