@@ -150,8 +150,8 @@ class ImportSpec(Spec):
     file: Path | None = None
     """The path of a file of teacher runs that another agent or tool recorded."""
     rollouts: Name | None = None
-    """In place of `file`, the name under which you recorded rollouts through the SDK. Each one's reward is its score.
-    It needs the `native` dialect."""
+    """The name under which you recorded rollouts through the SDK, to use in place of `file`. Each one's reward is its
+    score. It needs the `native` dialect."""
     layout: Literal["messages", "smolagents", "alpaca"] | None = None
     """The format of the file's rows. Default: detected for each row."""
     encoding: Label | None = None

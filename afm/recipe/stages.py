@@ -60,7 +60,7 @@ class TasksSpec(ReadOptions):
     """The path of a task file, which holds questions or conversations with their correct answers. With `include`, the
     path of a folder of such files."""
     files: tuple[TaskFileSpec, ...] = Field(default=(), max_length=100, exclude_if=is_empty)
-    """In place of `file`, a list of task files, each with its own tag, weight, verifier and column names."""
+    """A list of task files to use in place of `file`, each with its own tag, weight, verifier and column names."""
     folder: Path | None = Field(default=None, exclude_if=is_empty)
     """The path of the folder that holds `files`. Default: the recipe's folder."""
     max_characters: Count | None = Field(default=None, exclude_if=is_empty)
