@@ -718,7 +718,7 @@ spec:
                           enum: [messages, smolagents, alpaca]
                           nullable: true
                           type: string
-                        rollouts: {description: "In place of `file`, the name under which you recorded rollouts through the SDK. Each one's reward is its score.\nIt needs the `native` dialect.", maxLength: 63, nullable: true, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
+                        rollouts: {description: "The name under which you recorded rollouts through the SDK, to use in place of `file`. Each one's reward is its\nscore. It needs the `native` dialect.", maxLength: 63, nullable: true, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
                         trusted: {description: "Whether an imported teacher run counts as correct when there is no known answer to check it against. Default:\ntrue for a file in the `native` dialect, otherwise false.", nullable: true, type: boolean}
                       type: object
                       x-kubernetes-validations:
@@ -1038,8 +1038,8 @@ spec:
                 nullable: true
                 properties:
                   algorithm:
-                    description: "The RL algorithm. It sets the defaults of `groups`, `reward` and `objective`. `apo` also forces modes in some\nrollouts, and needs the `a2fm` or `native` dialect. Default: \"apo\"."
-                    enum: [apo, grpo, dapo]
+                    description: "The RL algorithm. It sets the defaults of `groups`, `reward` and `objective`. `apo` also forces modes in some\nrollouts, and needs the `a2fm` or `native` dialect. `opd` is on-policy distillation from `teacher`, with no\nreward. Default: \"apo\"."
+                    enum: [apo, grpo, dapo, opd]
                     type: string
                   apo:
                     description: "The settings of APO (Adaptive Policy Optimization), which teaches the model to choose the cheapest mode that\nworks."
@@ -1069,7 +1069,7 @@ spec:
                     properties:
                       maxResamples: {description: "Above 0, this turns on dynamic sampling: groups whose rewards are all equal are dropped and new queries replace\nthem, up to this many times `queriesPerStep` in one step. Its earlier name, `refills`, still works. Default: 0.", maximum: 100, minimum: 0, type: integer}
                       refills: {description: 'The earlier name of `maxResamples`, which still works.', maximum: 100, minimum: 0, type: integer}
-                      size: {description: "The number of rollouts sampled for each query in GRPO and DAPO. APO takes its group size from the `apo`\nsection. Default: 8.", maximum: 256, minimum: 2, type: integer}
+                      size: {description: "The number of rollouts sampled for each query. GRPO and DAPO need at least 2, and OPD's default is 4. APO takes\nits group size from the `apo` section. Default: 8.", maximum: 256, minimum: 1, type: integer}
                     type: object
                     x-kubernetes-validations:
                     - {message: 'maxResamples and refills are two names of one setting, and their values differ. Set only maxResamples', rule: '!has(self.maxResamples) || !has(self.refills) || self.maxResamples == self.refills'}
@@ -1140,6 +1140,17 @@ spec:
                     x-kubernetes-validations:
                     - {fieldPath: .minPassRate, message: is over maxPassRate, rule: 'self.?minPassRate.orValue(0.1) <= self.?maxPassRate.orValue(0.9)'}
                   steps: {description: "The number of RL steps. Each samples rollouts, scores them, trains on them and sends the new weights to the\nsampler. Default: 100.", maximum: 100000000, minimum: 1, type: integer}
+                  teacher:
+                    description: "A model with the student's tokenizer, which judges each token that the student samples. With `opd` that is the\nwhole signal, and with `grpo` or `dapo` it is added to the reward's."
+                    nullable: true
+                    properties:
+                      pretrained: {description: "A teacher on the Hugging Face hub, or in a folder whose path begins with `.`, `/` or `~`. It runs in\n`model.precision`.", maxLength: 512, minLength: 1, nullable: true, type: string}
+                      registered: {description: 'A teacher in the registry, given as NAME:VERSION or NAME@ALIAS and resolved when the stage first runs.', maxLength: 512, minLength: 1, nullable: true, type: string}
+                      weight: {description: "The weight in the loss of the KL divergence from the teacher. In GRPO and DAPO it sets the teacher's pull against\nthe reward's, whose advantages have a standard deviation of 1. Default: 1.0.", exclusiveMinimum: true, maximum: 1000, minimum: 0, type: number}
+                    type: object
+                    x-kubernetes-validations:
+                    - {message: 'Set exactly one of pretrained, registered', rule: has(self.pretrained) != has(self.registered)}
+                    - {fieldPath: .registered, message: A chat model gives no log-probs of the student's tokens. Use it in spec.distill, rule: "!self.?registered.orValue(\"\").startsWith('chat/')"}
                   temperature: {description: "The sampling temperature of rollouts. They use no top-p and no penalties, and their context is never\nshortened. Default: 1.0.", maximum: 2, minimum: 0.01, type: number}
                   validateEvery: {description: "The number of steps between validations. The rollouts of these steps are stored, and their checkpoints are\nkept for as long as they could be chosen. Default: 20.", maximum: 100000000, minimum: 1, type: integer}
                   validationTasks: {description: 'The most tasks of the validation split that each validation uses. Default: 500.', maximum: 100000000, minimum: 1, type: integer}
@@ -1158,6 +1169,12 @@ spec:
                 - {fieldPath: .curriculum.probeRollouts, message: APO's groups are sampled whole, rule: "self.?algorithm.orValue(\"apo\") != 'apo' || self.?curriculum.?probeRollouts.orValue(0) == 0"}
                 - {fieldPath: .curriculum.probeRollouts, message: must be below groups.size, rule: 'self.?curriculum.?probeRollouts.orValue(0) < self.?groups.?size.orValue(8)'}
                 - {fieldPath: .apo.failingModeShare, message: 'cannot be below 1 with objective.klWeight or a mean over tokens, which need every rollout', rule: "self.?apo.?failingModeShare.orValue(1.0) == 1.0 || (self.?objective.?klWeight.orValue(0.0) == 0.0 && self.?objective.?mean.orValue(\"sequence\") == 'sequence')"}
+                - {fieldPath: .groups.size, message: 'A group needs at least two rollouts, whose rewards are compared', rule: "!(self.?algorithm.orValue(\"apo\") != 'opd') || self.?groups.?size.orValue(8) >= 2"}
+                - {fieldPath: .algorithm, message: 'OPD learns from a teacher, so set teacher', rule: "self.?algorithm.orValue(\"apo\") != 'opd' || has(self.teacher)"}
+                - {fieldPath: .algorithm, message: 'OPD has no reward, so it takes no reward, selection, groups.maxResamples or validationTolerance. To add a reward, use grpo or dapo with the teacher', rule: "self.?algorithm.orValue(\"apo\") != 'opd' || !has(self.selection) && self.?groups.?refills.orValue(0) == 0 && self.?groups.?maxResamples.orValue(0) == 0 && self.?validationTolerance.orValue(0.01) == 0.01 && self.?reward.?requireFormat.orValue(false) == false && self.?reward.?formatWeight.orValue(0.0) == 0.0 && !has(self.?reward.badFormatReward) && self.?reward.?repetitionPenalty.orValue(0.0) == 0.0 && self.?reward.?overlongShare.orValue(0.0) == 0.0"}
+                - {fieldPath: .teacher, message: 'APO, the default, takes no teacher. Use opd for the teacher alone, or grpo or dapo with a reward', rule: "self.?algorithm.orValue(\"apo\") != 'apo' || !has(self.teacher)"}
+                - {fieldPath: .temperature, message: 'With a teacher, temperature must be 1: the student is matched to the teacher at the temperature of its rollouts, so it would learn to undo any other', rule: '!has(self.teacher) || self.?temperature.orValue(1.0) == 1.0'}
+                - {fieldPath: .curriculum, message: 'With a teacher every group teaches, so there is nothing for curriculum to choose by', rule: '!has(self.teacher) || !has(self.curriculum)'}
               seed: {description: 'The seed of every random draw in the run. It does not change how a task file is split. Default: 0.', minimum: 0, type: integer}
               sft:
                 description: The supervised fine-tuning stage, which trains the model on the distilled data set.
@@ -1196,7 +1213,7 @@ spec:
                   encoding: {description: 'The text encoding of the task file, such as `cp1252`. It is needed only if the file is not Unicode.', maxLength: 512, nullable: true, type: string}
                   file: {description: "The path of a task file, which holds questions or conversations with their correct answers. With `include`, the\npath of a folder of such files.", nullable: true, type: string}
                   files:
-                    description: In place of `file`, a list of task files, each with its own tag, weight, verifier and column names.
+                    description: A list of task files to use in place of `file`, each with its own tag, weight, verifier and column names.
                     items:
                       properties:
                         answerKey: {description: 'The field of each row that holds the correct answers, if it is not found automatically.', maxLength: 512, nullable: true, type: string}
@@ -1585,7 +1602,7 @@ spec:
                               enum: [messages, smolagents, alpaca]
                               nullable: true
                               type: string
-                            rollouts: {description: "In place of `file`, the name under which you recorded rollouts through the SDK. Each one's reward is its score.\nIt needs the `native` dialect.", maxLength: 63, nullable: true, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
+                            rollouts: {description: "The name under which you recorded rollouts through the SDK, to use in place of `file`. Each one's reward is its\nscore. It needs the `native` dialect.", maxLength: 63, nullable: true, pattern: '^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$', type: string}
                             trusted: {description: "Whether an imported teacher run counts as correct when there is no known answer to check it against. Default:\ntrue for a file in the `native` dialect, otherwise false.", nullable: true, type: boolean}
                           type: object
                           x-kubernetes-validations:
@@ -1905,8 +1922,8 @@ spec:
                     nullable: true
                     properties:
                       algorithm:
-                        description: "The RL algorithm. It sets the defaults of `groups`, `reward` and `objective`. `apo` also forces modes in some\nrollouts, and needs the `a2fm` or `native` dialect. Default: \"apo\"."
-                        enum: [apo, grpo, dapo]
+                        description: "The RL algorithm. It sets the defaults of `groups`, `reward` and `objective`. `apo` also forces modes in some\nrollouts, and needs the `a2fm` or `native` dialect. `opd` is on-policy distillation from `teacher`, with no\nreward. Default: \"apo\"."
+                        enum: [apo, grpo, dapo, opd]
                         type: string
                       apo:
                         description: "The settings of APO (Adaptive Policy Optimization), which teaches the model to choose the cheapest mode that\nworks."
@@ -1936,7 +1953,7 @@ spec:
                         properties:
                           maxResamples: {description: "Above 0, this turns on dynamic sampling: groups whose rewards are all equal are dropped and new queries replace\nthem, up to this many times `queriesPerStep` in one step. Its earlier name, `refills`, still works. Default: 0.", maximum: 100, minimum: 0, type: integer}
                           refills: {description: 'The earlier name of `maxResamples`, which still works.', maximum: 100, minimum: 0, type: integer}
-                          size: {description: "The number of rollouts sampled for each query in GRPO and DAPO. APO takes its group size from the `apo`\nsection. Default: 8.", maximum: 256, minimum: 2, type: integer}
+                          size: {description: "The number of rollouts sampled for each query. GRPO and DAPO need at least 2, and OPD's default is 4. APO takes\nits group size from the `apo` section. Default: 8.", maximum: 256, minimum: 1, type: integer}
                         type: object
                         x-kubernetes-validations:
                         - {message: 'maxResamples and refills are two names of one setting, and their values differ. Set only maxResamples', rule: '!has(self.maxResamples) || !has(self.refills) || self.maxResamples == self.refills'}
@@ -2007,6 +2024,17 @@ spec:
                         x-kubernetes-validations:
                         - {fieldPath: .minPassRate, message: is over maxPassRate, rule: 'self.?minPassRate.orValue(0.1) <= self.?maxPassRate.orValue(0.9)'}
                       steps: {description: "The number of RL steps. Each samples rollouts, scores them, trains on them and sends the new weights to the\nsampler. Default: 100.", maximum: 100000000, minimum: 1, type: integer}
+                      teacher:
+                        description: "A model with the student's tokenizer, which judges each token that the student samples. With `opd` that is the\nwhole signal, and with `grpo` or `dapo` it is added to the reward's."
+                        nullable: true
+                        properties:
+                          pretrained: {description: "A teacher on the Hugging Face hub, or in a folder whose path begins with `.`, `/` or `~`. It runs in\n`model.precision`.", maxLength: 512, minLength: 1, nullable: true, type: string}
+                          registered: {description: 'A teacher in the registry, given as NAME:VERSION or NAME@ALIAS and resolved when the stage first runs.', maxLength: 512, minLength: 1, nullable: true, type: string}
+                          weight: {description: "The weight in the loss of the KL divergence from the teacher. In GRPO and DAPO it sets the teacher's pull against\nthe reward's, whose advantages have a standard deviation of 1. Default: 1.0.", exclusiveMinimum: true, maximum: 1000, minimum: 0, type: number}
+                        type: object
+                        x-kubernetes-validations:
+                        - {message: 'Set exactly one of pretrained, registered', rule: has(self.pretrained) != has(self.registered)}
+                        - {fieldPath: .registered, message: A chat model gives no log-probs of the student's tokens. Use it in spec.distill, rule: "!self.?registered.orValue(\"\").startsWith('chat/')"}
                       temperature: {description: "The sampling temperature of rollouts. They use no top-p and no penalties, and their context is never\nshortened. Default: 1.0.", maximum: 2, minimum: 0.01, type: number}
                       validateEvery: {description: "The number of steps between validations. The rollouts of these steps are stored, and their checkpoints are\nkept for as long as they could be chosen. Default: 20.", maximum: 100000000, minimum: 1, type: integer}
                       validationTasks: {description: 'The most tasks of the validation split that each validation uses. Default: 500.', maximum: 100000000, minimum: 1, type: integer}
@@ -2025,6 +2053,12 @@ spec:
                     - {fieldPath: .curriculum.probeRollouts, message: APO's groups are sampled whole, rule: "self.?algorithm.orValue(\"apo\") != 'apo' || self.?curriculum.?probeRollouts.orValue(0) == 0"}
                     - {fieldPath: .curriculum.probeRollouts, message: must be below groups.size, rule: 'self.?curriculum.?probeRollouts.orValue(0) < self.?groups.?size.orValue(8)'}
                     - {fieldPath: .apo.failingModeShare, message: 'cannot be below 1 with objective.klWeight or a mean over tokens, which need every rollout', rule: "self.?apo.?failingModeShare.orValue(1.0) == 1.0 || (self.?objective.?klWeight.orValue(0.0) == 0.0 && self.?objective.?mean.orValue(\"sequence\") == 'sequence')"}
+                    - {fieldPath: .groups.size, message: 'A group needs at least two rollouts, whose rewards are compared', rule: "!(self.?algorithm.orValue(\"apo\") != 'opd') || self.?groups.?size.orValue(8) >= 2"}
+                    - {fieldPath: .algorithm, message: 'OPD learns from a teacher, so set teacher', rule: "self.?algorithm.orValue(\"apo\") != 'opd' || has(self.teacher)"}
+                    - {fieldPath: .algorithm, message: 'OPD has no reward, so it takes no reward, selection, groups.maxResamples or validationTolerance. To add a reward, use grpo or dapo with the teacher', rule: "self.?algorithm.orValue(\"apo\") != 'opd' || !has(self.selection) && self.?groups.?refills.orValue(0) == 0 && self.?groups.?maxResamples.orValue(0) == 0 && self.?validationTolerance.orValue(0.01) == 0.01 && self.?reward.?requireFormat.orValue(false) == false && self.?reward.?formatWeight.orValue(0.0) == 0.0 && !has(self.?reward.badFormatReward) && self.?reward.?repetitionPenalty.orValue(0.0) == 0.0 && self.?reward.?overlongShare.orValue(0.0) == 0.0"}
+                    - {fieldPath: .teacher, message: 'APO, the default, takes no teacher. Use opd for the teacher alone, or grpo or dapo with a reward', rule: "self.?algorithm.orValue(\"apo\") != 'apo' || !has(self.teacher)"}
+                    - {fieldPath: .temperature, message: 'With a teacher, temperature must be 1: the student is matched to the teacher at the temperature of its rollouts, so it would learn to undo any other', rule: '!has(self.teacher) || self.?temperature.orValue(1.0) == 1.0'}
+                    - {fieldPath: .curriculum, message: 'With a teacher every group teaches, so there is nothing for curriculum to choose by', rule: '!has(self.teacher) || !has(self.curriculum)'}
                   seed: {description: 'The seed of every random draw in the run. It does not change how a task file is split. Default: 0.', minimum: 0, type: integer}
                   sft:
                     description: The supervised fine-tuning stage, which trains the model on the distilled data set.
@@ -2063,7 +2097,7 @@ spec:
                       encoding: {description: 'The text encoding of the task file, such as `cp1252`. It is needed only if the file is not Unicode.', maxLength: 512, nullable: true, type: string}
                       file: {description: "The path of a task file, which holds questions or conversations with their correct answers. With `include`, the\npath of a folder of such files.", nullable: true, type: string}
                       files:
-                        description: In place of `file`, a list of task files, each with its own tag, weight, verifier and column names.
+                        description: A list of task files to use in place of `file`, each with its own tag, weight, verifier and column names.
                         items:
                           properties:
                             answerKey: {description: 'The field of each row that holds the correct answers, if it is not found automatically.', maxLength: 512, nullable: true, type: string}
