@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 
+from pydantic.alias_generators import to_camel
+
 from afm.core.errors import InvalidInput
 from afm.core.records import validated
 from afm.core.tasks import Splits, Task, TaskEnvironment, split_by_source
@@ -23,6 +25,7 @@ def environment_splits(spec: PipelineSpec, rows: Sequence[Task]) -> tuple[Splits
     splits, others = Splits([], [], []), list(rows)
     for number, entry in enumerate(spec.environments):
         named = [] if entry.file else [task for task in rows if _is_in(task, entry)]
+        _check_files_of(named, entry, spec)
         others = [task for task in others if not _is_in(task, entry)] if named else others
         is_shared = sum(other.name == entry.name and not other.file for other in spec.environments) > 1
         prefix = f"{entry.tag}/" if is_shared or not named else ""
@@ -57,6 +60,18 @@ def _check_entries(spec: PipelineSpec) -> None:
             raise InvalidInput(f"{place}.weight: spec.rl.mix sets the weights, so give it the tag {entry.tag} there")
         if not entry.file and entry.model_fields_set & ReadOptions.model_fields.keys():
             raise InvalidInput(f"{place}.file: Is not set, and other fields say how to read it")
+
+
+def _check_files_of(rows: Sequence[Task], entry: EnvironmentSpec, spec: PipelineSpec) -> None:
+    """The environment splits and weighs its rows, and would train on those that their file meant to hold out."""
+    tags = {tag for task in rows for tag in task.tags[-1:]}
+    for number, file in enumerate(spec.tasks.files):
+        for name in ("weight", "max_tasks", "validation_share", "test_share"):
+            if file.chosen_tag in tags and getattr(file, name) is not None:
+                raise InvalidInput(
+                    f"spec.tasks.files.{number}.{to_camel(name)}: Cannot apply to the file's rows for {entry.name}, "
+                    "which spec.environments splits and weighs. Remove it, or name the file there instead"
+                )
 
 
 def _is_in(task: Task, entry: EnvironmentSpec) -> bool:

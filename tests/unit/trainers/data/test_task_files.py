@@ -109,6 +109,17 @@ def test_rows_that_name_one_of_the_recipes_environments_go_to_it(folder):
     )
 
 
+@pytest.mark.usefixtures("sample_environments")
+@pytest.mark.parametrize("setting", [{"weight": 0}, {"maxTasks": 5}, {"validationShare": 0}, {"testShare": 0.9}])
+def test_a_files_setting_that_its_environments_rows_would_escape_is_refused(folder, setting):
+    write_rows(folder / "counts.jsonl", *({"id": n, "environment": "tally", "seed": n} for n in range(10)))
+    counts, environments = {"file": "counts.jsonl"}, [{"name": "tally"}]
+
+    assert splits_of(folder, tasks={"files": [SUMS | setting, counts]}, environments=environments).test
+    with pytest.raises(InvalidInput, match=rf"files\.1\.{min(setting)}: Cannot apply to the file's rows for tally"):
+        splits_of(folder, tasks={"files": [SUMS, counts | setting]}, environments=environments)
+
+
 def test_files_are_in_their_folder_and_one_that_is_set_is_in_the_current_one(folder, monkeypatch):
     (here := folder / "here").mkdir()
     monkeypatch.chdir(here)
