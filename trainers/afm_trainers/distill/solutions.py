@@ -90,7 +90,8 @@ def _value_of(node: ast.expr, steps: list[str]) -> float:
     match node:
         case ast.Constant(value=int() | float() as number):
             return float(number)
-        case ast.UnaryOp(op=ast.USub() | ast.UAdd() as sign):
+        # Repeated signs could nest deeper than `_program` can follow.
+        case ast.UnaryOp(op=ast.USub() | ast.UAdd() as sign, operand=ast.Constant() | ast.BinOp()):
             return _value_of(node.operand, steps) * (-1 if isinstance(sign, ast.USub) else 1)
         case ast.BinOp() if type(node.op) in _OPERATORS:
             symbol, apply = _OPERATORS[type(node.op)]

@@ -30,7 +30,11 @@ def test_a_solution_gives_its_working_and_its_calculations(text, expected):
 
 
 @pytest.mark.parametrize(
-    "text", ["9**9**9**9", "1/0", "__import__('os')", "(" * 240 + "1" + ")" * 240, "1+" * 5000 + "1", "9" * 400, "()"]
+    "text",
+    [
+        *("9**9**9**9", "1/0", "__import__('os')", "()"),
+        *("(" * 240 + "1" + ")" * 240, "1+" * 5000 + "1", "9" * 400, "-" * 499 + "1"),
+    ],
 )
 def test_what_is_not_plain_arithmetic_is_only_text(text):
     assert read_solution(text) == Solution(text, 1)
