@@ -88,6 +88,7 @@ class EnvironmentServiceServicer:
         """One call is one pod of a team's own agent. Each request gets one response. The first request starts the pod, and
         each later one runs a command in it. The pod is deleted when the call ends for any reason, and when no request has
         come for AFM_ENVIRONMENT_LEASE_SECONDS. An image or a Secret that cannot be had is INVALID_ARGUMENT.
+        If the requests end while a command runs, the command is killed, and its response still comes.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

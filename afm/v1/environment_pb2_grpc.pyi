@@ -46,6 +46,7 @@ class EnvironmentServiceStub:
     """One call is one pod of a team's own agent. Each request gets one response. The first request starts the pod, and
     each later one runs a command in it. The pod is deleted when the call ends for any reason, and when no request has
     come for AFM_ENVIRONMENT_LEASE_SECONDS. An image or a Secret that cannot be had is INVALID_ARGUMENT.
+    If the requests end while a command runs, the command is killed, and its response still comes.
     """
 
 @_typing.type_check_only
@@ -66,6 +67,7 @@ class EnvironmentServiceAsyncStub(EnvironmentServiceStub):
     """One call is one pod of a team's own agent. Each request gets one response. The first request starts the pod, and
     each later one runs a command in it. The pod is deleted when the call ends for any reason, and when no request has
     come for AFM_ENVIRONMENT_LEASE_SECONDS. An image or a Secret that cannot be had is INVALID_ARGUMENT.
+    If the requests end while a command runs, the command is killed, and its response still comes.
     """
 
 class EnvironmentServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -107,6 +109,7 @@ class EnvironmentServiceServicer(metaclass=_abc_1.ABCMeta):
         """One call is one pod of a team's own agent. Each request gets one response. The first request starts the pod, and
         each later one runs a command in it. The pod is deleted when the call ends for any reason, and when no request has
         come for AFM_ENVIRONMENT_LEASE_SECONDS. An image or a Secret that cannot be had is INVALID_ARGUMENT.
+        If the requests end while a command runs, the command is killed, and its response still comes.
         """
 
 def add_EnvironmentServiceServicer_to_server(servicer: EnvironmentServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

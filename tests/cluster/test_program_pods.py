@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+from contextlib import suppress
 
+import psutil
 import pytest
 
 from afm.core.errors import AgentFault, InvalidInput, Outage
@@ -12,6 +14,7 @@ from afm_trainers.core.programs.launchers import open_launcher
 from tests.cluster.chart.test_chart import CHART, Release, read_by
 from tests.cluster.test_workspace_pods import until_no_pods
 from tests.support.kubelet import running_kubelet
+from tests.support.workers import until
 
 DATABASE = {"to": [{"ipBlock": {"cidr": "10.9.0.0/24"}}]}
 
@@ -31,6 +34,13 @@ def release(api_server):
 
 def found(kubectl, *what):
     return json.loads(kubectl("get", *what, "--output=json"))
+
+
+def sleeps(kubelet):
+    with suppress(psutil.NoSuchProcess):
+        pods = [psutil.Process(process.pid) for process in kubelet.processes.values()]
+        return any(child.name() == "sleep" for pod in pods for child in pod.children(recursive=True))
+    return False
 
 
 def told_to_the_service(release):
@@ -59,7 +69,7 @@ async def test_a_command_runs_from_its_image_with_only_its_projects_secrets(rele
     told = told_to_the_service(release)
     namespace = told["workspace_namespace"]
     api_server.kubectl(
-        "create", "secret", "generic", "search", "--from-literal=KEY=a-search-key", "--namespace", namespace
+        "create", "secret", "generic", "search", "--from-literal=KEY=/a-search-key", "--namespace", namespace
     )
     services = await start(**told, workspace_kubeconfig=api_server.kubeconfig_of(release.namespace, "afm-environment"))
     shared = found(release.kubectl, "configmap/afm-settings")["data"]
@@ -75,14 +85,16 @@ async def test_a_command_runs_from_its_image_with_only_its_projects_secrets(rele
                 return str(fault), launch.stderr
 
     async with running_kubelet(api_server, namespace) as kubelet:
+        path = await run("echo $PATH")
         echo = 'echo Starting; echo "$(cat) $OPENAI_API_KEY $REGION $KEY"; echo Done >&2'
         assert await asyncio.gather(
-            run(echo, env={"REGION": "$north"}, secrets=["search"]), run("echo No $KEY >&2; exit 3", secrets=["search"])
+            run(echo, env={"REGION": "$north"}, secrets=["search"]),
+            run("echo No $KEY in $PATH >&2; exit 3", secrets=["search"]),
         ) == [
-            '{"id": "sum"} the rollout\'s $north a-search-key',
-            ("The program exited with 3.", b"No [hidden]\n"),
+            '{"id": "sum"} the rollout\'s $north /a-search-key',
+            ("The program exited with 3.", f"No [hidden] in {path}\n".encode()),
         ]
-        pod = next(iter(kubelet.pods.values()))
+        pod = list(kubelet.pods.values())[-1]
         container = pod["spec"]["containers"][0]
         assert (container["image"], container["envFrom"]) == (
             "example.org/agent:1",
@@ -94,6 +106,15 @@ async def test_a_command_runs_from_its_image_with_only_its_projects_secrets(rele
         for secret, message in (("theirs", "does not list 'theirs'"), ("absent", 'secret "absent" not found')):
             with pytest.raises(InvalidInput, match=message):
                 await run("true", secrets=[secret])
+
+        spec = ProgramSpec(command="echo Connecting >&2; sleep 600", image="example.org/agent:1")
+        async with open_launcher(spec, "default", services.environment, stage) as launcher, launcher() as launch:
+            running = asyncio.create_task(launch.run({}, {}))
+            await until(lambda: sleeps(kubelet))
+            running.cancel()
+            with pytest.raises(asyncio.CancelledError):
+                await running
+            assert launch.stderr == b"Connecting\n"
 
         for is_cancelled in (True, False):
             await until_no_pods(kubelet)

@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import ExitStack, aclosing
 from typing import TypeVar
 
@@ -84,7 +84,7 @@ class EnvironmentService:
         return GetCodeDigestsResponse(digests=await asyncio.to_thread(tuple, map(_code_digest_of, request.tasks)))
 
     async def run_episode(self, requests: AsyncIterator[RunEpisodeRequest]) -> AsyncIterator[RunEpisodeResponse]:
-        request = await self._next(requests)
+        request = await self._within_lease(anext(requests, None))
         if request is None or request.task is None:
             raise InvalidInput("operation: The first request must start an episode")
         task = request.task.task()
@@ -97,7 +97,8 @@ class EnvironmentService:
                 yield await instance.respond(request)
                 if request.task:  # Only once the first reply is on its way, which preparing others would hold up.
                     asyncio.get_running_loop().call_later(_REFILL_SECONDS, self._refill, task.environment)
-                request = None if request.operation is Operation.CLOSE else await self._next(requests)
+                is_last = request.operation is Operation.CLOSE
+                request = None if is_last else await self._within_lease(anext(requests, None))
                 if request and request.task:
                     raise InvalidInput("operation: The episode has started already")
         finally:
@@ -107,7 +108,7 @@ class EnvironmentService:
         require_extra("kubernetes")
         from afm_services.environment.program import run_in_pod
 
-        async with aclosing(run_in_pod(self._host, self._resources, lambda: self._next(requests))) as responses:
+        async with aclosing(run_in_pod(self._host, self._resources, requests, self._within_lease)) as responses:
             async for response in responses:
                 yield response
 
@@ -137,11 +138,11 @@ class EnvironmentService:
         finally:
             await asyncio.shield(instance.close())
 
-    async def _next(self, requests: AsyncIterator[_RequestT]) -> _RequestT | None:
+    async def _within_lease(self, coming: Awaitable[_RequestT]) -> _RequestT:
         seconds = self._settings.environment_lease_seconds
         try:
             async with asyncio.timeout(seconds):
-                return await anext(requests, None)
+                return await coming
         except TimeoutError:
             raise RetriesExhausted(
                 f"The episode's lease ran out: no step came in {seconds:g} seconds (AFM_ENVIRONMENT_LEASE_SECONDS)"

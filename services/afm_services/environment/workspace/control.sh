@@ -2,6 +2,7 @@
 # others. It counts processes with builtins only, so that it can while no process can be started.
 #
 # A request is two empty lines, "SECONDS KEPT_BYTES INPUT_BYTES TOKEN", the command up to a NUL, and the input.
+# A tab that comes while the command runs kills it.
 # A reply is "TOKEN EXIT_CODE OUTPUT_BYTES", and the output, or the first and last halves of KEPT_BYTES of it.
 # Commands can write to this process's output through /proc, but they are not given the token.
 # The exit codes are those of `Ending` in container.py.
@@ -18,7 +19,7 @@ set -m  # Or commands would ignore SIGINT.
 hear_within() {
   local processes=(/proc/[0-9]*)
   ((${#processes[@]} <= most_processes)) || exit 101
-  read -r -t "$1" -N 1 _ && return
+  read -r -t "$1" -N 1 heard && return
   (($? > 128)) || exit 0
   return 1
 }
@@ -64,7 +65,7 @@ while :; do
     ((++rounds < 50)) || pause=0.02
     # A read that times out can leave SIGCHLD blocked in bash 5.2. Waiting for any child then reaps the others too.
     ((rounds % 20)) || (:)
-    hear_within $pause
+    hear_within $pause && [ "$heard" = $'\t' ] && kill -KILL -- -$running
   done
   wait $running
   reply $?

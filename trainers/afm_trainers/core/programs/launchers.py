@@ -35,6 +35,7 @@ from afm_trainers.core.programs.sources import shell_scripts_with_crlf
 
 _PROCESSES_PER_CORE = 4
 _CONNECT_SECONDS = 30
+_STOP_SECONDS = 5
 # It is a list of what is safe, since the platform's secrets can have any name: an MCP server's file may refer to them.
 _INHERITED = (
     *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TMPDIR", "TZ", "LANG", "LC_ALL", "LC_CTYPE", "LD_LIBRARY_PATH"),
@@ -136,11 +137,17 @@ class _Pod(Launch):
 
     async def run(self, given: dict[str, JsonValue], variables: Mapping[str, str]) -> str:
         own = _DEFAULT_VARIABLES | self._spec.env | dict(variables)
-        ended = await self.exchange(
-            RunProgramRequest(
-                project=self._project, arguments=self._spec.arguments, variables=own, stdin=_as_line(given)
-            )
+        request = RunProgramRequest(
+            project=self._project, arguments=self._spec.arguments, variables=own, stdin=_as_line(given)
         )
+        running = asyncio.create_task(self.exchange(request))
+        try:
+            ended = await asyncio.shield(running)
+        except asyncio.CancelledError:  # What it has written may tell why it ran out of time.
+            self.requests.put_nowait(None)
+            with suppress(AfmError, TimeoutError):
+                self.stderr = (await asyncio.wait_for(running, _STOP_SECONDS)).stderr
+            raise
         self.stderr = ended.stderr
         if ended.fault:
             raise AgentFault(ended.fault)
