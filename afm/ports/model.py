@@ -12,6 +12,7 @@ from afm.core.trajectory import Sampling, TopLogprobs
 MAX_ADAPTER_RANK = 512
 MAX_TOP_LOGPROBS = 20
 MAX_STOP_STRINGS = 16
+MAX_PROMPT_TOKENS = 1_048_576
 POLICY_PREFIX = "policy-"
 
 BackendName = Literal["embedded", "vllm"]
@@ -44,7 +45,7 @@ class DescribeModelResponse(Record):
 
 class GenerateRequest(Request):
     model: Label = ""
-    token_ids: tuple[int, ...] = Field(min_length=1, max_length=1_048_576)
+    token_ids: tuple[int, ...] = Field(min_length=1, max_length=MAX_PROMPT_TOKENS)
     max_tokens: int = Field(ge=1)
     sampling: Sampling = Field(default_factory=Sampling)
     stop: tuple[StopString, ...] = Field(default=(), max_length=MAX_STOP_STRINGS)
@@ -52,6 +53,7 @@ class GenerateRequest(Request):
     affinity: Label = ""
     json_schema: JsonSchema = ""
     top_logprobs: int = Field(default=0, ge=0, le=MAX_TOP_LOGPROBS)
+    scored_positions: tuple[int, ...] = Field(default=(), max_length=MAX_PROMPT_TOKENS)
 
 
 class GenerateResponse(Record):
@@ -61,6 +63,7 @@ class GenerateResponse(Record):
     finish_reason: FinishReason
     weight_version: int = 0
     top_logprobs: tuple[TopLogprobs, ...] = ()
+    prompt_logprobs: tuple[float, ...] = ()
 
 
 class GenerateStreamRequest(Record):

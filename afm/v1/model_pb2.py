@@ -25,55 +25,55 @@ _sym_db = _symbol_database.Default()
 from afm.v1 import trajectory_pb2 as afm_dot_v1_dot_trajectory__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x12\x61\x66m/v1/model.proto\x12\x06\x61\x66m.v1\x1a\x17\x61\x66m/v1/trajectory.proto\"6\n\x14\x44\x65scribeModelRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\"x\n\x15\x44\x65scribeModelResponse\x12\x13\n\x0bhabits_json\x18\x01 \x01(\t\x12\x16\n\x0etokenizer_json\x18\x02 \x01(\t\x12\x16\n\x0etakes_adapters\x18\x03 \x01(\x08\x12\x1a\n\x12\x63hat_template_json\x18\x04 \x01(\t\"\xe3\x01\n\x0fGenerateRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\x12\x11\n\ttoken_ids\x18\x03 \x03(\r\x12\x12\n\nmax_tokens\x18\x04 \x01(\r\x12\"\n\x08sampling\x18\x05 \x01(\x0b\x32\x10.afm.v1.Sampling\x12\x0c\n\x04stop\x18\x06 \x03(\t\x12\x11\n\x04seed\x18\x07 \x01(\x04H\x00\x88\x01\x01\x12\x10\n\x08\x61\x66\x66inity\x18\x08 \x01(\t\x12\x13\n\x0bjson_schema\x18\t \x01(\t\x12\x14\n\x0ctop_logprobs\x18\n \x01(\rB\x07\n\x05_seed\"\xb5\x01\n\x10GenerateResponse\x12\x11\n\ttoken_ids\x18\x01 \x03(\r\x12\x10\n\x08logprobs\x18\x02 \x03(\x02\x12\x0c\n\x04text\x18\x03 \x01(\t\x12+\n\rfinish_reason\x18\x04 \x01(\x0e\x32\x14.afm.v1.FinishReason\x12\x16\n\x0eweight_version\x18\x05 \x01(\x04\x12)\n\x0ctop_logprobs\x18\x06 \x03(\x0b\x32\x13.afm.v1.TopLogprobs\"B\n\x15GenerateStreamRequest\x12)\n\x08generate\x18\x01 \x01(\x0b\x32\x17.afm.v1.GenerateRequest\"U\n\x16GenerateStreamResponse\x12\x11\n\ttoken_ids\x18\x01 \x03(\r\x12(\n\x06result\x18\x02 \x01(\x0b\x32\x18.afm.v1.GenerateResponse\"&\n\x07\x41\x64\x61pter\x12\x0c\n\x04rank\x18\x01 \x01(\r\x12\r\n\x05\x61lpha\x18\x02 \x01(\x01\"y\n\x11OpenPolicyRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x12\n\ncheckpoint\x18\x02 \x01(\t\x12 \n\x07\x61\x64\x61pter\x18\x03 \x01(\x0b\x32\x0f.afm.v1.Adapter\x12\r\n\x05owner\x18\x04 \x01(\t\x12\x0e\n\x06policy\x18\x05 \x01(\t\"$\n\x12OpenPolicyResponse\x12\x0e\n\x06policy\x18\x01 \x01(\t\"x\n\x0bWeightGroup\x12$\n\ttransport\x18\x01 \x01(\x0e\x32\x11.afm.v1.Transport\x12\x12\n\nrendezvous\x18\x02 \x01(\t\x12\x0c\n\x04size\x18\x03 \x01(\r\x12\x12\n\nfirst_rank\x18\x04 \x01(\r\x12\r\n\x05ranks\x18\x05 \x01(\r\"9\n\x0bTensorShape\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x64type\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\r\"4\n\x0cWeightBucket\x12$\n\x07tensors\x18\x01 \x03(\x0b\x32\x13.afm.v1.TensorShape\"\xbe\x01\n\x14UpdateWeightsRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0e\n\x06policy\x18\x02 \x01(\t\x12\x16\n\x0eweight_version\x18\x03 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\x12\x14\n\x0cscratch_file\x18\x05 \x01(\t\x12\"\n\x05group\x18\x06 \x01(\x0b\x32\x13.afm.v1.WeightGroup\x12%\n\x07\x62uckets\x18\x07 \x03(\x0b\x32\x14.afm.v1.WeightBucket\"\x17\n\x15UpdateWeightsResponse\"9\n\x16\x44\x65scribeSamplerRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0e\n\x06policy\x18\x02 \x01(\t\"\xc7\x01\n\x0bPolicyState\x12\x1b\n\x0eweight_version\x18\x01 \x01(\x04H\x00\x88\x01\x01\x12\r\n\x05ranks\x18\x02 \x01(\r\x12\x14\n\x0c\x63\x61\x63he_tokens\x18\x03 \x01(\x04\x12\x16\n\x0etakes_adapters\x18\x04 \x01(\x08\x12$\n\ttransport\x18\x05 \x01(\x0e\x32\x11.afm.v1.Transport\x12\x12\n\nrendezvous\x18\x06 \x01(\t\x12\x11\n\tis_paused\x18\x07 \x01(\x08\x42\x11\n\x0f_weight_version\"`\n\x17\x44\x65scribeSamplerResponse\x12\x0f\n\x07\x62\x61\x63kend\x18\x01 \x01(\t\x12\x0f\n\x07process\x18\x02 \x01(\t\x12#\n\x06policy\x18\x03 \x01(\x0b\x32\x13.afm.v1.PolicyState\"5\n\x12\x43losePolicyRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0e\n\x06policy\x18\x02 \x01(\t\"\x15\n\x13\x43losePolicyResponse*\x85\x01\n\x0c\x46inishReason\x12\x1d\n\x19\x46INISH_REASON_UNSPECIFIED\x10\x00\x12\x1d\n\x19\x46INISH_REASON_STOP_STRING\x10\x01\x12\x1d\n\x19\x46INISH_REASON_END_OF_TEXT\x10\x02\x12\x18\n\x14\x46INISH_REASON_LENGTH\x10\x03*d\n\tTransport\x12\x19\n\x15TRANSPORT_UNSPECIFIED\x10\x00\x12\x14\n\x10TRANSPORT_MEMORY\x10\x01\x12\x12\n\x0eTRANSPORT_GLOO\x10\x02\x12\x12\n\x0eTRANSPORT_NCCL\x10\x03\x32\x9f\x04\n\x0cModelService\x12L\n\rDescribeModel\x12\x1c.afm.v1.DescribeModelRequest\x1a\x1d.afm.v1.DescribeModelResponse\x12=\n\x08Generate\x12\x17.afm.v1.GenerateRequest\x1a\x18.afm.v1.GenerateResponse\x12Q\n\x0eGenerateStream\x12\x1d.afm.v1.GenerateStreamRequest\x1a\x1e.afm.v1.GenerateStreamResponse0\x01\x12\x43\n\nOpenPolicy\x12\x19.afm.v1.OpenPolicyRequest\x1a\x1a.afm.v1.OpenPolicyResponse\x12N\n\rUpdateWeights\x12\x1c.afm.v1.UpdateWeightsRequest\x1a\x1d.afm.v1.UpdateWeightsResponse(\x01\x12R\n\x0f\x44\x65scribeSampler\x12\x1e.afm.v1.DescribeSamplerRequest\x1a\x1f.afm.v1.DescribeSamplerResponse\x12\x46\n\x0b\x43losePolicy\x12\x1a.afm.v1.ClosePolicyRequest\x1a\x1b.afm.v1.ClosePolicyResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x12\x61\x66m/v1/model.proto\x12\x06\x61\x66m.v1\x1a\x17\x61\x66m/v1/trajectory.proto\"6\n\x14\x44\x65scribeModelRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\"x\n\x15\x44\x65scribeModelResponse\x12\x13\n\x0bhabits_json\x18\x01 \x01(\t\x12\x16\n\x0etokenizer_json\x18\x02 \x01(\t\x12\x16\n\x0etakes_adapters\x18\x03 \x01(\x08\x12\x1a\n\x12\x63hat_template_json\x18\x04 \x01(\t\"\xfd\x01\n\x0fGenerateRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\x12\x11\n\ttoken_ids\x18\x03 \x03(\r\x12\x12\n\nmax_tokens\x18\x04 \x01(\r\x12\"\n\x08sampling\x18\x05 \x01(\x0b\x32\x10.afm.v1.Sampling\x12\x0c\n\x04stop\x18\x06 \x03(\t\x12\x11\n\x04seed\x18\x07 \x01(\x04H\x00\x88\x01\x01\x12\x10\n\x08\x61\x66\x66inity\x18\x08 \x01(\t\x12\x13\n\x0bjson_schema\x18\t \x01(\t\x12\x14\n\x0ctop_logprobs\x18\n \x01(\r\x12\x18\n\x10scored_positions\x18\x0b \x03(\rB\x07\n\x05_seed\"\xce\x01\n\x10GenerateResponse\x12\x11\n\ttoken_ids\x18\x01 \x03(\r\x12\x10\n\x08logprobs\x18\x02 \x03(\x02\x12\x0c\n\x04text\x18\x03 \x01(\t\x12+\n\rfinish_reason\x18\x04 \x01(\x0e\x32\x14.afm.v1.FinishReason\x12\x16\n\x0eweight_version\x18\x05 \x01(\x04\x12)\n\x0ctop_logprobs\x18\x06 \x03(\x0b\x32\x13.afm.v1.TopLogprobs\x12\x17\n\x0fprompt_logprobs\x18\x07 \x03(\x02\"B\n\x15GenerateStreamRequest\x12)\n\x08generate\x18\x01 \x01(\x0b\x32\x17.afm.v1.GenerateRequest\"U\n\x16GenerateStreamResponse\x12\x11\n\ttoken_ids\x18\x01 \x03(\r\x12(\n\x06result\x18\x02 \x01(\x0b\x32\x18.afm.v1.GenerateResponse\"&\n\x07\x41\x64\x61pter\x12\x0c\n\x04rank\x18\x01 \x01(\r\x12\r\n\x05\x61lpha\x18\x02 \x01(\x01\"y\n\x11OpenPolicyRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x12\n\ncheckpoint\x18\x02 \x01(\t\x12 \n\x07\x61\x64\x61pter\x18\x03 \x01(\x0b\x32\x0f.afm.v1.Adapter\x12\r\n\x05owner\x18\x04 \x01(\t\x12\x0e\n\x06policy\x18\x05 \x01(\t\"$\n\x12OpenPolicyResponse\x12\x0e\n\x06policy\x18\x01 \x01(\t\"x\n\x0bWeightGroup\x12$\n\ttransport\x18\x01 \x01(\x0e\x32\x11.afm.v1.Transport\x12\x12\n\nrendezvous\x18\x02 \x01(\t\x12\x0c\n\x04size\x18\x03 \x01(\r\x12\x12\n\nfirst_rank\x18\x04 \x01(\r\x12\r\n\x05ranks\x18\x05 \x01(\r\"9\n\x0bTensorShape\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x64type\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\r\"4\n\x0cWeightBucket\x12$\n\x07tensors\x18\x01 \x03(\x0b\x32\x13.afm.v1.TensorShape\"\xbe\x01\n\x14UpdateWeightsRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0e\n\x06policy\x18\x02 \x01(\t\x12\x16\n\x0eweight_version\x18\x03 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\x12\x14\n\x0cscratch_file\x18\x05 \x01(\t\x12\"\n\x05group\x18\x06 \x01(\x0b\x32\x13.afm.v1.WeightGroup\x12%\n\x07\x62uckets\x18\x07 \x03(\x0b\x32\x14.afm.v1.WeightBucket\"\x17\n\x15UpdateWeightsResponse\"9\n\x16\x44\x65scribeSamplerRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0e\n\x06policy\x18\x02 \x01(\t\"\xc7\x01\n\x0bPolicyState\x12\x1b\n\x0eweight_version\x18\x01 \x01(\x04H\x00\x88\x01\x01\x12\r\n\x05ranks\x18\x02 \x01(\r\x12\x14\n\x0c\x63\x61\x63he_tokens\x18\x03 \x01(\x04\x12\x16\n\x0etakes_adapters\x18\x04 \x01(\x08\x12$\n\ttransport\x18\x05 \x01(\x0e\x32\x11.afm.v1.Transport\x12\x12\n\nrendezvous\x18\x06 \x01(\t\x12\x11\n\tis_paused\x18\x07 \x01(\x08\x42\x11\n\x0f_weight_version\"`\n\x17\x44\x65scribeSamplerResponse\x12\x0f\n\x07\x62\x61\x63kend\x18\x01 \x01(\t\x12\x0f\n\x07process\x18\x02 \x01(\t\x12#\n\x06policy\x18\x03 \x01(\x0b\x32\x13.afm.v1.PolicyState\"5\n\x12\x43losePolicyRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0e\n\x06policy\x18\x02 \x01(\t\"\x15\n\x13\x43losePolicyResponse*\x85\x01\n\x0c\x46inishReason\x12\x1d\n\x19\x46INISH_REASON_UNSPECIFIED\x10\x00\x12\x1d\n\x19\x46INISH_REASON_STOP_STRING\x10\x01\x12\x1d\n\x19\x46INISH_REASON_END_OF_TEXT\x10\x02\x12\x18\n\x14\x46INISH_REASON_LENGTH\x10\x03*d\n\tTransport\x12\x19\n\x15TRANSPORT_UNSPECIFIED\x10\x00\x12\x14\n\x10TRANSPORT_MEMORY\x10\x01\x12\x12\n\x0eTRANSPORT_GLOO\x10\x02\x12\x12\n\x0eTRANSPORT_NCCL\x10\x03\x32\x9f\x04\n\x0cModelService\x12L\n\rDescribeModel\x12\x1c.afm.v1.DescribeModelRequest\x1a\x1d.afm.v1.DescribeModelResponse\x12=\n\x08Generate\x12\x17.afm.v1.GenerateRequest\x1a\x18.afm.v1.GenerateResponse\x12Q\n\x0eGenerateStream\x12\x1d.afm.v1.GenerateStreamRequest\x1a\x1e.afm.v1.GenerateStreamResponse0\x01\x12\x43\n\nOpenPolicy\x12\x19.afm.v1.OpenPolicyRequest\x1a\x1a.afm.v1.OpenPolicyResponse\x12N\n\rUpdateWeights\x12\x1c.afm.v1.UpdateWeightsRequest\x1a\x1d.afm.v1.UpdateWeightsResponse(\x01\x12R\n\x0f\x44\x65scribeSampler\x12\x1e.afm.v1.DescribeSamplerRequest\x1a\x1f.afm.v1.DescribeSamplerResponse\x12\x46\n\x0b\x43losePolicy\x12\x1a.afm.v1.ClosePolicyRequest\x1a\x1b.afm.v1.ClosePolicyResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'afm.v1.model_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_FINISHREASON']._serialized_start=1894
-  _globals['_FINISHREASON']._serialized_end=2027
-  _globals['_TRANSPORT']._serialized_start=2029
-  _globals['_TRANSPORT']._serialized_end=2129
+  _globals['_FINISHREASON']._serialized_start=1945
+  _globals['_FINISHREASON']._serialized_end=2078
+  _globals['_TRANSPORT']._serialized_start=2080
+  _globals['_TRANSPORT']._serialized_end=2180
   _globals['_DESCRIBEMODELREQUEST']._serialized_start=55
   _globals['_DESCRIBEMODELREQUEST']._serialized_end=109
   _globals['_DESCRIBEMODELRESPONSE']._serialized_start=111
   _globals['_DESCRIBEMODELRESPONSE']._serialized_end=231
   _globals['_GENERATEREQUEST']._serialized_start=234
-  _globals['_GENERATEREQUEST']._serialized_end=461
-  _globals['_GENERATERESPONSE']._serialized_start=464
-  _globals['_GENERATERESPONSE']._serialized_end=645
-  _globals['_GENERATESTREAMREQUEST']._serialized_start=647
-  _globals['_GENERATESTREAMREQUEST']._serialized_end=713
-  _globals['_GENERATESTREAMRESPONSE']._serialized_start=715
-  _globals['_GENERATESTREAMRESPONSE']._serialized_end=800
-  _globals['_ADAPTER']._serialized_start=802
-  _globals['_ADAPTER']._serialized_end=840
-  _globals['_OPENPOLICYREQUEST']._serialized_start=842
-  _globals['_OPENPOLICYREQUEST']._serialized_end=963
-  _globals['_OPENPOLICYRESPONSE']._serialized_start=965
-  _globals['_OPENPOLICYRESPONSE']._serialized_end=1001
-  _globals['_WEIGHTGROUP']._serialized_start=1003
-  _globals['_WEIGHTGROUP']._serialized_end=1123
-  _globals['_TENSORSHAPE']._serialized_start=1125
-  _globals['_TENSORSHAPE']._serialized_end=1182
-  _globals['_WEIGHTBUCKET']._serialized_start=1184
-  _globals['_WEIGHTBUCKET']._serialized_end=1236
-  _globals['_UPDATEWEIGHTSREQUEST']._serialized_start=1239
-  _globals['_UPDATEWEIGHTSREQUEST']._serialized_end=1429
-  _globals['_UPDATEWEIGHTSRESPONSE']._serialized_start=1431
-  _globals['_UPDATEWEIGHTSRESPONSE']._serialized_end=1454
-  _globals['_DESCRIBESAMPLERREQUEST']._serialized_start=1456
-  _globals['_DESCRIBESAMPLERREQUEST']._serialized_end=1513
-  _globals['_POLICYSTATE']._serialized_start=1516
-  _globals['_POLICYSTATE']._serialized_end=1715
-  _globals['_DESCRIBESAMPLERRESPONSE']._serialized_start=1717
-  _globals['_DESCRIBESAMPLERRESPONSE']._serialized_end=1813
-  _globals['_CLOSEPOLICYREQUEST']._serialized_start=1815
-  _globals['_CLOSEPOLICYREQUEST']._serialized_end=1868
-  _globals['_CLOSEPOLICYRESPONSE']._serialized_start=1870
-  _globals['_CLOSEPOLICYRESPONSE']._serialized_end=1891
-  _globals['_MODELSERVICE']._serialized_start=2132
-  _globals['_MODELSERVICE']._serialized_end=2675
+  _globals['_GENERATEREQUEST']._serialized_end=487
+  _globals['_GENERATERESPONSE']._serialized_start=490
+  _globals['_GENERATERESPONSE']._serialized_end=696
+  _globals['_GENERATESTREAMREQUEST']._serialized_start=698
+  _globals['_GENERATESTREAMREQUEST']._serialized_end=764
+  _globals['_GENERATESTREAMRESPONSE']._serialized_start=766
+  _globals['_GENERATESTREAMRESPONSE']._serialized_end=851
+  _globals['_ADAPTER']._serialized_start=853
+  _globals['_ADAPTER']._serialized_end=891
+  _globals['_OPENPOLICYREQUEST']._serialized_start=893
+  _globals['_OPENPOLICYREQUEST']._serialized_end=1014
+  _globals['_OPENPOLICYRESPONSE']._serialized_start=1016
+  _globals['_OPENPOLICYRESPONSE']._serialized_end=1052
+  _globals['_WEIGHTGROUP']._serialized_start=1054
+  _globals['_WEIGHTGROUP']._serialized_end=1174
+  _globals['_TENSORSHAPE']._serialized_start=1176
+  _globals['_TENSORSHAPE']._serialized_end=1233
+  _globals['_WEIGHTBUCKET']._serialized_start=1235
+  _globals['_WEIGHTBUCKET']._serialized_end=1287
+  _globals['_UPDATEWEIGHTSREQUEST']._serialized_start=1290
+  _globals['_UPDATEWEIGHTSREQUEST']._serialized_end=1480
+  _globals['_UPDATEWEIGHTSRESPONSE']._serialized_start=1482
+  _globals['_UPDATEWEIGHTSRESPONSE']._serialized_end=1505
+  _globals['_DESCRIBESAMPLERREQUEST']._serialized_start=1507
+  _globals['_DESCRIBESAMPLERREQUEST']._serialized_end=1564
+  _globals['_POLICYSTATE']._serialized_start=1567
+  _globals['_POLICYSTATE']._serialized_end=1766
+  _globals['_DESCRIBESAMPLERRESPONSE']._serialized_start=1768
+  _globals['_DESCRIBESAMPLERRESPONSE']._serialized_end=1864
+  _globals['_CLOSEPOLICYREQUEST']._serialized_start=1866
+  _globals['_CLOSEPOLICYREQUEST']._serialized_end=1919
+  _globals['_CLOSEPOLICYRESPONSE']._serialized_start=1921
+  _globals['_CLOSEPOLICYRESPONSE']._serialized_end=1942
+  _globals['_MODELSERVICE']._serialized_start=2183
+  _globals['_MODELSERVICE']._serialized_end=2726
 # @@protoc_insertion_point(module_scope)

@@ -142,6 +142,7 @@ class GenerateRequest(_message.Message):
     AFFINITY_FIELD_NUMBER: _builtins.int
     JSON_SCHEMA_FIELD_NUMBER: _builtins.int
     TOP_LOGPROBS_FIELD_NUMBER: _builtins.int
+    SCORED_POSITIONS_FIELD_NUMBER: _builtins.int
     project: _builtins.str
     """The project that this belongs to. Default: "default"."""
     model: _builtins.str
@@ -170,6 +171,12 @@ class GenerateRequest(_message.Message):
     def stop(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Strings at which generation stops: at most 16, of at most 256 characters each."""
 
+    @_builtins.property
+    def scored_positions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Places in `token_ids`, rising and counted from 0, whose tokens' log-probabilities are reported in
+        `prompt_logprobs`. The first token has none. Default: none.
+        """
+
     def __init__(
         self,
         *,
@@ -183,10 +190,11 @@ class GenerateRequest(_message.Message):
         affinity: _builtins.str = ...,
         json_schema: _builtins.str = ...,
         top_logprobs: _builtins.int = ...,
+        scored_positions: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "sampling", b"sampling", "seed", b"seed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "affinity", b"affinity", "json_schema", b"json_schema", "max_tokens", b"max_tokens", "model", b"model", "project", b"project", "sampling", b"sampling", "seed", b"seed", "stop", b"stop", "token_ids", b"token_ids", "top_logprobs", b"top_logprobs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "affinity", b"affinity", "json_schema", b"json_schema", "max_tokens", b"max_tokens", "model", b"model", "project", b"project", "sampling", b"sampling", "scored_positions", b"scored_positions", "seed", b"seed", "stop", b"stop", "token_ids", b"token_ids", "top_logprobs", b"top_logprobs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
@@ -204,6 +212,7 @@ class GenerateResponse(_message.Message):
     FINISH_REASON_FIELD_NUMBER: _builtins.int
     WEIGHT_VERSION_FIELD_NUMBER: _builtins.int
     TOP_LOGPROBS_FIELD_NUMBER: _builtins.int
+    PROMPT_LOGPROBS_FIELD_NUMBER: _builtins.int
     text: _builtins.str
     """The ids decoded, less an end-of-text token. It may run a little past a stop string."""
     finish_reason: Global___FinishReason.ValueType
@@ -222,6 +231,10 @@ class GenerateResponse(_message.Message):
     def top_logprobs(self) -> _containers.RepeatedCompositeFieldContainer[_trajectory_pb2.TopLogprobs]:
         """The likeliest tokens at each sampled position. It is empty unless the request asked for them."""
 
+    @_builtins.property
+    def prompt_logprobs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """The log-probability of the prompt's token at each of `scored_positions`, at temperature 1 whatever `sampling` says."""
+
     def __init__(
         self,
         *,
@@ -231,10 +244,11 @@ class GenerateResponse(_message.Message):
         finish_reason: Global___FinishReason.ValueType = ...,
         weight_version: _builtins.int = ...,
         top_logprobs: _abc.Iterable[_trajectory_pb2.TopLogprobs] | None = ...,
+        prompt_logprobs: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["finish_reason", b"finish_reason", "logprobs", b"logprobs", "text", b"text", "token_ids", b"token_ids", "top_logprobs", b"top_logprobs", "weight_version", b"weight_version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["finish_reason", b"finish_reason", "logprobs", b"logprobs", "prompt_logprobs", b"prompt_logprobs", "text", b"text", "token_ids", b"token_ids", "top_logprobs", b"top_logprobs", "weight_version", b"weight_version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

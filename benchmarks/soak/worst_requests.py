@@ -197,6 +197,9 @@ def _model(held: Prepared) -> Iterator[Case]:
     yield _rpc("Generate", "largest schema", {**constrained, "json_schema": schema}, status=_INVALID)
     yield _rpc("Generate", "most log-probs of JSON", {**constrained, "json_schema": '{"type": "object"}'})
     yield _rpc("Generate", "too many ids", {**longest, "token_ids": [1] * (PART_LIMIT.numbers - 1)}, status=_INVALID)
+    yield _rpc("Generate", "most positions", {**longest, "scored_positions": list(range(1, 2**20))}, status=_INVALID)
+    scored = {"token_ids": [1] * 200, "max_tokens": 1, "scored_positions": list(range(1, 200))}
+    yield _rpc("Generate", "most scored tokens", {**longest, **scored})
     yield _rpc("GenerateStream", "longest prompt", {"generate": longest}, status=_INVALID)
     yield _rpc("OpenPolicy", "longest owner", {"checkpoint": held.checkpoint, "owner": _LABEL})
     update = {"policy": held.policy, "weight_version": 1}

@@ -127,7 +127,16 @@ class Vllm:
         choice["logprobs"] = (
             None if asked.get("logprobs") is None else {"token_logprobs": logprobs, "top_logprobs": tops}
         )
+        if asked.get("prompt_logprobs") is not None and not asked.get("stream"):
+            choice["prompt_logprobs"] = self.prompt_logprobs(asked)
         return {"object": "text_completion", "choices": [choice]}
+
+    def prompt_logprobs(self, asked):
+        """Before temperature, in either mode."""
+        with torch.no_grad():
+            logits = self.adapted.get(asked["model"], self.model)(torch.tensor([asked["prompt"]])).logits[0, :-1]
+        pairs = zip(asked["prompt"][1:], logits.log_softmax(1), strict=True)
+        return [None, *({token: {"logprob": float(row[token])}} for token, row in pairs)]
 
     def matcher(self, asked):
         if schema := asked.get("structured_outputs", {}).get("json"):

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from functools import cache, partial
+from itertools import pairwise
 from pathlib import Path
 
 from llguidance import LLMatcher
@@ -38,6 +39,8 @@ class Vocabulary:
             )
         if not 0 <= min(request.token_ids) <= max(request.token_ids) < self._size:
             raise InvalidInput(f"token_ids: the model's vocabulary has {self._size} tokens")
+        if any(place >= later for place, later in pairwise((0, *request.scored_positions, len(request.token_ids)))):
+            raise InvalidInput("scored_positions: they must rise, and lie in the prompt after its first token")
 
     def response(
         self,
@@ -46,6 +49,7 @@ class Vocabulary:
         finish_reason: FinishReason,
         weight_version: int,
         top_logprobs: Sequence[TopLogprobs],
+        prompt_logprobs: Sequence[float],
     ) -> GenerateResponse:
         return GenerateResponse(
             token_ids=tuple(sampled),
@@ -54,4 +58,5 @@ class Vocabulary:
             finish_reason=finish_reason,
             weight_version=weight_version,
             top_logprobs=tuple(top_logprobs),
+            prompt_logprobs=tuple(prompt_logprobs),
         )

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from bisect import bisect_right
 
 from llguidance import LLMatcher
 
@@ -18,6 +19,7 @@ class Generation:
         self.tokens = list(request.token_ids)
         self.logprobs: list[float] = []
         self.top_logprobs: list[TopLogprobs] = []
+        self.prompt_logprobs: list[float] = []
         self.random = random.Random(request.seed)
         self.blocks: list[int] = []
         self.computed = 0
@@ -43,6 +45,22 @@ class Generation:
     def sampled(self) -> list[int]:
         return self.tokens[len(self.request.token_ids) :]
 
+    @property
+    def is_scoring(self) -> bool:
+        return len(self.prompt_logprobs) < len(self.request.scored_positions)
+
+    @property
+    def shareable(self) -> list[int]:
+        """The tokens up to the first whose logits are needed. The cache has no logits, so it can spare only these."""
+        if not self.is_scoring:
+            return self.tokens
+        return self.tokens[: self.request.scored_positions[len(self.prompt_logprobs)]]
+
+    def scored_by(self, end: int) -> tuple[int, ...]:
+        """The positions still to be scored that the logits of the tokens before `end` predict."""
+        positions = self.request.scored_positions
+        return positions[len(self.prompt_logprobs) : bisect_right(positions, end)]
+
     def take_unreported(self) -> list[int]:
         tokens, self._reported = self.tokens[self._reported :], len(self.tokens)
         return tokens
@@ -64,7 +82,7 @@ class Generation:
     def response(self, weight_version: int) -> GenerateResponse:
         assert self.finish_reason is not None
         return self._vocabulary.response(
-            self.sampled, self.logprobs, self.finish_reason, weight_version, self.top_logprobs
+            self.sampled, self.logprobs, self.finish_reason, weight_version, self.top_logprobs, self.prompt_logprobs
         )
 
     def _completes_stop_string(self, token: int) -> bool:

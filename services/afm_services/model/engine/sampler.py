@@ -1,6 +1,7 @@
 """Draws tokens. Shapes: B sequences, R rows of logits, V vocabulary, C chunks of it, S tokens of a chunk."""
 
 from collections.abc import Mapping, Sequence
+from itertools import islice
 
 import torch
 from llguidance import LLMatcher
@@ -12,6 +13,7 @@ from afm_services.model.engine.generation import Generation
 
 _LOWEST_TEMPERATURE = 1e-5
 _CHUNK_TOKENS = 256
+_NOT_FINITE = "The model's logits are not finite: its weights are broken"
 
 
 def sample_through_drafts(logits_RV: Tensor, drafts: Mapping[Generation, tuple[int, Sequence[int]]]) -> None:
@@ -48,6 +50,19 @@ def sample_next_tokens(logits_BV: Tensor, generations: Sequence[Generation]) -> 
         generation.append(token, logprob)
 
 
+def score_prompts(logits_RV: Tensor, positions: Mapping[Generation, Sequence[int]]) -> None:
+    """Has a row of logits for each of the positions, in their order, and records those tokens' log-probs."""
+    tokens = [generation.tokens[place] for generation, places in positions.items() for place in places]
+    logprobs_R = -torch.nn.functional.cross_entropy(
+        logits_RV.float(), torch.tensor(tokens, device=logits_RV.device), reduction="none"
+    )
+    if not logprobs_R.isfinite().all():
+        raise Outage(_NOT_FINITE)
+    logprobs = iter(logprobs_R.tolist())
+    for generation, places in positions.items():
+        generation.prompt_logprobs += islice(logprobs, len(places))
+
+
 def sample_tokens(
     logits_BV: Tensor, settings: Sequence[Sampling], draws: Sequence[float]
 ) -> tuple[list[int], list[float]]:
@@ -63,7 +78,7 @@ def sample_tokens(
     )
     chunks_BC = shares_BCS.sum(2).cpu()  # A GPU's running sum may rise, by rounding, where nothing is added.
     if not chunks_BC.isfinite().all():
-        raise Outage("The model's logits are not finite: its weights are broken")
+        raise Outage(_NOT_FINITE)
     rows_B = torch.arange(len(draws))
     chunk_B, within_B = _locate(chunks_BC, torch.tensor([1 - draw for draw in draws]))
     tokens_B = chunk_B * _CHUNK_TOKENS + _locate(shares_BCS[rows_B, chunk_B].cpu(), within_B)[0]

@@ -19,9 +19,10 @@ from afm_services.model.engine.drafts import Drafts
 from afm_services.model.engine.generation import Generation
 from afm_services.model.engine.layout import KvCache, StepLayout, TokenSpan
 from afm_services.model.engine.networks import Network
-from afm_services.model.engine.sampler import sample_through_drafts
+from afm_services.model.engine.sampler import sample_through_drafts, score_prompts
 
 STEP_TOKENS = 2048
+STEP_SCORED_TOKENS = 512  # Each takes a row of logits as wide as the vocabulary.
 
 
 def blocks_for(tokens: int) -> int:
@@ -72,9 +73,14 @@ class BatchScheduler:
         rows: list[int] = []
         spans: list[TokenSpan] = []
         ready: dict[Generation, tuple[int, Sequence[int]]] = {}
+        scored: dict[Generation, Sequence[int]] = {}
+        scored_rows: list[int] = []
         for generation, count in counts.items():
             start, draft = generation.computed, drafts.get(generation, [])
             generation.computed += count
+            if places := generation.scored_by(generation.computed):
+                scored[generation] = places
+                scored_rows += [len(tokens) + place - 1 - start for place in places]
             tokens += generation.tokens[start : generation.computed] + draft
             blocks = generation.blocks[: blocks_for(generation.computed + len(draft))]
             spans.append(TokenSpan(blocks, start, count + len(draft)))
@@ -82,8 +88,12 @@ class BatchScheduler:
                 ready |= dict.fromkeys([generation, *generation.duplicates], (len(rows), draft))
                 rows += range(len(tokens) - 1 - len(draft), len(tokens))
         self.computed_tokens += len(tokens)
-        tokens_T, rows_R = (torch.tensor(values, dtype=torch.long, device=self._device) for values in (tokens, rows))
+        tokens_T, rows_R = (
+            torch.tensor(values, dtype=torch.long, device=self._device) for values in (tokens, rows + scored_rows)
+        )
         logits_RV = self._network.logits(tokens_T, StepLayout(spans, self._cache, self._device), rows_R)
+        if scored:
+            score_prompts(logits_RV[len(rows) :], scored)
 
         leaders = [generation for generation in counts if generation in ready]
         for leader in leaders:
@@ -113,9 +123,9 @@ class BatchScheduler:
 
     def _deduplicated(self, generations: Iterable[Generation]) -> list[Generation]:
         """One for each set of duplicates, which carries the others."""
-        alike: dict[tuple[int, ...], list[Generation]] = defaultdict(list)
+        alike: dict[object, list[Generation]] = defaultdict(list)
         for generation in generations:
-            alike[tuple(generation.tokens)].append(generation)
+            alike[generation if generation.is_scoring else tuple(generation.tokens)].append(generation)
         leaders = []
         for duplicates in alike.values():
             for first in range(0, len(duplicates), self._batch_size):
@@ -143,10 +153,13 @@ class BatchScheduler:
     def _schedule(self) -> dict[Generation, int]:
         """How many of its tokens each request computes in this step."""
         scheduled: dict[Generation, int] = {}
-        budget, free_slots = STEP_TOKENS, self._batch_size
-        while budget and (len(scheduled) < len(self._running) or self._admit(free_slots)):
+        budget, free_scores, free_slots = STEP_TOKENS, STEP_SCORED_TOKENS, self._batch_size
+        while budget and free_scores and (len(scheduled) < len(self._running) or self._admit(free_slots)):
             generation = self._running[len(scheduled)]
             count = min(len(generation.tokens) - generation.computed, budget)
+            places = generation.scored_by(generation.computed + count)
+            if len(places) > free_scores:
+                count, places = places[free_scores - 1] - generation.computed, places[:free_scores]
             if blocks_for(generation.computed + count) - len(generation.blocks) > self._pool.free_blocks:
                 self._release(self._running[-1])
                 self._waiting.appendleft(self._running.pop())
@@ -155,6 +168,7 @@ class BatchScheduler:
                 self._offer(generation, generation.computed + count)
                 scheduled[generation] = count
                 budget -= count
+                free_scores -= len(places)
                 free_slots -= 1 + len(generation.duplicates)
         return scheduled
 
@@ -162,13 +176,13 @@ class BatchScheduler:
         if not self._waiting or len(self._waiting[0].duplicates) >= free_slots:
             return False
         generation = self._waiting[0]
-        generation.blocks = self._pool.take_shared_prefix(generation.tokens)
+        generation.blocks = self._pool.take_shared_prefix(generation.shareable)
         generation.computed = len(generation.blocks) * BLOCK_TOKENS
         # A spare block for each running request keeps the newcomer from being pushed out at once.
         if blocks_for(len(generation.tokens)) - len(generation.blocks) + len(self._running) > self._pool.free_blocks:
             self._release(generation)
             return False
-        if ending := self._pool.find_ending(generation.tokens, generation.blocks):
+        if ending := self._pool.find_ending(generation.shareable, generation.blocks):
             generation.computed += ending[1]
             self._grow(generation, generation.computed)
             self._cache.copy(ending[0], generation.blocks[-1])

@@ -13,7 +13,7 @@ import transformers
 from torch import Tensor
 
 from afm_services.model.engine.generation import Generation
-from afm_services.model.engine.sampler import sample_next_tokens
+from afm_services.model.engine.sampler import sample_next_tokens, score_prompts
 from afm_services.model.engine.scheduler import blocks_for
 
 MAX_RUNNING = 16  # Each holds a state in every recurrent layer, and more at once would be no faster.
@@ -68,11 +68,15 @@ class UnbatchedScheduler:
         tokens = generation.tokens[start : start + PIECE_TOKENS]
         generation.computed += len(tokens)
         self.computed_tokens += len(tokens)
-        logits_V: Tensor = self._model(
+        places = generation.scored_by(generation.computed)
+        rows = [*(place - 1 - start for place in places), len(tokens) - 1]
+        logits_RV: Tensor = self._model(
             input_ids=torch.tensor([tokens], device=self._model.device),
             position_ids=torch.arange(start, generation.computed, device=self._model.device)[None],
             cache=self._caches[generation],
             use_cache=True,
-            logits_to_keep=1,
-        ).logits[0, -1]
-        return logits_V
+            logits_to_keep=torch.tensor(rows, device=self._model.device),
+        ).logits[0]
+        if places:
+            score_prompts(logits_RV[:-1], {generation: places})
+        return logits_RV[-1]

@@ -32,7 +32,12 @@ class _Logprobs(BaseModel):
     top_logprobs: list[dict[_TokenName, float]] | None = None
 
 
+class _PromptLogprob(BaseModel):
+    logprob: float = Field(allow_inf_nan=False)
+
+
 class _CompletionChoice(BaseModel):
+    prompt_logprobs: list[dict[int, _PromptLogprob] | None] | None = None
     token_ids: list[int] | None = None
     logprobs: _Logprobs | None = None
     finish_reason: str | None = None
@@ -66,7 +71,15 @@ class Sample(BaseModel):
     token_ids: list[int] = Field(default_factory=list)
     logprobs: list[float] = Field(default_factory=list)
     top_logprobs: list[TopLogprobs] = Field(default_factory=list)
+    prompt_logprobs: list[float] = Field(default_factory=list)
     finish_reason: str | None = None
+
+
+def _scored(request: GenerateRequest, prompt: Sequence[dict[int, _PromptLogprob] | None]) -> list[float]:
+    try:
+        return [(prompt[place] or {})[request.token_ids[place]].logprob for place in request.scored_positions]
+    except LookupError:
+        raise ProviderError("the reply lacks the prompt's log-probs") from None
 
 
 def _likeliest(position: dict[str, float], count: int) -> TopLogprobs:
@@ -150,7 +163,8 @@ class Replica:
             "logprobs": request.top_logprobs,
             "return_tokens_as_token_ids": True,
             "return_token_ids": True,
-            "stream": on_tokens is not None,
+            # A stream has no log-probs of the prompt.
+            **({"prompt_logprobs": 0, "stream": False} if request.scored_positions else {"stream": bool(on_tokens)}),
             **extras,
         }
         sample = Sample()
@@ -165,6 +179,7 @@ class Replica:
                     if request.top_logprobs and choice.logprobs:
                         positions = choice.logprobs.top_logprobs or []
                         sample.top_logprobs += [_likeliest(position, request.top_logprobs) for position in positions]
+                    sample.prompt_logprobs = _scored(request, choice.prompt_logprobs or [])
                     sample.finish_reason = choice.finish_reason
                     if on_tokens and choice.token_ids and not choice.finish_reason:
                         on_tokens(choice.token_ids)

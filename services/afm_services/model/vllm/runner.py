@@ -48,6 +48,7 @@ class VllmRunner:
             reason,
             self.weight_version,
             sample.top_logprobs,
+            sample.prompt_logprobs,
         )
         return await offloaded(len(sample.token_ids), respond)
 

@@ -95,6 +95,20 @@ async def test_greedy_tokens_are_those_of_transformers(served, generate):
     assert (sample.finish_reason, sample.weight_version) == (FinishReason.LENGTH, 0)
 
 
+async def test_a_prompts_log_probs_are_those_of_transformers_at_temperature_1_though_it_is_cached(served, generate):
+    expected = plain_logprobs(served.plain, PROMPT).tolist()
+    plain = await generate(sampling=GREEDY, max_tokens=2)
+    wanted = [tuple(range(1, len(PROMPT))), (31, 32, 33, 100, 159), (159,), ()]
+    for sampling in (GREEDY, Sampling(temperature=0.5, top_p=0.5)):
+        asking = (generate(scored_positions=places, sampling=sampling, max_tokens=2) for places in wanted)
+        for places, sample in zip(wanted, await asyncio.gather(*asking), strict=True):
+            assert sample.prompt_logprobs == pytest.approx([expected[place - 1] for place in places], abs=2e-3)
+            assert sampling is not GREEDY or sample.token_ids == plain.token_ids
+    for places in ((0,), (5, 5), (6, 5), (len(PROMPT),)):
+        with pytest.raises(InvalidInput, match="scored_positions"):
+            await generate(scored_positions=places)
+
+
 async def test_log_probs_are_taken_after_temperature_and_a_seed_repeats(served, generate):
     sampling = Sampling(temperature=0.6)
     first, again, other = [await generate(sampling=sampling, seed=2**64 - seed) for seed in (1, 1, 2)]

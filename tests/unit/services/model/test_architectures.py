@@ -21,14 +21,17 @@ def requests():
     chance = random.Random(0)
     long, short = chance.choices(range(1, 250), k=130), chance.choices(range(1, 250), k=20)
     prompts = [long, long, long, long[:40] + short, short, [7]]
-    return [GenerateRequest(token_ids=prompt, max_tokens=5, seed=seed) for seed, prompt in enumerate(prompts)]
+    plain = [GenerateRequest(token_ids=prompt, max_tokens=5, seed=seed) for seed, prompt in enumerate(prompts)]
+    return [*plain, GenerateRequest(token_ids=long, max_tokens=2, scored_positions=(42, 43, 44, *range(90, 130)))]
 
 
 async def assert_samples_as_transformers_does_alone(engine, checkpoint, asked):
     model = plain_model(checkpoint).requires_grad_(False)
     for request, sample in zip(asked, await asyncio.gather(*map(engine.generate, asked)), strict=True):
-        expected = plain_logprobs(model, request.token_ids + sample.token_ids)[-len(sample.token_ids) :]
-        assert sample.logprobs == pytest.approx(expected.tolist(), abs=2e-4)
+        expected = plain_logprobs(model, request.token_ids + sample.token_ids).tolist()
+        assert sample.logprobs == pytest.approx(expected[-len(sample.token_ids) :], abs=2e-4)
+        scored = [expected[place - 1] for place in request.scored_positions]
+        assert sample.prompt_logprobs == pytest.approx(scored, abs=2e-4)
 
 
 @pytest.mark.parametrize("architecture", CURRENT)
