@@ -21,8 +21,8 @@ import torch
 import transformers
 
 from afm.core.habits import Framing
-from afm_trainers.base_model.pretrained import write_pretrained_model
 from afm_trainers.training.devices import dtype_for, matrix_rate
+from afm_trainers.training.pretrained import write_pretrained_model
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LEARNING_RATE = 1e-6

@@ -21,8 +21,8 @@ from afm.core.trajectory import Sampling
 from afm.ports.model import GenerateRequest
 from afm.runtime.processes.openmp import release_openmp_threads
 from afm_services.model.engine.engine import Engine, EngineOptions
-from afm_trainers.base_model.pretrained import write_pretrained_model
 from afm_trainers.training.devices import dtype_for
+from afm_trainers.training.pretrained import write_pretrained_model
 from benchmarks.harness import data_files
 
 TEXT_MODEL, CALLING_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct", "ibm-granite/granite-4.0-350m"

@@ -34,8 +34,8 @@ from afm.ports.store import Kind
 from afm.recipe.agent import AgentSpec
 from afm.runtime.settings import Settings
 from afm_cli.host.platform import open_platform
-from afm_trainers.base_model.pretrained import write_pretrained_model
 from afm_trainers.training.devices import dtype_for
+from afm_trainers.training.pretrained import write_pretrained_model
 from benchmarks.harness import median_rates, print_comparison
 from infra import vllm_cpu
 

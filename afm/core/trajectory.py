@@ -109,6 +109,8 @@ class Segment(Record):
     """In place of ids, for a chat model."""
     top_logprobs: tuple[TopLogprobs, ...] = Field(default=(), exclude_if=is_empty)
     """One for each sampled token, if the caller asked for them."""
+    teacher_logprobs: tuple[float, ...] = Field(default=(), exclude_if=is_empty)
+    """One for each sampled token, in RL with a teacher."""
 
     @property
     def size(self) -> int:

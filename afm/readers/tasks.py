@@ -32,7 +32,12 @@ class TaskFile:
 
 
 def read_tasks(
-    path: Path, reading: ReadOptions | None = None, verifier: str | None = None, *, for_program: bool = False
+    path: Path,
+    reading: ReadOptions | None = None,
+    verifier: str | None = None,
+    *,
+    for_program: bool = False,
+    need_answers: bool = True,
 ) -> TaskFile:
     """Reads a file, Harbor's folders, or the files that `reading` includes. `verifier` is for rows that name none.
 
@@ -47,7 +52,8 @@ def read_tasks(
     called_for: dict[str, str] = {}
     unanswerable = repeated = attached = 0
     files = task_files(path, reading)
-    scorer = _PROGRAM if for_program and not verifier and _starts_without_answers(files[0], reading) else verifier
+    may_lack_answers = (for_program or not need_answers) and not verifier
+    scorer = _PROGRAM if may_lack_answers and _starts_without_answers(files[0], reading) else verifier
     for question in (one for file in files for one in read_question_rows(file, reading, verifier=scorer)):
         if question.has_attachment:
             attached += 1

@@ -28,7 +28,7 @@ STAGE_SECTIONS = ("model", "distill", "sft", "rl", "evaluate", "promote")
 _TOP_FIELDS = ("apiVersion", "kind", "metadata", "spec")
 _PATH_FIELDS = (
     *(("tasks", "file"), ("tasks", "folder"), ("tasks", "corpus")),
-    *(("model", "pretrained"), ("agent", "instructionsFile")),
+    *(("model", "pretrained"), ("rl", "teacher", "pretrained"), ("agent", "instructionsFile")),
 )
 _PROGRAMS = (("agent", "program"), ("distill", "team", "program"))
 _LISTS_OF_FILES = (("distill", "imports"), ("distill", "overlap", "sets"), ("environments",))

@@ -160,6 +160,12 @@ class PipelineSpec(Spec):
         return bool(self.agent.program or self.teacher_program)
 
     @property
+    def needs_answers(self) -> bool:
+        """False if only a teacher's log-probs judge the episodes of its tasks."""
+        is_taught = self.distill and not self.distill.only_imports
+        return not self.rl or self.rl.has_reward or bool(is_taught or self.evaluate)
+
+    @property
     def task_weights(self) -> dict[str, float]:
         """By the tag of each entry of `tasks.files` and of `environments`."""
         given = {entry.chosen_tag: entry.weight for entry in self.tasks.files}

@@ -1,6 +1,7 @@
 """A recipe's `rl` section."""
 
 import json
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import (
@@ -14,10 +15,13 @@ from pydantic import (
     model_validator,
 )
 
-from afm.core.records import CelRule, Label, Share, Spec, cel_field, is_empty
+from afm.core.records import CHAT, CelRule, Label, Share, Spec, cel_field, is_empty
 from afm.recipe.field_aliases import SpecWithAliases
 from afm.recipe.stages import Concurrency, Count
 from afm.recipe.training import OptimiserSpec
+
+_ONE_TEACHER = "Set exactly one of pretrained, registered"
+_NO_CHAT_TEACHER = "A chat model gives no log-probs of the student's tokens. Use it in spec.distill"
 
 
 def _has_a_positive_weight(weights: dict[str, float]) -> dict[str, float]:
@@ -57,9 +61,9 @@ class ApoSpec(Spec):
 
 
 class GroupsSpec(SpecWithAliases):
-    size: int = Field(default=8, ge=2, le=256)
-    """The number of rollouts sampled for each query in GRPO and DAPO. APO takes its group size from the `apo`
-    section."""
+    size: int = Field(default=8, ge=1, le=256)
+    """The number of rollouts sampled for each query. GRPO and DAPO need at least 2, and OPD's default is 4. APO takes
+    its group size from the `apo` section."""
     refills: int = Field(default=0, ge=0, le=100, validation_alias=AliasChoices("maxResamples", "refills"))
     """Above 0, this turns on dynamic sampling: groups whose rewards are all equal are dropped and new queries replace
     them, up to this many times `queriesPerStep` in one step."""
@@ -101,6 +105,34 @@ class CurriculumSpec(Spec):
     probe_rollouts: int | None = Field(default=None, ge=2, le=255)
     """The number of a group's rollouts that are sampled first, if its task is unlikely to teach. If their rewards are
     all equal, the rest are not sampled. Only for GRPO and DAPO. Default: every group is sampled whole."""
+
+
+class TeacherSpec(Spec):
+    pretrained: Annotated[Label, Field(min_length=1)] | None = None
+    """A teacher on the Hugging Face hub, or in a folder whose path begins with `.`, `/` or `~`. It runs in
+    `model.precision`."""
+    registered: Annotated[Label, Field(min_length=1)] | None = None
+    """A teacher in the registry, given as NAME:VERSION or NAME@ALIAS and resolved when the stage first runs."""
+    weight: float = Field(default=1.0, gt=0, le=1000)
+    """The weight in the loss of the KL divergence from the teacher. In GRPO and DAPO it sets the teacher's pull against
+    the reward's, whose advantages have a standard deviation of 1."""
+
+    rules = (
+        CelRule("has(self.pretrained) != has(self.registered)", _ONE_TEACHER),
+        CelRule(f"!{cel_field('registered', '')}.startsWith('{CHAT}')", _NO_CHAT_TEACHER, ".registered"),
+    )
+
+    @model_validator(mode="after")
+    def _has_one_origin(self) -> Self:
+        if bool(self.pretrained) == bool(self.registered):
+            raise ValueError(f"{_ONE_TEACHER}. Setting a field to null removes it, also with --set")
+        if (self.registered or "").startswith(CHAT):
+            raise ValueError(_NO_CHAT_TEACHER)
+        return self
+
+    @property
+    def folder(self) -> Path | None:
+        return Path(self.pretrained) if self.pretrained and self.pretrained.startswith((".", "/", "~")) else None
 
 
 class RewardSpec(Spec):
@@ -165,6 +197,7 @@ _ALGORITHMS: dict[str, dict[str, Spec]] = {
         "objective": ObjectiveSpec(clip_high=0.28, dual_clip=10, mean="token"),
     },
     "apo": {"reward": RewardSpec(require_format=True)},
+    "opd": {"groups": GroupsSpec(size=4), "objective": ObjectiveSpec(mean="token")},
 }
 
 
@@ -172,12 +205,35 @@ _IS_NOT_APO = f"{cel_field('algorithm', 'apo')} != 'apo'"
 _APO_DEFAULTS = {field.alias: field.default for field in ApoSpec.model_fields.values()}
 _PROBE_ROLLOUTS = cel_field("curriculum.probeRollouts", 0)
 _NEEDS_EVERY_ROLLOUT = "cannot be below 1 with objective.klWeight or a mean over tokens, which need every rollout"
+_IS_NOT_OPD = f"{cel_field('algorithm', 'apo')} != 'opd'"
+_NO_REWARD = " && ".join(
+    f"!has(self.?reward.{field.alias})"
+    if field.default is None
+    else f"{cel_field(f'reward.{field.alias}', field.default)} == {json.dumps(field.default)}"
+    for field in RewardSpec.model_fields.values()
+)
+_OPD_NEEDS_A_TEACHER = "OPD learns from a teacher, so set teacher"
+_OPD_HAS_NO_REWARD = (
+    "OPD has no reward, so it takes no reward, selection, groups.maxResamples or validationTolerance. "
+    "To add a reward, use grpo or dapo with the teacher"
+)
+_NO_TEACHER_IN_APO = "APO, the default, takes no teacher. Use opd for the teacher alone, or grpo or dapo with a reward"
+_TEACHER_NEEDS_TEMPERATURE_1 = (
+    "With a teacher, temperature must be 1: the student is matched to the teacher at the temperature of its rollouts, "
+    "so it would learn to undo any other"
+)
+_NO_CURRICULUM_WITH_A_TEACHER = "With a teacher every group teaches, so there is nothing for curriculum to choose by"
+_GROUP_OF_ONE = "A group needs at least two rollouts, whose rewards are compared"
 
 
 class RlSpec(OptimiserSpec):
-    algorithm: Literal["apo", "grpo", "dapo"] = "apo"
+    algorithm: Literal["apo", "grpo", "dapo", "opd"] = "apo"
     """The RL algorithm. It sets the defaults of `groups`, `reward` and `objective`. `apo` also forces modes in some
-    rollouts, and needs the `a2fm` or `native` dialect."""
+    rollouts, and needs the `a2fm` or `native` dialect. `opd` is on-policy distillation from `teacher`, with no
+    reward."""
+    teacher: TeacherSpec | None = Field(default=None, exclude_if=is_empty)
+    """A model with the student's tokenizer, which judges each token that the student samples. With `opd` that is the
+    whole signal, and with `grpo` or `dapo` it is added to the reward's."""
     apo: ApoSpec = Field(default_factory=ApoSpec)
     """The settings of APO (Adaptive Policy Optimization), which teaches the model to choose the cheapest mode that
     works."""
@@ -260,7 +316,27 @@ class RlSpec(OptimiserSpec):
             _NEEDS_EVERY_ROLLOUT,
             ".apo.failingModeShare",
         ),
+        CelRule(f"!({_IS_NOT_OPD}) || {cel_field('groups.size', 8)} >= 2", _GROUP_OF_ONE, ".groups.size"),
+        CelRule(f"{_IS_NOT_OPD} || has(self.teacher)", _OPD_NEEDS_A_TEACHER, ".algorithm"),
+        CelRule(
+            f"{_IS_NOT_OPD} || !has(self.selection) && {cel_field('groups.refills', 0)} == 0 && "
+            f"{cel_field('groups.maxResamples', 0)} == 0 && {cel_field('validationTolerance', 0.01)} == 0.01 && "
+            f"{_NO_REWARD}",
+            _OPD_HAS_NO_REWARD,
+            ".algorithm",
+        ),
+        CelRule(f"{_IS_NOT_APO} || !has(self.teacher)", _NO_TEACHER_IN_APO, ".teacher"),
+        CelRule(
+            f"!has(self.teacher) || {cel_field('temperature', 1.0)} == 1.0",
+            _TEACHER_NEEDS_TEMPERATURE_1,
+            ".temperature",
+        ),
+        CelRule("!has(self.teacher) || !has(self.curriculum)", _NO_CURRICULUM_WITH_A_TEACHER, ".curriculum"),
     )
+
+    @property
+    def has_reward(self) -> bool:
+        return self.algorithm != "opd"
 
     @property
     def needs_reference(self) -> bool:
@@ -283,6 +359,22 @@ class RlSpec(OptimiserSpec):
             raise ValueError(f"apo is set, and the algorithm is {self.algorithm}")
         if self.mini_batches > self.queries_per_step:
             raise ValueError("miniBatches is over queriesPerStep, and a group is never split")
+        return self
+
+    @model_validator(mode="after")
+    def _fits_its_teacher(self) -> Self:
+        is_tolerant = self.validation_tolerance != RlSpec.model_fields["validation_tolerance"].default
+        uses_rewards = self.reward != RewardSpec() or self.selection or self.groups.refills or is_tolerant
+        for is_wrong, problem in (
+            (self.has_reward and self.groups.size < 2, f"groups.size: {_GROUP_OF_ONE}"),
+            (not self.has_reward and not self.teacher, _OPD_NEEDS_A_TEACHER),
+            (not self.has_reward and uses_rewards, _OPD_HAS_NO_REWARD),
+            (self.teacher and self.algorithm == "apo", _NO_TEACHER_IN_APO),
+            (self.teacher and self.temperature != 1, _TEACHER_NEEDS_TEMPERATURE_1),
+            (self.teacher and self.curriculum, _NO_CURRICULUM_WITH_A_TEACHER),
+        ):
+            if is_wrong:
+                raise ValueError(problem)
         return self
 
     @model_validator(mode="after")

@@ -310,6 +310,7 @@ class Segment(_message.Message):
     WEIGHT_VERSION_FIELD_NUMBER: _builtins.int
     TOKEN_COUNT_FIELD_NUMBER: _builtins.int
     TOP_LOGPROBS_FIELD_NUMBER: _builtins.int
+    TEACHER_LOGPROBS_FIELD_NUMBER: _builtins.int
     author: Global___Author.ValueType
     """Who wrote this part of the episode."""
     text: _builtins.str
@@ -330,6 +331,10 @@ class Segment(_message.Message):
     def top_logprobs(self) -> _containers.RepeatedCompositeFieldContainer[Global___TopLogprobs]:
         """The likeliest tokens at the place of each sampled token. It is empty unless the caller asked for them."""
 
+    @_builtins.property
+    def teacher_logprobs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """In RL with a teacher, the teacher's log-probability of each token of a sampled segment. Otherwise it is empty."""
+
     def __init__(
         self,
         *,
@@ -340,10 +345,11 @@ class Segment(_message.Message):
         weight_version: _builtins.int | None = ...,
         token_count: _builtins.int = ...,
         top_logprobs: _abc.Iterable[Global___TopLogprobs] | None = ...,
+        teacher_logprobs: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_weight_version", b"_weight_version", "weight_version", b"weight_version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_weight_version", b"_weight_version", "author", b"author", "logprobs", b"logprobs", "text", b"text", "token_count", b"token_count", "token_ids", b"token_ids", "top_logprobs", b"top_logprobs", "weight_version", b"weight_version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_weight_version", b"_weight_version", "author", b"author", "logprobs", b"logprobs", "teacher_logprobs", b"teacher_logprobs", "text", b"text", "token_count", b"token_count", "token_ids", b"token_ids", "top_logprobs", b"top_logprobs", "weight_version", b"weight_version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__weight_version: _TypeAlias = _typing.Literal["weight_version"]  # noqa: Y015
     _WhichOneofArgType__weight_version: _TypeAlias = _typing.Literal["_weight_version", b"_weight_version"]  # noqa: Y015

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from afm.core.teacher_run import TeacherRun
 from afm.core.trajectory import Mode
 from afm.evaluation.decision import Decision
+from afm.evaluation.divergence import Divergence
 from afm.evaluation.gate import GateEvidence
 from afm.evaluation.metrics import Metrics
 from afm_cli.output.evaluation import show_tables
@@ -73,6 +74,9 @@ def show_report(report: RunReport) -> None:
     show_tables(report.mode_tables())
     for line in report.comparison_lines():
         show(line)
+    if "teacher_kl_after" in (rl := report.stages.get("rl", {})):
+        before, after = (Divergence.model_validate(rl[f"teacher_kl_{when}"]) for when in ("before", "after"))
+        show(f"KL from the teacher on validation tasks, in nats a token: {before} before RL, {after} after.")
     if "team" in report.tokens_per_task:
         tokens = {"teacher" if name == "team" else name: count for name, count in report.tokens_per_task.items()}
         show(f"Tokens per task: {', '.join(f'{name} {count:,.0f}' for name, count in tokens.items())}.")

@@ -14,7 +14,7 @@ from afm_cli.output.results import SUMMARY_ROWS
 from afm_cli.output.terminal import show, show_table
 from afm_trainers.evaluation.tables import format_accuracy, format_change
 
-_CURVES = ("loss", "validation/loss", "reward", "accuracy", "validation/accuracy")
+_CURVES = ("loss", "validation/loss", "reward", "accuracy", "validation/accuracy", "validation/teacher_kl")
 _BARS = "▁▂▃▄▅▆▇█"
 _CURVE_WIDTH = 12
 _CELL_CHARACTERS = 100

@@ -37,7 +37,8 @@ def run_node(
         print_stderr("NCCL may use TCP between this job's pods, which is slow. Set rdma to forbid it.", logging.WARNING)
     seconds = scheduling.start_seconds + _JOIN_MARGIN_SECONDS
     pool = SamplerPool(leader, range(scheduling.nodes, scheduling.pods), seconds)
-    os.environ.update(variables_for(scheduling, index, os.environ, _cores()))  # Before torch or Ray reads them.
+    models = 2 if recipe.spec.rl and recipe.spec.rl.teacher else 1
+    os.environ.update(variables_for(scheduling, index, os.environ, _cores(), models))  # Before torch or Ray reads them.
     if scheduling.sampler_pods and index < scheduling.nodes:
         os.environ["AFM_SAMPLERS"] = ",".join(pool.addresses)
     settings = load_settings().model_copy(update={"ray_address": ""})
@@ -67,7 +68,9 @@ def run_node(
     asyncio.run(until_sigterm(partial(lead, cluster, settings, work) if scheduling.nodes > 1 else work))
 
 
-def variables_for(scheduling: SchedulingSpec, index: int, environment: Mapping[str, str], cores: int) -> dict[str, str]:
+def variables_for(
+    scheduling: SchedulingSpec, index: int, environment: Mapping[str, str], cores: int, models: int = 1
+) -> dict[str, str]:
     """Shares the pod's cores among its ranks, and its GPUs between them and the samplers, and names its network."""
     # Cores that a pod does not reserve may be busy. Threads that spin while they wait would then slow everyone.
     processes = scheduling.ranks_on(index) or scheduling.sampler_gpus
@@ -80,8 +83,8 @@ def variables_for(scheduling: SchedulingSpec, index: int, environment: Mapping[s
     variables = {name: value for name, value in defaults.items() if name not in environment}
     if not (scheduling.samplers and scheduling.samples_on(index)):
         return variables
-    # It holds only the policy, which so gets all of its GPUs' memory.
-    variables |= {"AFM_DEDICATED_SAMPLER": "true", "AFM_ENGINE_LOADED_MODELS": "1"}
+    # It holds only the policy and any teacher, which so get all of its GPUs' memory.
+    variables |= {"AFM_DEDICATED_SAMPLER": "true", "AFM_ENGINE_LOADED_MODELS": str(models)}
     if not scheduling.gpus:
         return variables
     gpus = [gpu for gpu in environment.get("CUDA_VISIBLE_DEVICES", "").split(",") if gpu]

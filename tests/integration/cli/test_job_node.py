@@ -78,6 +78,7 @@ def test_a_pools_pods_give_all_their_gpus_to_samplers_and_the_trainers_keep_thei
     told = variables_for(shape, 2, {}, cores=8)
     assert (told["CUDA_VISIBLE_DEVICES"], told["AFM_VLLM_GPUS"], told["OMP_NUM_THREADS"]) == ("0,1,2,3", "0,1,2,3", "2")
     assert (told["AFM_VLLM_REPLICAS"], told["AFM_DEDICATED_SAMPLER"]) == ("2", "true")
+    assert [variables_for(shape, 2, {}, 8, models)["AFM_ENGINE_LOADED_MODELS"] for models in (1, 2)] == ["1", "2"]
     assert SamplerPool("run-0-0.run-0", range(2, 4), 1).addresses == ["run-0-2.run-0:50051", "run-0-3.run-0:50051"]
 
 

@@ -63,7 +63,7 @@ class Registration:
         self, services: Services, artifacts: ArtifactClient, say: Callable[[str], None] = lambda note: None
     ) -> ModelVersion:
         # It imports torch, which is slow.
-        from afm_trainers.base_model.pretrained import link_pretrained_model, template_folder
+        from afm_trainers.training.pretrained import link_pretrained_model, template_folder
 
         habits = await with_offered_tools(self.habits, self.tools, services.tools)
         if habits.dialect == NATIVE:  # Before any weights are downloaded.

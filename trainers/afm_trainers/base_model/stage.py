@@ -10,12 +10,12 @@ from afm.core.trajectory import Trajectory
 from afm.ports.store import Kind
 from afm.recipe.stages import ModelSpec
 from afm_trainers.base_model.from_scratch import write_scratch_model
-from afm_trainers.base_model.pretrained import check_pretrained, template_folder, write_pretrained_model
 from afm_trainers.core.run import Run, StageOutput
 from afm_trainers.data.datasets import DataSet
 from afm_trainers.data.stage import load_split
 from afm_trainers.training.devices import dtype_for
 from afm_trainers.training.feasibility import check_device
+from afm_trainers.training.pretrained import check_pretrained, template_folder, write_pretrained_model
 from afm_trainers.training.rank_worker import in_compute_thread
 
 

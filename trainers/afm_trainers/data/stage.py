@@ -60,10 +60,11 @@ async def check_tasks(run: Run, splits: Splits, verifier: str) -> None:
     """Refuses a task that could not be started, solved by the recipe's script, or scored."""
     spec = run.spec
     by_program = bool(spec.agent.program or (spec.teacher_program and not (spec.rl or spec.evaluate)))
+    needs_no_verifier = by_program or not spec.needs_answers
     tasks = chain(*vars(splits).values())
-    await check_verifiers(run.services.reward, tasks, verifier, spec.upstream, by_program=by_program)
+    await check_verifiers(run.services.reward, tasks, verifier, spec.upstream, by_program=needs_no_verifier)
     check = partial(
-        check_environments, run.services.environment, run.project, upstream=spec.upstream, by_program=by_program
+        check_environments, run.services.environment, run.project, upstream=spec.upstream, by_program=needs_no_verifier
     )
     dialect, teacher = run.habits().dialect, run.spec.distill and run.spec.distill.teacher
     await check(splits.train, verifier, dialect, solved=bool(teacher))

@@ -39,7 +39,13 @@ def read_task_files(spec: PipelineSpec) -> FileTasks:
     files: list[dict[Task, Task]] = []  # Each task as it was read, and as the run has it.
     for field, entry in entries.items():
         try:
-            read = read_tasks(entry.file, entry, _named_verifier(entry, spec.tasks), for_program=spec.has_program)
+            read = read_tasks(
+                entry.file,
+                entry,
+                _named_verifier(entry, spec.tasks),
+                for_program=spec.has_program,
+                need_answers=spec.needs_answers,
+            )
         except InvalidInput as error:
             raise InvalidInput(f"spec.{field}.file: {error}") from None
         tasks = short_enough(read.tasks, entry.max_characters)

@@ -164,7 +164,7 @@ async def _student_habits(run: Run) -> Habits:
     if model.registered:
         folder = await run.artifacts.fetch(Kind.CHECKPOINT, (await run.resolve(model.registered)).checkpoint)
     else:  # Imported only here, because its module needs torch.
-        template_folder = pkgutil.resolve_name("afm_trainers.base_model.pretrained:template_folder")
+        template_folder = pkgutil.resolve_name("afm_trainers.training.pretrained:template_folder")
         folder = await asyncio.to_thread(template_folder, str(model.folder or model.pretrained))
     try:
         return fitted_habits(habits, folder)

@@ -31,10 +31,19 @@ def model_card(provenance: Provenance, habits: Habits) -> str:
     return printable("\n\n".join(part for section in sections for part in section) + "\n")
 
 
+def _origin(provenance: Provenance) -> str:
+    """Of the weights. A teacher is in the lineage too, and gave none."""
+    checkpoints = {one.id: one for one in provenance.lineage if one.kind == Kind.CHECKPOINT}
+    first = provenance.lineage[0]
+    while earlier := [one for one in first.parents if one in checkpoints and one != first.labels.get("teacher")]:
+        first = checkpoints[earlier[0]]
+    return first.labels.get("origin", "")
+
+
 def _summary(provenance: Provenance) -> Iterator[str]:
     model = provenance.model
-    origins = [one.labels.get("origin", "") for one in provenance.lineage if one.kind == Kind.CHECKPOINT]
-    base = f"base_model: {json.dumps(origins[-1])}\n" if _HUB_NAME.fullmatch(origins[-1]) else ""
+    origin = _origin(provenance)
+    base = f"base_model: {json.dumps(origin)}\n" if _HUB_NAME.fullmatch(origin) else ""
     yield f"---\nlibrary_name: transformers\npipeline_tag: text-generation\n{base}---"
     yield f"# {_code(model.reference)}"
     made = f"The stage {_code(model.stage)} of the run {_code(model.run)} made it" if model.run else "No run made it"
@@ -43,7 +52,7 @@ def _summary(provenance: Provenance) -> Iterator[str]:
         f"This is version {model.version} of the agent model {_code(model.model)}, from the project "
         f"{_code(provenance.project)}. {made}, and it was registered on {model.created:%F}. When it was exported, it "
         f"{aliases}. `{PROVENANCE_FILE}` has the records behind this card in full. The terms of the model that it "
-        "started from, and of its data, apply to it."
+        "started from, and of its data and any teacher, apply to it."
     )
 
 

@@ -7,7 +7,7 @@ from afm_trainers.core.run import Run
 from afm_trainers.data.stage import check_tasks, read_task_data
 from afm_trainers.distill.cost_estimate import describe_cost
 from afm_trainers.pipeline import runner
-from afm_trainers.pipeline.memory_estimate import describe_memory
+from afm_trainers.pipeline.memory_estimate import describe_memory, describe_teacher
 from afm_trainers.pipeline.preflight import check_recipe
 from afm_trainers.pipeline.requirements import find_missing
 from afm_trainers.pipeline.stages import stages_of
@@ -37,6 +37,7 @@ async def describe_run(run: Run, only: Collection[str]) -> list[str]:
         ]
     assumptions = ""
     for stage in (stage.name for stage in stages if stage.trains):
-        lines += [await describe_memory(run, stage), times := await describe_times(run, stage)]
+        lines += [await describe_memory(run, stage), await describe_teacher(run) if stage == "rl" else ""]
+        lines.append(times := await describe_times(run, stage))
         assumptions = ASSUMPTIONS if times else assumptions
     return [*lines, assumptions]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from afm.core.errors import NotFound
 from afm.ports.store import Kind
+from afm.recipe.rl import TeacherSpec
 from afm.recipe.stages import ModelSpec
 from afm.recipe.training import OptimiserSpec
 from afm_trainers.core.run import Run
@@ -32,9 +33,7 @@ async def estimate_for(run: Run, stage: str) -> MemoryEstimate | None:
         require_whole_groups(ranks, spec.context_parallel_size, stage)
         spec = spec if "workers" in spec.model_fields_set else spec.model_copy(update={"workers": ranks})
     require_whole_groups(spec.workers, spec.context_parallel_size, stage)
-    sizes = await _sizes_of(run, model)
-    if not sizes and (named := _SIZE_IN_NAME.search((model.pretrained or "").rpartition("/")[2])):
-        sizes = ModelSizes.typical(float(named[1]) * {"b": 1e9, "m": 1e6}[named[2].lower()])
+    sizes = await _sizes_of(run, model) or _sizes_in_name(model)
     return MemoryEstimate(sizes, spec, 4 if model.precision == "float32" else 2) if sizes else None
 
 
@@ -60,16 +59,43 @@ async def describe_memory(run: Run, stage: str) -> str:
     )
 
 
-async def _sizes_of(run: Run, model: ModelSpec) -> ModelSizes | None:
-    if scratch := model.scratch:
-        return ModelSizes.of_scratch(scratch)
+async def describe_teacher(run: Run) -> str:
+    """Blank without one."""
+    model, teacher = run.spec.model, run.spec.rl and run.spec.rl.teacher
+    if not (model and teacher):
+        return ""
+    known = await _sizes_of(run, teacher)
+    if not (sizes := known or _sizes_in_name(teacher)):
+        return "rl: no estimate of the teacher's memory, because its sizes are not known here."
+    number_bytes: float = 4 if model.precision == "float32" else 2
+    if known and teacher.registered:  # It runs as it was stored.
+        stored = await run.artifacts.describe(Kind.CHECKPOINT, (await run.resolve(teacher.registered)).checkpoint)
+        number_bytes = sum(file.size for file in stored.manifest.files) / sizes.parameters
+    context = run.habits().limits.context_length
+    cache = 2 * sizes.layers * sizes.key_width * number_bytes * context
+    return (
+        f"rl: the teacher would take about {sizes.parameters * number_bytes / GIB:,.1f} GiB more on each sampler, "
+        f"beside the student, and a cache of at least {cache / GIB:,.2f} GiB for {context:,} tokens."
+        + " Its size is taken from its name."
+        * (not known)
+    )
+
+
+def _sizes_in_name(model: ModelSpec | TeacherSpec) -> ModelSizes | None:
+    named = _SIZE_IN_NAME.search((model.pretrained or "").rpartition("/")[2])
+    return ModelSizes.typical(float(named[1]) * {"b": 1e9, "m": 1e6}[named[2].lower()]) if named else None
+
+
+async def _sizes_of(run: Run, model: ModelSpec | TeacherSpec) -> ModelSizes | None:
+    if isinstance(model, ModelSpec) and model.scratch:
+        return ModelSizes.of_scratch(model.scratch)
     with suppress(OSError, ValueError, RecursionError, NotFound), (await _config_file(run, model)).open("rb") as file:
         config = json.loads(file.read(_MAX_CONFIG_BYTES))
         return ModelSizes.of(config) if isinstance(config, dict) else None
     return None
 
 
-async def _config_file(run: Run, model: ModelSpec) -> Path:
+async def _config_file(run: Run, model: ModelSpec | TeacherSpec) -> Path:
     if model.registered:
         version = await run.resolve(model.registered)
         return await run.artifacts.fetch(Kind.CHECKPOINT, version.checkpoint) / "config.json"

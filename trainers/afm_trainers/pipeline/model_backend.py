@@ -24,6 +24,8 @@ def settings_for(spec: PipelineSpec, settings: Settings) -> Settings:
     is_apart = settings.vllm_gpus and set(settings.vllm_gpus).isdisjoint(_training_gpus(spec, settings))
     if settings.backend == "vllm" and is_apart and "dedicated_sampler" not in settings.model_fields_set:
         settings = settings.model_copy(update={"dedicated_sampler": True})
+    if spec.rl and spec.rl.teacher and "engine_loaded_models" not in settings.model_fields_set:
+        settings = settings.model_copy(update={"engine_loaded_models": 2})
     return settings
 
 

@@ -45,6 +45,7 @@ def missing_files(spec: PipelineSpec) -> list[str]:
         "tasks.corpus": spec.tasks.corpus,
         "agent.instructionsFile": spec.agent.instructions_file,
         "model.pretrained": spec.model and spec.model.folder,
+        "rl.teacher.pretrained": spec.rl and spec.rl.teacher and spec.rl.teacher.folder,
         **{f"environments.{number}.file": entry.file for number, entry in enumerate(spec.environments)},
     }
     team = spec.distill and spec.distill.team
@@ -201,6 +202,11 @@ async def check_reused_model(run: Run, trains: bool) -> None:
         pkgutil.resolve_name("afm_trainers.training.feasibility:check_device")(run)
     if trains or run.samples_on_the_embedded_engine:
         await pkgutil.resolve_name("afm_trainers.training.feasibility:check_architecture")(run)
+
+
+async def check_teacher(run: Run) -> None:
+    if run.spec.rl and run.spec.rl.teacher:
+        await pkgutil.resolve_name("afm_trainers.rl.teacher_checkpoint:check_teacher")(run)
 
 
 async def check_memory(run: Run, training: Collection[str], wanted: Collection[str]) -> None:

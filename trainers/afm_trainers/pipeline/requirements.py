@@ -5,6 +5,7 @@ from contextlib import aclosing, contextmanager
 
 from afm.client.policy_resolver import PolicyResolver
 from afm.core.errors import InvalidInput, MissingResource, NotFound
+from afm.ports.environment import environment_names, no_such_environment
 from afm_trainers.core.run import Run
 from afm_trainers.pipeline import preflight
 from afm_trainers.pipeline.model_backend import check_backend, warn_of_a_slow_sampler
@@ -17,6 +18,11 @@ async def find_missing(run: Run, wanted: Collection[str] = (), brings_corpus: bo
     """
     spec = run.spec
     missing = preflight.missing_files(spec)
+    missing += [
+        f"spec.environments.{number}: {no_such_environment(entry.name)}"
+        for number, entry in enumerate(spec.environments)
+        if entry.name not in environment_names()
+    ]
 
     @contextmanager
     def noting() -> Iterator[None]:
@@ -46,6 +52,8 @@ async def find_missing(run: Run, wanted: Collection[str] = (), brings_corpus: bo
         with noting():
             await preflight.check_model(run)
             missing += await _missing_workers(run, stages)
+            if "rl" in stages and not preflight.missing_files(spec):
+                await preflight.check_teacher(run)
     return missing
 
 

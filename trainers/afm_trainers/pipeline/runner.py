@@ -81,6 +81,8 @@ async def plan(run: Run, brings_corpus: bool, wanted: Collection[str] = ()) -> l
         await preflight.check_model(run)
     elif pending and "base" in run.results:
         await preflight.check_reused_model(run, trains=any(stage.trains for stage in pending))
+    if any(stage.name == "rl" for stage in pending):
+        await preflight.check_teacher(run)
     if any(stage.needs_ray(run) for stage in pending):
         preflight.check_ray(run)
     if any(stage.trains for stage in pending):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, pstdev
 
-from afm.core.trajectory import Trajectory
+from afm.core.trajectory import Trajectory, Verdict
 from afm.recipe.rl import RlSpec
 from afm_trainers.rl.rewards import rewards_of
 
@@ -30,6 +30,17 @@ class RolloutGroup:
     @property
     def varies(self) -> bool:
         return any(self.advantages)
+
+    @property
+    def has_teacher(self) -> bool:
+        """Whether a teacher has judged tokens of it that can be trained on."""
+        return any(segment.teacher_logprobs for rollout in self.scored for segment in rollout.all_segments)
+
+    @property
+    def scored(self) -> list[Trajectory]:
+        """Where there is no reward, a rollout needs no verdict."""
+        pairs = zip(self.rollouts, self.rewards, strict=True)
+        return [rollout for rollout, reward in pairs if reward is not None or rollout.verdict is not Verdict.UNSCORED]
 
     @property
     def teaches(self) -> bool | None:

@@ -36,6 +36,15 @@ class RolloutBatch:
     def rollouts(self) -> list[Trajectory]:
         return [rollout for group in self.drawn for rollout in group.rollouts]
 
+    @property
+    def scored(self) -> list[Trajectory]:
+        return [rollout for group in self.drawn for rollout in group.scored]
+
+    @property
+    def unscored(self) -> list[Trajectory]:
+        scored = set(map(id, self.scored))
+        return [rollout for rollout in self.rollouts if id(rollout) not in scored]
+
 
 @dataclass(frozen=True)
 class BatchSampler:

@@ -25,12 +25,14 @@ class LossRow:
     old_logprobs: tuple[float, ...] | None = None
     """Under the weights that the step began with. None while those are the present ones."""
     reference_logprobs: tuple[float, ...] | None = None
+    teacher_logprobs: tuple[float, ...] = ()
 
 
 def rows_of(groups: Sequence[RolloutGroup], spec: ObjectiveSpec) -> list[LossRow]:
     """A row for each branch. Means are over a rollout's sampled tokens, however many branches they lie in.
 
-    Without KL, a rollout with no advantage adds no gradient. It gets no row, and stays in the denominators.
+    Without KL or a teacher, a rollout with no advantage adds no gradient. It gets no row, and stays in the
+    denominators.
     """
     scored = [
         [(rollout, advantage) for rollout, advantage in pairs if advantage is not None]
@@ -42,13 +44,15 @@ def rows_of(groups: Sequence[RolloutGroup], spec: ObjectiveSpec) -> list[LossRow
     for group in scored:
         for rollout, advantage in group:
             examples, own_tokens = sampled_examples(rollout), sampled_tokens(rollout)
-            if not (own_tokens and (advantage or spec.kl_weight)):
+            has_teacher = any(segment.teacher_logprobs for segment in rollout.all_segments)
+            if not (own_tokens and (advantage or spec.kl_weight or has_teacher)):
                 continue
             share = 1 / (tokens if spec.mean == "token" else own_tokens * len(group) * scored_groups)
             for branch, example in zip(rollout.branches, examples, strict=True):
                 if logprobs := tuple(logprob for segment in branch.segments for logprob in segment.logprobs):
                     versions = tuple(segment.weight_version for segment in branch.segments)
-                    row = rows.setdefault((example, versions), LossRow(example, logprobs))
+                    teachers = tuple(logprob for segment in branch.segments for logprob in segment.teacher_logprobs)
+                    row = rows.setdefault((example, versions), LossRow(example, logprobs, teacher_logprobs=teachers))
                     row.share += share
                     row.positive_weight += share * max(advantage, 0)
                     row.negative_weight += share * min(advantage, 0)

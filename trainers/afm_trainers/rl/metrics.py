@@ -8,6 +8,7 @@ from afm.core.cost import Prices, usage_of
 from afm.core.trajectory import Mode, StopReason, Verdict
 from afm_trainers.rl.batches import RolloutBatch
 from afm_trainers.rl.rewards import sampled_tokens
+from afm_trainers.rl.teacher import log_ratios
 
 MetricValues = dict[str, float]
 
@@ -25,13 +26,14 @@ class Stopwatch:
 
 def batch_metrics(batch: RolloutBatch) -> MetricValues:
     """Over every group that was drawn, trained on or not, so that dynamic sampling hides nothing."""
-    groups, rollouts = batch.drawn, batch.rollouts
-    scored = [rollout for rollout in rollouts if rollout.verdict is not Verdict.UNSCORED]
+    groups, rollouts, scored = batch.drawn, batch.rollouts, batch.scored
     free = [rollout for rollout in scored if rollout.forced_mode is None]
+    judged = [group for group in groups if any(one.verdict is not Verdict.UNSCORED for one in group.rollouts)]
     tokens = sum(map(sampled_tokens, rollouts))
     series: dict[str, Iterable[float]] = {
-        "reward": (one for group in groups for one in (*group.rewards, *group.unsampled_rewards) if one is not None),
-        "accuracy": (rollout.verdict is Verdict.CORRECT for rollout in free),
+        "reward": (one for group in judged for one in (*group.rewards, *group.unsampled_rewards) if one is not None),
+        "accuracy": (rollout.verdict is Verdict.CORRECT for rollout in free if rollout.verdict is not Verdict.UNSCORED),
+        "teacher_kl": (ratio for rollout in scored for ratio in log_ratios(rollout)),
         "format_rate": (rollout.well_formed for rollout in free),
         # Nothing is cut from the distribution, so the mean surprise of what was drawn estimates its entropy.
         "entropy": (-logprob for rollout in scored for part in rollout.all_segments for logprob in part.logprobs),
@@ -41,9 +43,9 @@ def batch_metrics(batch: RolloutBatch) -> MetricValues:
         "tool_calls": (len(rollout.tool_calls) for rollout in scored),
         "truncated_share": (rollout.stop_reason is StopReason.TOKEN_LIMIT for rollout in scored),
         "timed_out_share": (rollout.stop_reason is StopReason.TIME_LIMIT for rollout in scored),
-        "unscored_share": (rollout.verdict is Verdict.UNSCORED for rollout in rollouts),
-        "skipped_group_share": (not group.varies for group in groups),
-        "teaching_group_share": (bool(group.teaches) for group in groups),
+        "unscored_share": [True] * (len(rollouts) - len(scored)) + [False] * len(scored),
+        "skipped_group_share": (not (group.varies or group.has_teacher) for group in groups),
+        "teaching_group_share": (group.has_teacher or bool(group.teaches) for group in groups),
     }
     for mode in Mode:
         series[f"mode_share/{mode}"] = [rollout.mode is mode for rollout in free]

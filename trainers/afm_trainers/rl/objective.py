@@ -1,4 +1,4 @@
-"""The clipped policy objective of GRPO, DAPO and APO. Shapes: N trained tokens."""
+"""The clipped policy objective of GRPO, DAPO, APO and on-policy distillation. Shapes: N trained tokens."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -32,6 +32,7 @@ def kl_estimate(logprobs_N: Tensor, reference_N: Tensor) -> Tensor:
 class PolicyObjective:
     rows: Sequence[LossRow]
     spec: ObjectiveSpec
+    teacher_weight: float = 0.0
 
     def __call__(self, indices: Sequence[int], scores: TokenLogProbs) -> tuple[Tensor, dict[str, Tensor | float]]:
         """These rows' part of the loss, and sums over their tokens."""
@@ -47,6 +48,11 @@ class PolicyObjective:
         share_N, positive_N, negative_N = weights_N3.unbind(1)
         sampler_N = joined([row.sampler_logprobs for row in rows])
         old_N = joined([row.old_logprobs for row in rows]) if rows[0].old_logprobs else logprobs_N.detach()
+        if self.teacher_weight:
+            # As an advantage, this has the gradient of the reverse KL at the token's place, in expectation.
+            advantage_N = self.teacher_weight * (joined([row.teacher_logprobs for row in rows]) - old_N)
+            positive_N = positive_N + share_N * advantage_N.clamp(min=0)
+            negative_N = negative_N + share_N * advantage_N.clamp(max=0)
 
         importance_N = ratio(old_N, sampler_N).clamp(max=self.spec.max_importance_weight)
         ratio_N = ratio(logprobs_N, old_N)

@@ -25,6 +25,8 @@ def group_modes(spec: RlSpec, modes: Sequence[Mode]) -> list[Mode | None]:
 
 
 def rewards_of(rollouts: Sequence[Trajectory], spec: RlSpec, max_tokens: int) -> list[float | None]:
+    if not spec.has_reward:
+        return [None if rollout.stop_reason is StopReason.OUTAGE else 0.0 for rollout in rollouts]
     shaping = _shaping(spec.reward, max_tokens)
     scores = apo_scores(rollouts, spec.apo) if spec.algorithm == "apo" else [one.score for one in rollouts]
     return [

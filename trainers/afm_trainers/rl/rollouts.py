@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import cast
 
+from afm.agent.environment import EpisodeEnvironment
 from afm.agent.loop import EpisodeOptions
 from afm.agent.telemetry import EpisodeTelemetry
 from afm.agent.toolbox import Toolbox
@@ -28,6 +29,7 @@ from afm_trainers.core.run import Run
 from afm_trainers.core.scoring import EpisodeScorer
 from afm_trainers.rl.sampler_pool import SamplerPool
 from afm_trainers.rl.samplers import connect_samplers
+from afm_trainers.rl.teacher import Teacher
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,15 @@ RunRolloutsFrom = Callable[[Sequence[RolloutRequest], int], Awaitable[list[Traje
 """The same, sampled from no older weights than the given version."""
 
 
+class _WithoutVerdicts(EpisodeScorer):
+    """Where nothing is rewarded, tasks need no answers, and no verifier is paid."""
+
+    async def with_verdict(
+        self, task: Task, trajectory: Trajectory, environment: EpisodeEnvironment | None = None
+    ) -> Trajectory:
+        return trajectory
+
+
 @dataclass(frozen=True)
 class RolloutRunner:
     """All that a rollout needs of the run, so that another process can run it. It holds no secret."""
@@ -67,9 +78,11 @@ class RolloutRunner:
     sampler_wait_seconds: float
     cache_share: float = 1
     program: ProgramSpec | None = None
+    teacher: Teacher | None = None
+    has_reward: bool = True
 
     @classmethod
-    def of(cls, run: Run, policy: str, concurrency: int) -> "RolloutRunner":
+    def of(cls, run: Run, policy: str, concurrency: int, teacher: Teacher | None = None) -> "RolloutRunner":
         verifier, upstream = run.verifier, run.spec.upstream
         return cls(
             run.project,
@@ -84,6 +97,8 @@ class RolloutRunner:
             run.settings.samplers,
             run.settings.sampler_wait_seconds,
             program=run.spec.agent.program,
+            teacher=teacher,
+            has_reward=not run.spec.rl or run.spec.rl.has_reward,
         )
 
     @asynccontextmanager
@@ -93,7 +108,12 @@ class RolloutRunner:
             longest = min(limits.output_tokens, limits.context_length)
             # Room comes first. An episode that waited for it with its environment open could outlast its lease.
             async with pool.episode(request.task.id, weight_version, longest) as episode:
-                return await self.rollout(services, policy.through(cast(Model, episode)), request, program)
+                rollout = await self.rollout(services, policy.through(cast(Model, episode)), request, program)
+                if not (self.teacher and request.sampling):
+                    return rollout
+                return await self.teacher.judge(
+                    rollout, lambda asked: pool.call(episode, lambda on: on.generate(asked))
+                )
 
         async with (
             connect_samplers(self.samplers, services.model, settings, self.project) as models,
@@ -111,7 +131,8 @@ class RolloutRunner:
     ) -> Trajectory:
         """Ids follow from the requests, so a step that is done again replaces its trajectories and doubles none."""
         tools = Toolbox(services, policy.habits.tools, self.project, self.run, self.corpus, self.upstream)
-        scorer = EpisodeScorer(services.reward, self.project, self.run, self.verifier, self.upstream)
+        scorer_type, verifier = (EpisodeScorer, self.verifier) if self.has_reward else (_WithoutVerdicts, "")
+        scorer = scorer_type(services.reward, self.project, self.run, verifier, self.upstream)
         options = EpisodeOptions(request.forced_mode, request.sampling, request.seed)
         task, trains = request.task, request.sampling is not None
         with EpisodeTelemetry("rl", self.project, self.run, self.prices).episode(task.question) as ended:

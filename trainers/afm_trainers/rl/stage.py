@@ -13,7 +13,7 @@ from afm.core.habits import Habits
 from afm.core.records import Record, is_empty
 from afm.core.tasks import Task
 from afm.core.trajectory import Trajectory, Use
-from afm.evaluation.metrics import TaskResult, measure
+from afm.evaluation.divergence import Divergence
 from afm.ports.store import Kind
 from afm.recipe.rl import RlSpec
 from afm_trainers.core.run import Run, StageOutput
@@ -27,8 +27,11 @@ from afm_trainers.rl.guards import Guards, GuardTripped, steps_that_taught, why_
 from afm_trainers.rl.metrics import MetricValues, Stopwatch, batch_metrics, cost_metrics
 from afm_trainers.rl.queries import Queries, StepResults
 from afm_trainers.rl.rewards import modes_for
-from afm_trainers.rl.rollouts import RolloutRequest, RolloutRunner, RunRollouts
+from afm_trainers.rl.rollouts import RolloutRunner, RunRollouts
+from afm_trainers.rl.teacher import Teacher
+from afm_trainers.rl.teacher_checkpoint import open_teacher
 from afm_trainers.rl.update import update_policy
+from afm_trainers.rl.validation import Validator
 from afm_trainers.rl.weight_sync import WeightSync, open_weight_sync, staleness
 from afm_trainers.training.trainer import Trainer, open_trainer
 
@@ -41,6 +44,9 @@ class RlState(Record):
     validations: list[ValidatedCheckpoint] = Field(default_factory=list)
     results: list[StepResults] = Field(default_factory=list, exclude_if=is_empty)
     """Each step's, if the drawing depends on them."""
+    teacher: str = Field(default="", exclude_if=is_empty)
+    """Its checkpoint's id, so that a run goes on with the teacher that it began with."""
+    teacher_kl_before: Divergence | None = Field(default=None, exclude_if=is_empty)
 
     @property
     def sampled_tokens(self) -> int:
@@ -59,7 +65,7 @@ async def train_rl(run: Run) -> StageOutput:
     async with open_trainer(run, "rl", spec, start) as trainer:
         progress = trainer.progress(RlState) or RlState()
         try:
-            details = await _train(run, spec, start, trainer, progress)
+            progress, details = await _train(run, spec, start, trainer, progress)
         except GuardTripped as error:
             kept = await run.register(trainer.last_good, "rl")
             raise GuardTripped(
@@ -68,8 +74,10 @@ async def train_rl(run: Run) -> StageOutput:
     return await _register_best(run, spec, progress, details)
 
 
-async def _train(run: Run, spec: RlSpec, start: str, trainer: Trainer, progress: RlState) -> dict[str, Any]:
-    """Returns the details of the stage that `progress` does not hold."""
+async def _train(
+    run: Run, spec: RlSpec, start: str, trainer: Trainer, progress: RlState
+) -> tuple[RlState, dict[str, Any]]:
+    """Returns the final state, and the details of the stage that it does not hold."""
     tasks = await load_rl_tasks(run)
     validation_tasks = await load_split(run, "validation", spec.validation_tasks)
     habits = Habits.load(await run.artifacts.fetch(Kind.CHECKPOINT, start))
@@ -82,12 +90,19 @@ async def _train(run: Run, spec: RlSpec, start: str, trainer: Trainer, progress:
             "It trains for accuracy alone, as spec.rl.algorithm: grpo does."
         )
     guards = Guards(spec.guards, progress.steps)
+    if teacher := await open_teacher(run, start, progress.teacher):
+        trainer.credit_teacher(teacher.checkpoint)
 
     async with (
         metrics_log(run, "rl", spec.steps) as log,
         open_weight_sync(run, start, spec.lora) as sampler,
-        _open_rollouts(run, spec, sampler) as run_rollouts,
+        _open_rollouts(run, spec, sampler, teacher) as run_rollouts,
     ):
+        validator = Validator(run, spec, habits, run_rollouts, validation_tasks)
+        if teacher and not progress.teacher:
+            progress = progress.model_copy(
+                update={"teacher": teacher.checkpoint, "teacher_kl_before": await validator.starting_kl()}
+            )
         first = (
             await FirstPass(run, spec, start, run_rollouts).select(tasks) if spec.selection else StartingTasks(tasks)
         )
@@ -115,7 +130,7 @@ async def _train(run: Run, spec: RlSpec, start: str, trainer: Trainer, progress:
                         step_metrics |= stopwatch.lap("publishing")
                 if validates:
                     await put_trajectories(run.services.store, run.project, _marked(run, batch, tasks))
-                    validated = await _validate(run, batch.step, run_rollouts, validation_tasks)
+                    validated = await validator.validate(batch.step)
                     trainer.last_good, *trainer.runners_up = await add_validation(
                         progress.validations, validated, spec.validation_tolerance, trainer.save_candidate
                     )
@@ -127,10 +142,10 @@ async def _train(run: Run, spec: RlSpec, start: str, trainer: Trainer, progress:
                 run.progress.update(batch.step, spec.steps, _progress_note(spec, progress.steps[-10:]))
                 if batch.step == spec.guards.patience < spec.steps and not steps_that_taught(progress.steps):
                     run.progress.say(f"Warning: RL has learned nothing so far. {why_nothing_varied(progress.steps)}")
-                guards.check(step_metrics, first_outage(batch.rollouts))
+                guards.check(step_metrics, first_outage(batch.unscored))
                 await trainer.end_step(progress)
     sampling = {"weight_transfer": sampler.route, "samplers": sampler.up_to_date} if sampler.route else {}
-    return sampling | ({"selection": first.selection.model_dump()} if first.selection else {})
+    return progress, sampling | ({"selection": first.selection.model_dump()} if first.selection else {})
 
 
 def _marked(run: Run, batch: RolloutBatch, tasks: Sequence[Task]) -> list[Trajectory]:
@@ -142,8 +157,10 @@ def _marked(run: Run, batch: RolloutBatch, tasks: Sequence[Task]) -> list[Trajec
 
 
 @asynccontextmanager
-async def _open_rollouts(run: Run, spec: RlSpec, sampler: WeightSync) -> AsyncIterator[RunRollouts]:
-    runner = RolloutRunner.of(run, sampler.policy, spec.concurrency)
+async def _open_rollouts(
+    run: Run, spec: RlSpec, sampler: WeightSync, teacher: Teacher | None
+) -> AsyncIterator[RunRollouts]:
+    runner = RolloutRunner.of(run, sampler.policy, spec.concurrency, teacher)
     if spec.rollout_workers:
         from afm_trainers.rl.rollout_workers import rollout_workers
 
@@ -154,18 +171,12 @@ async def _open_rollouts(run: Run, spec: RlSpec, sampler: WeightSync) -> AsyncIt
         yield lambda requests: sampler.while_in_order(run_rollouts(requests, sampler.weight_version))
 
 
-async def _validate(run: Run, step: int, run_rollouts: RunRollouts, tasks: Sequence[Task]) -> ValidatedCheckpoint:
-    results = await run_rollouts([RolloutRequest(task, run.seed_for("validate", task.id)) for task in tasks])
-    metrics = measure([TaskResult.of(task, episode, run.prices) for task, episode in zip(tasks, results, strict=True)])
-    return ValidatedCheckpoint(step=step, metrics=metrics)
-
-
 async def _register_best(run: Run, spec: RlSpec, progress: RlState, details: dict[str, Any]) -> StageOutput:
     chosen = choose(progress.validations, spec.validation_tolerance)
     keep_only(progress.validations, [chosen])
     version = await run.register(chosen.checkpoint, "rl")
     unscored = fmean(step_metrics["unscored_share"] for step_metrics in progress.steps)
-    unreliable = chosen.metrics.spoilt_by_outages or unscored > spec.guards.max_unscored_share
+    unreliable = chosen.spoilt_by_outages or unscored > spec.guards.max_unscored_share
     if unscored or unreliable:
         consequence = (
             " Outages disrupted the training or every validation, so this stage runs again next time." * unreliable
@@ -178,6 +189,14 @@ async def _register_best(run: Run, spec: RlSpec, progress: RlState, details: dic
         until = f" up to step {chosen.step}, which did best on validation" * (steps_that_taught(progress.steps) > 0)
         run.progress.say(f"Warning: RL {effect}{until}. {why_nothing_varied(until_chosen)}")
         outcome = f"RL {effect}{until}, because no group's rewards varied: {version}"
+    if chosen.teacher_kl and progress.teacher_kl_before:
+        outcome += f"; KL from the teacher {progress.teacher_kl_before} before, {chosen.teacher_kl} after"
+        details = details | {"teacher_kl_after": chosen.teacher_kl.model_dump(mode="json")}
+        if not (spec.has_reward or chosen.teacher_kl.is_below(progress.teacher_kl_before)):
+            run.progress.say(
+                "Warning: the student came no nearer to the teacher on the validation tasks. "
+                "Try another rl.learningRate, or more steps."
+            )
     return StageOutput(
         finished=not unreliable,
         headline=f"{spec.steps:,} steps; {outcome}",
@@ -185,7 +204,7 @@ async def _register_best(run: Run, spec: RlSpec, progress: RlState, details: dic
         details={
             "version": version,
             "chosen_step": chosen.step,
-            "steps_with_varied_rewards": steps_that_taught(progress.steps),
+            **({} if spec.teacher else {"steps_with_varied_rewards": steps_that_taught(progress.steps)}),
             "weights_changed": any(step["trained_rows"] for step in until_chosen),
             **details,
             **progress.model_dump(mode="json", exclude={"version", "results"}),
@@ -194,5 +213,7 @@ async def _register_best(run: Run, spec: RlSpec, progress: RlState, details: dic
 
 
 def _progress_note(spec: RlSpec, recent: Sequence[MetricValues]) -> str:
-    shown = {"accuracy": "accuracy"} | ({"instant": "mode_share/instant"} if spec.algorithm == "apo" else {})
-    return ", ".join(f"{label} {fmean(step.get(name, 0) for step in recent):.0%}" for label, name in shown.items())
+    shown = {"accuracy": "accuracy {:.0%}"} if spec.has_reward else {}
+    shown |= {"mode_share/instant": "instant {:.0%}"} if spec.algorithm == "apo" else {}
+    shown |= {"teacher_kl": "KL from the teacher {:.3f}"} if spec.teacher else {}
+    return ", ".join(note.format(fmean(step.get(name, 0) for step in recent)) for name, note in shown.items())

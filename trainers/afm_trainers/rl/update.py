@@ -23,8 +23,9 @@ async def update_policy(
     step_metrics = stopwatch.lap("scoring")
 
     sums: dict[str, float] = defaultdict(float)
+    teacher_weight = spec.teacher.weight if spec.teacher else 0.0
     for rows in updates:
-        examples, objective = [row.example for row in rows], PolicyObjective(rows, spec.objective)
+        examples, objective = [row.example for row in rows], PolicyObjective(rows, spec.objective, teacher_weight)
         for name, value in (
             await trainer.update(examples, objective, trainer.step, spec.steps, spec.temperature)
         ).items():

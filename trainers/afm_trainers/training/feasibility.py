@@ -1,6 +1,8 @@
 """Refuses a model that a recipe cannot run, or that will not fit, from its configuration alone."""
 
-from collections.abc import Collection
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -17,6 +19,8 @@ from afm_trainers.training.loading import causal_model_class, quantization_of
 from afm_trainers.training.memory import GIB, MemoryEstimate, require_whole_groups
 from afm_trainers.training.model_sizes import ModelSizes
 from afm_trainers.training.rank_worker import in_compute_thread
+
+_TEXT_FILES = (".json", ".jinja", ".txt")
 
 
 def check_device(run: Run) -> None:
@@ -88,7 +92,36 @@ async def check_memory(run: Run, stages: Collection[str]) -> None:
         spec = getattr(run.spec, stage)
         capacity = (settings.trainer_memory_gib or 0) * GIB or memory_of(device, spec.workers)
         longest_example = run.habits().limits.context_length if stage == "rl" else 1
-        MemoryEstimate(sizes, spec, precision.itemsize, on_gpu).require_fit(capacity, longest_example, stage)
+        teacher = await _teacher_bytes_here(run, precision) / spec.workers if stage == "rl" else 0
+        estimate = MemoryEstimate(sizes, spec, precision.itemsize, on_gpu)
+        try:
+            estimate.require_fit(max(0, capacity - teacher), longest_example, stage)
+        except InvalidInput as error:
+            if not teacher:
+                raise
+            raise InvalidInput(f"{error}. That is after {teacher / GIB:.3g} GiB for the teacher's weights") from None
+
+
+@asynccontextmanager
+async def files_without_weights(run: Run, checkpoint: str) -> AsyncIterator[Path]:
+    """A Ray cluster's head may have no room for the weights."""
+    stored = await run.artifacts.describe(Kind.CHECKPOINT, checkpoint)
+    with run.artifacts.scratch.folder() as folder:
+        for name in (file.name for file in stored.manifest.files if file.name.endswith(_TEXT_FILES)):
+            (folder / name).write_bytes(b"".join([part async for part in run.artifacts.read_file(stored, name)]))
+        yield folder
+
+
+async def _teacher_bytes_here(run: Run, precision: torch.dtype) -> float:
+    """Those of its weights, if they are sure to share the trainer's device. A given size is the trainer's alone."""
+    teacher, settings = run.spec.rl and run.spec.rl.teacher, run.settings
+    if not teacher or settings.samplers or settings.trainer_memory_gib or not run.samples_on_the_embedded_engine:
+        return 0
+    if teacher.registered:
+        stored = await run.artifacts.describe(Kind.CHECKPOINT, (await run.resolve(teacher.registered)).checkpoint)
+        return sum(file.size for file in stored.manifest.files)
+    sizes = ModelSizes.of((await _read_config(teacher.pretrained or "")).to_dict())
+    return sizes.parameters * precision.itemsize if sizes else 0
 
 
 async def _config_of(run: Run) -> Any:
@@ -99,10 +132,7 @@ async def _config_of(run: Run) -> Any:
         checkpoint = (await run.resolve(model.registered)).checkpoint
     if not checkpoint:
         return await _read_config(str(model.folder or model.pretrained))
-    stored = await run.artifacts.describe(Kind.CHECKPOINT, checkpoint)
-    with run.artifacts.scratch.folder() as folder:  # Not the weights, which a Ray cluster's head may have no room for.
-        parts = [part async for part in run.artifacts.read_file(stored, transformers.CONFIG_NAME)]
-        (folder / transformers.CONFIG_NAME).write_bytes(b"".join(parts))
+    async with files_without_weights(run, checkpoint) as folder:
         return await _read_config(str(folder))
 
 

@@ -50,6 +50,7 @@ class Trainer:
         self._stage = stage
         self._spec = spec
         self._parents = [start, *training_data(run, stage)]
+        self._labels: dict[str, str] = {}
         self._copies = copies
         self._rank_worker = rank_worker
         self._saved = saved
@@ -83,6 +84,12 @@ class Trainer:
     ) -> list[tuple[float, ...]]:
         """Of each example's trained tokens. The reference is the starting checkpoint, also after a resume."""
         return await self._compute(Learner.logprobs, examples, temperature, reference)
+
+    def credit_teacher(self, checkpoint: str) -> None:
+        """Puts it in the lineage of the checkpoints that are stored from now on."""
+        if checkpoint not in self._parents:
+            self._parents.append(checkpoint)
+            self._labels["teacher"] = checkpoint
 
     def expect_slow_end(self) -> None:
         """Call this before a step's first update if a stop should not wait for what follows, such as a validation."""
@@ -203,6 +210,7 @@ class Trainer:
 
     async def _put_checkpoint(self, labels: Mapping[str, str]) -> str:
         await self._saver.wait()  # The two would compete for host memory and scratch space.
+        labels = {**self._labels, **labels}
         return (await self._rank_worker.on_all_ranks(RankWorker.put_checkpoint, self._parents, labels))[0]
 
     async def _tidy_up(self) -> None:

@@ -16,7 +16,7 @@ from afm_services.model.engine.generation import Generation
 from afm_services.model.engine.layout import KvCache, StepLayout, TokenSpan
 from afm_services.model.engine.sampler import sample_tokens
 from afm_services.model.vocabulary import Vocabulary
-from afm_trainers.base_model.pretrained import write_pretrained_model
+from afm_trainers.training.pretrained import write_pretrained_model
 from tests.support.models import ARCHITECTURES, plain_logprobs, plain_model, write_checkpoint
 
 GREEDY = Sampling(temperature=0)
@@ -58,6 +58,28 @@ async def test_greedy_output_equals_transformers_on_a_pretrained_model(tmp_path)
     texts = ["The capital of France is", "Once upon a time, in a land far from here, there lived a", "def main():"]
     encoded = [list(Tokenizer.load(tmp_path).encode(text)) for text in texts]
     await assert_greedy_equals_transformers(Engine(tmp_path, EngineOptions(64, batch_size=4)), tmp_path, encoded)
+
+
+@pytest.mark.parametrize("cache_mib", [0, 64])
+async def test_scored_prompts_equal_transformers_in_small_steps_and_with_little_room(tmp_path, monkeypatch, cache_mib):
+    monkeypatch.setattr(scheduler, "STEP_TOKENS", 50)
+    monkeypatch.setattr(scheduler, "STEP_SCORED_TOKENS", 7)
+    checkpoint, chance = write_checkpoint(tmp_path, "qwen2"), random.Random(0)
+    engine, model = Engine(checkpoint, EngineOptions(256, cache_mib, device="cpu")), plain_model(checkpoint)
+    asked = [
+        request(prompt, 8, scored_positions=sorted(chance.sample(range(1, len(prompt)), len(prompt) // share)))
+        for prompt in prompts()
+        for share in (2, 20, 999)
+    ]
+    for one, sample in zip(asked, await asyncio.gather(*map(engine.generate, asked)), strict=True):
+        expected = plain_logprobs(model, one.token_ids + sample.token_ids).tolist()
+        wanted = [expected[place - 1] for place in one.scored_positions] + expected[len(one.token_ids) - 1 :]
+        assert sample.prompt_logprobs + sample.logprobs == pytest.approx(wanted, abs=2e-4)
+
+    prompt, before = list(range(1, 200)), engine.computed_tokens
+    for reply in ([5, 6, 7], [8, 9, 10]):
+        await engine.generate(request(prompt + reply, 1, scored_positions=(199, 200, 201)))
+    assert engine.computed_tokens - before == 202 + 202 - 192  # The prompt's whole blocks are computed once.
 
 
 def test_rollouts_of_one_prompt_read_it_together():

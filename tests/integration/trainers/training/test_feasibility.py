@@ -12,12 +12,12 @@ from afm.core.yarn import yarn_overrides
 from afm.ports.model import GenerateRequest
 from afm.recipe.training import OptimiserSpec
 from afm_services.model.engine.engine import Engine, EngineOptions
-from afm_trainers.base_model.pretrained import write_pretrained_model
 from afm_trainers.pipeline import runner
 from afm_trainers.pipeline.dry_run import describe_run
 from afm_trainers.sft.loss import token_mean_loss
 from afm_trainers.training.feasibility import check_architecture
 from afm_trainers.training.learner import Learner
+from afm_trainers.training.pretrained import write_pretrained_model
 from tests.support.architectures import WITH_IMAGES, write_architecture, write_with_images
 from tests.support.models import plain_logprobs, plain_model, write_checkpoint
 from tests.support.runs import run_on

@@ -7,7 +7,7 @@ import transformers
 
 from afm.core.errors import InvalidInput
 from afm.core.yarn import yarn_overrides
-from afm_trainers.base_model.pretrained import check_pretrained, link_pretrained_model
+from afm_trainers.training.pretrained import check_pretrained, link_pretrained_model
 from tests.support.models import write_checkpoint
 
 

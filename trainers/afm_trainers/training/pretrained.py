@@ -42,6 +42,13 @@ def template_folder(source: str) -> Path:
         return Path(source if Path(source).is_dir() else snapshot_download(source, allow_patterns=list(TEMPLATE_FILES)))
 
 
+def read_config_and_tokenizer(source: str, field: str) -> tuple[Any, Any]:
+    """No weights are fetched. `field` is the recipe's that names the model."""
+    with _as_bad_input(source, f"{field}: "):
+        config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
+        return config, transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+
+
 def write_pretrained_model(folder: Path, source: str, precision: torch.dtype) -> Framing:
     with _as_bad_input(source):
         model = transformers.AutoModelForCausalLM.from_pretrained(
