@@ -46,7 +46,7 @@ async def served(tmp_path, native_checkpoint, monkeypatch):
         for token in tokens[:-1] if on_tokens else ():
             on_tokens([token])
         reason = FinishReason.END_OF_TEXT if tokens == whole else FinishReason.LENGTH
-        return vocabulary.response(tokens, [-0.5] * len(tokens), reason, 0, ())
+        return vocabulary.response(tokens, [-0.5] * len(tokens), reason, 0, (), ())
 
     monkeypatch.setattr(Engine, "generate", scripted)
     settings = Settings(home=tmp_path, store_requests=True)
