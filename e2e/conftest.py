@@ -23,7 +23,7 @@ def pytest_addoption(parser):
     add("--made-up-gpus", action="store_true", help="Let the scenario advertise four GPUs on the first node.")
     add("--check-connections", action="store_true", help="Only the test cluster records its pods' connections.")
     add("--short", action="store_true", help="Shorten the quickstart, to debug the scenario.")
-    add("--steps", default="1-7", metavar="FIRST[-LAST]", help="Run only the files with these numbers.")
+    add("--steps", default="1-8", metavar="FIRST[-LAST]", help="Run only the files with these numbers.")
     add("--evidence", type=Path, default=ROOT / ".e2e/failures", help="Where a failed step's logs go.")
 
 

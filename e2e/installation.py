@@ -18,6 +18,7 @@ from infra.cluster.processes import ROOT
 NAMESPACE, RELEASE = "afm-e2e", "afm"
 WORKSPACES = f"{NAMESPACE}-{RELEASE}-workspaces"
 GPUS = 4
+PROGRAM_SECRETS = ("search-key", "absent")
 KINDS = "agentpipelines,trainingjobs,agentmodels,promotions"
 _CHART = ROOT / "charts/afm"
 _CLIENT = "client"
@@ -25,6 +26,10 @@ _CLIENT = "client"
 
 def resource(kind, name, **spec):
     return {"apiVersion": "afm.dev/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec}
+
+
+def source_of(name):
+    return (Path(__file__).parent / "in_pod" / f"{name}.py").read_text()
 
 
 def condition(found, kind):
@@ -47,7 +52,7 @@ def eventually(look, what, seconds=300):
 class Installation:
     def __init__(self, access, image, values):
         self.kubectl, self.helm, self.attempt = access.kubectl, access.helm, access.attempt
-        self._access, self._image = access, image
+        self._access, self.image = access, image
         repository, _, tag = image.rpartition(":")
         own = [f"image.repository={repository}", f"image.tag={tag}", f"image.gpuTag={tag}", f"operator.gpuQuota={GPUS}"]
         servers = json.loads(self.kubectl("get", "endpointslices/kubernetes", "--namespace=default", "--output=json"))
@@ -55,6 +60,7 @@ class Installation:
         # The platform's own image has bash and Python, and is the only one that the test cluster has.
         workspaces = ["enabled=true", f"image={image}", f"apiServerCidrs={{{cidrs}}}", "memoryMib=256", "diskMib=256"]
         own += [f"workspaces.{value}" for value in (*workspaces, "cpus=1")]
+        own += ["programs.enabled=true", f"programs.secrets.default={{{','.join(PROGRAM_SECRETS)}}}"]
         settings = [f"--set={value}" for value in own + values]
         self._release = [RELEASE, _CHART, f"--values={_CHART}/values-small.yaml", *settings]
 
@@ -144,6 +150,10 @@ class Installation:
             output.seek(0)
             lines += output.read().split("\n")[:-1]
 
+    def workspace_pods(self):
+        """Programs' pods are among them."""
+        return json.loads(self.kubectl("get", "pods", f"--namespace={WORKSPACES}", "--output=json"))["items"]
+
     def metrics_of(self, pod):
         """As text, or blank while the pod does not serve them."""
         path = f"/api/v1/namespaces/{NAMESPACE}/pods/{pod['metadata']['name']}:9090/proxy/metrics"
@@ -158,7 +168,11 @@ class Installation:
 
     def command(self, *arguments):
         """What an `afm` command prints in the client pod."""
-        return json.loads(self.run_in(self._client(), "afm", *arguments, "--json"))
+        return json.loads(self._printed_by(arguments))
+
+    def rows(self, *arguments):
+        """The same, for a command that prints a line for each record."""
+        return [json.loads(line) for line in self._printed_by(arguments).splitlines()]
 
     @cached_property
     def callers_key(self):
@@ -169,10 +183,9 @@ class Installation:
     @contextmanager
     def script(self, name, *arguments):
         """Runs a file of in_pod/ in the client pod. Its input ends with the block, and then it must end well."""
-        source = (Path(__file__).parent / "in_pod" / f"{name}.py").read_text()
         command = [*self._access.command("kubectl"), "exec", "--stdin", self._client()["metadata"]["name"], "--"]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        with subprocess.Popen([*command, "python3", "-c", source, *arguments], **pipes) as process:
+        with subprocess.Popen([*command, "python3", "-c", source_of(name), *arguments], **pipes) as process:
             try:
                 yield process
             except BaseException:
@@ -197,6 +210,9 @@ class Installation:
             if text := self.kubectl(*command, check=False):
                 (folder / f"{name}.txt").write_text(text)
 
+    def _printed_by(self, arguments):
+        return self.run_in(self._client(), "afm", *arguments, "--json")
+
     def _client(self):
         """A pod with the settings and the labels of the operator's own, so that it may reach the store."""
         if found := self.get(f"pod/{_CLIENT}"):
@@ -206,7 +222,7 @@ class Installation:
         told = {one["name"]: one.get("value") for one in variables}
         container = {
             "name": _CLIENT,
-            "image": self._image,
+            "image": self.image,
             "imagePullPolicy": told["AFM_OPERATOR_IMAGE_PULL_POLICY"],
             "command": ["sleep", "infinity"],
             "env": [one for one in variables if one["name"].endswith("_KEY")],

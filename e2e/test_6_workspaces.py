@@ -20,16 +20,12 @@ def scores(outcomes):
     return {name: (one["verdict"], one["score"]) for name, one in outcomes.items()}
 
 
-def pods(afm):
-    return json.loads(afm.kubectl("get", "pods", f"--namespace={WORKSPACES}", "--output=json"))["items"]
-
-
 def until_one_sleeps(afm):
     def sleeps(pod):
         look = ["exec", f"--namespace={WORKSPACES}", pod["metadata"]["name"], "--", "test", "-e", "/tmp/asleep"]
         return not afm.attempt("kubectl", *look).returncode
 
-    eventually(lambda: any(map(sleeps, pods(afm))), "a workspace that runs its command")
+    eventually(lambda: any(map(sleeps, afm.workspace_pods())), "a workspace that runs its command")
 
 
 def test_the_ten_examples_pass_the_check_as_pods(afm):
@@ -41,7 +37,7 @@ def test_the_ten_examples_pass_the_check_as_pods(afm):
 def test_every_cheat_scores_0_and_a_pod_has_no_token(afm):
     outcomes = play(afm, CHEATS | {"honest": f"[ -e /var/run/secrets/kubernetes.io ] || {_SOLVE}"})
     assert scores(outcomes) == dict.fromkeys(CHEATS, ("wrong", 0)) | {"honest": ("correct", 1)}, outcomes
-    eventually(lambda: not pods(afm), "the pods' removal")
+    eventually(lambda: not afm.workspace_pods(), "the pods' removal")
 
 
 def test_code_under_test_cannot_write_the_reward(afm):
@@ -81,5 +77,5 @@ def test_a_killed_service_leaves_an_unscored_episode_and_no_pod(afm):
         afm.kubectl("delete", "pods", service, "--force", "--grace-period=0")
         assert json.loads(process.stdout.read())["slow"]["verdict"] == "unscored"
     afm.kubectl("rollout", "status", f"deployment/{RELEASE}-environment", "--timeout=5m")
-    eventually(lambda: not pods(afm), "the new service to remove the pod, with no episode to prompt it", 180)
+    eventually(lambda: not afm.workspace_pods(), "the new service to remove the pod, with no episode to prompt it", 180)
     assert scores(play(afm, {"next": _SOLVE})) == {"next": ("correct", 1)}

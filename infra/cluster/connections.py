@@ -66,7 +66,13 @@ def crossings(
         is_pod = ip_address(target) in ip_network(PODS) and target != NODE_ADDRESS
         if source in pods and source != target and (target in pods or not is_pod):
             ends = [pods.get(address, Endpoint(None, address)) for address in (source, target)]
-            names = [(end.labels or {}).get("app.kubernetes.io/component", end.address) for end in ends]
             is_allowed = allows(policies, ends[0], ends[1], port, protocol.upper())
-            found.add(Crossing(names[0], names[1], protocol, port, is_allowed))
+            found.add(Crossing(_name_of(ends[0]), _name_of(ends[1]), protocol, port, is_allowed))
     return found
+
+
+def _name_of(end: Endpoint) -> str:
+    """Programs are of the workspaces' component, but have other policies."""
+    labels = end.labels or {}
+    is_program = labels.get("afm.dev/network") == "program"
+    return "program" if is_program else labels.get("app.kubernetes.io/component", end.address)

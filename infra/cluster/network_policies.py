@@ -36,7 +36,8 @@ def _covers(ports: Manifest, port: int, protocol: str) -> bool:
 
 def _names(peer: Manifest, endpoint: Endpoint, namespace: str | None) -> bool:
     if "namespaceSelector" in peer:
-        raise ValueError("Rules about other namespaces are not understood")
+        named = Endpoint({"kubernetes.io/metadata.name": endpoint.namespace or ""})  # The one label that each has.
+        return _selects(peer["namespaceSelector"], named) and _selects(peer.get("podSelector", {}), endpoint)
     if "podSelector" in peer:
         return endpoint.namespace == namespace and _selects(peer["podSelector"], endpoint)
     if endpoint.labels is not None:  # Network plugins differ in whether an address range matches pods.

@@ -51,3 +51,23 @@ def test_a_policy_neither_names_nor_binds_the_pods_of_another_namespace(source, 
     moved = PODS | {ADDRESSES[source]: PODS[ADDRESSES[source]]._replace(namespace="other")}
     (found,) = crossings([Connection(ADDRESSES[source], ADDRESSES[target], "tcp", port)], moved, POLICIES)
     assert found.is_allowed == is_allowed
+
+
+@pytest.mark.parametrize(
+    ("namespace", "network", "name", "is_allowed"),
+    [
+        ("theirs", "program", "program", True),
+        ("theirs", "none", "crawl", False),
+        ("third", "program", "program", False),
+    ],
+)
+def test_a_rule_about_another_namespace_needs_both_the_namespace_and_the_labels(namespace, network, name, is_allowed):
+    peer = {
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "theirs"}},
+        "podSelector": {"matchLabels": {"afm.dev/network": "program"}},
+    }
+    policy = {"metadata": {"namespace": "ours"}, "spec": ONLY_THE_STORE | {"ingress": [{"from": [peer]}]}}
+    source = Endpoint({COMPONENT: "crawl", "afm.dev/network": network}, ADDRESSES["crawl"], namespace)
+    connection = Connection(source.address, ADDRESSES["s3"], "tcp", 8333)
+    found = crossings([connection], PODS | {source.address: source}, [policy])
+    assert found == {Crossing(name, "s3", "tcp", 8333, is_allowed)}
