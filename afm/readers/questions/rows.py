@@ -92,8 +92,10 @@ def read_question(row: Row, reading: ReadOptions, need_answers: bool, verifier: 
 
 
 def _put_before_the_question(context: str, fields: Fields) -> None:
+    """A line break that only this file's questions had would tell a model which file a question is from."""
     if not fields["question"].startswith(context):  # As that of a multiple-choice row may already.
-        fields["question"] = f"{context}\n\n{fields['question']}".strip()
+        gap = "\n\n" if "\n" in context else " "
+        fields["question"] = f"{context}{gap}{fields['question']}".strip()
         if "messages" in fields:
             fields["messages"] = conversations.with_question(fields["messages"], fields["question"])
 

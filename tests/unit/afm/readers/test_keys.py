@@ -28,6 +28,12 @@ def test_a_table_as_windows_saves_it_gives_the_context_source_and_solution(tmp_p
     assert (second["question"], sorted(second)) == ("What is 2 + 2?", ["answers", "id", "question"])
 
 
+def test_a_story_of_one_line_reads_as_if_it_had_been_written_with_its_question(tmp_path):
+    (joined,) = read(tmp_path, [{"story": "Ann has 5.", "question": "How many?", "answer": "5"}], context_key="story")
+
+    assert [joined] == read(tmp_path, [{"question": "Ann has 5. How many?", "answer": "5"}])
+
+
 def test_only_the_context_tells_tasks_apart(tmp_path):
     rows = [{"text": "A" * 600 + end, "question": "Last?", "answer": "B", "steps": ["Look.", "See."]} for end in "12"]
     plain = read(tmp_path, rows, context_key="text")
