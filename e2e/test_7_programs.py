@@ -92,7 +92,7 @@ def test_a_fault_of_the_set_up_fails_the_pipeline_with_its_cause(afm):
     for name, cause in expected.items():
         failed = condition(afm.until_condition(f"agentpipeline/{name}", "Failed", _ENDS_SECONDS), "Failed")
         assert (failed["reason"], cause in failed["message"]) == ("BadInput", True), failed
-    assert _SEARCH_KEY not in afm.kubectl("logs", "--selector=afm.dev/owner", "--tail=-1")
+    assert _SEARCH_KEY not in afm.logs_of("crashes")
     until_no_pods(afm)
     afm.delete("agentpipelines", *expected)
 
