@@ -21,17 +21,17 @@ class FaultStreak:
     def __init__(self) -> None:
         self._has_worked = self._has_warned = False
         self._tasks: set[str] = set()
-        self._running = 0
+        self._running: set[object] = set()
         self._one_ended = asyncio.Event()
 
     @contextmanager
     def running(self) -> Iterator[None]:
         """Around an episode whose program has started, so that no failure waits for one that waits for its place."""
-        self._running += 1
+        self._running.add(episode := object())
         try:
             yield
         finally:
-            self._running -= 1
+            self._running.remove(episode)
             self._one_ended.set()
 
     def end(self) -> None:
@@ -40,10 +40,14 @@ class FaultStreak:
         self._tasks.clear()
 
     async def add(self, task: str, fault: ProgramFault) -> None:
-        """Raises if the run must stop. Failures come back soonest, so it first waits for the episodes that run."""
+        """Raises if the run must stop. Failures come back soonest, so it first waits for the episodes that run.
+
+        It does not wait for those that start meanwhile, or every episode in the queue for a place would be tried.
+        """
         self._tasks.add(task)
+        awaited = set(self._running)
         while len(self._tasks) >= (MAX_FAILED_TASKS if self._has_worked else 1):
-            if self._running:
+            if not awaited.isdisjoint(self._running):
                 self._one_ended.clear()
                 await self._one_ended.wait()
             elif self._has_worked:
