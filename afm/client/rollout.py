@@ -147,6 +147,8 @@ class Rollout:
         self._recorder.stop(StopReason.CRASHED if failure else StopReason.ANSWERED, failure)
         if not self._is_closing:
             self._is_closing = True
+            # A stream is charged as it is cut short, and the service reads nothing after the close.
+            await _cancel(*self._answering.values())
             self._send(close=True)
         if not (await asyncio.wait([self._reading], timeout=_REPLY_SECONDS))[0]:
             self._recorder.note_outage(f"The agent service did not close the rollout in {_REPLY_SECONDS} seconds")
@@ -155,10 +157,7 @@ class Rollout:
 
     async def aclose(self, cause: str = "The rollout was given up.") -> None:
         self._recorder.stop(StopReason.OUTAGE, cause)
-        running = [self._reading, *self._answering.values()]
-        for task in running:
-            task.cancel()
-        await asyncio.gather(*running, return_exceptions=True)
+        await _cancel(self._reading, *self._answering.values())
 
     async def _read(self, responses: AsyncIterator[HoldRolloutResponse]) -> None:
         try:
@@ -201,6 +200,12 @@ class Rollout:
                 return
             self._recorder.note_outage(detail := _described(error))
             reply(failure=CallFailure.of(FailureKind.OUTAGE, detail))
+
+
+async def _cancel(*tasks: asyncio.Task[None]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
 
 
 def _described(error: Exception) -> str:

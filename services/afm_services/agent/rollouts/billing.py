@@ -2,15 +2,14 @@
 
 import asyncio
 from contextlib import suppress
-from dataclasses import replace
+from functools import partial
 from weakref import WeakValueDictionary
 
-from afm.agent.context_shortening import size_of
 from afm.agent.recording.exchanges import WrappedPolicy
+from afm.client.chat.metered import charged_turn
 from afm.core.cost import Prices
 from afm.core.errors import Outage
 from afm.core.records import CHAT
-from afm.core.trajectory import Author
 from afm.ports.access import Access, WhoAmIRequest
 from afm.ports.model import GenerateResponse
 from afm.ports.policy import Policy, TurnRequest
@@ -37,7 +36,7 @@ class Billing:
             await self._require_working(usage)
             if policy.name.startswith(CHAT):  # Its calls are external ones, which the relay charges.
                 return await policy.write_turn(request)
-            return await self._charged_turn(policy, request, usage)
+            return await charged_turn(policy, request, self._prices, partial(self._meter.charge, usage))
 
         return WrappedPolicy(policy, write_turn)
 
@@ -51,25 +50,3 @@ class Billing:
         if usage.key.revoked:
             raise Outage("The key that opened this rollout has been revoked")
         usage.require_budget()
-
-    async def _charged_turn(self, policy: Policy, request: TurnRequest, usage: KeyUsage) -> GenerateResponse:
-        """A stream that is cut short is charged for what it has sent."""
-        streamed: list[str] = []
-
-        def on_text(text: str) -> None:
-            assert request.on_text is not None
-            streamed.append(text)
-            request.on_text(text)
-
-        def charge(written: int) -> None:
-            read, prices = size_of(request.context), self._prices
-            self._meter.charge(usage, (read * prices.input_per_thousand + written * prices.output_per_thousand) / 1000)
-
-        try:
-            sample = await policy.write_turn(replace(request, on_text=on_text) if request.on_text else request)
-        except BaseException:
-            if streamed:
-                charge(policy.segment(Author.MODEL, "".join(streamed)).size)
-            raise
-        charge(len(sample.token_ids))
-        return sample

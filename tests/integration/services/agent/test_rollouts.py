@@ -131,7 +131,7 @@ class ScriptedSampler:
         ids = self._turns.pop(0)
         with torch.no_grad():
             logprobs = plain_logprobs(self._model, request.token_ids + ids, request.sampling.temperature)
-        return self._vocabulary.response(ids, logprobs[-len(ids) :].tolist(), FinishReason.END_OF_TEXT, 0, ())
+        return self._vocabulary.response(ids, logprobs[-len(ids) :].tolist(), FinishReason.END_OF_TEXT, 0, (), ())
 
 
 class Weather(EpisodeEnvironment):
@@ -532,16 +532,23 @@ async def test_the_rollouts_of_a_key_that_is_spent_or_revoked_go_no_further(keye
         assert (refused.status_code, cause in refused.text, ended.verdict) == (503, True, Verdict.UNSCORED)
 
 
-async def test_a_stream_that_is_cut_short_is_paid_for(keyed, http, monkeypatch):
+@pytest.mark.parametrize(("model", "is_finished_first"), [("tiny:1", False), ("chat/m", False), ("chat/m", True)])
+async def test_a_stream_that_is_cut_short_is_paid_for(keyed, http, monkeypatch, model, is_finished_first):
     async def write_and_hang(policy, request):
         request.on_text("Lima is")
         await asyncio.Event().wait()
 
-    monkeypatch.setattr(ServedPolicy, "write_turn", write_and_hang)
+    for kind in (ServedPolicy, ChatPolicy):
+        monkeypatch.setattr(kind, "write_turn", write_and_hang)
     key = await keyed.key(Role.TRAINER)
     rollouts = (await keyed.services_with(key.secret)).rollouts
-    opened = await rollouts.open_rollout(OpenRolloutRequest(project="red", model="tiny:1", run="own"))
+    opened = await rollouts.open_rollout(OpenRolloutRequest(project="red", model=model, run="own"))
     url, prices = f"{opened.url}/v1/chat/completions", Prices()
     async with http.stream("POST", url, json=BODY | {"stream": True}, headers=bearer(opened.key)):
-        pass
-    assert await spent_by(keyed, key) > len("Lima is") * prices.output_per_thousand / 1000
+        if is_finished_first:
+            await rollouts.finish_rollout(FinishRolloutRequest(project="red", key=opened.key))
+    dollars = await spent_by(keyed, key)
+    assert dollars > len("Lima is") * prices.output_per_thousand / 1000
+    if model == "chat/m":
+        spent = await keyed.own.store.get_spending(GetSpendingRequest(project="red", run="own"))
+        assert (spent.calls, spent.dollars) == (1, pytest.approx(dollars, abs=1e-9))
