@@ -45,7 +45,7 @@ async def run_in_group(
             stack.callback((await loop.connect_read_pipe(lambda: out, process.stdout))[0].close)
             stack.callback((await loop.connect_read_pipe(lambda: err, process.stderr))[0].close)
             stdin, _ = await loop.connect_write_pipe(asyncio.Protocol, process.stdin)
-            stdin.write(given)
+            stdin.write(given)  # Only now that it is guarded, so that a command which has its input cannot outlive us.
             stdin.close()
             # It is not reaped yet, so no other group can have taken its number by the time that this one is killed.
             ended = await loop.run_in_executor(waiter, os.waitid, os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)

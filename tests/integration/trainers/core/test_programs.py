@@ -202,7 +202,7 @@ async def test_its_process_group_ends_with_it(services, tmp_path):
 
 
 async def test_its_process_group_ends_when_we_are_killed(tmp_path):
-    command = ["sh", "-c", "trap '' TERM; kill -TERM 0; sleep 600 & echo $$ $! > pids; wait"]
+    command = ["sh", "-c", "read -r task; trap '' TERM; kill -TERM 0; sleep 600 & echo $$ $! > pids; wait"]
     code = (
         "import asyncio, os; from afm.runtime.processes.group import *; "
         f"asyncio.run(run_in_group({command}, os.environ, {str(tmp_path)!r}, b'', Tail(1), Tail(1)))"
