@@ -103,7 +103,7 @@ class NativeFormat:
 
     @property
     def can_call_without_thinking(self) -> bool:
-        """Whether closing the thinking leaves it open if a call or the answer comes next."""
+        """Whether the text that closes the thinking is the same before a call as before the answer."""
         return self._traits.syntax is not CHANNELS
 
     def start_with_thinking(self) -> TurnStart:
