@@ -333,7 +333,7 @@ class Segment(_message.Message):
 
     @_builtins.property
     def teacher_logprobs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
-        """In RL with a teacher, the teacher's log-probability of each token of a sampled segment. Otherwise it is empty."""
+        """The teacher's log-probability of each token of a sampled segment. It is empty unless RL has a teacher."""
 
     def __init__(
         self,
