@@ -55,7 +55,7 @@ class CallFailure(_message.Message):
     KIND_FIELD_NUMBER: _builtins.int
     DETAIL_FIELD_NUMBER: _builtins.int
     kind: Global___FailureKind.ValueType
-    """Whose fault it was."""
+    """Whose fault the failure was."""
     detail: _builtins.str
     """What went wrong, in words for people."""
     def __init__(
@@ -242,11 +242,11 @@ class FinishRolloutRequest(_message.Message):
     project: _builtins.str
     """The project that this belongs to. Default: "default"."""
     key: _builtins.str
-    """The rollout's key."""
+    """The key that was given out with the rollout."""
     reward: _builtins.float
     """The reward, from 0 to 1. If it is unset, the trajectory is unscored. So it is after an outage, whatever the reward."""
     answer: _builtins.str
-    """The program's final answer."""
+    """The final answer that the program gave."""
     failure: _builtins.str
     """Why the program failed on what the model wrote, if it did. The trajectory is then wrong."""
     forwarded: _builtins.bool
@@ -345,12 +345,12 @@ class CallRolloutRequest(_message.Message):
     CALL_FIELD_NUMBER: _builtins.int
     FORWARDED_FIELD_NUMBER: _builtins.int
     key: _builtins.str
-    """The rollout's key."""
+    """The key that was given out with the rollout."""
     forwarded: _builtins.bool
     """Set by a replica that passes the request on, so that no other does so again."""
     @_builtins.property
     def call(self) -> Global___RolloutCall:
-        """The program's call."""
+        """The call that the program made."""
 
     def __init__(
         self,
@@ -415,9 +415,9 @@ class HoldRolloutRequest(_message.Message):
     project: _builtins.str
     """The project that this belongs to. Default: "default"."""
     model: _builtins.str
-    """In the first request, the name of the model."""
+    """The name of the model, which only the first request gives."""
     run: _builtins.str
-    """In the first request, the run that pays for external calls."""
+    """The run that pays for external calls, which only the first request gives."""
     number: _builtins.int
     """The number of the call that `reply` belongs to."""
     close: _builtins.bool
@@ -460,7 +460,7 @@ class HoldRolloutResponse(_message.Message):
     """The number of a call, from 1."""
     @_builtins.property
     def access(self) -> Global___RolloutAccess:
-        """In the first response, the rollout's URL and key."""
+        """The rollout's URL and key, which only the first response has."""
 
     @_builtins.property
     def call(self) -> Global___RolloutCall:

@@ -375,7 +375,7 @@ class Branch(_message.Message):
 
     @_builtins.property
     def messages(self) -> _containers.RepeatedCompositeFieldContainer[Global___Message]:
-        """In a program's rollout, the conversation that the branch holds. Otherwise it is empty."""
+        """The conversation that the branch holds. It is empty unless a program played the episode."""
 
     @_builtins.property
     def tools(self) -> _containers.RepeatedCompositeFieldContainer[_tools_pb2.ToolDescription]:
@@ -692,7 +692,7 @@ class Trajectory(_message.Message):
 
     @_builtins.property
     def program_tools(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """In an environment, the names of the tools that a program brought. The other tools are the environment's."""
+        """The names of the tools that a program brought to an environment. The other tools are the environment's."""
 
     def __init__(
         self,
