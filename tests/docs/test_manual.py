@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shlex
+import subprocess
 import sys
 from itertools import zip_longest
 from pathlib import Path
@@ -24,7 +25,8 @@ from afm_cli.host import serving
 from afm_cli.main import app
 from afm_operator.kinds import KINDS
 from afm_services.reward import text_match
-from tests.support.command import ROOT, TINY_RUN, afm_here, report_of
+from tests.support.chat_models import write_chat_checkpoint
+from tests.support.command import ROOT, TINY_SIZES, afm_here, report_of
 from tests.support.models import HABITS, write_checkpoint
 from tests.support.stand_ins import StandIn
 from tests.support.team import teacher
@@ -207,7 +209,7 @@ def test_a_resources_table_has_its_fields_and_their_defaults(name, page):
 
 @pytest.fixture
 def follow(tmp_path, monkeypatch, capfd):
-    """Follows a page in an empty folder, with these changes to its recipe. Gives what each command printed.
+    """Follows a page in an empty folder, with changes for each recipe's name. Gives what each command printed.
 
     Output that the page shows must start with a line that some command has printed, but for its numbers.
     """
@@ -216,7 +218,10 @@ def follow(tmp_path, monkeypatch, capfd):
     printed, shown, load_recipe = {}, [], loading.load_recipe
 
     def follow_page(name, changes, teacher_url=""):
-        monkeypatch.setattr(loading, "load_recipe", lambda path, given: load_recipe(path, [*given, *changes]))
+        def changed_recipe(path, given):
+            return load_recipe(path, [*given, *changes[load_recipe(path).name]])
+
+        monkeypatch.setattr(loading, "load_recipe", changed_recipe)
         blocks = examples(pages=[ROOT / "docs/start" / name])
         for language, text, file in blocks:
             if language == "text":
@@ -230,6 +235,10 @@ def follow(tmp_path, monkeypatch, capfd):
             for (program, *words), line in commands_in(text.replace("https://HOST", teacher_url)):
                 if program == "export":
                     monkeypatch.setenv(*words[0].split("=", 1))
+                elif program == "cd":
+                    monkeypatch.chdir(*words)
+                elif program in ("mkdir", "python"):
+                    subprocess.run([program, *words], check=True)
                 elif words == ["up"]:
                     printed["client"] = serve_to(next(blocks)[1])
                 elif program != "pip":
@@ -262,19 +271,26 @@ def serve_to(program):
 
 
 def test_getting_started_ends_with_a_served_model(follow, tmp_path):
-    changes = [*TINY_RUN[3::2], "sft.epochs=1", "rl.steps=1", "agent.limits.outputTokens=8"]
-    printed = follow("getting-started.md", changes)
-    report = report_of(tmp_path / ".afm")
+    changes = [*TINY_SIZES, "sft.epochs=1", "rl.steps=1", "agent.limits.outputTokens=8"]
+    stand_in = write_chat_checkpoint(tmp_path / "model", "qwen2_5")
+    first = [f"model.pretrained={stand_in}", "agent.limits.outputTokens=12", "promote={floor: 0}"]
+    printed = follow("getting-started.md", {"first-model": first, "quickstart": changes})
+    stages = report_of(tmp_path / "first-model/.afm", "first-model")["stages"]
+    assert (stages["sft"]["examples"], stages["tasks"]["test"]) == (160, 100)
+    assert "Model: first-model:1" in printed["ask Shall we say the 3rd of March 2027?"]
+
+    folder = tmp_path / "quickstart"
+    report = report_of(folder / ".afm")
     assert report["promotion"]["candidate"] == "quickstart:2"
     assert "Model: quickstart:2" in printed["ask Kindly compute 738*46."]
     assert printed["client"].endswith(" quickstart:2\n")
 
     # That gate asked for nothing. With the recipe's own floor, it must refuse a model that has learned nothing.
-    floor = YAML(typ="safe").load(tmp_path / "recipe.yaml")["spec"]["promote"]["floor"]
+    floor = YAML(typ="safe").load(folder / "recipe.yaml")["spec"]["promote"]["floor"]
     assert report["evaluations"]["rl"]["accuracy"] < floor
     changes.append(f"promote={{floor: {floor}, minTasks: 10, alias: strict}}")
     afm_here("run", code=3)
-    assert report_of(tmp_path / ".afm")["promotion"]["decision"] == "fail"
+    assert report_of(folder / ".afm")["promotion"]["decision"] == "fail"
     assert "production" in printed["models quickstart"]
     assert "strict" not in afm_here("models", "quickstart")
 
@@ -300,7 +316,7 @@ def test_a_model_is_taught_with_ones_own_documents_and_tool(follow, portal, tmp_
     server = portal.call(StandIn(teaching, "127.0.0.1").start)
     checkpoint = write_checkpoint(tmp_path / "base", habits=HABITS.model_copy(update={"limits": Limits()}))
     changes = [f"model.pretrained={checkpoint}", "sft.epochs=1", "agent.limits.outputTokens=8"]
-    follow("your-own-data.md", changes, server.url)
+    follow("your-own-data.md", {"warehouse": changes}, server.url)
     portal.call(server.stop)
     taught = afm_here("trajectories", "--stage", "distill", "--json")
     answers = {(one["answer"], one["tool_calls"][0]["name"]) for one in map(json.loads, taught.splitlines())}

@@ -5,7 +5,6 @@ import json
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -69,13 +68,12 @@ def test_an_agent_from_a_framework_gets_a_promoted_model_and_calls_it(tmp_path, 
     prepare, shown, start_agent, train, up, ask, _ = blocks
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
-    shutil.copytree(ROOT / "examples/own-agent", tmp_path, dirs_exist_ok=True)
-    init, run = (shlex.split(line)[1:] for line in train.splitlines())
-    afm_here(*init)
+    init, _, make_tasks = prepare.splitlines()
+    afm_here(*shlex.split(init)[1:])
     recipe = Path("recipe.yaml")
     assert re.search(r"--port (\d+)", start_agent)[1] == re.search(r":(\d+)/episodes", recipe.read_text())[1]
 
-    assert shell(prepare.partition("\n")[2]) == shown
+    assert shell(make_tasks) == shown
     tasks, demonstrations = (
         [json.loads(line) for line in Path(f"data/atlas-{name}.jsonl").read_text().splitlines()]
         for name in ("tasks", "demonstrations")
@@ -87,7 +85,7 @@ def test_an_agent_from_a_framework_gets_a_promoted_model_and_calls_it(tmp_path, 
     write_lines(Path("data/atlas-demonstrations.jsonl"), demonstrations[:8])
     with agents_server(start_agent) as port:
         changes = [*TINY, f"model.pretrained={model_that_answers_4(tmp_path / 'model')}"]
-        afm_here(*run, *overrides(*changes, f"agent.program.url=http://127.0.0.1:{port}/episodes"))
+        afm_here(*shlex.split(train)[1:], *overrides(*changes, f"agent.program.url=http://127.0.0.1:{port}/episodes"))
     report = report_of(tmp_path / ".afm", "own-agent-cpu")
     assert {name: found["unscored"] for name, found in report["evaluations"].items()} == {"base": 0, "sft": 0, "rl": 0}
     assert (report["promotion"]["decision"], report["stages"]["distill"]["funnel"]["rows"]) == ("pass", 8)

@@ -20,8 +20,16 @@ def overrides(*settings):
 
 
 QUICKSTART = ["run", ROOT / "recipes/quickstart.yaml"]
+# Tests count on these, so that tuning the quickstart does not change what they run.
+_TRAINING = (
+    "sft.batchSize=32",
+    "sft.learningRate=2e-3",
+    "rl={queriesPerStep: 16, mix: {fact: 0.94, sum: 0.02, lookup: 0.02, product: 0.02}, learningRate: 1.25e-4, "
+    "decayShare: 0.3, validateEvery: 40, validationTasks: 1000}",
+)
 # Long enough to learn the format and the facts.
 SMALL_RUN = QUICKSTART + overrides(
+    *_TRAINING,
     "tasks.options={trainTasks: 1500, validationTasks: 40, testTasks: 200}",
     "sft.epochs=8",
     "rl.steps=4",
@@ -29,7 +37,7 @@ SMALL_RUN = QUICKSTART + overrides(
     "promote={baseline: base}",
 )
 # Learns nothing, and passes a gate that asks for nothing.
-TINY_RUN = QUICKSTART + overrides(
+TINY_SIZES = (
     "tasks.options={trainTasks: 40, validationTasks: 10, testTasks: 20}",
     "model.scratch={layers: 1, width: 32, heads: 2}",
     "sft.epochs=4",
@@ -37,6 +45,7 @@ TINY_RUN = QUICKSTART + overrides(
     "rl.queriesPerStep=2",
     "promote={floor: 0, minTasks: 10}",
 )
+TINY_RUN = QUICKSTART + overrides(*_TRAINING, *TINY_SIZES)
 
 
 def afm(*arguments, home, code=0, env=None, launcher=AFM):

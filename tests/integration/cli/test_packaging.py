@@ -1,4 +1,4 @@
-"""The wheel outside the checkout, `afm init`, and the recipes' schema."""
+"""The wheel outside the checkout, and the recipes' schema."""
 
 import json
 import os
@@ -7,14 +7,11 @@ import sys
 import zipfile
 
 import jsonschema
-import pytest
 from ruamel.yaml import YAML
 
-from afm.core.errors import InvalidInput
 from afm.recipe.loading import load_recipe
+from afm_cli.commands.templates import TEMPLATES, shipped_recipes, template_files
 from tests.support.command import ROOT, afm_here
-
-RECIPES = sorted((ROOT / "recipes").rglob("*.yaml"))
 
 
 def run(*command, cwd, code=0):
@@ -31,6 +28,7 @@ def test_the_wheel_has_every_file_and_its_base_install_starts_a_project(tmp_path
         assert {name if name.startswith("afm/") else name.partition("/")[2] for name in tracked} <= set(
             archive.namelist()
         )
+        assert not [name for name in archive.namelist() if "examples/workspace" in name]
 
     run(sys.executable, "-m", "venv", "--without-pip", "base", cwd=tmp_path)
     pip = [sys.executable, "-m", "pip", "--python", tmp_path / "base/bin/python", "install", "--no-compile"]
@@ -39,23 +37,19 @@ def test_the_wheel_has_every_file_and_its_base_install_starts_a_project(tmp_path
     afm = tmp_path / "base/bin/afm"
     run(afm, "init", cwd=folder)
     assert load_recipe(folder / "recipe.yaml") == load_recipe(ROOT / "recipes/quickstart.yaml")
-    assert run(afm, "init", "--list", cwd=folder).stdout.split() == [path.stem for path in RECIPES]
+    assert run(afm, "init", "--list", cwd=folder).stdout.split() == list(shipped_recipes())
+    for name in (name for name, template in TEMPLATES.items() if template.example):
+        (other := tmp_path / name).mkdir()
+        run(afm, "init", name, cwd=other)
+        assert {path.name for path in other.iterdir()} == {"recipe.schema.json", *map(str, template_files(name))}
     assert "pip install 'afm-platform[services" in run(afm, "run", cwd=folder, code=1).stderr
     run(tmp_path / "base/bin/python", "-c", "from afm.sdk import Client", cwd=folder)
-
-
-def test_init_keeps_a_recipe_that_is_there(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "recipe.yaml").write_text("mine")
-    with pytest.raises(InvalidInput, match="already here"):
-        afm_here("init")
-    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("recipe.yaml", "mine")]
 
 
 def test_the_schema_takes_every_shipped_recipe_and_finds_a_mistake():
     validator = jsonschema.Draft202012Validator(json.loads(afm_here("schema")))
     validator.check_schema(validator.schema)
-    for path in RECIPES:
+    for path in shipped_recipes().values():
         validator.validate(YAML(typ="safe").load(path))
     recipe = YAML(typ="safe").load(ROOT / "recipes/quickstart.yaml")
     for mistake in ({"epoch": 1}, {"epochs": "many"}, {"learningRate": -1}):
