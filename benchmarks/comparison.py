@@ -172,9 +172,11 @@ def train_peer(
         "report_to": "none",
         "disable_tqdm": True,
         "attn_implementation": "sdpa",
+        "cudnn_attention": True,
         **own,
         **setup.peer_settings,
     }
+    torch.backends.cuda.enable_cudnn_sdp(settings.pop("cudnn_attention"))  # Importing our trainer switched it off.
     model = transformers.AutoModelForCausalLM.from_pretrained(
         setup.checkpoint, dtype=torch.float32, attn_implementation=settings.pop("attn_implementation")
     )
