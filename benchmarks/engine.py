@@ -4,9 +4,10 @@ A group is 12 rollouts of one 256-token prompt. Each samples three turns of 32 t
 observation between turns. The engine and vLLM are reached through `afm serve model`, and no side stops early.
 
 vLLM compiles the model, which needs g++ and takes minutes. `AFM_VLLM_ARGUMENTS` gives it other arguments, such as
-`--enforce-eager --block-size 32`.
+`--enforce-eager --block-size 32`. It is the CPU build, so `--device cuda` leaves it out.
 """
 
+import argparse
 import asyncio
 import json
 import os
@@ -16,7 +17,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -43,7 +44,7 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ROLLOUTS, PROMPT_TOKENS, TURNS, TURN_TOKENS, OBSERVATION_TOKENS = 12, 256, 3, 32, 64
 SAMPLED = ROLLOUTS * TURNS * TURN_TOKENS
 ROUNDS = 3
-PRECISION = dtype_for("auto", "cpu")
+GPU_CACHE_MIB = 4096  # Holds a whole group of a larger model, as `generate` does.
 # vLLM's fastest here. Its usual blocks of 128 tokens would compute three quarters more of these prompts.
 VLLM_ARGUMENTS = "--block-size 32"
 
@@ -73,18 +74,18 @@ async def on_service(models: Model, checkpoint: str, seeds: "count[int]") -> int
 
 async def on_transformers(model: Any, seeds: "count[int]", keep_cache: bool) -> int:
     prompt, observations = group(next(seeds))
-    tokens = torch.tensor([prompt] * ROLLOUTS)
+    tokens = torch.tensor([prompt] * ROLLOUTS, device=model.device)
     cache = transformers.DynamicCache(config=model.config) if keep_cache else None
     for turn in range(TURNS):
         options = {"max_new_tokens": TURN_TOKENS, "do_sample": True, "top_k": 0, "past_key_values": cache}
         tokens = model.generate(tokens, attention_mask=torch.ones_like(tokens), **options)
-        tokens = torch.cat([tokens, torch.tensor([own[turn] for own in observations])], dim=1)
+        tokens = torch.cat([tokens, tokens.new_tensor([own[turn] for own in observations])], dim=1)
     assert tokens.shape[1] == PROMPT_TOKENS + TURNS * (TURN_TOKENS + OBSERVATION_TOKENS)
     return SAMPLED
 
 
-def write_endless_model(folder: Path) -> None:
-    write_pretrained_model(folder, MODEL, PRECISION)
+def write_endless_model(folder: Path, model: str, precision: torch.dtype) -> None:
+    write_pretrained_model(folder, model, precision)
     for name in ("config.json", "generation_config.json", "tokenizer_config.json"):
         values = json.loads((folder / name).read_bytes())
         (folder / name).write_text(json.dumps(values | {key: None for key in values if key.startswith("eos_token")}))
@@ -92,7 +93,7 @@ def write_endless_model(folder: Path) -> None:
 
 
 @asynccontextmanager
-async def model_service(home: Path, checkpoint: str, backend: str) -> AsyncIterator[tuple[Model, int]]:
+async def model_service(home: Path, checkpoint: str, backend: str, device: str) -> AsyncIterator[tuple[Model, int]]:
     command = [
         sys.executable,
         "-m",
@@ -108,8 +109,9 @@ async def model_service(home: Path, checkpoint: str, backend: str) -> AsyncItera
     ]
     settings = {f"AFM_{name.upper()}": value for name, value in vllm_cpu.SETTINGS.items()}
     arguments = os.environ.get("AFM_VLLM_ARGUMENTS", VLLM_ARGUMENTS)
-    settings["AFM_VLLM_ARGUMENTS"] = f"{arguments} --dtype {str(PRECISION).removeprefix('torch.')}"
-    variables = os.environ | vllm_cpu.VARIABLES | settings
+    settings["AFM_VLLM_ARGUMENTS"] = f"{arguments} --dtype {str(dtype_for('auto', device)).removeprefix('torch.')}"
+    own = vllm_cpu.VARIABLES | settings if device == "cpu" else {"AFM_ENGINE_CACHE_MIB": str(GPU_CACHE_MIB)}
+    variables = os.environ | own | {"AFM_DEVICE": device}
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=variables) as process:
         try:
             assert process.stdout is not None
@@ -128,27 +130,34 @@ def peak_mib(pid: int) -> int:
 
 
 async def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--model", default=MODEL, help="another model, on the hub or in a folder")
+    parser.add_argument("--without-vllm", action="store_true", help="leaves vLLM out")
+    given = parser.parse_args()
+    precision, backends = dtype_for("auto", given.device), {"engine": "embedded"}
+    backends |= {"vllm": "vllm"} if given.device == "cpu" and not given.without_vllm else {}
     with tempfile.TemporaryDirectory() as home, tempfile.TemporaryDirectory() as folder:
-        write_endless_model(Path(folder))
+        write_endless_model(Path(folder), given.model, precision)
         async with open_platform(Settings(home=Path(home), address=""), "default") as platform:
             checkpoint = await platform.artifacts.put(Path(folder), Kind.CHECKPOINT)
-        plain = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype="auto")
-        async with (
-            model_service(Path(home), checkpoint, "embedded") as (engine, engine_pid),
-            model_service(Path(home), checkpoint, "vllm") as (vllm, vllm_pid),
-        ):
-            sides = {
-                "engine": partial(on_service, engine, checkpoint, count()),
-                "transformers": partial(on_transformers, plain, count(), keep_cache=False),
-                "transformers_keeping_its_cache": partial(on_transformers, plain, count(), keep_cache=True),
-                "vllm": partial(on_service, vllm, checkpoint, count()),
+        plain = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype="auto").to(given.device)
+        async with AsyncExitStack() as stack:
+            services = {
+                name: await stack.enter_async_context(model_service(Path(home), checkpoint, backend, given.device))
+                for name, backend in backends.items()
             }
-            print(f"Warming up in {PRECISION}: {await median_rates(sides, rounds=1)}", flush=True)
+            sides = {name: partial(on_service, models, checkpoint, count()) for name, (models, _) in services.items()}
+            sides["transformers"] = partial(on_transformers, plain, count(), keep_cache=False)
+            sides["transformers_keeping_its_cache"] = partial(on_transformers, plain, count(), keep_cache=True)
+            print(f"Warming up in {precision}: {await median_rates(sides, rounds=1)}", flush=True)
             rates = await median_rates(sides, ROUNDS)
-            peaks = {"peak_mib": peak_mib(engine_pid), "vllm_peak_mib": peak_mib(vllm_pid)}
+            peaks = {name: peak_mib(pid) for name, (_, pid) in services.items()}
     ours, peer = rates.pop("engine"), rates.pop("transformers")
-    others = {name: round(rate, 1) for name, rate in rates.items()}
-    print_comparison(ours, peer, **others, ratio_to_vllm=round(ours / rates["vllm"], 2), **peaks)
+    more = {name: round(rate, 1) for name, rate in rates.items()} | {"peak_mib": peaks["engine"]}
+    if "vllm" in rates:
+        more |= {"ratio_to_vllm": round(ours / rates["vllm"], 2), "vllm_peak_mib": peaks["vllm"]}
+    print_comparison(ours, peer, **more)
 
 
 if __name__ == "__main__":

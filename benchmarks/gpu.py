@@ -1,6 +1,6 @@
-"""The checks of `afm doctor --gpu` that need no services, and then the trainers' benchmarks, in ten minutes at most.
+"""All that this project can check on one GPU: the doctor, the tests of CUDA, a short quickstart, and the benchmarks.
 
-It is for a GPU machine that has torch and transformers, but no network, gRPC, Ray or vLLM. gpu.sh starts it there.
+It needs no network, Ray or vLLM. gpu.sh starts it on a machine that has little more than torch.
 """
 
 import argparse
@@ -14,23 +14,39 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
-from importlib.util import find_spec
 from pathlib import Path
-from typing import TextIO
 
-from afm_trainers.doctor.examination import Examination
 from afm_trainers.doctor.ranks import Check, Rank, run_check
 from afm_trainers.doctor.results import CheckResult, summary
 
-SECONDS = 540
-CHECK_MINUTES = 5
-BENCHMARKS = {
-    "bench-sft": ["benchmarks.sft"],
-    "bench-rl, long prompt": ["benchmarks.rl", "--shape", "long_prompt"],
-    "bench-rl, long answers": ["benchmarks.rl", "--shape", "long_answers"],
-}
+ROOT = Path(__file__).parent.parent
+PART_SECONDS = 300
+SHORT_QUICKSTART = (
+    "tasks.options={trainTasks: 1500, validationTasks: 40, testTasks: 200}",
+    "sft.epochs=8",
+    "sft.batchSize=32",
+    "sft.learningRate=2e-3",
+    "rl.steps=4",
+    "rl.validateEvery=2",
+    "promote={baseline: base}",
+)
 # Layers, width, the MLP's width and heads. On a GPU they are those of SmolLM2-1.7B.
 SHAPES = {"cuda": (24, 2048, 8192, 32), "cpu": (1, 32, 64, 2)}
+
+
+def commands(device: str, scratch: Path) -> dict[str, list[str]]:
+    """Each part's module and arguments."""
+    home, timed = ["--home", str(scratch / "home")], ["--device", device, "--model", str(scratch / "model")]
+    changes = [f"--set={change}" for change in SHORT_QUICKSTART]
+    return {
+        "doctor": ["afm_cli", "doctor", "--gpu", *home],
+        "tests": ["pytest", str(ROOT / "tests/gpu/on_cuda.py"), "--noconftest", "-n=auto", "--maxprocesses=12"],
+        "quickstart": ["afm_cli", "run", str(ROOT / "recipes/quickstart.yaml"), *changes, *home],
+        "bench-sft": ["benchmarks.sft", *timed],
+        "bench-rl-long-prompt": ["benchmarks.rl", "--shape", "long_prompt", *timed],
+        "bench-rl-long-answers": ["benchmarks.rl", "--shape", "long_answers", *timed],
+        "bench-engine": ["benchmarks.engine", "--without-vllm", *timed],
+    }
 
 
 def write_model(rank: Rank, folder: Path) -> CheckResult:
@@ -52,52 +68,45 @@ def write_model(rank: Rank, folder: Path) -> CheckResult:
     return CheckResult(rank.part, True, f"{parameters:,} random parameters")
 
 
-def run_benchmark(name: str, arguments: Sequence[str], log: TextIO, seconds: float) -> CheckResult:
-    """Against TRL. Where that is missing or fails, our side is timed alone."""
-    deadline, detail = time.monotonic() + seconds, ""
-    for alone in (False, True) if find_spec("trl") else (True,):
-        command = [sys.executable, "-u", "-m", *BENCHMARKS[name], *arguments, *(["--only", "ours"] if alone else [])]
-        print("$", *command, file=log, flush=True)
-        with subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True) as process:
+def run_part(name: str, arguments: Sequence[str], device: str, log: Path) -> CheckResult:
+    """Its result is the last line that it prints."""
+    began, variables = time.monotonic(), os.environ | {"AFM_DEVICE": device}
+    with log.open("w", encoding="utf-8") as file:
+        command = [sys.executable, "-u", "-m", *arguments]
+        with subprocess.Popen(command, stdout=file, stderr=file, env=variables, start_new_session=True) as process:
             with suppress(subprocess.TimeoutExpired):
-                process.wait(max(0, deadline - time.monotonic()))
+                process.wait(PART_SECONDS)
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
-        if process.returncode == 0:
-            last_line = Path(log.name).read_text(encoding="utf-8").splitlines()[-1]
-            return CheckResult(name, True, f"{'without TRL: ' if alone else ''}{last_line}")
-        detail = "it failed" if time.monotonic() < deadline else f"it did not finish in {seconds:.0f} seconds"
-    return CheckResult(name, False, detail, f"Read {log.name}.")
+    seconds, ok = time.monotonic() - began, process.returncode == 0
+    last_line = log.read_text(encoding="utf-8").strip().rpartition("\n")[2]
+    detail = last_line if seconds < PART_SECONDS else f"it did not finish in {PART_SECONDS} seconds"
+    return CheckResult(name, ok, detail, "" if ok else f"Read {log}.", {"seconds": round(seconds)})
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="where results.json and benchmarks.log are written")
+    parser.add_argument("folder", type=Path, help="where results.json and each part's log are written")
     parser.add_argument("--device", choices=SHAPES, default="cuda")
-    given, deadline = parser.parse_args(), time.monotonic() + SECONDS
+    parser.add_argument("--only", choices=commands("", Path()), action="append", help="runs only these parts")
+    given = parser.parse_args()
     given.folder.mkdir(parents=True, exist_ok=True)
     results: list[CheckResult] = []
 
-    def record(result: CheckResult) -> CheckResult:
+    def record(result: CheckResult) -> None:
         """At once, so that a machine that is taken away leaves what it had."""
         print(result, flush=True)
         results.append(result)
         (given.folder / "results.json").write_text(json.dumps(list(map(asdict, results)), indent=2), encoding="utf-8")
-        return result
 
-    with tempfile.TemporaryDirectory() as scratch, (given.folder / "benchmarks.log").open("w", encoding="utf-8") as log:
-        for result in Examination(given.device, Path(scratch), minutes=CHECK_MINUTES).results():
-            record(result)
-        model = Path(scratch, "benchmark")
-        writing = Check("benchmark model", "benchmarks.gpu:write_model", (model,), "", seconds=60)
-        if results[0].ok and record(run_check(writing, given.device, Path(scratch))).ok:
-            for done, name in enumerate(BENCHMARKS):
-                seconds = (deadline - time.monotonic()) / (len(BENCHMARKS) - done)
+    with tempfile.TemporaryDirectory() as folder:
+        parts, model = commands(given.device, Path(folder)), Path(folder, "model")
+        for name in given.only or parts:
+            if name.startswith("bench") and not model.exists():
                 record(
-                    run_benchmark(
-                        name, ["--device", given.device, "--model", str(model), "--rounds", "3"], log, seconds
-                    )
+                    run_check(Check("model", "benchmarks.gpu:write_model", (model,), ""), given.device, model.parent)
                 )
+            record(run_part(name, parts[name], given.device, given.folder / f"{name}.log"))
     print(summary(results))
     sys.exit(any(result.ok is False for result in results))
 
