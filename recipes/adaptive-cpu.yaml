@@ -14,14 +14,13 @@ spec:
   seed: 1
   tasks:
     folder: data
-    # Weights share out the teacher's tasks and RL's queries. The test tasks are 35%, 12% and 53% from these files.
+    # Weights share out the teacher's tasks. The test tasks are 35%, 12% and 53% from these files.
     files:
       - file: SVAMP.json  # Short word problems. Most take one step, which needs no working.
         tag: svamp
         weight: 40
         verifier: math
         contextKey: Body
-        sourceKey: Body  # Some problems ask different things about one story.
         solutionKey: Equation
         testShare: 0.21
       - file: gsm8k-train-2000.jsonl  # Word problems of several steps, which need reasoning.
@@ -51,7 +50,7 @@ spec:
     precision: float32
   distill:
     teacher: worked-solutions
-    options: {otherModesShare: 0.3}  # So that each forced mode has been taught on tasks that do not suit it too.
+    options: {otherModesShare: 0.3}  # These tasks are taught in a mode that does not suit them, which APO corrects.
     maxTasks: 440
   sft:
     lora: {rank: 16}
@@ -65,12 +64,14 @@ spec:
     saveEvery: 10
   rl:
     lora: {rank: 16}
-    apo: {forcedRollouts: 2, adaptiveRollouts: 4, failingModeShare: 0.33}
+    apo: {forcedRollouts: 2, adaptiveRollouts: 6, failingModeShare: 0.33}
     steps: 16
-    queriesPerStep: 6
+    queriesPerStep: 8
+    # Questions that need a search push hard towards tools, on every kind of question, so they are drawn less.
+    mix: {svamp: 60, gsm8k: 15, xquad: 25}
     temperature: 0.7
-    learningRate: 1e-4
-    warmupShare: 0.1
+    learningRate: 2e-5  # At 1e-4, and with the files' weights for a mix, it searches for everything within three steps.
+    warmupShare: 0.2
     decayShare: 0.3
     microBatchTokens: 768
     saveEvery: 4
