@@ -16,6 +16,7 @@ from afm_trainers.core import sigterm
 from afm_trainers.rl import stage
 from afm_trainers.rl.guards import GuardTripped
 from afm_trainers.rl.rollouts import RolloutRunner
+from afm_trainers.rl.validation import Validator
 from tests.support.command import afm_json
 from tests.support.rl import finish, rl_on, stored_rollouts
 
@@ -116,15 +117,15 @@ async def test_a_curriculum_resumes_from_what_was_trained_on_though_it_sampled_a
 
 
 async def test_a_run_keeps_only_the_checkpoints_that_it_may_yet_choose(platform, checkpoint, monkeypatch):
-    validate, scores = stage._validate, [(0.5, 1), (0.505, 2), (0.4, 1), (0.512, 3)]
+    validate, scores = Validator.validate, [(0.5, 1), (0.505, 2), (0.4, 1), (0.512, 3)]
     stops = [4]
 
-    async def scripted(run, step, *rest):
+    async def scripted(validator, step):
         if step in stops:
             stops.clear()
             sigterm.asked.set()
             await asyncio.Event().wait()
-        found, (accuracy, cost) = await validate(run, step, *rest), scores[step - 1]
+        found, (accuracy, cost) = await validate(validator, step), scores[step - 1]
         metrics = found.metrics.model_copy(update={"accuracy": accuracy, "cost_of_pass": cost})
         return found.model_copy(update={"metrics": metrics})
 
@@ -132,7 +133,7 @@ async def test_a_run_keeps_only_the_checkpoints_that_it_may_yet_choose(platform,
         labels = [one.manifest.labels async for one in platform.artifacts.list(Kind.CHECKPOINT)]
         return [one["step"] for one in labels if "step" in one]
 
-    monkeypatch.setattr(stage, "_validate", scripted)
+    monkeypatch.setattr(Validator, "validate", scripted)
     settings = ("rl.algorithm=grpo", "rl.steps=4", "rl.validateEvery=1")
     with pytest.raises(Stopped, match="saved after rl step 3"):
         await finish(rl_on(platform, checkpoint, *settings))
