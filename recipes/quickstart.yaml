@@ -15,7 +15,7 @@ spec:
   # Questions with known answers. For your own, put `file: questions.csv` in place of generator and options.
   tasks:
     generator: rehearsal
-    options: {trainTasks: 16000, validationTasks: 1000, testTasks: 2000}
+    options: {trainTasks: 8000, validationTasks: 1000, testTasks: 2000}
     verifier: exact
   # The agent settings: the prompt, sampling, limits and tools. Each checkpoint carries them.
   agent:
@@ -36,20 +36,23 @@ spec:
   # Supervised fine-tuning on that data set.
   sft:
     epochs: 4
-    batchSize: 32
+    batchSize: 16
     learningRate: 2e-3
     weightDecay: 0.1
     saveEvery: 500
     validationShare: 0
   # Reinforcement learning. APO, the default, rewards the cheapest mode that gets a question right.
   rl:
-    steps: 120
+    steps: 60
     queriesPerStep: 16
-    # Only fact questions have a cheaper mode to find. On other kinds, rollouts forced into the wrong mode add noise.
-    mix: {fact: 0.94, sum: 0.02, lookup: 0.02, product: 0.02}
-    learningRate: 1.25e-4
+    apo:
+      forcedRollouts: 1  # Of each query, in each mode. The choice of mode is learned from the free rollouts.
+      adaptiveRollouts: 4
+      failingModeShare: 0.25  # A mode that keeps failing on a kind of task is forced on only a quarter of its queries.
+    curriculum: {}  # Draws the tasks that still teach more often, whichever kind they are.
+    learningRate: 2.5e-4
     decayShare: 0.3
-    validateEvery: 40
+    validateEvery: 60
     validationTasks: 1000
   # Measures each checkpoint on the test tasks.
   evaluate: {}
