@@ -84,3 +84,4 @@ spec:
     concurrency: 64
   promote:
     baseline: sft
+    margin: 0.02  # The most accuracy that APO may lose.
