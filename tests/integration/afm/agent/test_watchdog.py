@@ -16,6 +16,8 @@ from afm.core.habits import ToolHabits, ToolName
 from afm.core.trajectory import StopReason, Verdict
 from afm.ports.reward import ScoreRequest
 from afm.ports.sandbox import ExecuteRequest
+from afm_trainers.rl.advantages import RolloutGroup
+from afm_trainers.rl.batches import RolloutBatch
 from afm_trainers.rl.metrics import batch_metrics
 from tests.support.models import PLAN, ScriptedPolicy
 
@@ -70,7 +72,8 @@ async def test_a_steps_metrics_have_the_share_that_timed_out():
     scripts = [[PLAN + code("slow()")], *[[PLAN + SEARCH, ANSWER]] * 3]
     played = [await run_one(ScriptedPolicy(*script, seconds=0.25), InstantTools()) for script in scripts]
     rollouts = [one.model_copy(update={"verdict": Verdict.WRONG}) for one in played]
-    assert batch_metrics(SimpleNamespace(drawn=[], rollouts=rollouts, seconds=1))["timed_out_share"] == 0.25
+    group = RolloutGroup(rollouts, [0] * 4, [0] * 4)
+    assert batch_metrics(RolloutBatch(1, [group], [group], seconds=1))["timed_out_share"] == 0.25
 
 
 async def test_a_stalled_event_loop_ends_no_episode():
