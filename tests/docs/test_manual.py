@@ -245,7 +245,8 @@ def follow(tmp_path, monkeypatch, capfd):
                     # A model that has learned nothing gives no answer.
                     stated = re.search(r"# exits with (\d)", line)
                     code = int(stated[1]) if stated else int(words[0] == "ask")
-                    printed[" ".join(words)] = afm_here(*words, code=code)
+                    command = " ".join(words)  # A page may run it again, in another folder.
+                    printed[command] = printed.pop(command, "") + afm_here(*words, code=code)
         lines = {
             shape_of(line) for output in (*printed.values(), capfd.readouterr().err) for line in output.splitlines()
         }
