@@ -139,7 +139,7 @@ async def test_rollouts_that_the_loop_has_branched_train_each_sampled_token_once
         return turn
 
     monkeypatch.setattr(Engine, "generate", recorded)
-    monkeypatch.setattr(update, "PolicyObjective", lambda rows, spec: updates.append(rows) or objective(rows, spec))
+    monkeypatch.setattr(update, "PolicyObjective", lambda rows, *rest: updates.append(rows) or objective(rows, *rest))
     rl = {"algorithm": "grpo", "steps": 2, "queriesPerStep": 1, "learningRate": 3e-3, "validationTasks": 1}
     # With a KL term every rollout is trained on, and by the token mean each of its tokens has the same share.
     rl |= {"objective": {"klWeight": 0.01, "mean": "token"}, "reward": {"overlongShare": 1}}
