@@ -5,6 +5,7 @@ import json
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import ExitStack, aclosing
+from importlib import import_module
 from typing import TypeVar
 
 from afm.core.errors import Exhausted, InvalidInput, RetriesExhausted
@@ -106,6 +107,7 @@ class EnvironmentService:
 
     async def run_program(self, requests: AsyncIterator[RunProgramRequest]) -> AsyncIterator[RunProgramResponse]:
         require_extra("kubernetes")
+        await asyncio.to_thread(import_module, "afm_services.environment.program")  # Or it would stall every call.
         from afm_services.environment.program import run_in_pod
 
         async with aclosing(run_in_pod(self._host, self._resources, requests, self._within_lease)) as responses:
