@@ -24,6 +24,7 @@ from afm.recipe.program import ProgramSpec
 from afm.runtime.settings import Settings
 from afm_trainers.core.episodes import code_terms, environment_code
 from afm_trainers.core.filing import Filing
+from afm_trainers.core.modes import modes_to_force
 from afm_trainers.core.programs.identity import agent_digest
 from afm_trainers.core.run import ProgressReporter
 from afm_trainers.core.scoring import has_judge, scoring_terms, was_refused
@@ -36,7 +37,7 @@ from afm_trainers.evaluation.episode_job import (
     NamedModel,
     store_episodes,
 )
-from afm_trainers.evaluation.model import EvaluatedModel, ModelOverrides, modes_to_force
+from afm_trainers.evaluation.model import EvaluatedModel, ModelOverrides
 from afm_trainers.jobs.job import Job, JobProgress
 
 STAGE = "eval"

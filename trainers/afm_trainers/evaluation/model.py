@@ -1,14 +1,12 @@
 """The model under evaluation, with the changes that a command's flags make to its agent settings."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from afm.agent.offered_tools import with_offered_tools
 from afm.client.policy_resolver import PolicyResolver
-from afm.core.habits import NATIVE, Habits, ToolId
+from afm.core.habits import Habits, ToolId
 from afm.core.records import WEB, Label, Request, digest_of
-from afm.core.tasks import Task
-from afm.core.trajectory import Mode, SamplingChanges
+from afm.core.trajectory import SamplingChanges
 from afm.ports.policy import Policy
 from afm.ports.services import Services
 from afm.ports.store import GetArtifactRequest, Kind
@@ -54,10 +52,3 @@ class EvaluatedModel:
             "limits": habits.limits.model_copy(update=limits),
         }
         return cls(name, policy, habits.model_copy(update=changes))
-
-
-def modes_to_force(habits: Habits, tasks: Sequence[Task]) -> list[Mode]:
-    """Empty if the model has no choice. In its own format, it cannot be made to call a tool on a task that has none."""
-    can_call = habits.dialect != NATIVE or habits.tools.offered or all(task.tools or task.environment for task in tasks)
-    modes = [mode for mode in habits.forced_prefixes if can_call or mode is not Mode.AGENTIC]
-    return modes if len(modes) > 1 else []

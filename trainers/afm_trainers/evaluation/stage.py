@@ -17,12 +17,12 @@ from afm.evaluation.metrics import Evaluation, TaskResult, measure, summarise
 from afm.evaluation.modes import mode_table
 from afm.ports.store import Kind
 from afm_trainers.core.episodes import code_terms, environment_code
+from afm_trainers.core.modes import modes_to_force
 from afm_trainers.core.programs.identity import agent_digest
 from afm_trainers.core.run import Run, StageOutput
 from afm_trainers.core.scoring import first_outage
 from afm_trainers.data.stage import load_split
 from afm_trainers.evaluation.episode_job import EPISODE_JOB, EpisodeItem, EpisodeJob, EpisodeJobConfig, store_episodes
-from afm_trainers.evaluation.model import modes_to_force
 from afm_trainers.jobs.job import Job
 
 _GREEDY = "_greedy"

@@ -16,10 +16,11 @@ from afm.core.concurrency import as_stream
 from afm.core.habits import Habits
 from afm.core.trajectory import Mode, Trajectory, Verdict
 from afm.recipe.rl import RlSpec
+from afm_trainers.core.modes import modes_for
 from afm_trainers.rl.advantages import RolloutGroup
 from afm_trainers.rl.failing_modes import group_with_failing_modes
 from afm_trainers.rl.queries import TEACHES, GroupResult, Queries, Query, StepResults
-from afm_trainers.rl.rewards import group_modes, modes_for
+from afm_trainers.rl.rewards import group_modes
 from afm_trainers.rl.rollouts import RolloutRequest, RunRollouts, sampling_of
 
 

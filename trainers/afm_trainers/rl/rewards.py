@@ -4,17 +4,10 @@ import json
 from collections.abc import Sequence
 from statistics import fmean
 
-from afm.core.habits import NATIVE, Habits
+from afm.core.habits import NATIVE
 from afm.core.reward_shaping import Conduct, Shaping, shaped_reward
-from afm.core.tasks import Task
 from afm.core.trajectory import Author, Mode, StopReason, Trajectory, Verdict
 from afm.recipe.rl import ApoSpec, RewardSpec, RlSpec
-
-
-def modes_for(task: Task, habits: Habits) -> list[Mode]:
-    """Those that the model can be forced into. In its own format, a call needs a tool to name."""
-    can_call = habits.dialect != NATIVE or bool(task.tools or task.environment or habits.tools.offered)
-    return [mode for mode in Mode if mode in habits.forced_prefixes and (can_call or mode is not Mode.AGENTIC)]
 
 
 def group_modes(spec: RlSpec, modes: Sequence[Mode]) -> list[Mode | None]:

@@ -16,6 +16,7 @@ from afm.core.trajectory import Trajectory, Use
 from afm.evaluation.divergence import Divergence
 from afm.ports.store import Kind
 from afm.recipe.rl import RlSpec
+from afm_trainers.core.modes import modes_for
 from afm_trainers.core.run import Run, StageOutput
 from afm_trainers.core.scoring import first_outage
 from afm_trainers.data.stage import load_rl_tasks, load_split
@@ -26,7 +27,6 @@ from afm_trainers.rl.first_pass import FirstPass, StartingTasks
 from afm_trainers.rl.guards import Guards, GuardTripped, steps_that_taught, why_nothing_varied
 from afm_trainers.rl.metrics import MetricValues, Stopwatch, batch_metrics, cost_metrics
 from afm_trainers.rl.queries import Queries, StepResults
-from afm_trainers.rl.rewards import modes_for
 from afm_trainers.rl.rollouts import RolloutRunner, RunRollouts
 from afm_trainers.rl.teacher import Teacher
 from afm_trainers.rl.teacher_checkpoint import open_teacher

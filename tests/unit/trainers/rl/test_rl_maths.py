@@ -15,13 +15,14 @@ from afm.evaluation.metrics import Metrics
 from afm.recipe.loading import validate_strictly
 from afm.recipe.rl import GuardsSpec, ObjectiveSpec, RlSpec
 from afm.recipe.training import OptimiserSpec
+from afm_trainers.core.modes import modes_for
 from afm_trainers.rl.advantages import RolloutGroup, advantages
 from afm_trainers.rl.batches import queries_to_draw
 from afm_trainers.rl.checkpoint_selection import ValidatedCheckpoint, choose
 from afm_trainers.rl.guards import Guards, GuardTripped, why_nothing_varied
 from afm_trainers.rl.loss_rows import rows_of
 from afm_trainers.rl.objective import PolicyObjective
-from afm_trainers.rl.rewards import group_modes, modes_for
+from afm_trainers.rl.rewards import group_modes
 from afm_trainers.training.learner import Learner
 from tests.support.models import gradient_of, plain_logprobs, plain_model
 from tests.support.queries import draw_queries
