@@ -77,6 +77,8 @@ def why_nothing_varied(steps: Sequence[MetricValues]) -> str:
     accuracies = [step_metrics["accuracy"] for step_metrics in steps if "accuracy" in step_metrics]
     if not accuracies:
         advice = "Outages left the rollouts unscored."
+    elif any("teacher_kl" in step_metrics for step_metrics in steps):
+        advice = "Such groups are dropped, with what the teacher would teach. Set rl.groups.maxResamples to 0."
     elif all(step_metrics.get("truncated_share", 1) == 1 for step_metrics in steps):
         advice = "Every rollout ran out of tokens: raise outputTokens or contextLength in agent.limits."
     elif max(accuracies) == 0:

@@ -29,6 +29,7 @@ def batch_metrics(batch: RolloutBatch) -> MetricValues:
     groups, rollouts, scored = batch.drawn, batch.rollouts, batch.scored
     free = [rollout for rollout in scored if rollout.forced_mode is None]
     judged = [group for group in groups if any(one.verdict is not Verdict.UNSCORED for one in group.rollouts)]
+    with_teacher = {id(group) for group in batch.kept if group.has_teacher}
     tokens = sum(map(sampled_tokens, rollouts))
     series: dict[str, Iterable[float]] = {
         "reward": (one for group in judged for one in (*group.rewards, *group.unsampled_rewards) if one is not None),
@@ -44,8 +45,8 @@ def batch_metrics(batch: RolloutBatch) -> MetricValues:
         "truncated_share": (rollout.stop_reason is StopReason.TOKEN_LIMIT for rollout in scored),
         "timed_out_share": (rollout.stop_reason is StopReason.TIME_LIMIT for rollout in scored),
         "unscored_share": [True] * (len(rollouts) - len(scored)) + [False] * len(scored),
-        "skipped_group_share": (not (group.varies or group.has_teacher) for group in groups),
-        "teaching_group_share": (group.has_teacher or bool(group.teaches) for group in groups),
+        "skipped_group_share": (not (group.varies or id(group) in with_teacher) for group in groups),
+        "teaching_group_share": (id(group) in with_teacher or bool(group.teaches) for group in groups),
     }
     for mode in Mode:
         series[f"mode_share/{mode}"] = [rollout.mode is mode for rollout in free]
