@@ -1,5 +1,6 @@
 """From groups to the rows that the trainer computes. Every mean is taken here, so the loss is a plain sum."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -26,6 +27,8 @@ class LossRow:
     """Under the weights that the step began with. None while those are the present ones."""
     reference_logprobs: tuple[float, ...] | None = None
     teacher_logprobs: tuple[float, ...] = ()
+    teacher_baseline: float = 0.0
+    """What is subtracted from the teacher's advantage of each of its tokens."""
 
 
 def rows_of(groups: Sequence[RolloutGroup], spec: ObjectiveSpec) -> list[LossRow]:
@@ -40,10 +43,11 @@ def rows_of(groups: Sequence[RolloutGroup], spec: ObjectiveSpec) -> list[LossRow
     ]
     scored_groups = sum(map(bool, scored))
     tokens = sum(sampled_tokens(rollout) for group in scored for rollout, _ in group)
+    baselines = iter(teacher_baselines([rollout for group in scored for rollout, _ in group]))
     rows: dict[object, LossRow] = {}
     for group in scored:
         for rollout, advantage in group:
-            examples, own_tokens = sampled_examples(rollout), sampled_tokens(rollout)
+            examples, own_tokens, baseline = sampled_examples(rollout), sampled_tokens(rollout), next(baselines)
             has_teacher = any(segment.teacher_logprobs for segment in rollout.all_segments)
             if not (own_tokens and (advantage or spec.kl_weight or has_teacher)):
                 continue
@@ -56,7 +60,28 @@ def rows_of(groups: Sequence[RolloutGroup], spec: ObjectiveSpec) -> list[LossRow
                     row.share += share
                     row.positive_weight += share * max(advantage, 0)
                     row.negative_weight += share * min(advantage, 0)
+                    row.teacher_baseline += (baseline - row.teacher_baseline) * share / row.share
     return list(rows.values())
+
+
+def teacher_baselines(rollouts: Sequence[Trajectory]) -> list[float]:
+    """For each rollout, the mean of the teacher's log-prob less the sampler's, over the other rollouts' tokens.
+
+    Without it, the mean advantage is minus the KL, which pushes down whatever was sampled and only adds noise. A token
+    counts by the square of its gradient's size, about (1 - p)², which makes the variance least. A rollout's own tokens
+    would bias its gradient. One more token, of no advantage, keeps a mean of few near 0.
+    """
+    sums = []
+    for rollout in rollouts:
+        judged = [
+            (math.expm1(own) ** 2, teachers - own)
+            for segment in rollout.all_segments
+            if segment.teacher_logprobs
+            for own, teachers in zip(segment.logprobs, segment.teacher_logprobs, strict=True)
+        ]
+        sums.append((sum(weight * advantage for weight, advantage in judged), sum(weight for weight, _ in judged)))
+    total, weights = sum(own for own, _ in sums), sum(weight for _, weight in sums)
+    return [(total - own) / (1 + weights - weight) for own, weight in sums]
 
 
 def mini_batches(groups: Sequence[RolloutGroup], count: int) -> list[Sequence[RolloutGroup]]:

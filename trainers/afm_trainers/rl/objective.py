@@ -42,15 +42,15 @@ class PolicyObjective:
             return logprobs_N.new_tensor([value for part in parts for value in part or ()])
 
         lengths = torch.tensor([len(row.sampler_logprobs) for row in rows], device=logprobs_N.device)
-        weights_N3 = logprobs_N.new_tensor(
-            [(row.share, row.positive_weight, row.negative_weight) for row in rows]
+        by_row_N4 = logprobs_N.new_tensor(
+            [(row.share, row.positive_weight, row.negative_weight, row.teacher_baseline) for row in rows]
         ).repeat_interleave(lengths, dim=0)
-        share_N, positive_N, negative_N = weights_N3.unbind(1)
+        share_N, positive_N, negative_N, baseline_N = by_row_N4.unbind(1)
         sampler_N = joined([row.sampler_logprobs for row in rows])
         old_N = joined([row.old_logprobs for row in rows]) if rows[0].old_logprobs else logprobs_N.detach()
         if self.teacher_weight:
             # As an advantage, this has the gradient of the reverse KL at the token's place, in expectation.
-            advantage_N = self.teacher_weight * (joined([row.teacher_logprobs for row in rows]) - old_N)
+            advantage_N = self.teacher_weight * (joined([row.teacher_logprobs for row in rows]) - old_N - baseline_N)
             positive_N = positive_N + share_N * advantage_N.clamp(min=0)
             negative_N = negative_N + share_N * advantage_N.clamp(max=0)
 

@@ -1,6 +1,8 @@
 """On-policy distillation: its gradient, the teacher's log-probs, the estimate of KL, and its settings."""
 
+import math
 import random
+from dataclasses import replace
 from itertools import product
 
 import pytest
@@ -18,11 +20,13 @@ from afm_services.model.engine.engine import Engine, EngineOptions
 from afm_trainers.rl.advantages import RolloutGroup
 from afm_trainers.rl.batches import RolloutBatch
 from afm_trainers.rl.checkpoint_selection import ValidatedCheckpoint, choose
+from afm_trainers.rl.guards import steps_that_taught, why_nothing_varied
 from afm_trainers.rl.loss_rows import rows_of
 from afm_trainers.rl.metrics import batch_metrics
 from afm_trainers.rl.objective import PolicyObjective
 from afm_trainers.rl.teacher import Teacher, log_ratios
 from afm_trainers.training.learner import Learner
+from afm_trainers.training.logprobs import TokenLogProbs
 from tests.support.models import gradient_of, plain_logprobs, plain_model, write_checkpoint
 from tests.unit.trainers.rl.test_branches import episode, rollout_of
 
@@ -63,7 +67,7 @@ def chance_of(model, sampled):
 
 @pytest.mark.parametrize("is_stale", [False, True])
 async def test_the_expected_gradient_is_that_of_the_reverse_kl_at_each_sampled_token(tmp_path, is_stale):
-    """Over every episode of up to three tokens. With stale weights, only the visited contexts are theirs."""
+    """Over every pair of episodes of up to three tokens. With stale weights, only the visited contexts are theirs."""
     folders = [with_three_tokens(tmp_path / str(seed), seed) for seed in range(3)]
     student, teacher, older = map(plain_model, folders)
     sampler, engine = older if is_stale else student, Engine(folders[1], OPTIONS)
@@ -78,7 +82,7 @@ async def test_the_expected_gradient_is_that_of_the_reverse_kl_at_each_sampled_t
     (0.5 * sum(chance_of(sampler, one) * kl_after(one) for one in contexts)).backward()
 
     spec = RlSpec(algorithm="opd", objective={"max_importance_weight": 1e6}, **TEACHER)
-    rows = []
+    episodes = []
     for sampled in every:
         logprobs = logprobs_of(sampler, sampled)
         segments = [
@@ -88,13 +92,43 @@ async def test_the_expected_gradient_is_that_of_the_reverse_kl_at_each_sampled_t
             Segment(author=Author.MODEL, token_ids=sampled[1:], logprobs=logprobs[1:]),
         ]
         rollout = await JUDGE.judge(rollout_of([segments[: 4 if sampled[1:] else 3]]), engine.generate)
-        (row,) = rows_of([RolloutGroup.of([rollout], spec, 100)], spec.objective)
-        row.share *= chance_of(sampler, sampled) * len(sampled)  # Its part of an endless batch.
-        rows.append(row)
+        episodes.append((rollout, chance_of(sampler, sampled), len(sampled)))
+    rows = []
+    for pair in product(episodes, repeat=2):
+        rollouts, chances, lengths = zip(*pair, strict=True)
+        for row in rows_of([RolloutGroup.of(rollouts, spec, 100)], spec.objective):
+            row.share *= math.prod(chances) * sum(lengths) / 2  # Its part of an endless batch.
+            rows.append(row)
+    assert max(abs(row.teacher_baseline) for row in rows) > 0.1
     learner = Learner(folders[0], OptimiserSpec(max_gradient_norm=1e9), "cpu")
     learner.backward([row.example for row in rows], PolicyObjective(rows, spec.objective, teacher_weight=0.5))
     assert gradient_of(student).norm() > 0.5
     torch.testing.assert_close(gradient_of(learner.model), gradient_of(student), atol=1e-5, rtol=1e-4)
+
+
+def test_the_baseline_takes_a_fifth_or_more_from_the_gradients_variance():
+    """The student is a table of logits. It is sure of every other token, and about 0.7 nats from the teacher."""
+    torch.manual_seed(0)
+    logits = -torch.arange(1, 201).log() * torch.tensor([[1.2], [6.0]] * 10)
+    teacher = (logits + 1.6 * torch.randn_like(logits)).log_softmax(1)
+    own = logits.requires_grad_().log_softmax(1)
+    assert (own.exp() * (own - teacher)).sum(1).mean().item() == pytest.approx(0.7, abs=0.15)
+
+    def rollout(ids):
+        own_logprobs, teachers = (table[range(20), ids].tolist() for table in (own, teacher))
+        turn = Segment(author=Author.MODEL, token_ids=ids, logprobs=own_logprobs, teacher_logprobs=teachers)
+        return rollout_of([[Segment(author=Author.PROMPT, token_ids=PROMPT), turn]])
+
+    def gradient(rows):
+        logprobs = torch.cat([own[range(20), list(row.example.token_ids[2:])] for row in rows])
+        loss, _ = PolicyObjective(rows, OPD.objective, 1)(range(len(rows)), TokenLogProbs(logprobs, logprobs))
+        return torch.autograd.grad(loss, logits, retain_graph=True)[0]
+
+    groups = ([rollout(ids) for ids in own.exp().multinomial(8, replacement=True).T.tolist()] for _ in range(100))
+    batches = [rows_of([RolloutGroup.of(group, OPD, 100)], OPD.objective) for group in groups]
+    plain = [[replace(row, teacher_baseline=0) for row in rows] for rows in batches]
+    variance, without = (torch.stack(list(map(gradient, one))).var(0).sum() for one in (batches, plain))
+    assert variance < 0.8 * without
 
 
 @pytest.fixture(scope="module")
@@ -109,13 +143,15 @@ async def test_with_a_reward_each_sampled_token_of_each_branch_has_both_advantag
     rollouts = [await JUDGE.judge(rollout, engine.generate) for rollout, _ in episodes]
     group = RolloutGroup.of([rollouts[0].model_copy(update={"score": 1.0}), rollouts[1]], spec, 100)
 
-    for rollout, advantage, (_, turns) in zip(rollouts, (1, -1), episodes, strict=True):
-        own, teachers = (
-            torch.cat([plain_logprobs(model, context + ids)[-len(ids) :] for context, ids in turns])
-            for model in (student, teacher)
-        )
+    def logprobs_in(model, turns):
+        return torch.cat([plain_logprobs(model, context + ids)[-len(ids) :] for context, ids in turns])
+
+    pairs = [(logprobs_in(student, turns), logprobs_in(teacher, turns)) for _, turns in episodes]
+    for rollout, advantage, (own, teachers), other in zip(rollouts, (1, -1), pairs, pairs[::-1], strict=True):
+        weights = (1 - other[0].exp()) ** 2
+        baseline = (weights * (other[1] - other[0])).sum() / (1 + weights.sum())
         assert log_ratios(rollout) == pytest.approx((own - teachers).tolist(), abs=1e-4)
-        (-((advantage + 0.3 * (teachers - own).detach()) * own).mean() / 2).backward()
+        (-((advantage + 0.3 * (teachers - own - baseline).detach()) * own).mean() / 2).backward()
 
     rows = rows_of([group], spec.objective)
     learner = Learner(checkpoint, OptimiserSpec(max_gradient_norm=1e9), "cpu")
@@ -158,6 +194,15 @@ async def test_a_rollout_that_the_teacher_fails_on_is_unscored_and_not_trained_o
     assert (metrics["unscored_share"], metrics["skipped_group_share"]) == (0.5, 0)
     assert metrics["teacher_kl"] == pytest.approx(1 - metrics["entropy"])
     assert ("accuracy" in metrics, "reward" in metrics) == (spec.has_reward,) * 2
+
+
+def test_a_group_that_dynamic_sampling_drops_has_not_learned_from_the_teacher():
+    turn = Segment(author=Author.MODEL, token_ids=[1], logprobs=[-1], teacher_logprobs=[-2])
+    group = RolloutGroup.of([rollout_of([[turn]])] * 2, RlSpec(algorithm="dapo", **TEACHER), 100)
+    kept, dropped = (batch_metrics(RolloutBatch(1, [group], groups, seconds=1)) for groups in ([group], []))
+    assert (steps_that_taught([kept]), kept["teaching_group_share"]) == (1, 1)
+    assert (steps_that_taught([dropped]), dropped["teaching_group_share"]) == (0, 0)
+    assert "Set rl.groups.maxResamples to 0" in why_nothing_varied([dropped])
 
 
 def test_the_interval_of_kl_covers_the_truth_where_a_tasks_tokens_go_together():
