@@ -92,6 +92,8 @@ def settings_digest(stage: Stage, run: Run) -> str:
         settings["weights"] = spec.task_weights
     if stage.name == "base" and spec.model and spec.model.folder:
         settings["pretrained"] = _contents(spec.model.folder)
+    if stage.name == "rl" and spec.rl and spec.rl.teacher and spec.rl.teacher.folder:
+        settings["teacher"]["pretrained"] = _contents(spec.rl.teacher.folder)
     if stage.name == "distill" and spec.distill:
         overlap = settings.get("overlap", {})
         for written, sources in ((settings, "imports"), (overlap, "sets")):

@@ -30,3 +30,12 @@ def test_spelling_out_a_default_repeats_distillation_only_where_that_changes_it(
 
     for change in ({"source": "trusted: false"}, {"routing": "routing: {runsPerTask: 1}"}):
         assert (differs("a2fm", **change), differs("native", **change)) == (False, True)
+
+
+def test_a_teachers_folder_counts_by_its_contents_wherever_it_lies(tmp_path):
+    digests = []
+    for name, weights in (("a", "1"), ("b", "1"), ("a", "2")):
+        (tmp_path / name).mkdir(exist_ok=True)
+        (tmp_path / name / "model.safetensors").write_text(weights)
+        digests.append(digest("rl", f"rl={{algorithm: opd, teacher: {{pretrained: {tmp_path / name}}}}}"))
+    assert [digests.index(one) for one in digests] == [0, 0, 2]
