@@ -24,6 +24,8 @@ class ResumeState(Record):
     """The stage's own record."""
     erased_copies: tuple[Digest, ...] = Field(default=(), exclude_if=is_empty)
     """Those that the training read."""
+    teachers: tuple[Digest, ...] = Field(default=(), exclude_if=is_empty)
+    """The checkpoints that the stage learns from, which the state keeps from retention."""
 
 
 def training_data(run: Run, stage: str) -> list[str]:
@@ -59,7 +61,7 @@ async def find_state(run: Run, stage: str) -> ResumeState | None:
 async def replace_state(run: Run, stage: str, state: ResumeState) -> None:
     """The one before is removed only when this one is whole."""
     before = await _stored(run, stage)
-    parents = [*state.shards, state.last_good, *state.runners_up]
+    parents = [*state.shards, state.last_good, *state.runners_up, *state.teachers]
     saved = await run.artifacts.put_record(state, Kind.TRAINING_STATE, name=_name(run, stage), parents=parents)
     if before and before.id != saved:
         await _discard(run, before)

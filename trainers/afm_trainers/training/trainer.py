@@ -51,6 +51,7 @@ class Trainer:
         self._spec = spec
         self._parents = [start, *training_data(run, stage)]
         self._labels: dict[str, str] = {}
+        self._teachers: tuple[str, ...] = ()
         self._copies = copies
         self._rank_worker = rank_worker
         self._saved = saved
@@ -86,7 +87,8 @@ class Trainer:
         return await self._compute(Learner.logprobs, examples, temperature, reference)
 
     def credit_teacher(self, checkpoint: str) -> None:
-        """Puts it in the lineage of the checkpoints that are stored from now on."""
+        """Puts it in the lineage of the checkpoints that are stored from now on, and keeps it for a resume."""
+        self._teachers = (checkpoint,)
         if checkpoint not in self._parents:
             self._parents.append(checkpoint)
             self._labels["teacher"] = checkpoint
@@ -107,6 +109,7 @@ class Trainer:
                 runners_up=tuple(self.runners_up),
                 progress=progress.model_dump(mode="json"),
                 erased_copies=self._copies,
+                teachers=self._teachers,
             )
             if self._changed_at is not None:
                 self._ends_slowly = time.monotonic() - self._changed_at > _PROMPT_SECONDS
