@@ -35,6 +35,10 @@ class EpisodeScorer:
     """For the tasks that name none."""
     upstream: Upstream = field(default_factory=Upstream)
 
+    def takes(self, task: Task) -> bool:
+        """Whether it has what it needs for the task's episodes, where no environment or program scores them."""
+        return can_verify(task, self.verifier)
+
     async def with_verdict(
         self, task: Task, trajectory: Trajectory, environment: EpisodeEnvironment | None = None
     ) -> Trajectory:

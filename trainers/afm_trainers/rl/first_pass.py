@@ -104,7 +104,9 @@ class FirstPass:
         tries, sampling = self._selection.tries, sampling_of(self._spec)
         rollouts = await self._run_rollouts(
             [
-                RolloutRequest(task, self._run.seed_for("first pass", task.id, number), sampling=sampling)
+                RolloutRequest(
+                    task, self._run.seed_for("first pass", task.id, number), sampling=sampling, asks_teacher=False
+                )
                 for task in tasks
                 for number in range(tries)
             ]

@@ -40,6 +40,8 @@ class RolloutRequest:
     forced_mode: Mode | None = None
     sampling: Sampling | None = None
     is_stored: bool = False
+    asks_teacher: bool = True
+    """Whether a teacher judges it, if there is one and `sampling` is set."""
 
 
 def sampling_of(spec: RlSpec) -> Sampling:
@@ -54,6 +56,9 @@ RunRolloutsFrom = Callable[[Sequence[RolloutRequest], int], Awaitable[list[Traje
 
 class _WithoutVerdicts(EpisodeScorer):
     """Where nothing is rewarded, tasks need no answers, and no verifier is paid."""
+
+    def takes(self, task: Task) -> bool:
+        return True
 
     async def with_verdict(
         self, task: Task, trajectory: Trajectory, environment: EpisodeEnvironment | None = None
@@ -109,7 +114,7 @@ class RolloutRunner:
             # Room comes first. An episode that waited for it with its environment open could outlast its lease.
             async with pool.episode(request.task.id, weight_version, longest) as episode:
                 rollout = await self.rollout(services, policy.through(cast(Model, episode)), request, program)
-                if not (self.teacher and request.sampling):
+                if not (self.teacher and request.sampling and request.asks_teacher):
                     return rollout
                 return await self.teacher.judge(
                     rollout, lambda asked: pool.call(episode, lambda on: on.generate(asked))

@@ -1,23 +1,33 @@
 """On-policy distillation as a stage, on real services."""
 
+import asyncio
 import json
 import shutil
 
 import pytest
 import torch
 
+from afm.core.cost import Prices
 from afm.core.errors import InvalidInput, MissingResource, Outage, Stopped
-from afm.core.trajectory import Author, Verdict
+from afm.core.trajectory import Author, Sampling, StopReason, Verdict
+from afm.core.upstream import Upstream
 from afm.ports.store import Kind, RegisterVersionRequest
+from afm.recipe.program import ProgramSpec
 from afm.recipe.stages import ScratchSpec
+from afm.runtime.settings import Settings
 from afm_trainers.base_model.from_scratch import write_scratch_model
 from afm_trainers.core import sigterm
+from afm_trainers.core.programs.program import open_program
 from afm_trainers.export.model_card import _origin
 from afm_trainers.export.provenance import provenance_of
 from afm_trainers.pipeline.dry_run import describe_run
+from afm_trainers.rl.rollouts import RolloutRequest, RolloutRunner
 from afm_trainers.training import feasibility
 from tests.integration.trainers.rl.test_rl_loop import with_model
+from tests.support.chat_models import ScriptedChatPolicy
+from tests.support.command import afm_json
 from tests.support.models import HABITS, plain_logprobs, plain_model, write_checkpoint
+from tests.support.programs import COMMAND, task_to
 from tests.support.rl import finish, rl_on, stored_rollouts
 
 
@@ -82,6 +92,7 @@ async def test_a_student_nears_its_teacher_on_questions_without_answers_and_resu
     run.progress.update = lambda done, *_: done == 2 and sigterm.asked.set()
     with pytest.raises(Stopped):
         await finish(run)
+    await asyncio.to_thread(afm_json, "store", "prune", "--older-than", "0s", home=platform.settings.home)
     resumed = await finish(run := opd_on(platform, checkpoint, teacher))
     assert not [message for message in run.progress.messages if "teacher" in message]
     assert resumed["teacher_kl_before"]["per_token"] == pytest.approx(before["per_token"], rel=1e-4)
@@ -99,6 +110,40 @@ async def test_a_registered_teacher_is_added_to_a_reward_with_lora_and_sampling_
     assert all(step["trained_rows"] > 8 and step["gradient_norm"] > 0 for step in details["steps"])
     assert {"reward", "teacher_kl", "validation/accuracy", "validation/teacher_kl"} <= details["steps"][-1].keys()
     assert max(step["staleness"] for step in details["steps"]) == 1
+
+
+async def test_rollout_workers_have_their_episodes_judged_by_the_teacher(platform, checkpoint, teacher):
+    settings = ("rl.steps=2", "rl.queriesPerStep=2", "rl.validationTasks=2", "rl.rolloutWorkers=1")
+    details = await finish(run := opd_on(platform, checkpoint, teacher, *settings))
+    assert all(step["unscored_share"] == 0 < step["gradient_norm"] for step in details["steps"])
+    assert (details["teacher_kl_after"]["tasks"], details["teacher_kl_after"]["unscored"]) == (2, 0)
+    plain, rollouts = plain_model(teacher), await stored_rollouts(run)
+    assert len(rollouts) == 2 * 4
+    for prompt, turn in (rollout.segments for rollout in rollouts):
+        expected = plain_logprobs(plain, prompt.token_ids + turn.token_ids)[len(prompt.token_ids) - 1 :]
+        assert turn.teacher_logprobs == pytest.approx(expected.tolist(), abs=1e-3)
+
+
+async def test_a_programs_task_needs_no_answer(services):
+    runner = RolloutRunner("default", "trial", "", "", None, "exact", Upstream(), Prices(), 1, (), 1, has_reward=False)
+    request = RolloutRequest(task_to().model_copy(update={"answers": ()}), 1, sampling=Sampling())
+    async with open_program(ProgramSpec(command=COMMAND), "default", services, Settings()) as program:
+        rollout = await runner.rollout(services, ScriptedChatPolicy("Four.", template="qwen2_5"), request, program)
+    assert (rollout.stop_reason, rollout.verdict, rollout.answer) == (StopReason.ANSWERED, Verdict.UNSCORED, "Four.")
+
+
+async def test_the_first_pass_does_not_pay_the_teacher(platform, checkpoint, teacher):
+    asked = []
+
+    async def generate(request):
+        asked.append(bool(request.scored_positions))
+        return await platform.services.model.generate(request)
+
+    settings = ("algorithm=grpo", f"teacher={{pretrained: {teacher}}}", "temperature=1", "steps=1", "queriesPerStep=1")
+    settings += ("groups.size=2", "concurrency=2", "selection={tasks: 1, tries: 2, minPassRate: 0}")
+    run = rl_on(platform, checkpoint, "agent.limits.outputTokens=4", *(f"rl.{setting}" for setting in settings))
+    assert (await finish(with_model(run, generate=generate)))["selection"]["probed"] > 0
+    assert sum(asked) == 3 * 2  # Two validations of two tasks, and one group.
 
 
 @pytest.mark.parametrize(("calls", "message"), [(0, "before RL began"), (2, "guards.maxUnscoredShare")])

@@ -31,7 +31,7 @@ from afm.text.control_codes import printable
 from afm_trainers.core.programs.contract import ProgramResult, program_input
 from afm_trainers.core.programs.faults import FaultStreak, ProgramFault
 from afm_trainers.core.programs.launchers import Launch, Launcher, open_launcher
-from afm_trainers.core.scoring import EpisodeScorer, can_verify
+from afm_trainers.core.scoring import EpisodeScorer
 
 NO_CALL = "The program gave its result without calling the model."
 MAX_STARTING_PODS = 16
@@ -252,7 +252,7 @@ async def _with_verdict(
                 f"Its last line is {printable(result.line[:100])}. Print the result as JSON on one line, as "
                 "json.dumps and `jq -c` do"
             )
-        has_scorer = environment or can_verify(task, scorer.verifier)
+        has_scorer = environment or scorer.takes(task)
         if result.reward is not None:
             if not result.is_among(_written_by_model(trajectory)):
                 return trajectory.model_copy(update={"verdict": Verdict.of(result.score), "score": result.score})
