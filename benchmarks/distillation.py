@@ -2,57 +2,82 @@
 
 Each method trains once at each learning rate, and the one with the lowest reverse KL on validation goes to the test.
 KL is computed by plain transformers over the whole vocabulary, at each token of replies sampled at temperature 1.
+
+With --home, each training and each round of replies is kept, and is not done again while its settings are the same.
 """
 
 import argparse
 import asyncio
+import gc
 import json
+import math
 import random
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from itertools import count, cycle, islice
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import torch
 import transformers
 
 from afm.agent.prompt import prompt_for
 from afm.client.served_policy import ServedPolicy
 from afm.core.concurrency import gather_or_cancel
+from afm.core.records import digest_of
 from afm.core.tasks import Task
 from afm.core.trajectory import Author
-from afm.evaluation.divergence import Divergence
 from afm.evaluation.intervals import percentile_interval, resampled_totals, totals_by_cluster
 from afm.ports.model import GenerateRequest
-from afm.ports.store import Kind
+from afm.ports.store import Kind, RegisterVersionRequest
 from afm.recipe.loading import load_recipe
+from afm.recipe.rl import RlSpec
 from afm.recipe.training import OptimiserSpec
-from afm_trainers.core.run import Run, StageResult
+from afm.runtime.files.scratch import publish_text
+from afm_cli.host.platform import Platform
+from afm_trainers.core.run import Run, StageResult, TrainingFailed
 from afm_trainers.data.stage import load_split
 from afm_trainers.pipeline import runner
+from afm_trainers.rl.teacher_checkpoint import open_teacher
 from afm_trainers.sft.loss import token_mean_loss
 from afm_trainers.training.examples import Example
 from afm_trainers.training.model_sizes import ModelSizes
-from afm_trainers.training.packing import packed_token_count
+from afm_trainers.training.packing import PackedRow, micro_batches, packed_token_count
+from afm_trainers.training.rank_worker import in_compute_thread
 from afm_trainers.training.trainer import open_trainer
 from benchmarks.harness import own_platform
 
 RECIPE = Path(__file__).parents[1] / "recipes/on-policy-distillation-cpu.yaml"
 TEACHER_BATCHES_AT_ONCE = 4  # The teacher's sampling need not wait for training, so it gets larger, cheaper steps.
+ROW_TOKENS = 512
+# RL's own validation would count as its cost and choose among its steps. Nor does SFT pay for saving a state.
+BARE_RL = ("rl.validationTasks=1", "rl.validateEvery=1000000", "rl.saveEvery=1000000")
+
+Split = Literal["train", "validation", "test"]
+Trained = dict[str, Any]
+"""The `checkpoint`, and what it cost: `steps`, `tokens`, `tflop` and `cpu_seconds`."""
+Scores = list[dict[str, list[float]]]
+"""Of one reply. For each student, and each token: its `logprobs`, and the `reverse` or `forward` KL at its place."""
+Totals = list[tuple[float, float]]
+"""For each task, its nats and its tokens."""
 
 
 @dataclass
 class StepClock:
-    """The processor time from RL's first validation to the end of its last step."""
+    """The processor time from RL's first validation to the end of its last step. It is unknown if RL resumed."""
 
-    began: float = 0.0
-    seconds: float = 0.0
+    began: float = math.nan
+    seconds: float = math.nan
 
     def say(self, message: str) -> None:
-        self.began = time.process_time() if "starts at" in message else self.began
-        print(message, flush=True)
+        """What RL says of its one validation task is only noise."""
+        if "starts at" in message:
+            self.began = time.process_time()
+        elif "no nearer" not in message:
+            print(message, flush=True)
 
     def update(self, done: int, total: int | None, note: str = "") -> None:
         self.seconds = time.process_time() - self.began
@@ -65,17 +90,27 @@ class StepClock:
         """Nor does anything after them."""
 
 
-@dataclass
-class Trained:
-    checkpoint: str
-    cost: dict[str, float] = field(default_factory=dict)
-
-
 @dataclass(frozen=True)
-class Models:
+class Comparison:
     run: Run
+    """Its tasks and base stages are finished."""
     student: ServedPolicy
     teacher: str
+    teacher_version: str
+
+    @property
+    def spec(self) -> RlSpec:
+        assert self.run.spec.rl is not None
+        return self.run.spec.rl
+
+    async def once(self, work: Callable[[], Awaitable[Any]], *terms: object) -> Any:
+        """Keeps the work's result, as JSON, under the tasks, the models, the seed and these terms."""
+        shared = (self.run.artifact("tasks", "tasks"), self.student.name, self.teacher, self.run.spec.seed)
+        file = self.run.settings.home / f"distillation-{digest_of(*shared, *terms)}.json"
+        if not file.exists():
+            publish_text(json.dumps(await work()), file)
+            gc.collect()
+        return json.loads(file.read_bytes())
 
     async def parameters(self, checkpoint: str) -> int:
         config = json.loads((await self.run.artifacts.fetch(Kind.CHECKPOINT, checkpoint) / "config.json").read_bytes())
@@ -85,6 +120,15 @@ class Models:
 
     async def prompt(self, task: Task) -> tuple[int, ...]:
         return (await prompt_for(task.conversation, self.student, self.student.habits)).token_ids
+
+    async def tasks(self, split: Split, most: int | None = None) -> list[Task]:
+        """Those that leave room for a whole reply."""
+        limits = self.student.habits.limits
+        room = limits.context_length - limits.output_tokens
+        found = [task for task in await load_split(self.run, split, most) if len(await self.prompt(task)) <= room]
+        if not found:
+            raise SystemExit(f"No {split} task leaves room for a whole reply. Raise agent.limits.contextLength.")
+        return found
 
     async def sample(self, checkpoint: str, tasks: Sequence[Task], purpose: str) -> list[Example]:
         async def reply(place: int, task: Task) -> Example:
@@ -98,138 +142,259 @@ class Models:
 
     async def plain(self, checkpoint: str) -> Any:
         folder = await self.run.artifacts.fetch(Kind.CHECKPOINT, checkpoint)
-        return transformers.AutoModelForCausalLM.from_pretrained(folder).eval()
+        return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
 
 
-async def train_on_policy(run: Run, clock: StepClock) -> tuple[Models, Trained]:
+def run_of(platform: Platform, options: argparse.Namespace, *settings: str) -> Run:
+    recipe = load_recipe(RECIPE, [f"tasks.file={options.file}", *options.set, *BARE_RL, *settings])
+    return Run(recipe, platform.services, platform.artifacts, StepClock(), platform.settings, platform.address)
+
+
+async def prepare(run: Run) -> Comparison:
+    """Registers the teacher, so that it is stored once and not for each learning rate."""
+    await runner.execute(run, runner.select_stages(run, await runner.plan(run, brings_corpus=False), ["base"]))
+    base = run.artifact("base", "checkpoint")
+    teacher = await open_teacher(run, base)
+    assert teacher is not None
+    request = RegisterVersionRequest(project=run.project, model="teacher", checkpoint=teacher.checkpoint)
+    version = await run.services.store.register_version(request)
+    student = await ServedPolicy.load(run.services.model, run.project, base)
+    return Comparison(run, student, teacher.checkpoint, version.reference)
+
+
+async def train_on_policy(comparison: Comparison, run: Run) -> Trained:
     """A forward pass takes two operations for each weight and token, and training six."""
-    await runner.execute(run, await runner.plan(run, brings_corpus=False))
-    details, base = run.results["rl"].details, run.artifact("base", "checkpoint")
-    models = Models(run, await ServedPolicy.load(run.services.model, run.project, base), details["teacher"])
-    read = sum(step["episode_tokens"] * step["rollouts"] for step in details["steps"])
-    sampled = sum(step["sampled_tokens"] for step in details["steps"])
-    assert run.spec.rl is not None
+    await runner.execute(run, runner.select_stages(run, await runner.plan(run, brings_corpus=False), ["rl"]))
+    steps, clock = run.results["rl"].details["steps"], run.progress
+    assert isinstance(clock, StepClock)
+    read = sum(step.get("episode_tokens", 0) * step["rollouts"] for step in steps)
+    sampled = sum(step["sampled_tokens"] for step in steps)
     # The student reads a group's prompt once. The teacher is charged for it in every rollout, as if it had no cache.
-    students = sampled + (read - sampled) / run.spec.rl.groups.size
-    operations = 8 * await models.parameters(base) * students + 2 * await models.parameters(models.teacher) * read
-    cost = {"steps": len(details["steps"]), "tokens": sampled, "tflop": operations / 1e12, "cpu_seconds": clock.seconds}
-    return models, Trained(run.artifact("rl", "checkpoint"), cost)
+    students = sampled + (read - sampled) / comparison.spec.groups.size
+    operations = 8 * await comparison.parameters(comparison.student.name) * students
+    operations += 2 * await comparison.parameters(comparison.teacher) * read
+    cost = {"steps": len(steps), "tokens": sampled, "tflop": operations / 1e12, "cpu_seconds": clock.seconds}
+    return {"checkpoint": run.artifact("rl", "checkpoint"), **cost}
 
 
-async def teachers_batches(models: Models, tflop: float) -> tuple[list[list[Example]], dict[str, float]]:
-    """As many as can be sampled and trained on once for that much, in the shape of RL's batches."""
-    run, spec = models.run, models.run.spec.rl
-    assert spec is not None
-    tasks = await load_split(run, "train")
-    queries = cycle(random.Random(run.spec.seed).sample(tasks, len(tasks)))
-    per_token = 2 * await models.parameters(models.teacher) + 6 * await models.parameters(models.student.name)
-    await models.sample(models.teacher, tasks[:1], "loading")
+async def teachers_batches(comparison: Comparison, tflop: float) -> dict[str, Any]:
+    """As many as can be sampled and trained on once for that much, in the shape of RL's batches, and their cost."""
+    spec, teacher, tasks = comparison.spec, comparison.teacher, await comparison.tasks("train")
+    queries = cycle(random.Random(comparison.run.spec.seed).sample(tasks, len(tasks)))
+    per_token = 2 * await comparison.parameters(teacher) + 6 * await comparison.parameters(comparison.student.name)
+    await comparison.sample(teacher, tasks[:1], "loading")
     size, began, spent = spec.queries_per_step * spec.groups.size, time.process_time(), 0.0
     batches: list[list[Example]] = []
     while spent < tflop:
         at_once = min(TEACHER_BATCHES_AT_ONCE, int((tflop - spent) * len(batches) / spent) + 1) if batches else 1
         drawn = [task for task in islice(queries, at_once * spec.queries_per_step) for _ in range(spec.groups.size)]
-        examples = await models.sample(models.teacher, drawn, f"sft {len(batches)}")
+        examples = await comparison.sample(teacher, drawn, f"sft {len(batches)}")
         for first in range(0, len(examples), size):
             batches.append(examples[first : first + size])
             spent += per_token * packed_token_count(batches[-1]) / 1e12
+        print(f"  the teacher has written {len(batches)} batches, for {spent / tflop:.0%} of the budget", flush=True)
     tokens = sum(example.trained_tokens for batch in batches for example in batch)
     cost = {"steps": len(batches), "tokens": tokens, "tflop": spent, "cpu_seconds": time.process_time() - began}
-    return batches, cost
+    return {"batches": [[(one.token_ids, one.trained) for one in batch] for batch in batches], "cost": cost}
 
 
-async def train_on_samples(
-    models: Models, batches: Sequence[Sequence[Example]], sampling: dict[str, float], learning_rate: float
-) -> Trained:
+async def train_on_samples(comparison: Comparison, sampled: Mapping[str, Any], learning_rate: float) -> Trained:
     """The SFT stage's trainer and loss, on the sampled ids. So a reply that was cut off does not teach ending there."""
-    run = models.run
-    assert run.spec.rl is not None
-    shared = {name: getattr(run.spec.rl, name) for name in OptimiserSpec.model_fields}
-    spec = OptimiserSpec.model_validate(shared | {"learning_rate": learning_rate})
-    async with open_trainer(run, "sft", spec, models.student.name) as trainer:
+    shared = {name: getattr(comparison.spec, name) for name in OptimiserSpec.model_fields}
+    spec, cost = OptimiserSpec.model_validate(shared | {"learning_rate": learning_rate}), sampled["cost"]
+    async with open_trainer(comparison.run, "sft", spec, comparison.student.name) as trainer:
         began = time.process_time()
-        for step, batch in zip(count(), batches):
-            await trainer.update(batch, token_mean_loss(batch), step, len(batches))
+        for step, stored in enumerate(sampled["batches"]):
+            batch = [Example(tuple(token_ids), tuple(trained)) for token_ids, trained in stored]
+            sums = await trainer.update(batch, token_mean_loss(batch), step, cost["steps"])
+            print(f"  {step + 1}/{cost['steps']} loss {sums['loss']:.3f}", flush=True)
         checkpoint = await trainer.save()
-        return Trained(checkpoint, sampling | {"cpu_seconds": sampling["cpu_seconds"] + time.process_time() - began})
+        return {"checkpoint": checkpoint, **cost, "cpu_seconds": cost["cpu_seconds"] + time.process_time() - began}
+
+
+def logprobs_in(model: Any, row: PackedRow) -> torch.Tensor:
+    """Of the whole vocabulary, at each token of the replies. A prefix that they share is computed once.
+
+    The mask has no sliding window, so the replies must be shorter than any that the model has.
+    """
+    places = torch.arange(len(row.tokens_T))
+    sees = (places <= places[:, None]) & (places[:, None] < torch.from_numpy(row.reach_T))
+    logits: torch.Tensor = model(
+        torch.from_numpy(row.tokens_T)[None],
+        position_ids=torch.from_numpy(row.positions_T)[None],
+        attention_mask=torch.where(sees, 0, -torch.inf)[None, None],
+        logits_to_keep=torch.from_numpy(row.sources_N),
+        use_cache=False,
+    ).logits[0]
+    return logits.log_softmax(1)
 
 
 @torch.inference_mode()
-def logprobs_in(model: Any, example: Example) -> torch.Tensor:
-    """Of the whole vocabulary, at each token of the reply."""
-    ids = torch.tensor([example.token_ids[:-1]])
-    logprobs: torch.Tensor = model(ids, logits_to_keep=example.trained_tokens).logits[0].float().log_softmax(1)
-    return logprobs
+def score_replies(teacher: Any, students: Sequence[Any], replies: Sequence[Example], direction: str) -> list[Scores]:
+    found: list[Scores] = [[] for _ in replies]
+    for indices in micro_batches(replies, ROW_TOKENS):
+        row = PackedRow([replies[index] for index in indices])
+        lengths, teachers = [replies[index].trained_tokens for index in indices], logprobs_in(teacher, row)
+        for student in students:
+            own = logprobs_in(student, row)
+            of, other = (own, teachers) if direction == "reverse" else (teachers, own)
+            kl, drawn = (of - other).mul_(of.exp()).sum(1), own.gather(1, torch.from_numpy(row.targets_N)[:, None])
+            for index, nats, logprobs in zip(indices, kl.split(lengths), drawn[:, 0].split(lengths), strict=True):
+                found[index].append({direction: nats.tolist(), "logprobs": logprobs.tolist()})
+    return found
 
 
-def kl_at_each_token(of: torch.Tensor, other: torch.Tensor) -> list[float]:
-    return (of.exp() * (of - other)).sum(1).tolist()
+async def score_round(
+    comparison: Comparison, students: Sequence[str], tasks: Sequence[Task], direction: str, number: int
+) -> list[list[Scores]]:
+    """For each writer, its reply to each task. The students write for reverse KL, and the teacher for forward KL."""
+
+    async def work() -> list[list[Scores]]:
+        replies: list[Example] = []
+        for place, writer in enumerate(students if direction == "reverse" else [comparison.teacher]):
+            replies += await comparison.sample(writer, tasks, f"{direction} {number} {place}")
+        teacher, *others = [await comparison.plain(one) for one in (comparison.teacher, *students)]
+        scores = await in_compute_thread(partial(score_replies, teacher, others, replies, direction))
+        return [scores[first : first + len(tasks)] for first in range(0, len(scores), len(tasks))]
+
+    found: list[list[Scores]] = await comparison.once(work, students, [task.id for task in tasks], direction, number)
+    print(f"  {direction} KL: round {number + 1} of replies is scored", flush=True)
+    return found
 
 
-async def measure(
-    models: Models, checkpoints: dict[str, str], split: Literal["validation", "test"], most: int
-) -> tuple[list[str], dict[str, dict[str, list[list[float]]]]]:
-    """Reverse KL is on each student's own replies, and forward KL on the teacher's."""
-    tasks, teacher = await load_split(models.run, split, most), await models.plain(models.teacher)
-    teachers = [(one, logprobs_in(teacher, one)) for one in await models.sample(models.teacher, tasks, split)]
-    found = {}
-    for name, checkpoint in checkpoints.items():
-        own, student = await models.sample(checkpoint, tasks, split), await models.plain(checkpoint)
-        found[name] = {
-            "reverse": [kl_at_each_token(logprobs_in(student, one), logprobs_in(teacher, one)) for one in own],
-            "forward": [kl_at_each_token(known, logprobs_in(student, one)) for one, known in teachers],
-        }
-        for direction, values in found[name].items():
-            kl = Divergence.of([task.cluster for task in tasks], values)
-            each = f"{kl.tokens / kl.tasks:.1f} tokens and {sum(map(sum, values)) / kl.tasks:.2f} nats a reply"
-            print(f"{split}, {name}: {direction} KL {kl}; {each}; {kl.tasks} tasks", flush=True)
-    return [task.cluster for task in tasks], found
+def plain_totals(writers: Sequence[Sequence[Scores]], student: int, direction: str) -> Totals:
+    by_task = ([nats for one in replies for nats in one[student][direction]] for replies in zip(*writers, strict=True))
+    return [(sum(values), len(values)) for values in by_task]
 
 
-def difference(clusters: Sequence[str], after: Sequence[Sequence[float]], before: Sequence[Sequence[float]]) -> str:
-    """Paired by task."""
-    rows = [(sum(one), len(one), sum(other), len(other)) for one, other in zip(after, before, strict=True)]
-    totals = totals_by_cluster(clusters, rows)
+def pooled_totals(writers: Sequence[Sequence[Scores]], student: int) -> Totals:
+    """Reverse KL on the student's own replies, from the replies of all students, who have written equally many.
+
+    A token counts by the student's share of their probabilities of the reply before it. That estimates the same as
+    its own replies do (multiple importance sampling), and students that are alike then share much of their luck.
+    """
+
+    def weighed(reply: Scores) -> tuple[float, float]:
+        logprobs = np.array([one["logprobs"] for one in reply])
+        before = logprobs.cumsum(1) - logprobs
+        weights = np.exp(before[student] - np.logaddexp.reduce(before))
+        return float(weights @ np.array(reply[student]["reverse"])), float(weights.sum())
+
+    by_task = ([weighed(reply) for reply in replies] for replies in zip(*writers, strict=True))
+    return [(sum(nats for nats, _ in parts), sum(tokens for _, tokens in parts)) for parts in by_task]
+
+
+def per_token(totals: Totals) -> float:
+    return sum(nats for nats, _ in totals) / sum(tokens for _, tokens in totals)
+
+
+def estimate(tasks: Sequence[Task], after: Totals, before: Totals | None = None) -> str:
+    """Nats a token, or their change, paired by task."""
+    rows = [(*one, *other) for one, other in zip(after, before or [(0, 1)] * len(after), strict=True)]
+    totals = totals_by_cluster([task.cluster for task in tasks], rows)
     whole, drawn = totals.sum(axis=0), resampled_totals(totals).T
     low, high = percentile_interval(drawn[0] / drawn[1] - drawn[2] / drawn[3], len(totals))
-    return f"{whole[0] / whole[1] - whole[2] / whole[3]:+.3f} [{low:+.3f}, {high:+.3f}]"
+    return f"{whole[0] / whole[1] - whole[2] / whole[3]:.3f} [{low:.3f}, {high:.3f}]"
+
+
+async def best_of(
+    comparison: Comparison, method: str, train: Callable[[float], Awaitable[Trained]], options: argparse.Namespace
+) -> tuple[str, Trained]:
+    """Trains at each learning rate. One at which training collapses is left out."""
+
+    async def attempt(rate: float) -> Trained:
+        try:
+            return await train(rate)
+        except TrainingFailed as error:
+            return {"failure": str(error)}
+
+    tries: dict[str, Trained] = {}
+    settings = comparison.spec.model_dump(mode="json", exclude={"learning_rate"})
+    for rate in options.learning_rates:
+        trained = await comparison.once(partial(attempt, rate), method, rate, settings)
+        print(f"{method}, at {rate:g}: {trained}", flush=True)
+        if "checkpoint" in trained:
+            tries[f"{rate:g}"] = trained
+    if not tries:
+        raise SystemExit(f"{method}: training failed at every learning rate.")
+    kl = dict.fromkeys(tries, 0.0)
+    if len(tries) > 1:
+        tasks = await comparison.tasks("validation", options.validation_tasks)
+        students = [trained["checkpoint"] for trained in tries.values()]
+        writers: list[list[Scores]] = []
+        for number in range(options.validation_replies):
+            writers += await score_round(comparison, students, tasks, "reverse", number)
+        for student, name in enumerate(tries):
+            kl[name] = per_token(totals := pooled_totals(writers, student))
+            print(f"{method}, at {name}: reverse KL on {len(tasks)} validation tasks {estimate(tasks, totals)}")
+    best = min(kl, key=kl.__getitem__)
+    return best, tries[best]
+
+
+async def report(comparison: Comparison, students: Mapping[str, str], tasks: Sequence[Task], replies: int) -> None:
+    """The students are the untrained one, and then those of the two methods."""
+    names, checkpoints = list(students), list(students.values())
+
+    def show(measure: str, totals: Sequence[Totals]) -> None:
+        print(f"{measure}, in nats a token on {len(tasks)} test tasks:")
+        for name, own in zip(names, totals, strict=True):
+            print(f"  {name}: {estimate(tasks, own)}")
+        for after, before in ((1, 0), (2, 0), (1, 2)):
+            print(
+                f"  {names[after]} less {names[before]}: {estimate(tasks, totals[after], totals[before])}", flush=True
+            )
+
+    writers: list[list[Scores]] = []
+    for number in range(replies):
+        writers += await score_round(comparison, checkpoints, tasks, "reverse", number)
+    own = [plain_totals(writers[student::3], student, "reverse") for student in range(3)]
+    for name, totals in zip(names, own, strict=True):
+        print(f"{name}: {sum(tokens for _, tokens in totals) / len(tasks) / replies:.1f} tokens a reply")
+    show("Reverse KL", [pooled_totals(writers, student) for student in range(3)])
+    show("The same, from each student's own replies alone", own)
+    teachers = await score_round(comparison, checkpoints, tasks, "forward", 0)
+    show("Forward KL", [plain_totals(teachers, student, "forward") for student in range(3)])
+
+
+async def compare(platform: Platform, options: argparse.Namespace) -> None:
+    comparison = await prepare(run_of(platform, options))
+    await comparison.tasks("validation", options.validation_tasks)  # What can be refused is refused before training.
+    tasks = await comparison.tasks("test", options.test_tasks)
+    teacher = ("rl.teacher.pretrained=null", f"rl.teacher.registered='{comparison.teacher_version}'")
+    runs = {rate: run_of(platform, options, *teacher, f"rl.learningRate={rate}") for rate in options.learning_rates}
+
+    rate, on_policy = await best_of(comparison, "on-policy", lambda at: train_on_policy(comparison, runs[at]), options)
+    students = {"before": comparison.student.name, f"on-policy at {rate}": on_policy["checkpoint"]}
+    spec, tflop = comparison.spec, on_policy["tflop"]
+    sampled = await comparison.once(
+        partial(teachers_batches, comparison, tflop), "batches", tflop, spec.queries_per_step, spec.groups.size
+    )
+    train = partial(train_on_samples, comparison, sampled)
+    rate, sft = await best_of(comparison, f"SFT for {tflop:.6g} TFLOP", train, options)
+    await report(comparison, students | {f"SFT at {rate}": sft["checkpoint"]}, tasks, options.replies)
 
 
 async def main(options: argparse.Namespace) -> None:
-    tries: dict[str, dict[str, Trained]] = {"on-policy": {}, "sft": {}}
-    async with own_platform(engine_cache_mib=256) as platform:
-        for rate in options.learning_rates:
-            # RL's own validation is cut to nothing, since it would count as its cost and choose among its steps.
-            unvalidated = ["rl.validationTasks=1", "rl.validateEvery=1000000", f"rl.learningRate={rate}"]
-            recipe, clock = load_recipe(RECIPE, [f"tasks.file={options.file}", *options.set, *unvalidated]), StepClock()
-            run = Run(recipe, platform.services, platform.artifacts, clock, platform.settings, platform.address)
-            models, trained = await train_on_policy(run, clock)
-            tries["on-policy"][f"on-policy at {rate}"] = trained
-            print(f"on-policy at {rate}: {trained}", flush=True)
-        batches, sampling = await teachers_batches(
-            models, max(one.cost["tflop"] for one in tries["on-policy"].values())
-        )
-        for rate in options.learning_rates:
-            trained = tries["sft"][f"sft at {rate}"] = await train_on_samples(models, batches, sampling, float(rate))
-            print(f"sft at {rate}: {trained}", flush=True)
+    async with own_platform(**({"home": options.home.resolve()} if options.home else {})) as platform:
+        await compare(platform, options)
 
-        every = {name: one.checkpoint for own in tries.values() for name, one in own.items()}
-        _, found = await measure(models, every, "validation", options.validation_tasks)
-        reverse = {name: sum(map(sum, one["reverse"])) / sum(map(len, one["reverse"])) for name, one in found.items()}
-        on_policy, sft = (min(own, key=reverse.__getitem__) for own in tries.values())
-        chosen = {"before": models.student.name, on_policy: every[on_policy], sft: every[sft]}
-        clusters, found = await measure(models, chosen, "test", options.test_tasks)
-    for direction in ("reverse", "forward"):
-        for after, before in ((on_policy, "before"), (sft, "before"), (on_policy, sft)):
-            change = difference(clusters, found[after][direction], found[before][direction])
-            print(f"{direction} KL, {after} less {before}: {change}")
+
+def parse(arguments: Sequence[str] | None = None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("file", type=Path, help="A task file of a few hundred short questions.")
+    add("--home", type=Path, help="A folder in which finished work is kept. Default: a temporary one.")
+    add("--learning-rates", nargs="+", type=float, default=[1e-4, 3e-4], help="Each method tries them all.")
+    add("--validation-tasks", type=int, default=50, help="The most that choose the learning rate.")
+    add("--validation-replies", type=int, default=1, help="How many each student writes to each validation task.")
+    add("--test-tasks", type=int, default=100, help="The most that the result is measured on.")
+    add("--replies", type=int, default=3, help="How many each student writes to each test task.")
+    add("--set", action="append", default=[], help="Changes a field of the recipe, as in `afm run`.")
+    options = parser.parse_args(arguments)
+    if min(options.validation_tasks, options.validation_replies, options.test_tasks, options.replies) < 1:
+        parser.error("The numbers of tasks and of replies must be at least 1")
+    return options
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("file", type=Path, help="A task file of a few hundred short questions.")
-    parser.add_argument("--learning-rates", nargs="+", default=["2e-5", "6e-5"], help="Each method tries them all.")
-    parser.add_argument("--validation-tasks", type=int, default=40, help="The most that choose the learning rate.")
-    parser.add_argument("--test-tasks", type=int, default=100, help="The most that the result is measured on.")
-    parser.add_argument("--set", action="append", default=[], help="Changes a field of the recipe, as in `afm run`.")
-    asyncio.run(main(parser.parse_args()))
+    asyncio.run(main(parse()))

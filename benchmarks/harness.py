@@ -27,7 +27,8 @@ async def own_platform(**settings: Any) -> AsyncIterator["Platform"]:
     from afm_cli.host.platform import open_platform
 
     with tempfile.TemporaryDirectory() as home:
-        async with open_platform(Settings(home=Path(home), address="", **settings), DEFAULT_PROJECT) as platform:
+        settings.setdefault("home", Path(home))
+        async with open_platform(Settings(address="", **settings), DEFAULT_PROJECT) as platform:
             yield platform
 
 
