@@ -56,7 +56,7 @@ _NOTES = {
     "distill": "Set `team`, `teacher` or `imports`. The [distilling guide](../guides/distilling.md) explains them.",
     "sft": "See the [training guide](../guides/training.md).",
     "rl": "The defaults shown for `groups`, `reward` and `objective` are GRPO's. "
-    "The [RL guide](../guides/rl.md) lists the few that DAPO and APO change.",
+    "The [RL guide](../guides/rl.md) lists the few that the other algorithms change.",
     "promote": "Set `baseline`, `floor` or both. [Methods](../internals/methods.md) has the gate's rules.",
     "cluster": "[Pipelines](../operating/pipelines.md) lists the fields of a pod and of a TrainingJob, and "
     "[Releases](../operating/releases.md) those of an AgentModel and of a Promotion.",
