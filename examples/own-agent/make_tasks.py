@@ -73,6 +73,19 @@ def demonstration_of(task: Row) -> Row:
     }
 
 
+def write_files(folder: Path, rows: dict[str, list[Row]]) -> None:
+    """Writes nothing if that would replace other rows, which may be your own."""
+    files = {name: folder / f"atlas-{name}.jsonl" for name in rows}
+    contents = {name: "".join(f"{json.dumps(row)}\n" for row in rows[name]).encode() for name in rows}
+    for name, file in files.items():
+        if file.exists() and file.read_bytes() != contents[name]:
+            raise SystemExit(f"{file} is already here, with other rows. Move it, or name another folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, file in files.items():
+        file.write_bytes(contents[name])
+        print(f"Wrote {len(rows[name]):,} {name} to {file}.")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="Where atlas-tasks.jsonl and atlas-demonstrations.jsonl are written.")
@@ -87,11 +100,7 @@ def main() -> None:
     draws.shuffle(spare)
     demonstrations = [demonstration_of(task) for task in spare[: options.demonstrations]]
 
-    options.folder.mkdir(parents=True, exist_ok=True)
-    for name, rows in (("tasks", tasks), ("demonstrations", demonstrations)):
-        file = options.folder / f"atlas-{name}.jsonl"
-        file.write_text("".join(f"{json.dumps(row)}\n" for row in rows), encoding="utf-8")
-        print(f"Wrote {len(rows):,} {name} to {file}.")
+    write_files(options.folder, {"tasks": tasks, "demonstrations": demonstrations})
 
 
 if __name__ == "__main__":
