@@ -20,13 +20,17 @@ _SCHEMA_FILE = Path("recipe.schema.json")
 @app.command()
 def init(
     name: Annotated[
-        str, typer.Argument(help="The name of the template or other shipped recipe to start from.")
-    ] = "quickstart",
+        str | None,
+        typer.Argument(help="The name of the template or other shipped recipe to start from. Default: quickstart."),
+    ] = None,
     list_only: Annotated[
         bool, typer.Option("--list", help="List the names of the shipped recipes, and write nothing.")
     ] = False,
     describe: Annotated[
-        bool, typer.Option("--templates", help="Say what each template is for and what it needs, and write nothing.")
+        bool,
+        typer.Option(
+            "--templates", help="Say what each template, or the one named, is for and what it needs, and write nothing."
+        ),
     ] = False,
     home: Home = None,
 ) -> None:
@@ -34,12 +38,18 @@ def init(
 
     No file is ever overwritten.
     """
+    if describe and list_only:
+        raise InvalidInput("Give --list or --templates, and not both")
     if describe:
-        show("\n".join(f"{name}\n  {one.purpose}\n  {one.needs}" for name, one in TEMPLATES.items()))
+        _describe_templates(name)
     elif list_only:
+        if name is not None:
+            print_stderr(f"--list names every recipe, so {name!r} has no effect.")
         show("\n".join(shipped_recipes()))
     else:
-        _write_template(name)
+        _write_template("quickstart" if name is None else name)
+        if home:
+            print_stderr(f"The files are in this folder. To keep state in {home}, give --home to the next commands.")
 
 
 @app.command()
@@ -54,25 +64,47 @@ def _schema_text() -> str:
     return json.dumps(recipe_schema(), indent=2)
 
 
+def _describe_templates(only: str | None) -> None:
+    if only is not None and only not in TEMPLATES:
+        raise InvalidInput(f"There is no template {only!r}; there are: {', '.join(TEMPLATES)}")
+    for name, template in TEMPLATES.items():
+        if only in (None, name):
+            show(f"{name}\n  {template.purpose}\n  {template.needs}")
+
+
 def _write_template(name: str) -> None:
     texts, schema_text = template_files(name), f"{_schema_text()}\n"
     texts[RECIPE_FILE] = f"# yaml-language-server: $schema={_SCHEMA_FILE}\n{texts[RECIPE_FILE]}"
-    for path, text in texts.items():
-        if lexists(path) and (path == RECIPE_FILE or not _holds(path, text)):
-            raise InvalidInput(f"{path} is already here. Move it, or run this in another folder")
+    if in_the_way := [path for path in filter(lexists, texts) if path == RECIPE_FILE or not _holds(path, texts[path])]:
+        verb, pronoun = ("is", "it") if len(in_the_way) == 1 else ("are", "them")
+        raise InvalidInput(f"{_listed(in_the_way)} {verb} already here. Move {pronoun}, or run this in another folder")
     if lexists(_SCHEMA_FILE) and not _holds(_SCHEMA_FILE, schema_text):
         print_stderr(f"Kept the {_SCHEMA_FILE} that is here. `afm schema` prints this version's.")
     written = [path for path in (*texts, _SCHEMA_FILE) if not lexists(path)]
     for path in reversed(written):  # The recipe comes last, so that the command can be repeated if a write fails.
-        with path.open("x", encoding="utf-8") as file:
-            file.write(texts.get(path, schema_text))
+        _create(path, texts.get(path, schema_text))
 
-    *others, last = map(str, written)
-    wrote = f"Wrote {', '.join(others)}{' and ' * bool(others)}{last}."
+    wrote = f"Wrote {_listed(written)}."
     if (template := TEMPLATES.get(name)) and template.commands:
         show("\n".join([wrote, template.purpose, template.needs, "Next:", *(f"  {one}" for one in template.commands)]))
     else:
         show(f"{wrote} `afm run --dry-run` checks the recipe, and `afm run` runs it.")
+
+
+def _create(path: Path, text: str) -> None:
+    """Leaves no part of a file, which the next attempt would take for the user's own."""
+    file = path.open("x", encoding="utf-8")
+    try:
+        with file:
+            file.write(text)
+    except BaseException:
+        path.unlink()
+        raise
+
+
+def _listed(paths: list[Path]) -> str:
+    *others, last = map(str, paths)
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def _holds(path: Path, text: str) -> bool:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from afm.core.errors import InvalidInput
+from afm.core.extras import install_command
 from afm_cli.commands.options import RECIPE_FILE
 
 _CHECK_AND_RUN = ("afm run --dry-run", "afm run")
@@ -28,7 +29,7 @@ TEMPLATES = {
     ),
     "first-model": Template(
         "A real model, SmolLM2-135M, learns to pick the date out of a message. It takes a few minutes on a CPU.",
-        "It needs the data that make_data.py makes up, and downloads the model, which has 270 MB.",
+        "It needs 4 GiB of memory and the data that make_data.py makes up, and downloads the model, which has 270 MB.",
         ("python make_data.py", *_CHECK_AND_RUN),
         example="first-model",
     ),
@@ -42,10 +43,19 @@ TEMPLATES = {
             *_CHECK_AND_RUN,
         ),
     ),
+    "open-qa-cpu": Template(
+        "A real model learns from a scripted teacher to search and quote. It takes about half an hour on two cores.",
+        "It needs 8 GiB of memory, and questions.json: questions and their paragraphs in SQuAD's layout, such as "
+        "xquad.en.json from github.com/google-deepmind/xquad.",
+    ),
     "tool-calls-cpu": Template(
         "RL teaches a real model to call the right function, or none. It takes up to two hours on two cores.",
-        "It needs the data of BFCL, a function-calling benchmark, which comes in the package bfcl-eval.",
-        ("pip install --no-deps --target bfcl bfcl-eval==2026.3.23", "ln -s bfcl/bfcl_eval/data data", *_CHECK_AND_RUN),
+        "It needs 12 GiB of memory, and the data of BFCL, a function-calling benchmark, from the package bfcl-eval.",
+        (
+            "pip install --no-deps --target bfcl bfcl-eval==2026.3.23",
+            "ln -sT bfcl/bfcl_eval/data data",
+            *_CHECK_AND_RUN,
+        ),
     ),
     "own-agent-cpu": Template(
         "A real model is trained inside an agent from another framework, for which you can put in your own.",
@@ -64,14 +74,38 @@ TEMPLATES = {
         ("pip install -e .", "afm env check recipe.yaml", *_CHECK_AND_RUN),
         example="environment",
     ),
+    "browser-cpu": Template(
+        "A real model learns to use four of MiniWoB++'s web pages, in a browser. It takes about an hour on one core.",
+        "It needs 6 GiB of memory, the extra named browser, and Chromium.",
+        (
+            install_command("browser"),
+            "playwright install --with-deps --only-shell chromium    # Unless a Chromium is on your PATH.",
+            "afm env check recipe.yaml --limit 20",
+            *_CHECK_AND_RUN,
+        ),
+    ),
+    "support-agent": Template(
+        "A tiny model learns to serve a customer, who is played by a hosted model.",
+        "It needs that model's address and key, and the class in shop.py must be installed.",
+        (
+            "export AFM_SIMULATED_USER_URL=https://HOST/v1 AFM_SIMULATED_USER_MODEL=ITS-NAME",
+            "export AFM_SIMULATED_USER_KEYS=KEY",
+            "pip install -e .",
+            "afm env check recipe.yaml",
+            *_CHECK_AND_RUN,
+        ),
+        example="support-agent",
+    ),
     "adaptive-cpu": Template(
         "A real model learns to choose between answering at once, reasoning and searching. It takes hours on a CPU.",
-        "It needs a folder named data with three public files: SVAMP.json, xquad.en.json, and the first 2,000 lines "
-        "of GSM8K's train.jsonl as gsm8k-train-2000.jsonl.",
+        "It needs a folder named data with three public files: SVAMP.json from github.com/arkilpatel/SVAMP, "
+        "xquad.en.json from github.com/google-deepmind/xquad, and the first 2,000 lines of train.jsonl from "
+        "github.com/openai/grade-school-math, as gsm8k-train-2000.jsonl.",
     ),
     "on-policy-distillation-cpu": Template(
         "A larger model corrects a small one's own replies, token by token. It takes about 15 minutes on a CPU.",
-        'It needs data/questions.jsonl: a few hundred short questions, one on each line, as {"question": "..."}.',
+        "It needs 6 GiB of memory, and data/questions.jsonl: a few hundred short questions, one on each line, as "
+        '{"question": "..."}.',
     ),
 }
 
