@@ -3,8 +3,8 @@
 # of a call, and RL inside the agent teaches it the rest. The report compares base, SFT and RL on countries that training
 # never saw. It takes a little over half an hour of one core.
 #
-# The agent is in the repository's examples/own-agent. Its make_tasks.py writes the folder `data`, which belongs beside
-# this file, and its server.py must be running. docs/guides/frameworks.md has the commands.
+# `afm init own-agent-cpu` writes this recipe with the agent, and prints the commands. Its make_tasks.py writes the
+# folder `data` beside this file, and its server.py must be running. docs/guides/frameworks.md explains them.
 apiVersion: afm.dev/v1alpha1
 kind: AgentPipeline
 metadata:

@@ -156,7 +156,8 @@ async def find_corpus(run: Run) -> str:
     try:
         return (await run.artifacts.describe(Kind.CORPUS, tools.corpus)).id
     except NotFound as error:
-        raise MissingResource(f"spec.agent.tools.corpus: {error}, or set spec.tasks.corpus") from None
+        advice = "or set spec.tasks.corpus. A task file in SQuAD's layout needs neither, since it brings its own"
+        raise MissingResource(f"spec.agent.tools.corpus: {error}, {advice}") from None
 
 
 async def check_verifier(run: Run) -> None:
