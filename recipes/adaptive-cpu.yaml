@@ -1,6 +1,7 @@
 # A²FM's method on a real model and real questions, sized for two cores. One small model learns three modes from public
 # data, and APO then teaches it to choose among them. Nothing but the question tells it which kind it has.
-# This recipe has not yet been run at its full size. docs/guides/adaptive.md explains it.
+# It takes about two hours of one core, and 6 GiB of memory. docs/guides/adaptive.md explains it, and
+# docs/reference/results.md has what it achieves.
 #
 # Put SVAMP, the first 2,000 training problems of GSM8K, and XQuAD's English file in the folder `data` beside this
 # file, or name their folder:
@@ -64,18 +65,19 @@ spec:
     saveEvery: 10
   rl:
     lora: {rank: 16}
-    apo: {forcedRollouts: 2, adaptiveRollouts: 6, failingModeShare: 0.33}
-    steps: 16
+    apo: {forcedRollouts: 1, adaptiveRollouts: 6, failingModeShare: 0.33}
+    curriculum: {}  # Draws the tasks that still teach more often.
+    steps: 24
     queriesPerStep: 8
     # Questions that need a search push hard towards tools, on every kind of question, so they are drawn less.
-    mix: {svamp: 60, gsm8k: 15, xquad: 25}
+    mix: {svamp: 60, gsm8k: 10, xquad: 30}
     temperature: 0.7
-    learningRate: 2e-5  # At 1e-4, and with the files' weights for a mix, it searches for everything within three steps.
+    learningRate: 5e-5  # At 1e-4, and with the files' weights for a mix, it searches for everything within three steps.
     warmupShare: 0.2
     decayShare: 0.3
     microBatchTokens: 768
     saveEvery: 4
-    validateEvery: 16
+    validateEvery: 24
     validationTasks: 60
     concurrency: 64
   evaluate:
