@@ -1,7 +1,7 @@
 """On-policy distillation against SFT on the teacher's own samples, for the same arithmetic.
 
 Each method trains once at each learning rate, and the one with the lowest reverse KL on validation goes to the test.
-KL is computed by plain transformers over the whole vocabulary, at each token of replies sampled at temperature 1.
+KL is measured at each token of replies sampled at temperature 1.
 
 With --home, each training and each round of replies is kept, and is not done again while its settings are the same.
 """
@@ -20,7 +20,6 @@ from itertools import cycle, islice
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
 import torch
 import transformers
 
@@ -30,7 +29,6 @@ from afm.core.concurrency import gather_or_cancel
 from afm.core.records import digest_of
 from afm.core.tasks import Task
 from afm.core.trajectory import Author
-from afm.evaluation.intervals import percentile_interval, resampled_totals, totals_by_cluster
 from afm.ports.model import GenerateRequest
 from afm.ports.store import Kind, RegisterVersionRequest
 from afm.recipe.loading import load_recipe
@@ -45,24 +43,20 @@ from afm_trainers.rl.teacher_checkpoint import open_teacher
 from afm_trainers.sft.loss import token_mean_loss
 from afm_trainers.training.examples import Example
 from afm_trainers.training.model_sizes import ModelSizes
-from afm_trainers.training.packing import PackedRow, micro_batches, packed_token_count
+from afm_trainers.training.packing import packed_token_count
 from afm_trainers.training.rank_worker import in_compute_thread
 from afm_trainers.training.trainer import open_trainer
 from benchmarks.harness import own_platform
+from benchmarks.kl_scoring import Scores, Totals, estimate, per_token, plain_totals, pooled_totals, score_replies
 
 RECIPE = Path(__file__).parents[1] / "recipes/on-policy-distillation-cpu.yaml"
 TEACHER_BATCHES_AT_ONCE = 4  # The teacher's sampling need not wait for training, so it gets larger, cheaper steps.
-ROW_TOKENS = 512
 # RL's own validation would count as its cost and choose among its steps. Nor does SFT pay for saving a state.
 BARE_RL = ("rl.validationTasks=1", "rl.validateEvery=1000000", "rl.saveEvery=1000000")
 
 Split = Literal["train", "validation", "test"]
 Trained = dict[str, Any]
 """The `checkpoint`, and what it cost: `steps`, `tokens`, `tflop` and `cpu_seconds`."""
-Scores = list[dict[str, list[float]]]
-"""Of one reply. For each student, and each token: its `logprobs`, and the `reverse` or `forward` KL at its place."""
-Totals = list[tuple[float, float]]
-"""For each task, its nats and its tokens."""
 
 
 @dataclass
@@ -212,38 +206,6 @@ async def train_on_samples(comparison: Comparison, sampled: Mapping[str, Any], l
         return {"checkpoint": checkpoint, **cost, "cpu_seconds": cost["cpu_seconds"] + time.process_time() - began}
 
 
-def logprobs_in(model: Any, row: PackedRow) -> torch.Tensor:
-    """Of the whole vocabulary, at each token of the replies. A prefix that they share is computed once.
-
-    The mask has no sliding window, so the replies must be shorter than any that the model has.
-    """
-    places = torch.arange(len(row.tokens_T))
-    sees = (places <= places[:, None]) & (places[:, None] < torch.from_numpy(row.reach_T))
-    logits: torch.Tensor = model(
-        torch.from_numpy(row.tokens_T)[None],
-        position_ids=torch.from_numpy(row.positions_T)[None],
-        attention_mask=torch.where(sees, 0, -torch.inf)[None, None],
-        logits_to_keep=torch.from_numpy(row.sources_N),
-        use_cache=False,
-    ).logits[0]
-    return logits.log_softmax(1)
-
-
-@torch.inference_mode()
-def score_replies(teacher: Any, students: Sequence[Any], replies: Sequence[Example], direction: str) -> list[Scores]:
-    found: list[Scores] = [[] for _ in replies]
-    for indices in micro_batches(replies, ROW_TOKENS):
-        row = PackedRow([replies[index] for index in indices])
-        lengths, teachers = [replies[index].trained_tokens for index in indices], logprobs_in(teacher, row)
-        for student in students:
-            own = logprobs_in(student, row)
-            of, other = (own, teachers) if direction == "reverse" else (teachers, own)
-            kl, drawn = (of - other).mul_(of.exp()).sum(1), own.gather(1, torch.from_numpy(row.targets_N)[:, None])
-            for index, nats, logprobs in zip(indices, kl.split(lengths), drawn[:, 0].split(lengths), strict=True):
-                found[index].append({direction: nats.tolist(), "logprobs": logprobs.tolist()})
-    return found
-
-
 async def score_round(
     comparison: Comparison, students: Sequence[str], tasks: Sequence[Task], direction: str, number: int
 ) -> list[list[Scores]]:
@@ -260,41 +222,6 @@ async def score_round(
     found: list[list[Scores]] = await comparison.once(work, students, [task.id for task in tasks], direction, number)
     print(f"  {direction} KL: round {number + 1} of replies is scored", flush=True)
     return found
-
-
-def plain_totals(writers: Sequence[Sequence[Scores]], student: int, direction: str) -> Totals:
-    by_task = ([nats for one in replies for nats in one[student][direction]] for replies in zip(*writers, strict=True))
-    return [(sum(values), len(values)) for values in by_task]
-
-
-def pooled_totals(writers: Sequence[Sequence[Scores]], student: int) -> Totals:
-    """Reverse KL on the student's own replies, from the replies of all students, who have written equally many.
-
-    A token counts by the student's share of their probabilities of the reply before it. That estimates the same as
-    its own replies do (multiple importance sampling), and students that are alike then share much of their luck.
-    """
-
-    def weighed(reply: Scores) -> tuple[float, float]:
-        logprobs = np.array([one["logprobs"] for one in reply])
-        before = logprobs.cumsum(1) - logprobs
-        weights = np.exp(before[student] - np.logaddexp.reduce(before))
-        return float(weights @ np.array(reply[student]["reverse"])), float(weights.sum())
-
-    by_task = ([weighed(reply) for reply in replies] for replies in zip(*writers, strict=True))
-    return [(sum(nats for nats, _ in parts), sum(tokens for _, tokens in parts)) for parts in by_task]
-
-
-def per_token(totals: Totals) -> float:
-    return sum(nats for nats, _ in totals) / sum(tokens for _, tokens in totals)
-
-
-def estimate(tasks: Sequence[Task], after: Totals, before: Totals | None = None) -> str:
-    """Nats a token, or their change, paired by task."""
-    rows = [(*one, *other) for one, other in zip(after, before or [(0, 1)] * len(after), strict=True)]
-    totals = totals_by_cluster([task.cluster for task in tasks], rows)
-    whole, drawn = totals.sum(axis=0), resampled_totals(totals).T
-    low, high = percentile_interval(drawn[0] / drawn[1] - drawn[2] / drawn[3], len(totals))
-    return f"{whole[0] / whole[1] - whole[2] / whole[3]:.3f} [{low:.3f}, {high:.3f}]"
 
 
 async def best_of(

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from itertools import product
 
 import pytest
@@ -10,7 +11,7 @@ import torch
 from afm.core.trajectory import Author
 from afm_trainers.core.run import TrainingFailed
 from afm_trainers.training.examples import Example
-from benchmarks import distillation
+from benchmarks import distillation, kl_scoring
 from tests.support.chat_models import write_chat_checkpoint
 from tests.support.models import plain_logprobs, plain_model, write_checkpoint
 
@@ -20,7 +21,7 @@ def test_packed_replies_get_the_kl_of_each_alone(checkpoint, tmp_path, direction
     student, teacher = plain_model(checkpoint), plain_model(write_checkpoint(tmp_path, "qwen2"))
     pairs = [([9, 8, 7], [5, 6, 4]), ([9, 3], [2]), ([9, 8, 7], [5, 1]), ([9, 8, 7], [5, 6, 4])]
     replies = [Example.of([(Author.PROMPT, prompt), (Author.MODEL, reply)]) for prompt, reply in pairs]
-    found = distillation.score_replies(teacher, [student], replies, direction)
+    found = kl_scoring.score_replies(teacher, [student], replies, direction)
     for (prompt, reply), (scores,) in zip(pairs, found, strict=True):
         both = [model(torch.tensor([prompt + reply])).logits[0, len(prompt) - 1 : -1] for model in (student, teacher)]
         of, other = (logits.log_softmax(1) for logits in both[:: 1 if direction == "reverse" else -1])
@@ -45,7 +46,7 @@ def test_pooled_replies_give_each_student_the_kl_of_its_own():
         for reply in product((0, 1), repeat=2)
         for _ in range(own[reply[0]] * own[reply[1]])
     ]
-    found = [distillation.per_token(distillation.pooled_totals(writers, student)) for student in (0, 1)]
+    found = [kl_scoring.per_token(kl_scoring.pooled_totals(writers, student)) for student in (0, 1)]
     assert found == pytest.approx([(1 + 8 * 3 / 4) / 2, (1 + 8 / 2) / 2])
 
 
@@ -80,11 +81,10 @@ async def test_the_comparison_outlives_a_failed_rate_and_repeats_no_work(tmp_pat
     first = capsys.readouterr().out
     assert "on-policy, at 1: {'failure': 'It collapsed'}" in first
     assert first.count(" less ") == 9
-    assert "nan" not in first.split()
+    assert not re.search(r"\bnan\b", first)
 
     for name in ("train_on_policy", "open_trainer", "score_replies"):
         monkeypatch.setattr(distillation, name, None)
     await distillation.main(distillation.parse(arguments))
     again = capsys.readouterr().out
     assert again.partition("Reverse KL, in nats")[2] == first.partition("Reverse KL, in nats")[2]
-    print(first)
