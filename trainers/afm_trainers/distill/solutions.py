@@ -14,7 +14,9 @@ _MARKED = re.compile(r"<<([^<>=]*)=[^<>]*>>")
 _FINAL_LINE = re.compile(r"^####[^\n]*\Z", re.MULTILINE)
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n")
 _ARITHMETIC = re.compile(r"[\d.+*/()\s-]+")
-_EQUATION = re.compile(r"(?:[A-Za-z]\w* *=)?([^=]+)(?:= *-?[\d.]+)?")
+# On one line, because the dashes of a list of calculations would pass for minus signs.
+_EQUATION = re.compile(r"(?:[A-Za-z]\w* *=)?([^=\n]+)(?:= *-?[\d.]+)?")
+_THOUSANDS_SEPARATOR = re.compile(r",(?=\d{3}\b)")
 _TYPED_SIGNS = str.maketrans("×÷−–", "*/--")
 _OPERATORS: dict[type[ast.operator], tuple[str, Callable[[float, float], float]]] = {
     ast.Add: ("+", operator.add),
@@ -62,9 +64,9 @@ def read_solution(text: str) -> Solution | None:
 
 
 def number_in(text: str) -> float | None:
-    """If the text is nothing but a number."""
+    """If the text is nothing but a number, or an amount of money."""
     with suppress(ValueError):
-        if math.isfinite(number := float(text.replace(",", ""))):
+        if math.isfinite(number := float(_THOUSANDS_SEPARATOR.sub("", text.strip().strip("$€£¥")))):
             return number
     return None
 

@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 
 from pydantic import Field
 
@@ -14,6 +15,8 @@ from afm.recipe.distill import TeamRole
 from afm_trainers.distill.search_and_quote import SearchAndQuote
 from afm_trainers.distill.solutions import Solution, number_in, plain_number, read_solution
 from afm_trainers.distill.team.prompts import RolePrompt
+
+_MARKER = re.compile(r"\b(?:ANSWER|STOP|SEARCH|CRAWL|CODE|TOOL)(?=\**[ \t]?[:：])")
 
 
 class WorkedSolutions:
@@ -63,7 +66,9 @@ class WorkedSolutions:
         if prompt.last_result is None:
             return "CODE: the calculations" if computes else "SEARCH: the question"
         if not computes:  # The search was in vain, so the work is still to be done.
-            return f"{solution.working}\nANSWER: {_answer_of(task, solution)}"
+            # The thinker's first marker in capitals is obeyed, so the solution may have none of its own.
+            working = _MARKER.sub(lambda marker: marker[0].capitalize(), solution.working)
+            return f"{working}\nANSWER: {_answer_of(task, solution)}"
         if _are_equal(number_in(prompt.last_result), solution.result):
             return f"ANSWER: {_answer_of(task, solution)}"
         return "STOP: The code did not print the result."
