@@ -248,6 +248,7 @@ def _check_tasks(spec: PipelineSpec, read: Splits) -> None:
     splits = without_leaks(read)
     _warn_if_sources_are_too_large(spec, read)
     _check_splits(spec, splits)
+    _warn_of_idle_files(spec, splits)
     if spec.promote:
         check_slices(spec.promote, splits.test)
     _warn_if_the_gate_cannot_decide(spec, splits)
@@ -302,6 +303,28 @@ def _warn_if_sources_are_too_large(spec: PipelineSpec, splits: Splits) -> None:
                     *(f" of {entry.chosen_tag}" * bool(spec.tasks.files), *map(len, own), largest, size),
                     *((entry.source_key, "remove sourceKey") if entry.source_key else ("source", "rename that column")),
                 )
+
+
+def _warn_of_idle_files(spec: PipelineSpec, splits: Splits) -> None:
+    """No error, because `--set` may have taken a stage away, or made the run small, only for a trial."""
+    mix = spec.rl.mix if spec.rl else {}
+    is_sampled = spec.distill and spec.distill.max_tasks and spec.distill.max_tasks < len(splits.train)
+    for number, entry in enumerate(spec.tasks.files):
+        tasks, place = tasks_of(entry, spec.tasks, splits.train), f"spec.tasks.files.{number}"
+        if entry.weight == 0 or not (spec.distill or spec.rl):
+            continue
+        if not tasks:
+            # Rows that name an environment are counted with it.
+            if entry.weight or not (spec.environments or entry.test_share == 1):
+                logger.warning("%s: No training task is left of it. Check its shares and its limits.", place)
+        elif mix and not any(tag in mix for task in tasks for tag in task.tags):
+            logger.warning("%s: RL never draws its tasks, because spec.rl.mix lacks %r.", place, entry.chosen_tag)
+        elif entry.weight and not (is_sampled or (spec.rl and not mix)):
+            logger.warning(
+                "%s.weight has no effect. It shares out only RL's queries, where no spec.rl.mix does, and a "
+                "spec.distill.maxTasks that is below the number of training tasks.",
+                place,
+            )
 
 
 def _warn_if_the_gate_cannot_decide(spec: PipelineSpec, splits: Splits) -> None:

@@ -178,3 +178,25 @@ def test_what_cannot_be_honoured_is_refused(folder, override, message):
     stages = {"distill": {"teacher": "worked-solutions"}, "model": {"scratch": {}}}
     with pytest.raises((InvalidInput, MissingResource), match=message):
         check_recipe(spec_of(folder, override, tasks=tasks, **stages))
+
+
+@pytest.mark.parametrize(
+    ("overrides", "warning"),
+    [
+        (["tasks.files.1.weight=3"], ""),
+        (["tasks.files.1.weight=3", "rl=null", "distill.maxTasks=40"], ""),
+        (["tasks.files.1.weight=3", "rl=null"], "spec.tasks.files.1.weight has no effect"),
+        (["tasks.files.1.weight=3", "rl=null", "distill.maxTasks=500"], "spec.tasks.files.1.weight has no effect"),
+        (["rl.mix={sums: 1}"], "spec.tasks.files.1: RL never draws its tasks, because spec.rl.mix lacks 'facts'"),
+        (["rl.mix={sums: 1, facts: 0}"], ""),
+        (["tasks.files.1.maxCharacters=5"], "spec.tasks.files.1: No training task is left"),
+        (["tasks.files.1.testShare=0.95"], "spec.tasks.files.1: No training task is left"),
+        (["tasks.files.1.testShare=1"], ""),
+        (["tasks.files.1.weight=0"], ""),
+    ],
+)
+def test_a_file_or_a_weight_that_training_would_pass_over_gets_a_warning(folder, caplog, overrides, warning):
+    stages = {"distill": {"teacher": "search-and-quote"}, "model": {"scratch": {}}, "sft": {}, "rl": {}}
+    check_recipe(spec_of(folder, *overrides, tasks={"files": [SUMS, FACTS]}, **stages))
+
+    assert [message[: len(warning)] for message in caplog.messages] == [warning] * bool(warning)
