@@ -205,6 +205,7 @@ _IS_NOT_APO = f"{cel_field('algorithm', 'apo')} != 'apo'"
 _APO_DEFAULTS = {field.alias: field.default for field in ApoSpec.model_fields.values()}
 _PROBE_ROLLOUTS = cel_field("curriculum.probeRollouts", 0)
 _NEEDS_EVERY_ROLLOUT = "cannot be below 1 with objective.klWeight or a mean over tokens, which need every rollout"
+_NEEDS_FORCED_ROLLOUTS = "cannot be below 1 with apo.forcedRollouts of 0, since no mode is then forced"
 _IS_NOT_OPD = f"{cel_field('algorithm', 'apo')} != 'opd'"
 _NO_REWARD = " && ".join(
     f"!has(self.?reward.{field.alias})"
@@ -259,8 +260,8 @@ class RlSpec(OptimiserSpec):
     max_staleness: int = Field(default=0, ge=0, le=16)
     """The number of steps by which sampling may run ahead of training. 0 is on-policy, which APO requires."""
     mix: Annotated[dict[Label, NonNegativeFloat], AfterValidator(_has_a_positive_weight)] = Field(default_factory=dict)
-    """The relative weights with which queries are drawn, by task tag, such as `{fact: 3, math: 1}`. Default: every
-    training task is equally likely."""
+    """The relative weights with which queries are drawn, by task tag, such as `{fact: 3, math: 1}`. Default: the
+    weights of the task files and environments, or else every training task is equally likely."""
     selection: SelectionSpec | None = None
     """Has the starting model attempt the training tasks first, and trains only on those that it sometimes solves and
     sometimes fails. If unset, every training task is used."""
@@ -314,6 +315,11 @@ class RlSpec(OptimiserSpec):
             f"{cel_field('apo.failingModeShare', 1.0)} == 1.0 || ({cel_field('objective.klWeight', 0.0)} == 0.0 && "
             f"{cel_field('objective.mean', 'sequence')} == 'sequence')",
             _NEEDS_EVERY_ROLLOUT,
+            ".apo.failingModeShare",
+        ),
+        CelRule(
+            f"{cel_field('apo.failingModeShare', 1.0)} == 1.0 || {cel_field('apo.forcedRollouts', 3)} > 0",
+            _NEEDS_FORCED_ROLLOUTS,
             ".apo.failingModeShare",
         ),
         CelRule(f"!({_IS_NOT_OPD}) || {cel_field('groups.size', 8)} >= 2", _GROUP_OF_ONE, ".groups.size"),
@@ -386,4 +392,6 @@ class RlSpec(OptimiserSpec):
                 raise ValueError("curriculum.probeRollouts must be below groups.size")
         if self.apo.failing_mode_share < 1 and (self.objective.kl_weight or self.objective.mean == "token"):
             raise ValueError(f"apo.failingModeShare {_NEEDS_EVERY_ROLLOUT}")
+        if self.apo.failing_mode_share < 1 and not self.apo.forced_rollouts:
+            raise ValueError(f"apo.failingModeShare {_NEEDS_FORCED_ROLLOUTS}")
         return self

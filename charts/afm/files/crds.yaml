@@ -1100,7 +1100,7 @@ spec:
                   miniBatches: {description: 'The number of optimiser updates in one step, each on whole groups. It must be 1 for APO. Default: 1.', maximum: 65536, minimum: 1, type: integer}
                   mix:
                     additionalProperties: {minimum: 0, type: number}
-                    description: "The relative weights with which queries are drawn, by task tag, such as `{fact: 3, math: 1}`. Default: every\ntraining task is equally likely."
+                    description: "The relative weights with which queries are drawn, by task tag, such as `{fact: 3, math: 1}`. Default: the\nweights of the task files and environments, or else every training task is equally likely."
                     type: object
                   objective:
                     description: The clipping, averaging and KL term of the policy loss.
@@ -1169,6 +1169,7 @@ spec:
                 - {fieldPath: .curriculum.probeRollouts, message: APO's groups are sampled whole, rule: "self.?algorithm.orValue(\"apo\") != 'apo' || self.?curriculum.?probeRollouts.orValue(0) == 0"}
                 - {fieldPath: .curriculum.probeRollouts, message: must be below groups.size, rule: 'self.?curriculum.?probeRollouts.orValue(0) < self.?groups.?size.orValue(8)'}
                 - {fieldPath: .apo.failingModeShare, message: 'cannot be below 1 with objective.klWeight or a mean over tokens, which need every rollout', rule: "self.?apo.?failingModeShare.orValue(1.0) == 1.0 || (self.?objective.?klWeight.orValue(0.0) == 0.0 && self.?objective.?mean.orValue(\"sequence\") == 'sequence')"}
+                - {fieldPath: .apo.failingModeShare, message: 'cannot be below 1 with apo.forcedRollouts of 0, since no mode is then forced', rule: 'self.?apo.?failingModeShare.orValue(1.0) == 1.0 || self.?apo.?forcedRollouts.orValue(3) > 0'}
                 - {fieldPath: .groups.size, message: 'A group needs at least two rollouts, whose rewards are compared', rule: "!(self.?algorithm.orValue(\"apo\") != 'opd') || self.?groups.?size.orValue(8) >= 2"}
                 - {fieldPath: .algorithm, message: 'OPD learns from a teacher, so set teacher', rule: "self.?algorithm.orValue(\"apo\") != 'opd' || has(self.teacher)"}
                 - {fieldPath: .algorithm, message: 'OPD has no reward, so it takes no reward, selection, groups.maxResamples or validationTolerance. To add a reward, use grpo or dapo with the teacher', rule: "self.?algorithm.orValue(\"apo\") != 'opd' || !has(self.selection) && self.?groups.?refills.orValue(0) == 0 && self.?groups.?maxResamples.orValue(0) == 0 && self.?validationTolerance.orValue(0.01) == 0.01 && self.?reward.?requireFormat.orValue(false) == false && self.?reward.?formatWeight.orValue(0.0) == 0.0 && !has(self.?reward.badFormatReward) && self.?reward.?repetitionPenalty.orValue(0.0) == 0.0 && self.?reward.?overlongShare.orValue(0.0) == 0.0"}
@@ -1984,7 +1985,7 @@ spec:
                       miniBatches: {description: 'The number of optimiser updates in one step, each on whole groups. It must be 1 for APO. Default: 1.', maximum: 65536, minimum: 1, type: integer}
                       mix:
                         additionalProperties: {minimum: 0, type: number}
-                        description: "The relative weights with which queries are drawn, by task tag, such as `{fact: 3, math: 1}`. Default: every\ntraining task is equally likely."
+                        description: "The relative weights with which queries are drawn, by task tag, such as `{fact: 3, math: 1}`. Default: the\nweights of the task files and environments, or else every training task is equally likely."
                         type: object
                       objective:
                         description: The clipping, averaging and KL term of the policy loss.
@@ -2053,6 +2054,7 @@ spec:
                     - {fieldPath: .curriculum.probeRollouts, message: APO's groups are sampled whole, rule: "self.?algorithm.orValue(\"apo\") != 'apo' || self.?curriculum.?probeRollouts.orValue(0) == 0"}
                     - {fieldPath: .curriculum.probeRollouts, message: must be below groups.size, rule: 'self.?curriculum.?probeRollouts.orValue(0) < self.?groups.?size.orValue(8)'}
                     - {fieldPath: .apo.failingModeShare, message: 'cannot be below 1 with objective.klWeight or a mean over tokens, which need every rollout', rule: "self.?apo.?failingModeShare.orValue(1.0) == 1.0 || (self.?objective.?klWeight.orValue(0.0) == 0.0 && self.?objective.?mean.orValue(\"sequence\") == 'sequence')"}
+                    - {fieldPath: .apo.failingModeShare, message: 'cannot be below 1 with apo.forcedRollouts of 0, since no mode is then forced', rule: 'self.?apo.?failingModeShare.orValue(1.0) == 1.0 || self.?apo.?forcedRollouts.orValue(3) > 0'}
                     - {fieldPath: .groups.size, message: 'A group needs at least two rollouts, whose rewards are compared', rule: "!(self.?algorithm.orValue(\"apo\") != 'opd') || self.?groups.?size.orValue(8) >= 2"}
                     - {fieldPath: .algorithm, message: 'OPD learns from a teacher, so set teacher', rule: "self.?algorithm.orValue(\"apo\") != 'opd' || has(self.teacher)"}
                     - {fieldPath: .algorithm, message: 'OPD has no reward, so it takes no reward, selection, groups.maxResamples or validationTolerance. To add a reward, use grpo or dapo with the teacher', rule: "self.?algorithm.orValue(\"apo\") != 'opd' || !has(self.selection) && self.?groups.?refills.orValue(0) == 0 && self.?groups.?maxResamples.orValue(0) == 0 && self.?validationTolerance.orValue(0.01) == 0.01 && self.?reward.?requireFormat.orValue(false) == false && self.?reward.?formatWeight.orValue(0.0) == 0.0 && !has(self.?reward.badFormatReward) && self.?reward.?repetitionPenalty.orValue(0.0) == 0.0 && self.?reward.?overlongShare.orValue(0.0) == 0.0"}

@@ -66,6 +66,7 @@ REFUSED = [
         "spec.rl.algorithm",
     ),
     ({"rl": {"apo": {"failingModeShare": 0.5}, "objective": {"klWeight": 1}}}, "spec.rl.apo.failingModeShare"),
+    ({"rl": {"apo": {"failingModeShare": 0.5, "forcedRollouts": 0}}}, "spec.rl.apo.failingModeShare"),
     ({"tasks": None}, "spec.tasks: .*file, generator"),
     ({"rl": None}, "spec.promote.baseline"),
     ({"evaluate": {"split": "validation"}}, "spec.evaluate.split"),

@@ -28,7 +28,7 @@ class FileTasks:
     documents: Iterable[Document] | None
     """The paragraphs of the files that are in SQuAD's layout."""
     verifier: str
-    """What `tasks.file` calls for, where the recipe names none. Each task of `tasks.files` names its own."""
+    """What the files call for, where the recipe names none. Each task of `tasks.files` also names its own."""
     too_long: int
 
 
@@ -71,6 +71,9 @@ def read_task_files(spec: PipelineSpec) -> FileTasks:
             getattr(joined, name).extend(file[task] for task in tasks if name == "test" or entry.weight != 0)
     for name, tasks in vars(in_environments).items():
         getattr(joined, name).extend(tasks)
+    if spec.tasks.files and not spec.environments:
+        named = {task.verifier for file in files for task in file.values()}
+        verifier = named.pop() if len(named) == 1 else ""
     corpora = [read_documents(entry.file) for entry in entries.values() if _has_paragraphs(entry)]
     return FileTasks(joined, chain(*corpora) if corpora else None, verifier, too_long)
 

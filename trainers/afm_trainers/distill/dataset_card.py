@@ -11,7 +11,7 @@ _CARD = """\
 {funnel.rows:,} rows from {funnel.kept:,} runs, in the {habits.dialect} dialect: {modes}.
 
 - Written by: {sources}. No person has read or labelled these rows.
-- Checked by: the `{verifier}` verifier, against the answers in the tasks or the imported rows{trusted}.
+- Checked by: the {verifiers} verifier, against the answers in the tasks or the imported rows{trusted}.
 - {funnel.self_corrected:,} runs corrected themselves, and stand here more than once.
 - Tools: {tools}.
 - {funnel.with_stock_sentences:,} runs have a stock sentence where the dialect demands a step that nobody took.
@@ -43,7 +43,7 @@ def dataset_card(
     funnel: Funnel,
     habits: Habits,
     filters: FiltersSpec,
-    verifier: str,
+    verifiers: list[str],
     sources: list[str],
     trusted: bool,
     has_conversations: bool,
@@ -52,7 +52,7 @@ def dataset_card(
         name=name,
         funnel=funnel,
         habits=habits,
-        verifier=verifier,
+        verifiers=" or ".join(f"`{verifier}`" for verifier in verifiers),
         conversations=_CONVERSATIONS * has_conversations,
         trusted=", but for imported runs that were taken on trust" * trusted,
         sources=", ".join(sources),

@@ -29,18 +29,15 @@ class RunSelector:
         self,
         habits: Habits,
         tools: Toolbox,
-        filters: FiltersSpec,
+        filters_for: Callable[[TeacherRun], FiltersSpec],
         routing: RoutingSpec,
         seed: int,
         funnel_builder: FunnelBuilder,
         keep: Callable[[Trajectory], None],
-        environment_filters: FiltersSpec | None = None,
     ) -> None:
-        """`environment_filters` has defaults that suit one teacher, who neither plans nor reflects as a team does."""
         self._habits = habits
         self._tools = tools
-        self._filters = filters
-        self._environment_filters = environment_filters or filters
+        self._filters_for = filters_for
         self._routing = routing
         self._seed = seed
         self._funnel_builder = funnel_builder
@@ -68,8 +65,7 @@ class RunSelector:
 
     async def _filter_and_convert(self, run: TeacherRun) -> _Converted | DropReason:
         as_logged = is_kept_as_logged(run, self._habits)
-        filters = self._environment_filters if run.environment else self._filters
-        if drop := reason_to_drop(run, filters, random.Random(seed_of(self._seed, run.id)), as_logged):
+        if drop := reason_to_drop(run, self._filters_for(run), random.Random(seed_of(self._seed, run.id)), as_logged):
             return drop
         for made in () if as_logged else self._calls_of_offered_tools(run):
             if error := self._tools.check(ToolCall(name=made.tool, arguments_json=made.arguments_json)).error:
@@ -106,7 +102,7 @@ class RunSelector:
             return DropReason("routing", "enough_runs")
         self._texts[text] = run.id
         self._questions[question] += 1
-        repeats, rows = repeats_of(run, self._filters), rows_of(trajectory, run)
+        repeats, rows = repeats_of(run, self._filters_for(run)), rows_of(trajectory, run)
         self._funnel_builder.keep(run, trajectory.mode or run.mode, repeats, stock_sentences, len(rows))
         for row in rows * repeats:
             self._keep(row)

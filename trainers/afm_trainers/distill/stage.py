@@ -13,6 +13,7 @@ from afm.core.tasks import Task
 from afm.core.teacher_run import TeacherRun
 from afm.core.trajectory import Mode, StopReason, Use
 from afm.ports.store import Kind
+from afm.recipe.distill import FiltersSpec
 from afm.recipe.environments import SOLUTION_TEACHER
 from afm_trainers.core.run import Run, StageOutput
 from afm_trainers.core.scoring import EpisodeScorer
@@ -38,16 +39,19 @@ async def distill(run: Run) -> StageOutput:
     jobs = await TeacherJobs.of(run)
     config, name = jobs.config, run.recipe.name
     # The paper's defaults are for its own team, and a program has its own way of working.
-    spec, filters = (
-        config.spec,
-        filters_of(config.spec, config.verifier, NATIVE if config.program else config.habits.dialect),
-    )
+    spec, dialect = config.spec, NATIVE if config.program else config.habits.dialect
     parents = [run.artifact("tasks", "tasks"), run.artifact("tasks", "corpus")]
     train = await _split(run, "train")
     held_out = [(f"the {split} split", await _split(run, split)) for split in ("test", "validation")]
     decontaminator = await in_thread(Decontaminator, held_out, spec)
     artifacts: dict[str, str] = {}
     details: dict[str, object] = {"rollouts": counts} if (counts := await count_rollouts(run)) else {}
+    verifiers = {task.id: task.verifier or config.verifier for task in train}
+
+    def filters_for(recorded: TeacherRun) -> FiltersSpec:
+        """An environment has one teacher, who neither plans nor reflects as a team does."""
+        verifier = verifiers.get(recorded.task_id, config.verifier)
+        return filters_of(spec, verifier, NATIVE if recorded.environment else dialect)
 
     apart = (task for task in train if not decontaminator.reason_to_drop_task(task))
     for_rl, for_sft = await in_thread(lambda: list(until_cancelled(apart))), train
@@ -64,12 +68,11 @@ async def distill(run: Run) -> StageOutput:
             selector = RunSelector(
                 config.habits,
                 Toolbox(run.services, config.habits.tools),
-                filters,
+                filters_for,
                 spec.routing,
                 run.seed_for("filters"),
                 funnel_builder,
                 keep,
-                filters_of(spec, config.verifier, NATIVE),
             )
             if spec.team or spec.teacher:
                 teachable = [task for task in for_sft if task.environment or spec.teacher != SOLUTION_TEACHER]
@@ -93,8 +96,8 @@ async def distill(run: Run) -> StageOutput:
             name,
             funnel,
             config.habits,
-            filters,
-            config.verifier,
+            filters_of(spec, config.verifier, dialect),
+            sorted(set(verifiers.values())) or [config.verifier],
             _sources(jobs),
             trusted,
             has_conversations(data_folder),

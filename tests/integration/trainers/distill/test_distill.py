@@ -146,6 +146,14 @@ async def test_a_teachers_failures_are_retried_or_recorded_and_never_become_data
     assert "With \0 in it." in row.text
 
 
+async def test_the_default_filters_and_the_card_follow_each_tasks_own_verifier(distiller):
+    tasks = [task | {"verifier": "math" if int(task["id"]) <= 600 else "exact"} for task in sums(*[2] * 12)]
+    done = await distiller.distil(tasks, distill=AGENTIC | {"filters": {"agentic": {"minInteractions": 1}}})
+    assert {row.reason for row in done.outcomes if int(row.task_id) <= 600} == {"no_reflection"}
+    assert done.rows
+    assert "the `exact` or `math` verifier" in (done.dataset.folder / "README.md").read_text()
+
+
 async def test_only_the_tasks_that_met_an_outage_are_done_again(distiller):
     distiller.set_roles(instant=lambda prompt: reply(503) if "200+" in prompt.question else None)
     with pytest.raises(Outage, match=r"1 of the teacher's 3 tasks met an outage.*HTTP 503"):

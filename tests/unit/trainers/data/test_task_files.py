@@ -54,6 +54,12 @@ def test_a_files_layout_chooses_its_verifier_unless_one_is_named(folder):
         verifiers({})
 
 
+@pytest.mark.parametrize(("other", "shared"), [("math", "math"), ("f1", "")])
+def test_files_that_agree_on_a_verifier_give_it_to_the_run(folder, other, shared):
+    files = [SUMS | {"verifier": "math"}, FACTS | {"verifier": other}]
+    assert read_task_data(spec_of(folder, tasks={"files": files})).verifier == shared
+
+
 def test_a_file_holds_out_the_same_tasks_alone_in_a_list_and_under_any_limit(folder):
     def questions(tasks):
         return [{task.question for task in one if "+" in task.question} for one in vars(tasks).values()]

@@ -192,6 +192,7 @@ def test_a_gap_between_forced_modes_alone_does_not_teach(instant, reasoning, fre
         ({"curriculum": {"probeRollouts": 2}}, "APO's groups are sampled whole"),
         ({"algorithm": "grpo", "curriculum": {"probeRollouts": 8}}, "must be below groups.size"),
         ({"algorithm": "grpo", "apo": {"failingModeShare": 0.5}}, "apo is set"),
+        ({"apo": {"failingModeShare": 0.5, "forcedRollouts": 0}}, "no mode is then forced"),
         ({"apo": {"failingModeShare": 0.5}, "objective": {"klWeight": 0.1}}, "need every rollout"),
         ({"apo": {"failingModeShare": 0.5}, "objective": {"mean": "token"}}, "need every rollout"),
     ],
