@@ -30,7 +30,7 @@ spec:
     steps: 28
     queriesPerStep: 4
     groups: {size: 4}  # A group's rollouts share their prompt, which the student then reads once.
-    learningRate: 2e-5
+    learningRate: 1e-4
     warmupShare: 0.1
     microBatchTokens: 512
     saveEvery: 50
